@@ -25,6 +25,7 @@ add_subdirectory(src/gpu)
 add_subdirectory(src/engine)
 add_subdirectory(src/server)
 add_subdirectory(src/client)
+add_subdirectory(src/input)
 add_subdirectory(src/cli)
 
 include(cmake/install.cmake)

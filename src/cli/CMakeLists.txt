@@ -1,5 +1,5 @@
-filterd_module(cli filterd_server filterd_client PkgConfig::JSON PkgConfig::INIH PkgConfig::SYSTEMD
-               PkgConfig::ZSTD ZLIB::ZLIB ${CSV_LIBRARY})
+filterd_module(cli filterd_server filterd_client filterd_input PkgConfig::JSON PkgConfig::INIH
+               PkgConfig::SYSTEMD)
 
 # The library holds no main(), so that other programs can link it.
 file(GLOB generator CONFIGURE_DEPENDS generate/*.c)

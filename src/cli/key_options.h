@@ -1,8 +1,8 @@
 /* key_options.h: the options that say where the keys are in a file, for build, query and add. */
 #pragma once
 
-#include "cli/keyfile/keyfile.h"
 #include "cli/subcommand.h"
+#include "input/keyfile.h"
 
 struct key_settings {
     enum key_type type;

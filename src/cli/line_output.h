@@ -1,7 +1,7 @@
 /* line_output.h: printing the input lines that a filter's answers pick. */
 #pragma once
 
-#include "cli/keyfile/keyfile.h"
+#include "input/keyfile.h"
 
 /* Prints, and flushes, the lines of the first `n_keys` keys whose answer is `wanted`. With
  * `is_shared`, each write is whole lines that a pipe takes in one piece, so that several processes

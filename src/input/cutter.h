@@ -1,8 +1,8 @@
 /* cutter.h: cutting the inputs, one after another, into blocks. One thread may call at a time. */
 #pragma once
 
-#include "cli/keyfile/block.h"
-#include "cli/keyfile/stream.h"
+#include "input/block.h"
+#include "input/stream.h"
 
 /* Set the first three fields and zero the rest. */
 struct cutter {

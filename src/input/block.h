@@ -1,7 +1,7 @@
 /* block.h: a run of whole lines from one file, and the keys in it. One thread has it at a time. */
 #pragma once
 
-#include "cli/keyfile/layout.h"
+#include "input/layout.h"
 
 /* What is read by the rules, but perhaps not as the user expects. */
 enum surprise { SURPRISE_SPACES, SURPRISE_RETURN, SURPRISE_MULTILINE, N_SURPRISES };

@@ -1,8 +1,8 @@
 /* layout.h: what the first lines of a file say about where its keys are. */
 #pragma once
 
-#include "cli/keyfile/keyfile.h"
-#include "cli/keyfile/row.h"
+#include "input/keyfile.h"
+#include "input/row.h"
 
 /* Those that are recognised without --separator. */
 #define LAYOUT_SEPARATORS ",;\t|"

@@ -4,7 +4,7 @@
 #include <csv.h>
 
 #include "base/buffer.h"
-#include "cli/keyfile/line.h"
+#include "input/line.h"
 
 #define NO_QUOTING_ADVICE " (if quotes are plain text here, pipe the column in with cut)"
 

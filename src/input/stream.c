@@ -1,5 +1,5 @@
 /* stream.c: reading without waiting longer than asked, through zlib or libzstd. */
-#include "cli/keyfile/stream.h"
+#include "input/stream.h"
 
 #include <errno.h>
 #include <fcntl.h>

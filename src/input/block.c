@@ -1,5 +1,5 @@
 /* block.c: from lines to digests. */
-#include "cli/keyfile/block.h"
+#include "input/block.h"
 
 #include <stdio.h>
 

@@ -1,5 +1,5 @@
 /* cutter.c: the part of reading that cannot be spread over threads. */
-#include "cli/keyfile/cutter.h"
+#include "input/cutter.h"
 
 #include "base/text.h"
 

@@ -1,6 +1,6 @@
 /* row.c: libcsv reads every row in which quoting matters. It takes a byte at a time, so rows whose
  * cells can be used where they lie are split with memchr() instead. */
-#include "cli/keyfile/row.h"
+#include "input/row.h"
 
 enum { CSV_GROWTH_BYTES = 64 * KiB };
 

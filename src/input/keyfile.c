@@ -3,7 +3,7 @@
  * A thread cuts a block in its turn and then parses it while others cut. It cannot know whether
  * the block starts inside a quoted cell, nor the length of earlier hex keys, so it assumes the
  * usual. keyfile_next() does know, and parses the block again if the thread was wrong. */
-#include "cli/keyfile/keyfile.h"
+#include "input/keyfile.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -16,7 +16,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "cli/keyfile/cutter.h"
+#include "input/cutter.h"
 
 enum {
     MAX_THREADS = 16, /* more would only wait for their turn to read */

@@ -1,5 +1,5 @@
 /* layout.c: finding the header and the separator, and refusing to guess. */
-#include "cli/keyfile/layout.h"
+#include "input/layout.h"
 
 #include "base/text.h"
 
