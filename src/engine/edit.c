@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "engine/upkeep.h"
+#include "engine/turning.h"
 
 /* ---- Each thread keeps one record between writes, so that a write allocates nothing ---- */
 
@@ -100,7 +100,7 @@ void edit_close(struct edit *edit)
         engine_shed_dropped_filters(entry->engine);
     if (entry->key_type == KEY_HEX && entry->hex_bytes == 0)
         entry->hex_bytes = filter_spec(entry->filter)->key_format.hex_bytes;
-    upkeep_follow_window(entry);
+    turning_schedule(entry);
 }
 
 enum status edit_begin(struct edit *edit, struct access *access, struct entry *entry)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "engine/turning.h"
 #include "engine/upkeep.h"
 
 static enum status check_length(struct bytes name)
@@ -167,7 +168,7 @@ void naming_link(struct entry *entry, struct bytes copy)
     entry->serial = ++entry->engine->last_serial;
     DL_APPEND(entry->engine->entries, entry);
     swap_name(entry, copy);
-    upkeep_follow_window(entry);
+    turning_schedule(entry);
 }
 
 void naming_move(struct entry *entry, struct bytes copy)

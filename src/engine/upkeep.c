@@ -5,9 +5,9 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "engine/edit.h"
 #include "engine/naming.h"
 #include "engine/restores.h"
+#include "engine/turning.h"
 
 enum { RETRY_MS = 1000 };
 
@@ -38,16 +38,9 @@ void upkeep_visit_by(struct entry *entry, int64_t unix_ms)
     pthread_mutex_unlock(&upkeep->mutex);
 }
 
-void upkeep_follow_window(struct entry *entry)
+void upkeep_visit_in(struct entry *entry, int64_t delay_ms)
 {
-    if (!entry->windowed || entry->read_only)
-        return;
-    int64_t next_ms = filter_next_advance_ms(entry->filter);
-    if (next_ms == entry->next_advance_ms)
-        return;
-    entry->next_advance_ms = next_ms;
-    if (next_ms != INT64_MAX)
-        upkeep_visit_by(entry, next_ms - filter_clock_ms() + clock_unix_ms());
+    upkeep_visit_by(entry, clock_unix_ms() + delay_ms);
 }
 
 void upkeep_cancel(struct entry *entry)
@@ -91,34 +84,6 @@ static enum status expire(struct access *access, struct entry *entry)
     return status;
 }
 
-/* An add may retire another layer while the card settles, and the card may still read that one. */
-static void free_retired_layers(struct entry *entry)
-{
-    rwlock_write(&entry->lock);
-    for (bool settled = !entry->placed; !settled;) {
-        uint64_t oldest = filter_layer(entry->filter, 0)->serial;
-        rwlock_end_write(&entry->lock);
-        gpu_settle(entry->placed);
-        rwlock_write(&entry->lock);
-        settled = oldest == filter_layer(entry->filter, 0)->serial;
-    }
-    filter_free_retired(entry->filter);
-    rwlock_end_write(&entry->lock);
-}
-
-static enum status turn_window(struct access *access, struct entry *entry)
-{
-    struct edit edit;
-    access_throttle(access, WRITE_SMALL);
-    enum status status = edit_begin(&edit, access, entry);
-    if (status == STATUS_OK) {
-        entry->next_advance_ms = INT64_MAX; /* the timer is spent, so have it set again */
-        edit_end(&edit);
-    }
-    free_retired_layers(entry);
-    return status;
-}
-
 static void visit(struct entry *entry)
 {
     struct access access = {.engine = entry->engine};
@@ -126,7 +91,7 @@ static void visit(struct entry *entry)
     if (entry_is_expired(entry, clock_unix_ms()))
         status = expire(&access, entry);
     if (status == STATUS_OK && entry->windowed)
-        status = turn_window(&access, entry);
+        status = turning_turn(&access, entry);
 
     rwlock_write(&entry->lock);
     if (!entry->dropped && (status == STATUS_NO_MEMORY || status == STATUS_FULL))

@@ -12,7 +12,7 @@ void upkeep_close(struct upkeep *upkeep); /* frees the entries still waiting, an
 
 /* These three are for a named entry, with its write lock held. */
 void upkeep_visit_by(struct entry *entry, int64_t unix_ms);
-void upkeep_follow_window(struct entry *entry); /* after the window may have moved */
+void upkeep_visit_in(struct entry *entry, int64_t delay_ms); /* of time that really passes */
 void upkeep_cancel(struct entry *entry);
 
 void upkeep_free(struct entry *entry); /* it has no references left */
