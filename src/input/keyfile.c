@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <omp.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
@@ -331,4 +332,21 @@ void keyfile_release(struct keyfile *keyfile)
 const struct keyfile_totals *keyfile_totals(const struct keyfile *keyfile)
 {
     return &keyfile->totals;
+}
+
+struct short_text keyfile_skipped(const struct keyfile_totals *totals)
+{
+    static const char *const names[N_SKIPS] = {[SKIP_EMPTY] = "empty cell",
+                                               [SKIP_COMMENT] = "comment line",
+                                               [SKIP_TITLE] = "title line",
+                                               [SKIP_RARE] = "rare key"};
+    struct short_text list = {""};
+    for (size_t i = 0; i < N_SKIPS; i++) {
+        size_t used = strlen(list.text);
+        uint64_t count = totals->n_skipped[i];
+        if (count > 0)
+            snprintf(list.text + used, sizeof list.text - used, "%s %" PRIu64 " %s%s",
+                     used ? "," : "; skipped", count, names[i], count == 1 ? "" : "s");
+    }
+    return list;
 }

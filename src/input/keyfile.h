@@ -4,6 +4,7 @@
  * logs what the user may not expect: a skipped title, spaces in keys, rows of several lines. */
 #pragma once
 
+#include "base/text.h"
 #include "filter/keys.h"
 
 struct key_batch;
@@ -41,12 +42,19 @@ struct key_batch {
     const struct line_span *lines; /* if they were asked for */
     const char *file_name;
     uint64_t first_line_number;
+    /* A table's header with its line end, to print before this batch's lines. Empty unless lines
+     * were asked for and it differs from the header given last. */
+    struct bytes header;
 };
+
+/* Why a line that is not blank gave no key. */
+enum skip { SKIP_EMPTY, SKIP_COMMENT, SKIP_TITLE, SKIP_RARE, N_SKIPS };
 
 /* Of the batches given out so far. */
 struct keyfile_totals {
     struct key_format format; /* with the length of hex keys, once there was one */
     uint64_t n_keys;
+    uint64_t n_skipped[N_SKIPS];
     uint64_t read_bytes;  /* as stored, so compressed */
     uint64_t input_bytes; /* of all inputs; 0 if one is not a regular file */
 };
@@ -66,6 +74,9 @@ bool keyfile_is_ready(struct keyfile *keyfile);
 void keyfile_release(struct keyfile *keyfile);
 
 const struct keyfile_totals *keyfile_totals(const struct keyfile *keyfile);
+
+/* For the end of a summary: "; skipped 3 empty cells, 1 comment line", or "". */
+struct short_text keyfile_skipped(const struct keyfile_totals *totals);
 
 /* The number of the line on which a key starts. Needs `lines`. */
 uint64_t key_batch_line_number(const struct key_batch *batch, size_t key);
