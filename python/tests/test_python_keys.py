@@ -2,12 +2,13 @@
 
 import hashlib
 import random
+import uuid
 
 import filterd
 import numpy as np
 import pyarrow as pa
 import pytest
-from harness import run
+from harness import ReplyError, run
 
 WORDS = ["oak", "ash tree", "", "Ünïcödé 🌳", "x" * 300, "a\r\nb", "7"]
 DIGESTS = [hashlib.sha1(b"%d" % i).digest() for i in range(5)] + [
@@ -85,6 +86,60 @@ def test_hex_in_any_form_and_case(client, raw):
     check_forms(client, raw, "hex", digits, [*forms, *binary_forms(DIGESTS), np.array(DIGESTS)])
 
 
+def test_hex_with_a_prefix_and_as_uuids(client, raw):
+    digits = [digest[:16].hex() for digest in DIGESTS]
+    prefixed, uuids = [f"0x{text}" for text in digits], [str(uuid.UUID(text)) for text in digits]
+    mixed = [(uuids, digits, prefixed)[i % 3][i].upper() for i in range(len(digits))]
+    for texts in (prefixed, uuids, mixed):
+        check_forms(client, raw, "hex", digits, text_forms(texts))
+        check_forms(client, raw, "hex", texts, [digits])
+
+
+def test_integers_with_a_plus_or_a_point(client, raw):
+    texts = ["+17", "18.0", "-3.00", "+40.0", "9007199254740991.0", "6", f"+{2**64 - 1}"]
+    numbers = [17, 18, -3, 40, 2**53 - 1, 6, -1]
+    check_forms(client, raw, "int", numbers, text_forms(texts))
+    check_forms(client, raw, "int", texts, [numbers])
+
+
+def near_key(rng, key_type):
+    """A key in one of its spellings, or that with a few characters wrong."""
+    if key_type == "hex":
+        digits = rng.randbytes(16).hex()
+        text = rng.choice([digits, f"0x{digits}", str(uuid.UUID(digits))])
+        text = rng.choice([text, text.upper()])
+    else:
+        number = rng.choice([0, 100, 2**53, 2**63, 2**64]) + rng.randint(-2, 2)
+        text = rng.choice(["", "+", "-", "0"]) + str(number) + rng.choice(["", "", ".0", ".000"])
+    for _ in range(rng.choice([0, 0, 1, 1, 2])):
+        at = rng.choice([0, 1, 8, len(text) - 1, len(text), rng.randrange(len(text) + 1)])
+        text = (
+            text[:at]
+            + rng.choice(["", *"0019aexX-+._ \n\0\u0663"])
+            + text[at + rng.randint(0, 1) :]
+        )
+    return text
+
+
+@pytest.mark.parametrize("key_type", ["hex", "int"])
+def test_python_and_the_daemon_take_and_refuse_the_same_spellings(client, raw, key_type):
+    rng, taken = random.Random(12), []
+    target = client.reserve("f", 10_000, 1e-8, key_type=key_type, kind="cuckoo")
+    if key_type == "hex":
+        target.add([bytes(16)])
+    for text in (near_key(rng, key_type) for _ in range(1000)):
+        try:
+            raw("CF.ADD", "f", text)
+        except ReplyError:
+            with pytest.raises(ValueError):
+                target.contains([text])
+        else:
+            taken.append(text)
+    assert 200 < len(taken) < 800
+    assert target.delete(taken).all()
+    assert not target.contains(taken).any()
+
+
 @pytest.mark.parametrize("code", ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])
 def test_integers_of_any_width_sign_and_order(client, raw, code):
     limits = np.iinfo(code)
@@ -113,6 +168,8 @@ def test_a_list_that_no_numpy_type_holds(client, raw):
         ("int", [0, 2**64], r"keys\[1\] is not from"),
         ("int", [-(2**63) - 1], r"keys\[0\] is not from"),
         ("int", ["1", "1_0"], r"keys\[1\].*not a decimal"),
+        ("int", ["1", "17.5"], r"keys\[1\].*not a decimal"),
+        ("int", [f"{2**53}.0"], "rounded"),
         ("int", [bytes(8)], "not a decimal"),
         ("int", np.zeros((2, 2), int), "one dimension"),
         ("int", np.ma.array([1, 2], mask=[0, 1]), "masked"),
@@ -131,6 +188,7 @@ def test_a_list_that_no_numpy_type_holds(client, raw):
         ("hex", ["abc", "def"], "even number"),
         ("hex", [""], "empty"),
         ("hex", [b"abcd"], "digits or binary"),
+        ("hex", [b"0xab"], "digits or binary"),
     ],
 )
 def test_a_misfit_is_refused_before_anything_is_added(client, key_type, keys, message):

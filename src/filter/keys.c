@@ -3,6 +3,7 @@
 
 #include <assert.h>
 #include <ctype.h>
+#include <float.h>
 #include <inttypes.h>
 
 #define XXH_INLINE_ALL
@@ -30,7 +31,7 @@ bool key_type_from_name(struct bytes name, enum key_type *out)
 
 /* ---- Text forms ---- */
 
-enum { HEX_RUN_DIGITS = 16 };
+enum { HEX_RUN_DIGITS = 16, UUID_DIGITS = 32 };
 
 typedef uint8_t u8x8 __attribute__((vector_size(8)));
 typedef uint8_t u8x16 __attribute__((vector_size(16)));
@@ -66,36 +67,110 @@ static inline bool decode_hex(struct bytes text, uint8_t *out)
     return (halves[0] & halves[1]) == UINT64_MAX;
 }
 
-static enum status fail_hex(struct key_format format, struct bytes text)
-{
-    for (size_t i = 0; i < text.size; i++)
-        if (!isxdigit((unsigned char)text.data[i]))
-            return fail_with(STATUS_INVALID, "%s is not hex: character %zu is not a hex digit",
-                             text_quote(text).text, i + 1);
-    if (format.hex_bytes != 0)
-        return fail_with(STATUS_INVALID,
-                         "%s has %zu hex digits, but this filter's keys have %" PRIu32,
-                         text_quote(text).text, text.size, 2 * format.hex_bytes);
-    return fail_with(STATUS_INVALID,
-                     "%s has %zu hex digits, but a hex key has an even number from 2 to %d",
-                     text_quote(text).text, text.size, 2 * KEY_MAX_HEX_BYTES);
-}
-
 static inline bool fits_hex(struct key_format format, size_t size_bytes)
 {
     return size_bytes > 0 && size_bytes <= KEY_MAX_HEX_BYTES &&
            (format.hex_bytes == 0 || size_bytes == format.hex_bytes);
 }
 
-static enum status digest_hex(struct key_format *format, struct bytes text, uint64_t *digest)
+__attribute__((always_inline)) static inline bool
+digest_hex_digits(struct key_format *format, struct bytes digits, uint64_t *digest)
 {
     uint8_t key[KEY_MAX_HEX_BYTES];
-    size_t size_bytes = text.size / 2;
-    if (text.size % 2 != 0 || !fits_hex(*format, size_bytes) || !decode_hex(text, key))
-        return fail_hex(*format, text);
+    size_t size_bytes = digits.size / 2;
+    if (digits.size % 2 != 0 || !fits_hex(*format, size_bytes) || !decode_hex(digits, key))
+        return false;
     if (format->hex_bytes == 0)
         format->hex_bytes = (uint32_t)size_bytes;
     *digest = XXH3_64bits(key, size_bytes);
+    return true;
+}
+
+static bool has_hex_prefix(struct bytes text)
+{
+    return text.size >= 2 && text.data[0] == '0' && (text.data[1] | 0x20) == 'x';
+}
+
+/* 8-4-4-4-12 characters, which need not be digits. */
+static bool has_uuid_dashes(struct bytes text)
+{
+    const char *c = text.data;
+    return text.size == UUID_DIGITS + 4 && c[8] == '-' && c[13] == '-' && c[18] == '-' &&
+           c[23] == '-';
+}
+
+static enum status fail_hex(struct key_format format, struct bytes text, size_t n_digits)
+{
+    size_t first = has_hex_prefix(text) ? 2 : 0;
+    bool is_uuid = first == 0 && has_uuid_dashes(text);
+    for (size_t i = first; i < text.size; i++)
+        if (!isxdigit((unsigned char)text.data[i]) &&
+            !(is_uuid && (i == 8 || i == 13 || i == 18 || i == 23)))
+            return fail_with(STATUS_INVALID, "%s is not hex: character %zu is not a hex digit",
+                             text_quote(text).text, i + 1);
+    if (format.hex_bytes != 0)
+        return fail_with(STATUS_INVALID,
+                         "%s has %zu hex digits, but this filter's keys have %" PRIu32,
+                         text_quote(text).text, n_digits, 2 * format.hex_bytes);
+    return fail_with(STATUS_INVALID,
+                     "%s has %zu hex digits, but a hex key has an even number from 2 to %d",
+                     text_quote(text).text, n_digits, 2 * KEY_MAX_HEX_BYTES);
+}
+
+/* 0x... and UUIDs. Out of line, so that bare digits do not pay for them. */
+__attribute__((noinline)) static enum status digest_marked_hex(struct key_format *format,
+                                                               struct bytes text, uint64_t *digest)
+{
+    char joined[UUID_DIGITS];
+    struct bytes digits = text;
+    if (has_hex_prefix(text)) {
+        digits = (struct bytes){text.data + 2, text.size - 2};
+    } else if (has_uuid_dashes(text)) {
+        memcpy(joined, text.data, 8);
+        memcpy(joined + 8, text.data + 9, 4);
+        memcpy(joined + 12, text.data + 14, 4);
+        memcpy(joined + 16, text.data + 19, 4);
+        memcpy(joined + 20, text.data + 24, 12);
+        digits = (struct bytes){joined, sizeof joined};
+    }
+    return digest_hex_digits(format, digits, digest) ? STATUS_OK
+                                                     : fail_hex(*format, text, digits.size);
+}
+
+static enum status digest_hex(struct key_format *format, struct bytes text, uint64_t *digest)
+{
+    return digest_hex_digits(format, text, digest) ? STATUS_OK
+                                                   : digest_marked_hex(format, text, digest);
+}
+
+/* 17.00 becomes 17; anything else stays. */
+static struct bytes without_zero_fraction(struct bytes text)
+{
+    size_t end = text.size;
+    while (end > 0 && text.data[end - 1] == '0')
+        end--;
+    bool has_fraction = end > 0 && end < text.size && text.data[end - 1] == '.';
+    return has_fraction ? (struct bytes){text.data, end - 1} : text;
+}
+
+/* +17 and 17.0. The point shows that the number has been a float, and a double that has reached
+ * 2^53 may stand for a neighbour of the key that was meant. */
+__attribute__((noinline)) static enum status parse_marked_int(struct bytes text, uint64_t *word)
+{
+    struct bytes whole = without_zero_fraction(text);
+    bool is_negative = whole.size > 0 && whole.data[0] == '-';
+    bool has_sign = is_negative || (whole.size > 0 && whole.data[0] == '+');
+    uint64_t magnitude;
+    if (!text_to_u64((struct bytes){whole.data + has_sign, whole.size - has_sign}, &magnitude) ||
+        (is_negative && magnitude > UINT64_C(1) << 63))
+        return fail_with(STATUS_INVALID, "%s is not a decimal integer from -2^63 to 2^64 - 1",
+                         text_quote(text).text);
+    if (whole.size < text.size && magnitude >= UINT64_C(1) << DBL_MANT_DIG)
+        return fail_with(STATUS_INVALID,
+                         "%s may have been rounded, as floats are from 2^53 on: "
+                         "write the keys as integers",
+                         text_quote(text).text);
+    *word = is_negative ? 0 - magnitude : magnitude;
     return STATUS_OK;
 }
 
@@ -103,9 +178,9 @@ static enum status digest_hex(struct key_format *format, struct bytes text, uint
 static enum status digest_int(struct bytes text, uint64_t *digest)
 {
     uint64_t word;
-    if (!text_to_u64(text, &word) && !text_to_i64(text, (int64_t *)&word))
-        return fail_with(STATUS_INVALID, "%s is not a decimal integer from -2^63 to 2^64 - 1",
-                         text_quote(text).text);
+    if (!text_to_u64(text, &word) && !text_to_i64(text, (int64_t *)&word) &&
+        parse_marked_int(text, &word) != STATUS_OK)
+        return STATUS_INVALID;
     *digest = XXH3_64bits(&word, sizeof word);
     return STATUS_OK;
 }

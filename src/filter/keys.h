@@ -16,7 +16,8 @@ struct key_format {
 const char *key_type_name(enum key_type type);
 bool key_type_from_name(struct bytes name, enum key_type *out);
 
-/* Decodes one key in text form and hashes it. Fixes format->hex_bytes if that is 0. */
+/* Decodes one key in text form and hashes it. Fixes format->hex_bytes if that is 0. Hex is bare
+ * digits, 0x and digits, or a UUID; an int may have a sign and, below 2^53, a fraction of zeros. */
 enum status key_digest_text(struct key_format *format, struct bytes text, uint64_t *digest);
 
 enum keys_form {

@@ -1,15 +1,20 @@
 """Turning keys into the binary form of a filter's key type, or refusing them."""
 
 import binascii
+import contextlib
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from ._inputs import Column, Keys, pack_ints, read, strip_padding
-from ._packed import Fixed, Packed, join
+from ._packed import Fixed, Packed, Varied, join
 
 _DECIMAL = re.compile(rb"-?[0-9]+")
+_MARKED_DECIMAL = re.compile(rb"([-+]?[0-9]+)(\.0+)?")
+# A double that has reached this may stand for a neighbour of the key that was meant.
+_FIRST_INEXACT_FLOAT = 2**53
+_UUID_DASHES, _UUID_LENGTH = np.array([8, 13, 18, 23]), 36
 _HEX_DIGITS = re.compile(rb"[0-9a-fA-F]*")
 # The chance that this many random bytes are all hex digits is 1e-17.
 _SURE_HEX_DIGITS = 16
@@ -51,8 +56,36 @@ def _parse_decimals(keys: Packed) -> Fixed:
     texts = keys.items()
     for index, text in enumerate(texts):
         if not _DECIMAL.fullmatch(text):
-            raise ValueError(f"keys[{index}], {text[:40]!r}, is not a decimal integer")
+            texts[index] = _whole_part(text, f"keys[{index}]")
     return pack_ints(list(map(int, texts)))
+
+
+def _whole_part(text: bytes, place: str) -> bytes:
+    """Of +17 or 17.0."""
+    match = _MARKED_DECIMAL.fullmatch(text)
+    if not match:
+        raise ValueError(f"{place}, {text[:40]!r}, is not a decimal integer")
+    if match[2] and abs(int(match[1])) >= _FIRST_INEXACT_FLOAT:
+        raise ValueError(f"{place}, {text[:40]!r}, may have been rounded: write it as an integer")
+    return match[1]
+
+
+def _bare_digits(keys: Packed) -> Varied:
+    """Takes the 0x from the keys that have one, and the dashes from UUIDs."""
+    data, lengths = keys.data, np.diff(keys.offsets)
+    starts = keys.offsets[:-1] - keys.offsets[0]
+    prefixed = np.flatnonzero(lengths >= 2)
+    at = starts[prefixed]
+    prefixed = prefixed[(data[at] == ord("0")) & (data[at + 1] | 0x20 == ord("x"))]
+    lengths[prefixed] -= 2
+    is_uuid = lengths == _UUID_LENGTH
+    is_uuid[prefixed] = False
+    is_uuid[is_uuid] = np.all(data[starts[is_uuid, None] + _UUID_DASHES] == ord("-"), axis=1)
+    lengths[is_uuid] -= len(_UUID_DASHES)
+    is_kept = np.ones(len(data), np.bool_)
+    is_kept[starts[prefixed, None] + [0, 1]] = False
+    is_kept[starts[is_uuid, None] + _UUID_DASHES] = False
+    return Varied.of(data[is_kept], lengths)
 
 
 def _one_length(keys: Packed) -> Fixed:
@@ -74,13 +107,13 @@ def _spells_hex(column: Column, key_bytes: int) -> bool:
     """Whether the keys are hex digits, and not the bytes that those stand for."""
     if column.form == "str":
         return True
-    first = column.parts[0].cut(0, 1).items()[0]
-    first = first.rstrip(b"\0") if column.form == "padded" else first
+    head = column.parts[0].cut(0, 1)
+    first = _bare_digits(strip_padding(head) if column.form == "padded" else head).items()[0]
     if not first or len(first) % 2 != 0 or not _HEX_DIGITS.fullmatch(first):
         return False
     if len(first) >= _SURE_HEX_DIGITS or len(first) == 2 * key_bytes:
         return True
-    if key_bytes == 0 and not bytes(join(column.parts).data).strip(b"0123456789abcdefABCDEF\0"):
+    if key_bytes == 0 and not bytes(join(column.parts).data).strip(b"0123456789abcdefABCDEFxX\0"):
         raise ValueError("these bytes may be hex digits or binary: pass hex digits as str")
     return False
 
@@ -99,11 +132,17 @@ def _decode_hex(digits: Fixed) -> Fixed:
         raise ValueError(f"keys[{index}], {text[:80]!r}, is not hex") from None
 
 
+def _parse_hex(keys: Packed) -> Fixed:
+    with contextlib.suppress(ValueError):  # bare digits are the usual form, and the fastest
+        return _decode_hex(_one_length(keys))
+    return _decode_hex(_one_length(_bare_digits(keys)))
+
+
 def _pack_hex(column: Column, key_bytes: int) -> Sequence[Packed]:
     if _spells_hex(column, key_bytes):
         digits = join(column.parts)
         digits = strip_padding(digits) if column.form == "padded" else digits
-        parts = [_decode_hex(_one_length(digits))]
+        parts = [_parse_hex(digits)]
     elif isinstance(column.parts[0], Fixed):
         parts = [_one_length(part) for part in column.parts]
     else:

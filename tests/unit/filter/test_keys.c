@@ -83,10 +83,55 @@ TEST(ints_span_the_signed_and_the_unsigned_range)
     for (size_t i = 0; i < COUNT_OF(good); i++)
         assert_int_equal(digest_text(KEY_INT, good[i].text), XXH3_64bits(&good[i].word, 8));
     const char *bad[] = {
-        "", "-", "1.0", "1e3", "0x10", "18446744073709551616", "-9223372036854775809"};
+        "", "-", "1.5", "1e3", "0x10", "18446744073709551616", "-9223372036854775809"};
     for (size_t i = 0; i < COUNT_OF(bad); i++)
         assert_fails(try_text((struct key_format){KEY_INT, 0}, bytes_of(bad[i])), STATUS_INVALID,
                      "decimal integer");
+}
+
+TEST(hex_may_have_a_prefix_or_be_a_uuid)
+{
+    const char *same[] = {
+        "0x00112233445566778899aabbccddeeff", "0X00112233445566778899AABBCCDDEEFF",
+        "00112233-4455-6677-8899-aabbccddeeff", "00112233-4455-6677-8899-AABBCCDDEEFF"};
+    for (size_t i = 0; i < COUNT_OF(same); i++) {
+        struct key_format format = {.type = KEY_HEX};
+        uint64_t digest;
+        assert_ok(key_digest_text(&format, bytes_of(same[i]), &digest));
+        assert_int_equal(digest, digest_text(KEY_HEX, "00112233445566778899aabbccddeeff"));
+        assert_int_equal(format.hex_bytes, 16);
+        assert_fails(try_text((struct key_format){KEY_HEX, 17}, bytes_of(same[i])), STATUS_INVALID,
+                     "has 32 hex digits");
+    }
+    const char *bad[][2] = {{"0x", "0 hex digits"},
+                            {"0xabc", "3 hex digits"},
+                            {"0x0xab", "character 4"},
+                            {"ab-cd", "character 3"},
+                            {"0x112233-4455-6677-8899-aabbccddeeff", "character 9"},
+                            {"00112233-4455-6677-8899-aabbccddee-f", "character 35"},
+                            {"0011223-34455-6677-8899-aabbccddeeff", "character 8"}};
+    for (size_t i = 0; i < COUNT_OF(bad); i++)
+        assert_fails(try_text((struct key_format){KEY_HEX, 0}, bytes_of(bad[i][0])), STATUS_INVALID,
+                     bad[i][1]);
+}
+
+TEST(ints_may_have_a_plus_and_an_exact_fraction)
+{
+    const char *same[][2] = {{"+17", "17"},
+                             {"170.0", "170"},
+                             {"+17.000", "17"},
+                             {"-17.0", "-17"},
+                             {"-0.0", "0"},
+                             {"+18446744073709551615", "-1"},
+                             {"-9007199254740991.0", "-9007199254740991"}};
+    for (size_t i = 0; i < COUNT_OF(same); i++)
+        assert_int_equal(digest_text(KEY_INT, same[i][0]), digest_text(KEY_INT, same[i][1]));
+    struct key_format ints = {.type = KEY_INT};
+    const char *bad[] = {"+", "+-1", "-+1", "++1", ".0", "+.0", "17.", "17.01", "17.10", "1.0.0"};
+    for (size_t i = 0; i < COUNT_OF(bad); i++)
+        assert_fails(try_text(ints, bytes_of(bad[i])), STATUS_INVALID, "decimal integer");
+    assert_fails(try_text(ints, bytes_of("9007199254740992.0")), STATUS_INVALID, "rounded");
+    assert_fails(try_text(ints, bytes_of("-9007199254740992.0")), STATUS_INVALID, "rounded");
 }
 
 TEST(all_forms_of_a_batch_agree)
@@ -161,6 +206,8 @@ int main(void)
         cmocka_unit_test(every_other_byte_at_every_place_is_not_hex),
         cmocka_unit_test(the_first_hex_key_fixes_the_length),
         cmocka_unit_test(ints_span_the_signed_and_the_unsigned_range),
+        cmocka_unit_test(hex_may_have_a_prefix_or_be_a_uuid),
+        cmocka_unit_test(ints_may_have_a_plus_and_an_exact_fraction),
         cmocka_unit_test(all_forms_of_a_batch_agree),
         cmocka_unit_test(bad_layouts_are_named),
         cmocka_unit_test(a_key_of_the_wrong_size_is_an_error_and_fixes_nothing),
