@@ -84,3 +84,14 @@ uint64_t gpu_card_bytes(const struct gpu_filter *placed)
 {
     return placed->card_bytes;
 }
+
+bool gpu_write_may_stall(const struct gpu_filter *placed)
+{
+    return placed->listed && placed->gpu->options.memory != GPU_MEMORY_MIRROR;
+}
+
+bool gpu_read_may_stall(const struct gpu_filter *placed)
+{
+    (void)placed;
+    return false;
+}

@@ -73,6 +73,11 @@ void gpu_detach(struct gpu_filter *placed);
 enum gpu_placement gpu_placement(const struct gpu_filter *placed);
 uint64_t gpu_card_bytes(const struct gpu_filter *placed);
 
+/* Whether the host may fault on managed pages, and so wait for the card: work that an event loop
+ * should leave to another thread. Lock-free; neither turns true while the filter's lock is held. */
+bool gpu_write_may_stall(const struct gpu_filter *placed);
+bool gpu_read_may_stall(const struct gpu_filter *placed);
+
 /* ---- Lookups ---- */
 
 enum {
