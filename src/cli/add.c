@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/log.h"
 #include "cli/digest_set.h"
+#include "cli/facts.h"
 #include "cli/key_options.h"
 #include "cli/line_output.h"
 #include "cli/progress.h"
@@ -124,13 +125,15 @@ static enum status run_add(struct invocation *call)
     struct add add = {.name = call->arguments.items[0], .prints_new = settings->prints_new};
     struct keyfile_options input;
     struct keyfile *keyfile = NULL;
+    struct facts facts = {0};
     enum status status = key_settings_resolve(&settings->keys, call, 1, &input);
     input.wants_lines = input.wants_large_batches = true;
     input.prints_lines = settings->prints_new;
     if (status == STATUS_OK)
         status = remote_open(&settings->remote, call, &add.client);
     if (status == STATUS_OK)
-        status = remote_key_format(add.client, add.name, &add.format);
+        status = facts_of_name(add.client, add.name, &facts);
+    add.format = facts.format;
     if (status == STATUS_NOT_FOUND && add.client)
         status = fail_with(status, "%s: create it with FD.RESERVE, or push one", status_message());
     if (status == STATUS_OK)

@@ -2,19 +2,21 @@
 #include <inttypes.h>
 #include <omp.h>
 #include <stdatomic.h>
-#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "cli/file_lock.h"
 #include "cli/filter_files.h"
 #include "cli/key_options.h"
 #include "cli/progress.h"
+#include "cli/replace.h"
 #include "cli/spool.h"
 #include "filter/bulk.h"
 #include "store/file.h"
 
 struct build_settings {
     const char *output;
+    bool force;
     struct filter_spec spec;
     struct key_settings keys;
 };
@@ -52,17 +54,9 @@ static enum status spool_keys(const struct keyfile_options *input, struct spool 
     return status;
 }
 
-/* A download or export that failed often leaves an empty file, or an empty pipe. */
-static enum status check_empty_input(const struct build_settings *settings)
+static enum status check_output(const struct build_settings *settings, uint64_t n_keys)
 {
-    struct stat earlier;
-    if (settings->spec.capacity != 0 || stat(settings->output, &earlier) != 0 ||
-        earlier.st_size == 0)
-        return STATUS_OK;
-    return fail_with(STATUS_INVALID,
-                     "the input holds no keys, so %s was left as it is: give --capacity to replace "
-                     "it with an empty filter",
-                     settings->output);
+    return replace_check_file(settings->output, &(struct facts){.n_keys = n_keys}, settings->force);
 }
 
 static enum status choose_capacity(uint64_t n_distinct, uint64_t *capacity)
@@ -110,6 +104,7 @@ struct outcome {
     struct keyfile_totals totals;
     uint64_t n_distinct;
     struct filter *filter;
+    struct disk_file lock;
 };
 
 static enum status build_filter(const struct build_settings *settings,
@@ -120,12 +115,14 @@ static enum status build_filter(const struct build_settings *settings,
     enum status status = spool_new(settings->output, &spool);
     if (status == STATUS_OK)
         status = spool_keys(input, spool, &out->totals);
-    if (status == STATUS_OK && out->totals.n_keys == 0)
-        status = check_empty_input(settings);
     if (status == STATUS_OK)
         status = spool_drop_repeats(spool, &out->n_distinct);
     if (status == STATUS_OK)
         status = choose_capacity(out->n_distinct, &spec.capacity);
+    if (status == STATUS_OK) {
+        (void)file_lock_take(&out->lock, settings->output);
+        status = check_output(settings, out->n_distinct);
+    }
     spec.key_format = out->totals.format;
     if (status == STATUS_OK)
         status = filter_new(&spec, filter_files_memory(), &out->filter);
@@ -150,19 +147,20 @@ static enum status run_build(struct invocation *call)
     const struct build_settings *settings = call->settings;
     uint64_t start_ns = clock_monotonic_ns();
     struct keyfile_options input;
-    struct outcome outcome = {0};
+    struct outcome outcome = {.lock.fd = -1};
     enum status status = key_settings_resolve(&settings->keys, call, 0, &input);
     input.output_path = settings->output;
     if (status == STATUS_OK)
         status = check_spec(settings->spec);
     if (status == STATUS_OK)
-        status = filter_files_check_output(settings->output);
+        status = check_output(settings, REPLACE_KEYS_UNKNOWN);
     if (status == STATUS_OK)
         status = build_filter(settings, &input, &outcome);
     if (status == STATUS_OK)
         status = filter_file_save(outcome.filter, settings->output);
     if (status == STATUS_OK)
         report(settings->output, &outcome, start_ns);
+    disk_close(&outcome.lock);
     filter_free(outcome.filter);
     return status;
 }
@@ -173,6 +171,7 @@ static const struct option_spec build_options[] = {
     {"capacity", 'n', OPTION_COUNT(struct build_settings, spec.capacity), .min = 1,
      .default_help = "the number of distinct keys",
      .help = "How many keys to make room for, so that more can be added or merged in later."},
+    FORCE_OPTION(struct build_settings),
     {0},
 };
 
@@ -182,8 +181,8 @@ const struct subcommand build_subcommand = {
     .usage = "[INPUT...] -o FILE [OPTION...]",
     .description =
         "Reads one key a line from the inputs, or from standard input, and writes a filter that is "
-        "sized for the distinct keys. Inputs may be gzip or zstd. A large build needs 8 bytes a "
-        "key of temporary space beside the output.\n"
+        "sized for the distinct keys. Inputs may be compressed, or archives. A large build needs "
+        "8 bytes a key of temporary space beside the output.\n"
         "  filterd build words.txt -o words.flt\n"
         "  filterd build pwned.txt.gz --keys hex --separator : --column 1 -o pwned.flt\n"
         "  filterd build hashes.csv --keys hex --column SHA-1 --error 1e-6 -o hashes.flt",

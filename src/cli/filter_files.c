@@ -3,8 +3,6 @@
 
 #include <stdio.h>
 
-#include "store/disk.h"
-
 const struct option_spec shape_options[] = {
     {"kind", 0, OPTION_CHOICE(struct filter_spec, kind, "bloom", "cuckoo"),
      .default_value = "bloom", .help = "A cuckoo filter allows deletes. Bloom filters can merge."},
@@ -18,16 +16,6 @@ struct filter_memory filter_files_memory(void)
     static struct budget machine = {.name = "this machine's memory"};
     machine.limit_bytes = budget_machine_bytes();
     return (struct filter_memory){.budget = &machine};
-}
-
-enum status filter_files_check_output(const char *path)
-{
-    if (strcmp(path, "-") == 0)
-        return fail_with(STATUS_INVALID, "a filter cannot go to standard output: name a file");
-    struct draft draft;
-    enum status status = draft_open(&draft, path, MODE_PRIVATE);
-    draft_close(&draft);
-    return status;
 }
 
 struct short_text filter_files_summary(const struct filter *filter)

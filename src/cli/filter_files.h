@@ -10,8 +10,5 @@ extern const struct option_spec shape_options[];
 /* Refuses a filter that the machine cannot hold, rather than let it be killed. */
 struct filter_memory filter_files_memory(void);
 
-/* So that a long job does not fail at its very end. */
-enum status filter_files_check_output(const char *path);
-
 /* "1.50 MiB, 15.9 bits a key, error rate 0.00089" */
 struct short_text filter_files_summary(const struct filter *filter);

@@ -1,7 +1,9 @@
 /* program.c: finds the subcommand, runs it, and turns the outcome into an exit status. */
 #include "cli/program.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "cli/help.h"
@@ -125,8 +127,18 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
     return exit_code;
 }
 
+/* A filter file or socket that took a closed stream's number would get what is printed. Each
+ * stand-in is open the wrong way round, so that using it still fails. */
+static void fill_closed_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            (void)open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int program_run(int argc, char **argv)
 {
+    fill_closed_streams();
     if (argc < 2) {
         help_print(stderr, &program_subcommand);
         return EXIT_USAGE;

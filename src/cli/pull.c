@@ -3,13 +3,15 @@
 #include <stdio.h>
 
 #include "base/log.h"
-#include "cli/filter_files.h"
+#include "cli/file_lock.h"
 #include "cli/progress.h"
 #include "cli/remote.h"
+#include "cli/replace.h"
 #include "store/dump.h"
 
 struct pull_settings {
     const char *output;
+    bool force;
     struct remote_settings remote;
 };
 
@@ -63,9 +65,16 @@ static enum status run_pull(struct invocation *call)
     struct filterd_client *client = NULL;
     struct dump_writer *file = NULL;
     uint64_t size_bytes = 0;
-    enum status status = filter_files_check_output(path);
+    struct facts facts;
+    struct disk_file lock;
+    (void)file_lock_take(&lock, path);
+    enum status status = replace_check_file(path, NULL, settings->force);
     if (status == STATUS_OK)
         status = remote_open(&settings->remote, call, &client);
+    if (status == STATUS_OK)
+        status = facts_of_name(client, name, &facts);
+    if (status == STATUS_OK)
+        status = replace_check_file(path, &facts, settings->force);
     if (status == STATUS_OK)
         status = dump_writer_open(path, &file);
     if (status == STATUS_OK)
@@ -74,6 +83,7 @@ static enum status run_pull(struct invocation *call)
         log_info("pulled %s to %s: %s", text_quote(bytes_of(name)).text, path,
                  text_size(size_bytes).text);
     dump_writer_close(file);
+    disk_close(&lock);
     filterd_client_close(client);
     return status;
 }
@@ -81,6 +91,7 @@ static enum status run_pull(struct invocation *call)
 static const struct option_spec pull_options[] = {
     {"output", 'o', OPTION_PATH(struct pull_settings, output),
      .help = "The filter file to write, if it does not follow NAME."},
+    FORCE_OPTION(struct pull_settings),
     {0},
 };
 

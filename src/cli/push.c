@@ -5,9 +5,15 @@
 #include "base/log.h"
 #include "cli/progress.h"
 #include "cli/remote.h"
+#include "cli/replace.h"
 #include "store/dump.h"
 
 enum { MAX_IN_FLIGHT = 4 };
+
+struct push_settings {
+    bool force;
+    struct remote_settings remote;
+};
 
 static enum status send_chunk(struct filterd_client *client, const char *name, uint64_t cursor,
                               struct bytes chunk)
@@ -50,12 +56,18 @@ static enum status send_file(struct dump_reader *file, struct filterd_client *cl
 
 static enum status run_push(struct invocation *call)
 {
+    const struct push_settings *settings = call->settings;
     const char *name = call->arguments.items[0], *path = call->arguments.items[1];
     struct dump_reader *file = NULL;
     struct filterd_client *client = NULL;
+    struct facts facts;
     enum status status = dump_reader_open(path, &file);
     if (status == STATUS_OK)
-        status = remote_open(call->settings, call, &client);
+        status = facts_of_file(path, &facts);
+    if (status == STATUS_OK)
+        status = remote_open(&settings->remote, call, &client);
+    if (status == STATUS_OK)
+        status = replace_check_name(client, name, &facts, settings->force);
     if (status == STATUS_OK)
         status = send_file(file, client, name);
     if (status == STATUS_OK)
@@ -66,17 +78,20 @@ static enum status run_push(struct invocation *call)
     return status;
 }
 
+static const struct option_spec push_options[] = {FORCE_OPTION(struct push_settings), {0}};
+
 const struct subcommand push_subcommand = {
     .name = "push",
     .summary = "copy a filter file to a server",
     .usage = "--server HOST:PORT NAME FILE [OPTION...]",
     .description =
-        "Sends the file to the server, which puts it in the place of any filter of that name in "
+        "Sends the file to the server, which puts it in the place of the filter of that name in "
         "one step, once it is whole and placed. Until then the old one answers, so the server "
         "needs memory for both.\n"
         "  filterd push --server localhost:7379 pwned pwned.flt",
-    .groups = {{"Server", remote_options, 0}},
-    .settings_bytes = sizeof(struct remote_settings),
+    .groups = {{"Options", push_options, 0},
+               {"Server", remote_options, offsetof(struct push_settings, remote)}},
+    .settings_bytes = sizeof(struct push_settings),
     .min_arguments = 2,
     .max_arguments = 2,
     .run = run_push,

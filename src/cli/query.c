@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/bitmap.h"
+#include "cli/facts.h"
 #include "cli/filter_files.h"
 #include "cli/key_options.h"
 #include "cli/line_output.h"
@@ -90,20 +91,20 @@ static enum status query_server(struct query *query)
 static enum status open_filter(struct query *query, struct invocation *call,
                                struct keyfile_options *input)
 {
-    struct key_format format;
+    struct facts facts;
     enum status status;
     if (query->settings->remote.server) {
         status = remote_open(&query->settings->remote, call, &query->client);
         if (status == STATUS_OK)
-            status = remote_key_format(query->client, query->name, &format);
+            status = facts_of_name(query->client, query->name, &facts);
     } else {
         status = filter_file_load(query->name, filter_files_memory(), &query->filter);
         if (status == STATUS_OK)
-            format = filter_spec(query->filter)->key_format;
+            facts = facts_of_filter(query->filter);
         input->answer = answer_from_filter;
         input->context = query->filter;
     }
-    return status == STATUS_OK ? key_settings_adopt(call, format, input) : status;
+    return status == STATUS_OK ? key_settings_adopt(call, facts.format, input) : status;
 }
 
 static enum status run_query(struct invocation *call)

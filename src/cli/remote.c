@@ -66,21 +66,3 @@ enum status remote_open(const struct remote_settings *settings, struct invocatio
     }
     return (enum status)filterd_client_connect(&options, out);
 }
-
-enum status remote_key_format(struct filterd_client *client, const char *name,
-                              struct key_format *out)
-{
-    const char *args[] = {"FD.INFO", name};
-    const struct filterd_reply *info;
-    enum status status =
-        (enum status)filterd_client_command(client, COUNT_OF(args), args, NULL, &info);
-    if (status != STATUS_OK)
-        return status;
-    const struct filterd_reply *type = filterd_reply_field(info, "key_type");
-    const struct filterd_reply *key_bytes = filterd_reply_field(info, "key_bytes");
-    if (!type || type->type != FILTERD_REPLY_STRING || !key_bytes ||
-        !key_type_from_name((struct bytes){type->text, type->size}, &out->type))
-        return fail_with(STATUS_UNSUPPORTED, "the server names no key type that filterd knows");
-    out->hex_bytes = out->type == KEY_HEX ? (uint32_t)key_bytes->integer : 0;
-    return STATUS_OK;
-}

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cli/subcommand.h"
-#include "filter/keys.h"
 #include "filterd/client.h"
 
 struct remote_settings {
@@ -16,7 +15,3 @@ extern const struct option_spec remote_options[];
 
 enum status remote_open(const struct remote_settings *settings, struct invocation *call,
                         struct filterd_client **out);
-
-/* Asks the server what kind of keys a filter holds. */
-enum status remote_key_format(struct filterd_client *client, const char *name,
-                              struct key_format *out);

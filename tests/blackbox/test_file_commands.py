@@ -140,13 +140,6 @@ def test_an_empty_input_gives_an_empty_filter_and_a_warning(tmp_path):
     assert count(tmp_path / "f", stdin=lines(range(100))) == 0
 
 
-def test_an_empty_input_replaces_a_filter_only_with_a_capacity(tmp_path):
-    path = build(tmp_path / "f", [b"a"])
-    assert b"holds no keys" in run("build", "-o", path, status=1).stderr
-    assert count(path, stdin=b"a\n") == 1
-    assert info(build(path, [], "--capacity", 10))["keys"] == 0
-
-
 def test_progress_shows_on_a_terminal(tmp_path):
     screen, terminal = pty.openpty()
     shown = b""

@@ -1,0 +1,78 @@
+/* replace.c: a failed download, a mistyped path or the wrong name must not cost a good filter. */
+#include "cli/replace.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "store/disk.h"
+
+enum { MAX_SHRINK_FACTOR = 10 };
+
+static struct short_text describe_window(const struct facts *facts)
+{
+    struct short_text words = {"no window"};
+    if (facts->window_s != 0)
+        snprintf(words.text, sizeof words.text, "WINDOW %" PRIu64, facts->window_s);
+    return words;
+}
+
+static enum status compare(const char *name, const struct facts *earlier, const struct facts *later)
+{
+    if (earlier->window_s != later->window_s)
+        return fail_with(STATUS_EXISTS, "%s has %s, and the new filter has %s", name,
+                         describe_window(earlier).text, describe_window(later).text);
+    if (divide_up(earlier->n_keys, MAX_SHRINK_FACTOR) > later->n_keys)
+        return fail_with(STATUS_EXISTS,
+                         "%s holds %" PRIu64 " keys, over ten times the new filter's %" PRIu64,
+                         name, earlier->n_keys, later->n_keys);
+    return STATUS_OK;
+}
+
+static enum status advise_force(enum status status)
+{
+    if (status == STATUS_OK)
+        return STATUS_OK;
+    return fail_with(status, "%s; it was left as it is: give --force to replace it",
+                     status_message());
+}
+
+static enum status check_writable(const char *path)
+{
+    if (strcmp(path, "-") == 0)
+        return fail_with(STATUS_INVALID, "a filter cannot go to standard output: name a file");
+    struct draft draft;
+    enum status status = draft_open(&draft, path, MODE_PRIVATE);
+    draft_close(&draft);
+    return status;
+}
+
+/* An empty file, as mktemp leaves one, is nothing to lose. A link that leads nowhere is. */
+static bool is_vacant(const char *path)
+{
+    struct stat about;
+    return stat(path, &about) == 0 ? about.st_size == 0 : lstat(path, &about) < 0;
+}
+
+enum status replace_check_file(const char *path, const struct facts *later, bool force)
+{
+    enum status status = check_writable(path);
+    if (status != STATUS_OK || force || is_vacant(path))
+        return status;
+    struct facts earlier;
+    status = facts_of_file(path, &earlier);
+    if (status == STATUS_OK && later)
+        status = compare(path, &earlier, later);
+    return advise_force(status);
+}
+
+enum status replace_check_name(struct filterd_client *client, const char *name,
+                               const struct facts *later, bool force)
+{
+    struct facts earlier;
+    enum status status = force ? STATUS_NOT_FOUND : facts_of_name(client, name, &earlier);
+    if (status == STATUS_OK)
+        return advise_force(compare(text_quote(bytes_of(name)).text, &earlier, later));
+    return status == STATUS_NOT_FOUND ? STATUS_OK : status;
+}
