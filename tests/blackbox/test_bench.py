@@ -103,13 +103,34 @@ def test_kernel_and_library_paths():
     assert all(cell["keys_per_s"] > 0 and cell["gpu_share"] > 0 for cell in cells)
 
 
-@pytest.mark.parametrize("suite", ["quick", "sieve", "all"])
+@pytest.mark.parametrize("suite", ["quick", "sieve", "bystanders", "all"])
 def test_suites_name_valid_cells_and_skip_what_does_not_fit(suite):
     result = bench("--suite", suite, "--max-memory", "1KiB", "--no-ceilings", status=1)
     assert len(result["cells"]) >= 5
     for cell in result["cells"]:
         assert "--max-memory" in cell["skipped"] or "no usable GPU" in cell["skipped"]
         assert cell["axes"]["memory"] != "managed"
+
+
+def test_bystanders_are_timed_beside_each_neighbour_and_the_stall_is_real(tmp_path):
+    args = ["--suite", "bystanders", "--scale", "0.005", "--threads", "3", "--dir", tmp_path]
+    cells = {cell["axes"]["neighbour"]: cell for cell in bench(*args)["cells"]}
+    assert_all_measured(cells.values(), 8)
+    for neighbour, cell in cells.items():
+        assert cell["longest_us"] >= cell["p99_us"]
+        assert ("neighbour_longest_us" in cell) == (neighbour != "idle")
+    assert cells["stall"]["neighbour_longest_us"] >= 0.99 * 0.005 * 8e6
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_neighbour_gets_the_daemon_and_the_settings_that_are_named(tmp_path):
+    script = tmp_path / "refuser"
+    script.write_text('#!/bin/sh\necho "$@" >&2\n')
+    script.chmod(0o700)
+    args = ["--neighbour", "idle", "--daemon", script, "--engine", "cpu", "--threads", "5"]
+    (cell,) = bench(*args, status=1)["cells"]
+    assert cell["failed"].startswith("the daemon did not start: serve ")
+    assert cell["failed"].endswith("--engine=cpu --memory=mirror --fsync=always --threads=5")
 
 
 def test_the_table_explains_a_skipped_cell():

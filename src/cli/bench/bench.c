@@ -22,7 +22,7 @@ static const struct option_spec options[] = {
     {"suite", 0, OPTION_CHOICE(SETTINGS, suite, SUITE_NAMES),
      .default_help = "quick, unless an axis, --cross or --port is given",
      .help = "A named set of cells: a few seconds' worth, each placement, filters that do not fit "
-             "the card, or every axis."},
+             "the card, bystanders beside each heavy neighbour, or every axis."},
     {"cross", 0, OPTION_LIST(SETTINGS, crosses), .value_name = "'AXIS=A,B ...'",
      .help = "Run every combination of these values."},
     {"seconds", 0, OPTION_REAL(SETTINGS, setup.seconds), .value_name = "S", .default_value = "0.5",
@@ -35,6 +35,8 @@ static const struct option_spec options[] = {
      .help = "Load these RESP servers on loopback, all at once, in place of one in this process. "
              "Each gets a temporary filter. The base case becomes form=multi capacity=1M "
              "batch=1000."},
+    {"daemon", 0, OPTION_PATH(SETTINGS, setup.daemon_program), .value_name = "FILE",
+     .default_help = "this program", .help = "The filterd that serves cells with a neighbour."},
     {"max-memory", 0, OPTION_SIZE(SETTINGS, setup.max_memory_bytes), .min = 1,
      .default_help = "80% of the machine's", .help = "Skip cells whose filter is larger."},
     {"dir", 0, OPTION_PATH(SETTINGS, setup.dir), .value_name = "DIR",
@@ -148,6 +150,8 @@ static enum status run(struct invocation *call)
     const char *temporary = getenv("TMPDIR");
     if (!setup->dir)
         setup->dir = temporary && *temporary ? temporary : "/var/tmp"; /* /tmp is often no disk */
+    if (!setup->daemon_program)
+        setup->daemon_program = "/proc/self/exe";
     if (!setup->max_memory_bytes)
         setup->max_memory_bytes = budget_default_filter_bytes();
     setup->interrupted = &interrupted;

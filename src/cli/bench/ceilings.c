@@ -87,7 +87,7 @@ enum status ceilings_measure_inserts(const struct bench_setup *setup, const stru
     struct budget memory = {.name = "--max-memory", .limit_bytes = setup->max_memory_bytes};
     struct fill_plan plan;
     struct filter *filter;
-    enum status status = fill_plan(cell, 0, &plan);
+    enum status status = fill_plan(setup, cell, 0, &plan);
     if (status == STATUS_OK)
         status = fill_in_memory(&plan, setup, (struct filter_memory){.budget = &memory}, &filter);
     if (status != STATUS_OK)

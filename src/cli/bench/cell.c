@@ -97,6 +97,8 @@ void cell_settle(struct cell *cell)
         cell->form = FORM_OFFSETS;
     if (cell->form == FORM_MULTI && cell->op == OP_DELETE)
         cell->form = FORM_SINGLE; /* CF.DEL takes one key */
+    if (cell->neighbour && cell->fsync == CELL_LOG_NONE)
+        cell->fsync = CELL_LOG_ALWAYS; /* a daemon that takes writes has a log */
     if (cell->path == PATH_KERNEL)
         cell->engine = ENGINE_GPU;
     if (cell->engine == ENGINE_CPU) {
@@ -122,6 +124,11 @@ enum status cell_check(const struct cell *cell, bool is_remote)
         {cell->path == PATH_KERNEL && cell->form != FORM_DIGESTS &&
              (cell->form != FORM_WIDTH || cell->shape != SHAPE_8_BYTES),
          "kernels take 8-byte keys or digests"},
+        {cell->neighbour &&
+             (is_remote || cell->path != PATH_TCP || cell->op != OP_LOOKUP || cell->tls ||
+              cell->gpu_share || cell->writer_keys_per_s || cell->probe),
+         "a neighbour brings its own daemon and clients"},
+        {cell->neighbour && cell->scale == 0, "the neighbour has nothing to do"},
         {is_remote && (cell->path != PATH_TCP || cell->engine != ENGINE_AUTO || cell->tls ||
                        cell->memory != GPU_MEMORY_MIRROR || cell->gpu_bytes || cell->gpu_share ||
                        cell->fsync || cell->n_server_threads),

@@ -10,6 +10,17 @@ enum cell_path { PATH_TCP, PATH_LIBRARY, PATH_KERNEL };
 enum cell_op { OP_LOOKUP, OP_GROUPS, OP_ADD, OP_ADD_GROUPS, OP_DELETE };
 enum cell_form { FORM_WIDTH, FORM_OFFSETS, FORM_DIGESTS, FORM_MULTI, FORM_SINGLE };
 enum key_shape { SHAPE_8_BYTES, SHAPE_20_BYTES, SHAPE_URL };
+enum cell_neighbour {
+    NEIGHBOUR_NONE,
+    NEIGHBOUR_IDLE,
+    NEIGHBOUR_KEYS,
+    NEIGHBOUR_STALL,
+    NEIGHBOUR_FLUSH,
+    NEIGHBOUR_FIRST_ADDS,
+    NEIGHBOUR_EXEC,
+    NEIGHBOUR_GROUP,
+    NEIGHBOUR_CLEAR
+};
 enum cell_switch { SWITCH_OFF, SWITCH_ON };
 
 struct cell {
@@ -31,12 +42,14 @@ struct cell {
     uint64_t batch_keys, depth, n_connections, n_client_threads, n_server_threads;
     enum cell_switch lend, tls, probe;
     uint64_t writer_keys_per_s;
+    enum cell_neighbour neighbour;
+    double scale;
 };
 
 /* What has to be made anew when an axis changes. */
 enum axis_scope { SCOPE_FILTER = 1, SCOPE_ENGINE = 2, SCOPE_LOAD = 4, SCOPE_ALL = 7 };
 
-enum { N_AXES = 24 };
+enum { N_AXES = 26 };
 
 /* As options of struct cell, and as options that take a list into a `const char *[N_AXES]`. */
 extern const struct option_spec cell_axes[N_AXES], cell_axis_lists[N_AXES + 1];

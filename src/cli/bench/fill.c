@@ -34,7 +34,8 @@ static enum status find_capacity(struct filter_spec *spec, uint64_t size_bytes)
     return status;
 }
 
-enum status fill_plan(const struct cell *cell, uint64_t n_spare_keys, struct fill_plan *out)
+enum status fill_plan(const struct bench_setup *setup, const struct cell *cell,
+                      uint64_t n_spare_keys, struct fill_plan *out)
 {
     struct filter_spec spec = {.kind = cell->kind == KIND_CUCKOO ? FILTER_CUCKOO : FILTER_BLOOM,
                                .capacity = cell->capacity,
@@ -46,6 +47,10 @@ enum status fill_plan(const struct cell *cell, uint64_t n_spare_keys, struct fil
     if (status != STATUS_OK)
         return status;
 
+    if (!setup_is_remote(setup) && layer.size_bytes > setup->max_memory_bytes)
+        return fail_with(STATUS_NO_MEMORY, "the filter is larger than --max-memory, %s",
+                         text_size(setup->max_memory_bytes).text);
+
     uint64_t capacity = spec.capacity;
     if (cell->kind == KIND_LAYERED)
         spec.capacity = divide_up(capacity, FOUR_LAYERS);
@@ -54,8 +59,9 @@ enum status fill_plan(const struct cell *cell, uint64_t n_spare_keys, struct fil
     if (n_spare_keys > capacity / 2)
         return fail_with(STATUS_UNSUPPORTED, "the writer's %" PRIu64 " keys need a larger filter",
                          n_spare_keys);
-    uint64_t n_members =
-        cell_adds(cell) ? capacity / 512 : (uint64_t)((double)capacity * cell->fill);
+    uint64_t n_members = cell_adds(cell) || cell->neighbour
+                             ? capacity / 512
+                             : (uint64_t)((double)capacity * cell->fill);
     *out = (struct fill_plan){spec, capacity, layer.size_bytes,
                               min_u64(max_u64(n_members, 4), capacity - n_spare_keys)};
     return STATUS_OK;

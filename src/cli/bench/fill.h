@@ -11,8 +11,9 @@ struct fill_plan {
     uint64_t n_members;
 };
 
-/* Leaves room for `n_spare_keys` more. A cell that adds gets just enough to touch every page. */
-enum status fill_plan(const struct cell *cell, uint64_t n_spare_keys, struct fill_plan *out);
+/* Leaves room for `n_spare_keys` more. Adds and neighbours get just enough to touch every page. */
+enum status fill_plan(const struct bench_setup *setup, const struct cell *cell,
+                      uint64_t n_spare_keys, struct fill_plan *out);
 
 /* On all cores, but for a layered or windowed filter. On STATUS_OK the caller owns *out. */
 enum status fill_in_memory(const struct fill_plan *plan, const struct bench_setup *setup,

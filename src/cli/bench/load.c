@@ -14,7 +14,7 @@
 #include "cli/bench/answers.h"
 #include "client/client.h"
 
-#define SILENCE_LIMIT_NS UINT64_C(60000000000)
+#define SILENCE_LIMIT_NS (LOAD_SILENCE_LIMIT_MS * UINT64_C(1000000))
 
 struct flight {
     struct request_batch *batch;
@@ -47,7 +47,7 @@ struct load {
     struct workload *workload;
     struct load_limits limits;
     uint64_t started_ns;
-    atomic_bool has_failed;
+    atomic_bool has_failed, is_stopped;
     struct lane *lanes;
     struct pollfd *watched;
     struct worker *workers;
@@ -70,8 +70,9 @@ static struct request_batch *next_batch(struct load *load, struct lane *lane, ui
     struct load_limits limits = load->limits;
     uint64_t n_sent = lane->n_sent - lane->n_sent_at_start, next_ns = due_ns(load, lane);
     uint64_t run_ns = max_u64(now_ns, next_ns) - load->started_ns;
+    bool is_over = load->is_stopped || (limits.duration_ns && run_ns >= limits.duration_ns);
     lane->is_spent |= load->has_failed || (limits.max_requests && n_sent == limits.max_requests) ||
-                      (limits.duration_ns && n_sent > 0 && run_ns >= limits.duration_ns);
+                      (is_over && n_sent > 0);
     if (lane->is_spent || now_ns < next_ns)
         return NULL;
     if (!cell_writes(&workload->cell))
@@ -215,6 +216,7 @@ void load_start(struct load *load, struct load_limits limits)
         lane->is_spent = false;
     }
     load->limits = limits;
+    load->is_stopped = false;
     load->started_ns = clock_monotonic_ns();
     for (struct worker *worker = load->workers; worker < load->workers + load->n_workers;
          worker++) {
@@ -239,6 +241,12 @@ enum status load_finish(struct load *load, struct tally *out)
             status = fail_with(worker->status, "%s", worker->message);
     }
     return status;
+}
+
+enum status load_stop(struct load *load, struct tally *out)
+{
+    load->is_stopped = true;
+    return load_finish(load, out);
 }
 
 enum status load_warm_up(struct load *load, uint64_t duration_ns)

@@ -11,6 +11,9 @@ struct load_limits {
     uint64_t keys_per_s;   /* on each connection */
 };
 
+/* Long enough to time a daemon that a neighbour has frozen. */
+enum { LOAD_SILENCE_LIMIT_MS = 300000 };
+
 struct load;
 
 /* Connects. Borrows the workload. Whatever the status, call load_free(). */
@@ -20,6 +23,7 @@ void load_free(struct load *load); /* NULL is fine */
 /* Every start needs a finish, which waits for the replies in flight and reports any failure. */
 void load_start(struct load *load, struct load_limits limits);
 enum status load_finish(struct load *load, struct tally *out);
+enum status load_stop(struct load *load, struct tally *out); /* finishes before the limits */
 
 /* A short untimed run before one of `duration_ns`, which lets buffers and windows grow. */
 enum status load_warm_up(struct load *load, uint64_t duration_ns);

@@ -31,6 +31,8 @@ static const struct figure {
     {FIGURE(writer_keys_per_s), UNIT_COUNT, NULL},
     {FIGURE(probe_p50_us), UNIT_MICROSECONDS, NULL},
     {FIGURE(probe_p99_us), UNIT_MICROSECONDS, NULL},
+    {FIGURE(longest_us), UNIT_MICROSECONDS, NULL},
+    {FIGURE(neighbour_longest_us), UNIT_MICROSECONDS, NULL},
     {FIGURE(insert_keys_per_s), UNIT_COUNT, NULL},
     {FIGURE(disk_keys_per_s), UNIT_COUNT, NULL},
     {FIGURE(disk_bytes_per_s), UNIT_COUNT, NULL},
@@ -176,7 +178,7 @@ static json_object *put_cell(struct report *report, const struct cell *cell)
 static void show_preparation(struct report *report, const struct trial *trial)
 {
     const struct trial_figures *measured = &trial->figures;
-    if (measured->fill_s != report->shown_fill_s)
+    if (isfinite(measured->fill_s) && measured->fill_s != report->shown_fill_s)
         fprintf(report->table, "-- filled %s with %s keys in %.2f s, %s keys/s\n",
                 isfinite(measured->filter_bytes) ? text_size((uint64_t)measured->filter_bytes).text
                                                  : "a filter",

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "cli/bench/neighbour.h"
 #include "cli/bench/report.h"
 
 struct series {
@@ -94,6 +95,10 @@ static enum status run_cell(struct series *series, size_t index)
 {
     const struct cell *cell = sweep_cell(series->sweep, index);
     struct trial *trial = &series->trials[index];
+    if (cell->neighbour) {
+        enum status status = stage_clear(&series->stage);
+        return status == STATUS_OK ? neighbour_run(series->setup, cell, &trial->figures) : status;
+    }
     bool wants_ceilings = !series->setup->no_ceilings && !setup_is_remote(series->setup);
     enum status status =
         wants_ceilings && cell_adds(cell) ? measure_write_ceilings(series, index) : STATUS_OK;

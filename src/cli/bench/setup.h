@@ -8,7 +8,8 @@
 struct bench_setup {
     double seconds; /* timed, in each cell */
     uint64_t max_memory_bytes;
-    const char *dir; /* for temporary files */
+    const char *dir;            /* for temporary files */
+    const char *daemon_program; /* that serves cells with a neighbour */
     int device;
     bool no_ceilings;
     struct target remote; /* has ports only if the servers are another's */

@@ -160,11 +160,7 @@ static enum status start_afresh(struct stage *stage, const struct cell *cell, ui
     const struct bench_setup *setup = stage->setup;
     enum status status = stage_clear(stage);
     if (status == STATUS_OK)
-        status = fill_plan(cell, n_spare_keys, &stage->plan);
-    if (status == STATUS_OK && !setup_is_remote(setup) &&
-        stage->plan.plain_bytes > setup->max_memory_bytes)
-        status = fail_with(STATUS_NO_MEMORY, "the filter is larger than --max-memory, %s",
-                           text_size(setup->max_memory_bytes).text);
+        status = fill_plan(setup, cell, n_spare_keys, &stage->plan);
     stage->memory.name = "--max-memory";
     stage->memory.limit_bytes = setup->max_memory_bytes;
     stage->target = setup->remote;

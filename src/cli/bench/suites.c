@@ -30,6 +30,11 @@ static const char *const sieve[] = {
     NULL,
 };
 
+static const char *const bystanders[] = {
+    "neighbour=idle,keys,stall,flush,first-adds,exec,group,clear",
+    NULL,
+};
+
 static const char *const all[] = {
     "engine=auto,cpu,gpu",
     "engine=auto,cpu,gpu batch=100,1000,8192",
@@ -68,6 +73,7 @@ const char *const *suite_lines(enum suite suite)
     static const char *const *const suites[] = {[SUITE_QUICK] = quick,
                                                 [SUITE_PLACEMENTS] = placements,
                                                 [SUITE_SIEVE] = sieve,
+                                                [SUITE_BYSTANDERS] = bystanders,
                                                 [SUITE_ALL] = all};
     return suites[suite];
 }

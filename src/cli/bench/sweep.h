@@ -3,9 +3,9 @@
 
 #include "cli/bench/cell.h"
 
-enum suite { SUITE_QUICK, SUITE_PLACEMENTS, SUITE_SIEVE, SUITE_ALL };
+enum suite { SUITE_QUICK, SUITE_PLACEMENTS, SUITE_SIEVE, SUITE_BYSTANDERS, SUITE_ALL };
 
-#define SUITE_NAMES "quick", "placements", "sieve", "all"
+#define SUITE_NAMES "quick", "placements", "sieve", "bystanders", "all"
 
 /* Lines for sweep_cross(), ending with NULL. */
 const char *const *suite_lines(enum suite suite);

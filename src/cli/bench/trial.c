@@ -41,6 +41,15 @@ void trial_reset(struct trial *trial)
     trial->placement = NULL;
 }
 
+void trial_note_tally(struct trial_figures *figures, const struct tally *tally)
+{
+    figures->seconds = (double)tally->elapsed_ns / 1e9;
+    figures->keys_per_s = tally_keys_per_s(tally);
+    figures->requests_per_s = (double)tally->n_requests / figures->seconds;
+    figures->p50_us = tally_latency_us(tally, 0.5);
+    figures->p99_us = tally_latency_us(tally, 0.99);
+}
+
 uint64_t trial_writer_keys(const struct bench_setup *setup, const struct cell *cell)
 {
     return (uint64_t)ceil((double)cell->writer_keys_per_s * setup->seconds);
@@ -145,11 +154,7 @@ static void note_figures(const struct stage *stage, const struct actor *actors,
 {
     struct counters after = read_counters(&stage->target);
     const struct tally *tally = &actors[ROLE_TIMED].tally;
-    figures->seconds = (double)tally->elapsed_ns / 1e9;
-    figures->keys_per_s = tally_keys_per_s(tally);
-    figures->requests_per_s = (double)tally->n_requests / figures->seconds;
-    figures->p50_us = tally_latency_us(tally, 0.5);
-    figures->p99_us = tally_latency_us(tally, 0.99);
+    trial_note_tally(figures, tally);
 
     uint64_t n_gpu_keys = after.n_gpu_keys - before.n_gpu_keys, clients_ns = 0;
     for (enum role role = 0; role < N_ROLES; role++)

@@ -12,6 +12,7 @@ struct trial_figures {
     double gpu_share, keys_per_launch, passed_share;
     double client_cores, server_cores; /* CPU time over wall time */
     double writer_keys_per_s, probe_p50_us, probe_p99_us;
+    double longest_us, neighbour_longest_us;
     double n_members, fill_s, fill_keys_per_s, filter_bytes, place_s, card_bytes;
 
     /* Ceilings. `ceiling_keys_per_s` is the lowest of those that bound this cell. */
@@ -24,6 +25,7 @@ struct trial {
 };
 
 void trial_reset(struct trial *trial);
+void trial_note_tally(struct trial_figures *figures, const struct tally *tally);
 
 /* The keys that the cell's background writer will add. */
 uint64_t trial_writer_keys(const struct bench_setup *setup, const struct cell *cell);
