@@ -20,15 +20,6 @@ static void check(enum filterd_status status)
     }
 }
 
-/* Packed keys carry no type: to an int filter, "12345678" would be some other number. */
-static void check_text(bool has_text_keys, const char *name)
-{
-    if (!has_text_keys) {
-        fprintf(stderr, "lookup: %s does not have text keys\n", name);
-        exit(1);
-    }
-}
-
 int main(int argc, char **argv)
 {
     if (argc < 5 || argc - 4 > MAX_KEYS) {
@@ -59,7 +50,11 @@ int main(int argc, char **argv)
     check(filterd_filter_open(engine, argv[1], &filter));
     struct filterd_filter_info info;
     filterd_filter_get_info(filter, &info);
-    check_text(info.spec.key_type == FILTERD_KEY_TEXT, argv[1]);
+    /* Packed keys carry no type: to an int filter, "12345678" would be some other number. */
+    if (info.spec.key_type != FILTERD_KEY_TEXT) {
+        fprintf(stderr, "lookup: %s does not have text keys\n", argv[1]);
+        return 1;
+    }
     check(filterd_filter_query(filter, &keys, in_file));
     filterd_filter_close(filter);
     filterd_engine_close(engine);
@@ -67,10 +62,7 @@ int main(int argc, char **argv)
     struct filterd_client *client;
     struct filterd_client_options options = {.port = (uint16_t)strtoul(argv[2], NULL, 10)};
     check(filterd_client_connect(&options, &client));
-    const struct filterd_reply *fields;
-    check(filterd_client_command(client, 2, (const char *[]){"FD.INFO", argv[3]}, NULL, &fields));
-    const struct filterd_reply *type = filterd_reply_field(fields, "key_type");
-    check_text(type && type->text && strcmp(type->text, "text") == 0, argv[3]);
+    check(filterd_client_assume_keys(client, argv[3], "text"));
     check(filterd_client_query(client, argv[3], &keys, on_server));
     filterd_client_close(client);
 

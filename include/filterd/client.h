@@ -47,6 +47,14 @@ FILTERD_API enum filterd_status filterd_client_connect(const struct filterd_clie
                                                        struct filterd_client **out);
 FILTERD_API void filterd_client_close(struct filterd_client *client); /* NULL is fine */
 
+/* Packed keys and digests do not show their type, and a name may pass to a filter of another at any
+ * moment. After this call, each batch for `filter` states `key_format`: "text", "int", "hex", or
+ * "hex:20" with the length in bytes. Where that is untrue, the request does nothing and fails with
+ * FILTERD_WRONG_KEYS. Sends nothing, and copies both strings. NULL takes the statement back. */
+FILTERD_API enum filterd_status filterd_client_assume_keys(struct filterd_client *client,
+                                                           const char *filter,
+                                                           const char *key_format);
+
 /* ---- Batches of any size. No reply may be outstanding. Keys are sent from where they lie. ---- */
 
 /* A clear bit proves that the key is absent. `present` is void on failure. */

@@ -20,7 +20,8 @@
     X(BUSY)        /* something else holds or changed what the call needs */                       \
     X(TIMEOUT)     /* the other side did not answer in time */                                     \
     X(DENIED)      /* the password or certificate was refused */                                   \
-    X(SERVER)      /* the server answered with another error */
+    X(SERVER)      /* the server answered with another error */                                    \
+    X(WRONG_KEYS)  /* the filter's key format is not the one assumed */
 
 #ifdef __cplusplus
 extern "C" {

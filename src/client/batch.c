@@ -59,6 +59,13 @@ static void queue_offsets(struct channel *channel, const struct filterd_keys *ke
         store_u32(to + i * sizeof(uint32_t), (uint32_t)(start_of(keys, i) - first));
 }
 
+void client_queue_key_format(struct channel *channel, const char *key_format)
+{
+    struct resp_writer writer = channel_writer(channel);
+    resp_bulk(&writer, bytes_of("KEYS"));
+    resp_bulk(&writer, bytes_of(key_format));
+}
+
 void client_queue_keys(struct channel *channel, const struct filterd_keys *keys)
 {
     static const char *const form_names[] = {[FILTERD_KEYS_WIDTH] = "WIDTH",
@@ -80,10 +87,13 @@ void client_queue_keys(struct channel *channel, const struct filterd_keys *keys)
 static enum status send_checked(struct filterd_client *client, enum filterd_operation operation,
                                 const char *filter, const struct filterd_keys *keys)
 {
+    const char *key_format = assumptions_find(&client->assumptions, filter);
     struct resp_writer writer = channel_writer(&client->channel);
-    resp_array(&writer, 2 + client_keys_n_args(keys));
+    resp_array(&writer, (key_format ? 4 : 2) + client_keys_n_args(keys));
     resp_bulk(&writer, bytes_of(command_names[operation]));
     resp_bulk(&writer, bytes_of(filter));
+    if (key_format)
+        client_queue_key_format(&client->channel, key_format);
     client_queue_keys(&client->channel, keys);
     return client_send_queued(client);
 }
@@ -182,6 +192,12 @@ static enum status run_batch(struct filterd_client *client, enum filterd_operati
     if (status != STATUS_OK)
         discard_outstanding(client);
     return status;
+}
+
+enum filterd_status filterd_client_assume_keys(struct filterd_client *client, const char *filter,
+                                               const char *key_format)
+{
+    return (enum filterd_status)assumptions_set(&client->assumptions, filter, key_format);
 }
 
 enum filterd_status filterd_client_query(struct filterd_client *client, const char *filter,

@@ -189,7 +189,9 @@ enum filterd_status filterd_client_connect(const struct filterd_client_options *
 
 void filterd_client_close(struct filterd_client *client)
 {
-    if (client)
-        channel_close(&client->channel);
+    if (!client)
+        return;
+    channel_close(&client->channel);
+    assumptions_free(&client->assumptions);
     free(client);
 }

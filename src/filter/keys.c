@@ -5,11 +5,11 @@
 #include <ctype.h>
 #include <float.h>
 #include <inttypes.h>
+#include <stdio.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "base/text.h"
 #include "filter/loops.h"
 
 static const char *const type_names[] = {[KEY_TEXT] = "text", [KEY_HEX] = "hex", [KEY_INT] = "int"};
@@ -27,6 +27,36 @@ bool key_type_from_name(struct bytes name, enum key_type *out)
             return true;
         }
     return false;
+}
+
+struct short_text key_format_name(struct key_format format)
+{
+    struct short_text name;
+    if (format.hex_bytes == 0)
+        snprintf(name.text, sizeof name.text, "%s", key_type_name(format.type));
+    else
+        snprintf(name.text, sizeof name.text, "hex:%" PRIu32, format.hex_bytes);
+    return name;
+}
+
+bool key_format_from_name(struct bytes name, struct key_format *out)
+{
+    *out = (struct key_format){0};
+    if (key_type_from_name(name, &out->type))
+        return true;
+    size_t n = strlen("hex:");
+    uint64_t hex_bytes;
+    if (name.size < n || !bytes_is_word((struct bytes){name.data, n}, "hex:") ||
+        !text_to_u64((struct bytes){name.data + n, name.size - n}, &hex_bytes) || hex_bytes == 0 ||
+        hex_bytes > KEY_MAX_HEX_BYTES)
+        return false;
+    *out = (struct key_format){KEY_HEX, (uint32_t)hex_bytes};
+    return true;
+}
+
+bool key_formats_agree(struct key_format a, struct key_format b)
+{
+    return a.type == b.type && (a.hex_bytes == b.hex_bytes || a.hex_bytes == 0 || b.hex_bytes == 0);
 }
 
 /* ---- Text forms ---- */
@@ -304,10 +334,17 @@ static enum status check_key(const struct keys *keys, size_t i, struct key_forma
 
 enum status keys_check(const struct keys *keys, struct key_format *format)
 {
-    if (format->type == KEY_TEXT || keys->form == KEYS_DIGESTS)
-        return STATUS_OK;
     struct key_format fixed = *format;
-    size_t n_checked = keys->form == KEYS_WIDTH ? 1 : keys->n_keys;
+    if (keys->has_assumed_format) {
+        if (!key_formats_agree(fixed, keys->assumed_format))
+            return fail_with(STATUS_WRONG_KEYS, "the filter has %s keys, but these are %s keys",
+                             key_format_name(fixed).text,
+                             key_format_name(keys->assumed_format).text);
+        if (fixed.hex_bytes == 0)
+            fixed = keys->assumed_format;
+    }
+    bool any_key_fits = fixed.type == KEY_TEXT || keys->form == KEYS_DIGESTS;
+    size_t n_checked = any_key_fits ? 0 : keys->form == KEYS_WIDTH ? 1 : keys->n_keys;
     for (size_t i = 0; i < n_checked; i++)
         if (check_key(keys, i, &fixed) != STATUS_OK)
             return fail_with(STATUS_INVALID, "key %zu: %s", i + 1, status_message());

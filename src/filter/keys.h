@@ -3,6 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/status.h"
+#include "base/text.h"
 
 enum key_type { KEY_TEXT, KEY_HEX, KEY_INT };
 
@@ -15,6 +16,13 @@ struct key_format {
 
 const char *key_type_name(enum key_type type);
 bool key_type_from_name(struct bytes name, enum key_type *out);
+
+/* As a request states it: "text", "int", "hex", or "hex:20" with the length in bytes. */
+struct short_text key_format_name(struct key_format format);
+bool key_format_from_name(struct bytes name, struct key_format *out);
+
+/* Whether a key means the same in both. A hex length that is not fixed agrees with any. */
+bool key_formats_agree(struct key_format a, struct key_format b);
 
 /* Decodes one key in text form and hashes it. Fixes format->hex_bytes if that is 0. Hex is bare
  * digits, 0x and digits, or a UUID; an int may have a sign and, below 2^53, a fraction of zeros. */
@@ -36,6 +44,8 @@ struct keys {
     const char *offsets;
     size_t width_bytes;
     size_t passed_bytes; /* KEYS_OFFSETS: the offset at which `data` starts */
+    bool has_assumed_format;
+    struct key_format assumed_format; /* by whoever packed or hashed the keys */
 };
 
 /* Each checks the layout, and reads none of `data`. */
@@ -48,7 +58,8 @@ enum status keys_from_digests(struct bytes data, struct keys *out);
 size_t keys_take_front(struct keys *rest, struct bytes data, struct keys *front);
 
 /* Whether every key fits the format; the error names the first that does not. Fixes
- * format->hex_bytes if that is 0, which a width does even with no keys. */
+ * format->hex_bytes if that is 0, which a width or an assumed format does even with no keys.
+ * STATUS_WRONG_KEYS if they were packed for another format. */
 enum status keys_check(const struct keys *keys, struct key_format *format);
 
 /* Hashes keys [first, first + n_keys) of a batch that passed keys_check() with this format. */

@@ -3,7 +3,7 @@
 #include "engine/groups.h"
 #include "server/commands/call.h"
 
-enum status command_parse_keys(const struct bytes *args, size_t n_args, struct keys *out)
+static enum status parse_layout(const struct bytes *args, size_t n_args, struct keys *out)
 {
     uint64_t width_bytes;
     if (n_args == 2 && bytes_is_word(args[0], "DIGESTS"))
@@ -11,11 +11,27 @@ enum status command_parse_keys(const struct bytes *args, size_t n_args, struct k
     if (n_args == 3 && bytes_is_word(args[0], "OFFSETS"))
         return keys_from_offsets(args[1], args[2], out);
     if (n_args != 3 || !bytes_is_word(args[0], "WIDTH"))
-        return fail_with(STATUS_INVALID, "syntax error: keys are WIDTH n <bytes>, "
-                                         "OFFSETS <offsets> <bytes> or DIGESTS <bytes>");
+        return fail_with(STATUS_INVALID,
+                         "syntax error: keys are [KEYS format] and then WIDTH n <bytes>, "
+                         "OFFSETS <offsets> <bytes> or DIGESTS <bytes>");
     if (!text_to_u64(args[1], &width_bytes))
         return fail_with(STATUS_INVALID, "bad WIDTH %s", text_quote(args[1]).text);
     return keys_from_width(width_bytes, args[2], out);
+}
+
+enum status command_parse_keys(const struct bytes *args, size_t n_args, struct keys *out)
+{
+    if (n_args < 2 || !bytes_is_word(args[0], "KEYS"))
+        return parse_layout(args, n_args, out);
+    enum status status = parse_layout(args + 2, n_args - 2, out);
+    if (status != STATUS_OK)
+        return status;
+    out->has_assumed_format = true;
+    if (!key_format_from_name(args[1], &out->assumed_format))
+        return fail_with(STATUS_INVALID,
+                         "bad KEYS %s: it must be text, int, hex, or hex:N for 1 to %d bytes",
+                         text_quote(args[1]).text, KEY_MAX_HEX_BYTES);
+    return STATUS_OK;
 }
 
 /* The arguments after the name. */
@@ -164,16 +180,16 @@ static void run_mdel(struct call *call)
         reply_failure(call, status);
 }
 
-#define KEYS_USAGE "WIDTH n bytes|OFFSETS offsets bytes|DIGESTS bytes"
+#define KEYS_USAGE "[KEYS format] WIDTH n bytes|OFFSETS offsets bytes|DIGESTS bytes"
 
 const struct command packed_commands[] = {
-    {"FD.MEXISTS", run_mexists, 3, 6, CMD_LOOKUP, BATCHED_BITMAP, NAMES_FIRST,
+    {"FD.MEXISTS", run_mexists, 3, 8, CMD_LOOKUP, BATCHED_BITMAP, NAMES_FIRST,
      .usage = "name [GROUPS offsets] " KEYS_USAGE,
      .summary = "Gives a bitmap of the keys that may be present, or the hits in each group."},
-    {"FD.MADD", run_madd, 3, 8, CMD_WRITES, .names = NAMES_FIRST,
+    {"FD.MADD", run_madd, 3, 10, CMD_WRITES, .names = NAMES_FIRST,
      .usage = "name [GROUPS offsets [MAXSEEN share]] " KEYS_USAGE,
      .summary = "Adds keys, and gives a bitmap of those that were new."},
-    {"FD.MDEL", run_mdel, 3, 4, CMD_WRITES, .names = NAMES_FIRST, .usage = "name " KEYS_USAGE,
+    {"FD.MDEL", run_mdel, 3, 6, CMD_WRITES, .names = NAMES_FIRST, .usage = "name " KEYS_USAGE,
      .summary = "Removes a copy of each key, and gives a bitmap of those found."},
     {0},
 };
