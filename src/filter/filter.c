@@ -76,6 +76,16 @@ void filter_stats(const struct filter *filter, struct filter_stats *out)
     *out = stats;
 }
 
+uint64_t filter_unwritten_bytes(const struct filter *filter, size_t n_keys)
+{
+    /* With 16 keys for each huge page, hardly one is still untouched. */
+    const struct layer *newest = &state_newest(filter)->layer;
+    if (newest->n_keys / 16 < divide_up(newest->size_bytes, 2 * MiB))
+        return newest->size_bytes;
+    uint64_t factor = filter->spec.window_ms ? 2 : min_u64(filter->spec.expansion, 1024);
+    return layer_room(newest) < n_keys ? factor * newest->size_bytes : 0;
+}
+
 static void clear_answers(uint8_t *answers, size_t n_keys, size_t *n_applied)
 {
     if (n_keys > 0)

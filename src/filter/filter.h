@@ -36,6 +36,7 @@ struct layer {
     uint64_t serial; /* never reused within a filter */
     struct layer_shape shape;
     void *table;
+    const struct table_allocator *allocator; /* frees the table */
     uint64_t size_bytes;
     uint64_t capacity;
     uint64_t n_keys;
@@ -69,10 +70,19 @@ void filter_free(struct filter *filter); /* NULL is fine */
  * budget to the new is left to the caller. */
 uint64_t filter_swap_budget(struct filter *filter, struct budget *budget);
 
+/* Gives a layer another table with the same contents. The caller frees the old one. */
+void filter_replace_table(struct filter *filter, size_t index, void *table,
+                          const struct table_allocator *allocator);
+
 const struct filter_spec *filter_spec(const struct filter *filter);
 size_t filter_n_layers(const struct filter *filter);
 const struct layer *filter_layer(const struct filter *filter, size_t index); /* oldest first */
 void filter_stats(const struct filter *filter, struct filter_stats *out);    /* reads no table */
+
+/* A cheap guess at the size of a table whose pages the next `n_keys` adds may be the first to
+ * touch, or 0. From filter_next_generation_ms() on, any add starts such a table. */
+uint64_t filter_unwritten_bytes(const struct filter *filter, size_t n_keys);
+int64_t filter_next_generation_ms(const struct filter *filter); /* by filter_clock_ms() */
 
 /* A clear bit proves that the key is absent. */
 void filter_query(const struct filter *filter, const uint64_t *digests, size_t n_keys,

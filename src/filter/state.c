@@ -41,6 +41,7 @@ enum status state_append_layer(struct filter *filter, const struct layer *planne
     *state = (struct layer_state){
         .layer = *planned,
         .copies = {.budget = memory.budget, .n_buckets = planned->shape.n_cells}};
+    state->layer.allocator = memory.tables;
     status = memory.tables->alloc(memory.tables->context, planned->size_bytes, &state->layer.table);
     if (status != STATUS_OK)
         goto fail;
@@ -84,10 +85,19 @@ uint64_t filter_swap_budget(struct filter *filter, struct budget *budget)
     return charged_bytes;
 }
 
+void filter_replace_table(struct filter *filter, size_t index, void *table,
+                          const struct table_allocator *allocator)
+{
+    assert(index < filter->n_layers);
+    filter->layers[index]->layer.table = table;
+    filter->layers[index]->layer.allocator = allocator;
+}
+
 static void free_layer(struct filter_memory memory, struct layer_state *state)
 {
     copies_free(&state->copies);
-    memory.tables->free(memory.tables->context, state->layer.table, state->layer.size_bytes);
+    const struct layer *layer = &state->layer;
+    layer->allocator->free(layer->allocator->context, layer->table, layer->size_bytes);
     budget_give(memory.budget, state->layer.size_bytes + sizeof *state);
     free(state);
 }

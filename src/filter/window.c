@@ -136,3 +136,8 @@ int64_t filter_next_advance_ms(const struct filter *filter)
         return INT64_MAX;
     return filter->layers[0]->closes_ms + keep_ms(filter);
 }
+
+int64_t filter_next_generation_ms(const struct filter *filter)
+{
+    return filter->spec.window_ms == 0 ? INT64_MAX : state_newest(filter)->closes_ms;
+}
