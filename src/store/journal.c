@@ -298,13 +298,18 @@ uint64_t journal_append(struct journal *journal, struct bytes record)
     return position;
 }
 
-void journal_throttle(struct journal *journal, enum write_size size)
+bool journal_is_behind(struct journal *journal, enum write_size size)
 {
     size_t limit_bytes = size == WRITE_BULK ? BULK_BACKLOG_BYTES : SMALL_BACKLOG_BYTES;
-    if (journal->backlog_bytes <= limit_bytes)
+    return journal->backlog_bytes > limit_bytes && !journal->failed;
+}
+
+void journal_throttle(struct journal *journal, enum write_size size)
+{
+    if (!journal_is_behind(journal, size))
         return;
     pthread_mutex_lock(&journal->mutex);
-    while (journal->backlog_bytes > limit_bytes && !journal->failed)
+    while (journal_is_behind(journal, size))
         pthread_cond_wait(&journal->progressed, &journal->mutex);
     pthread_mutex_unlock(&journal->mutex);
 }

@@ -23,6 +23,7 @@ enum status journal_stop(struct journal *journal);
 
 enum status journal_writable(struct journal *journal);
 uint64_t journal_append(struct journal *journal, struct bytes record);
+bool journal_is_behind(struct journal *journal, enum write_size size);
 void journal_throttle(struct journal *journal, enum write_size size);
 enum durability journal_durability(struct journal *journal, uint64_t position);
 void journal_watch(struct journal *journal, void (*notify)(void *context), void *context);

@@ -13,6 +13,7 @@
  * it with store_enrol() or copies it from recovery, and otherwise leaves it to the store. */
 struct stored {
     uint64_t id;
+    bool lost;          /* damage took its keys: the filter is a placeholder, never to be asked */
     uint64_t n_changes; /* under the filter's lock */
     struct stored_file {
         uint64_t number; /* 0 if the filter has no file of its own */

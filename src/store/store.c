@@ -146,6 +146,11 @@ void store_throttle(struct store *store, enum write_size size)
     journal_throttle(store->context.journal, size);
 }
 
+bool store_is_behind(struct store *store, enum write_size size)
+{
+    return journal_is_behind(store->context.journal, size);
+}
+
 enum durability store_durability(struct store *store, uint64_t position)
 {
     return journal_durability(store->context.journal, position);

@@ -8,6 +8,9 @@
 enum fsync_policy { FSYNC_ALWAYS, FSYNC_EVERYSEC, FSYNC_NO };
 enum durability { DURABILITY_PENDING, DURABILITY_DONE, DURABILITY_FAILED };
 
+/* While a lost filter has this name, damage may have hidden any name that means nothing. */
+#define STORE_UNKNOWN_NAMES "filterd:unknown-names"
+
 struct store;
 struct snapshot_list;
 
@@ -72,6 +75,7 @@ uint64_t store_append(struct store *store, struct bytes record);
  * that run on event loops. */
 enum write_size { WRITE_SMALL, WRITE_BULK };
 void store_throttle(struct store *store, enum write_size size);
+bool store_is_behind(struct store *store, enum write_size size); /* it would wait; lock-free */
 
 /* Lock-free. DONE means synced under FSYNC_ALWAYS, and otherwise handed to the kernel. FAILED sets
  * the status message. Position 0 is always DONE. */
