@@ -1,8 +1,10 @@
 """Running filterd over the libraries in tests/faults, and cutting the power under it."""
 
+import contextlib
 import os
 import random
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from harness import BUILD
@@ -81,3 +83,31 @@ class Disk:
                 promised = synced.read_bytes() if synced.exists() else b""
                 files[name] = tear(promised, live.read_bytes(), rng)
         self.reset(files)
+
+
+class SmallDisk:
+    """The data directory `root` on tests/faults/small_disk.c, with no limit until it is resized."""
+
+    def __init__(self, folder: Path) -> None:
+        self.root = folder.resolve() / "data"
+        self.size_file, self.stall_file = folder / "disk-size", folder / "disk-stall"
+
+    def environment(self, *libraries: str, **settings: object) -> dict[str, str]:
+        files = {"size_file": self.size_file, "stall_if": self.stall_file}
+        return preload("small_disk", *libraries, root=self.root, **files, **settings)
+
+    def resize(self, size_bytes: int) -> None:
+        """0 is a disk that something else has filled."""
+        draft = self.size_file.with_suffix(".new")
+        draft.touch()
+        os.truncate(draft, size_bytes)
+        draft.replace(self.size_file)
+
+    @contextlib.contextmanager
+    def stalled(self) -> Iterator[None]:
+        """The daemon's log gets "fault: stalled" when a write or a sync begins to wait."""
+        self.stall_file.touch()
+        try:
+            yield
+        finally:
+            self.stall_file.unlink()
