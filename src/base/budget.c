@@ -5,6 +5,7 @@
 #include <uv.h>
 
 #include "base/bytes.h"
+#include "base/cgroup.h"
 
 /* How much of the bytes from `used` to `used + size` lies past the limit. */
 static uint64_t excess_bytes(const struct budget *budget, uint64_t used_bytes, uint64_t size_bytes)
@@ -42,6 +43,5 @@ void budget_give(struct budget *budget, uint64_t size_bytes)
 
 uint64_t budget_machine_bytes(void)
 {
-    uint64_t cgroup_bytes = uv_get_constrained_memory(); /* 0 if there is no limit */
-    return min_u64(uv_get_total_memory(), cgroup_bytes ? cgroup_bytes : UINT64_MAX);
+    return min_u64(uv_get_total_memory(), cgroup_read_limits(CGROUP_OWN_PROCESS).memory_bytes);
 }

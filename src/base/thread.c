@@ -6,6 +6,9 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/bytes.h"
+#include "base/cgroup.h"
+
 enum status thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
     /* The thread's own faults must still reach a handler, such as a sanitizer's. */
@@ -33,10 +36,15 @@ void thread_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64
         pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &deadline);
 }
 
+unsigned thread_cap_to_quota(unsigned n_threads)
+{
+    return (unsigned)min_u64(n_threads, cgroup_read_limits(CGROUP_OWN_PROCESS).n_cores);
+}
+
 unsigned thread_usable_cores(void)
 {
     cpu_set_t cores; /* too small past 1,024 cores, where the call fails */
-    return (unsigned)(sched_getaffinity(0, sizeof cores, &cores) == 0
-                          ? CPU_COUNT(&cores)
-                          : sysconf(_SC_NPROCESSORS_ONLN));
+    long n_cores = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
+                                                                   : sysconf(_SC_NPROCESSORS_ONLN);
+    return thread_cap_to_quota((unsigned)n_cores);
 }

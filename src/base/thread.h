@@ -9,7 +9,9 @@
 /* The thread takes none of the program's signals. `name` has at most 15 bytes. */
 enum status thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
-unsigned thread_usable_cores(void); /* those that this thread may run on */
+/* Both read the cgroup's files, so neither is for a hot path. */
+unsigned thread_cap_to_quota(unsigned n_threads); /* no more than its CPU quota keeps running */
+unsigned thread_usable_cores(void); /* those that this thread may run on, within that quota */
 
 #define THREAD_FOREVER UINT64_MAX
 
