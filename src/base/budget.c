@@ -14,10 +14,8 @@ static uint64_t excess_bytes(const struct budget *budget, uint64_t used_bytes, u
     return size_bytes - min_u64(size_bytes, left_bytes);
 }
 
-enum status budget_take(struct budget *budget, uint64_t size_bytes)
+static enum status count_as_used(struct budget *budget, uint64_t size_bytes)
 {
-    if (!budget || size_bytes == 0)
-        return STATUS_OK;
     uint64_t used = atomic_load(&budget->used_bytes);
     for (;;) {
         uint64_t excess = excess_bytes(budget, used, size_bytes);
@@ -31,6 +29,19 @@ enum status budget_take(struct budget *budget, uint64_t size_bytes)
             return status;
         budget_give(budget->overflow, excess);
     }
+}
+
+enum status budget_take(struct budget *budget, uint64_t size_bytes)
+{
+    if (!budget || size_bytes == 0)
+        return STATUS_OK;
+    enum status status = count_as_used(budget, size_bytes);
+    if (status != STATUS_OK || !budget->approve)
+        return status;
+    status = budget->approve(budget);
+    if (status != STATUS_OK)
+        budget_give(budget, size_bytes);
+    return status;
 }
 
 void budget_give(struct budget *budget, uint64_t size_bytes)

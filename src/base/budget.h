@@ -10,8 +10,10 @@ struct budget {
     const char *name; /* the setting that a refusal names, such as "--max-memory" */
     uint64_t limit_bytes;
     _Atomic uint64_t used_bytes;
-    struct budget
-        *overflow; /* if set, it is charged with all past the limit, in place of refusing */
+    /* If set, it is charged with all past the limit, in place of refusing. */
+    struct budget *overflow;
+    /* If set, it is asked once bytes are counted as used, and may still refuse them. */
+    enum status (*approve)(struct budget *budget);
 };
 
 /* STATUS_NO_MEMORY says how many bytes were needed and how many are left. */
