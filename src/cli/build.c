@@ -137,9 +137,9 @@ static void report(const char *path, const struct outcome *outcome, uint64_t sta
     const struct keyfile_totals *totals = &outcome->totals;
     if (totals->n_keys == 0)
         log_warning("the input holds no keys");
-    log_info("built %s: %" PRIu64 " keys, %" PRIu64 " distinct, %s, in %.2f s", path,
+    log_info("built %s: %" PRIu64 " keys, %" PRIu64 " distinct, %s, in %.2f s%s", path,
              totals->n_keys, outcome->n_distinct, filter_files_summary(outcome->filter).text,
-             (double)(clock_monotonic_ns() - start_ns) / 1e9);
+             (double)(clock_monotonic_ns() - start_ns) / 1e9, keyfile_skipped(totals).text);
 }
 
 static enum status run_build(struct invocation *call)

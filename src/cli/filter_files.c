@@ -1,7 +1,11 @@
 /* filter_files.c: options, limits and words for filters on the command line. */
 #include "cli/filter_files.h"
 
+#include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 const struct option_spec shape_options[] = {
     {"kind", 0, OPTION_CHOICE(struct filter_spec, kind, "bloom", "cuckoo"),
@@ -16,6 +20,28 @@ struct filter_memory filter_files_memory(void)
     static struct budget machine = {.name = "this machine's memory"};
     machine.limit_bytes = budget_machine_bytes();
     return (struct filter_memory){.budget = &machine};
+}
+
+enum status filter_files_check_output(const char *path)
+{
+    if (strcmp(path, "-") == 0)
+        return fail_with(STATUS_INVALID, "a filter cannot go to standard output: name a file");
+    struct draft draft;
+    enum status status = draft_open(&draft, path, MODE_PRIVATE);
+    draft_close(&draft);
+    return status;
+}
+
+enum status filter_files_open_scratch(const char *beside_path, struct disk_file *file)
+{
+    char folder[PATH_MAX - 64];
+    snprintf(folder, sizeof folder, "%s", beside_path);
+    snprintf(file->path, sizeof file->path, "%s/.filterd-spool-XXXXXX", dirname(folder));
+    file->size_bytes = 0;
+    file->fd = mkostemp(file->path, O_CLOEXEC);
+    if (file->fd < 0 || unlink(file->path) < 0)
+        return fail_errno("cannot create %s", file->path);
+    return STATUS_OK;
 }
 
 struct short_text filter_files_summary(const struct filter *filter)

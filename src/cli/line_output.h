@@ -1,10 +1,16 @@
-/* line_output.h: printing the input lines that a filter's answers pick. */
+/* line_output.h: printing the input lines that a filter's answers pick. Nothing is buffered. */
 #pragma once
 
 #include "input/keyfile.h"
 
-/* Prints, and flushes, the lines of the first `n_keys` keys whose answer is `wanted`. With
- * `is_shared`, each write is whole lines that a pipe takes in one piece, so that several processes
- * can print to it. */
-enum status line_output_print(const struct key_batch *batch, size_t n_keys, bool wanted,
-                              bool is_shared);
+enum status line_output_header(const struct key_batch *batch);
+
+/* Prints the lines whose answer is `wanted`. */
+enum status line_output_print(const struct key_batch *batch, bool wanted);
+
+/* Prints the lines whose answer is set, in writes that a pipe takes in one piece, so that several
+ * processes can share it. Keeps *n_done at the first key whose line is still to print. */
+enum status line_output_share(const struct key_batch *batch, _Atomic size_t *n_done);
+
+/* Fails if nobody reads the output any more. */
+enum status line_output_check(void);

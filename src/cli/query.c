@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/bitmap.h"
+#include "base/log.h"
 #include "cli/facts.h"
 #include "cli/filter_files.h"
 #include "cli/key_options.h"
@@ -34,9 +35,9 @@ static enum status finish_batch(struct query *query, const struct key_batch *bat
     size_t n_present = bitmap_count(batch->answers, 0, batch->n_keys);
     size_t n_selected = settings->inverts ? batch->n_keys - n_present : n_present;
     query->n_selected += n_selected;
-    enum status status = STATUS_OK;
-    if (!settings->counts && n_selected > 0)
-        status = line_output_print(batch, batch->n_keys, !settings->inverts, false);
+    enum status status = settings->counts ? STATUS_OK : line_output_header(batch);
+    if (status == STATUS_OK && !settings->counts && n_selected > 0)
+        status = line_output_print(batch, !settings->inverts);
     keyfile_release(query->keyfile);
     return status;
 }
@@ -54,6 +55,16 @@ static enum status query_file(struct query *query)
            batch)
         status = finish_batch(query, batch);
     return status;
+}
+
+static enum status send_batch(struct query *query, const struct key_batch *batch)
+{
+    struct filterd_keys keys = filterd_keys_digests(batch->digests, batch->n_keys);
+    enum status status =
+        remote_assume_keys(query->client, query->name, keyfile_totals(query->keyfile)->format);
+    if (status != STATUS_OK)
+        return status;
+    return (enum status)filterd_client_send_keys(query->client, FILTERD_QUERY, query->name, &keys);
 }
 
 /* Sends while there are keys at hand, and otherwise takes a reply: a pause in the input delays no
@@ -74,9 +85,7 @@ static enum status query_server(struct query *query)
             if (!has_input)
                 continue;
             in_flight[n_sent++ % MAX_IN_FLIGHT] = batch;
-            struct filterd_keys keys = filterd_keys_digests(batch->digests, batch->n_keys);
-            status = (enum status)filterd_client_send_keys(query->client, FILTERD_QUERY,
-                                                           query->name, &keys);
+            status = send_batch(query, batch);
         } else {
             batch = in_flight[n_received++ % MAX_IN_FLIGHT];
             status = (enum status)filterd_client_receive_bits(query->client, batch->n_keys,
@@ -107,6 +116,16 @@ static enum status open_filter(struct query *query, struct invocation *call,
     return status == STATUS_OK ? key_settings_adopt(call, facts.format, input) : status;
 }
 
+static void report(const struct query *query)
+{
+    const struct keyfile_totals *totals = keyfile_totals(query->keyfile);
+    struct short_text skipped = keyfile_skipped(totals);
+    if (skipped.text[0])
+        log_info("read %" PRIu64 " keys%s", totals->n_keys, skipped.text);
+    if (query->settings->counts)
+        printf("%" PRIu64 "\n", query->n_selected);
+}
+
 static enum status run_query(struct invocation *call)
 {
     const struct query_settings *settings = call->settings;
@@ -120,8 +139,8 @@ static enum status run_query(struct invocation *call)
         status = keyfile_open(&input, &query.keyfile);
     if (status == STATUS_OK)
         status = query.client ? query_server(&query) : query_file(&query);
-    if (status == STATUS_OK && settings->counts)
-        printf("%" PRIu64 "\n", query.n_selected);
+    if (status == STATUS_OK)
+        report(&query);
     call->exit_code = query.n_selected > 0 ? 0 : EXIT_NO_LINES;
     keyfile_close(query.keyfile);
     filterd_client_close(query.client);
@@ -143,7 +162,8 @@ const struct subcommand query_subcommand = {
     .usage = "FILE [INPUT...] [OPTION...]\n--server HOST:PORT NAME [INPUT...] [OPTION...]",
     .description =
         "Reads the inputs, or standard input, and prints each whole line whose key is present, in "
-        "order. As with grep, the exit status is 0 if a line was selected, 1 if none was, and 2 "
+        "order, under a table's header. As with grep, the exit status is 0 if a line was selected, "
+        "1 if none was, and 2 "
         "after an error.\n"
         "  filterd query words.flt -v < essay-words.txt\n"
         "  filterd query --server localhost:7379 known files.csv --column sha1",

@@ -66,3 +66,9 @@ enum status remote_open(const struct remote_settings *settings, struct invocatio
     }
     return (enum status)filterd_client_connect(&options, out);
 }
+
+enum status remote_assume_keys(struct filterd_client *client, const char *name,
+                               struct key_format format)
+{
+    return (enum status)filterd_client_assume_keys(client, name, key_format_name(format).text);
+}

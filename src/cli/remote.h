@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/subcommand.h"
+#include "filter/keys.h"
 #include "filterd/client.h"
 
 struct remote_settings {
@@ -15,3 +16,7 @@ extern const struct option_spec remote_options[];
 
 enum status remote_open(const struct remote_settings *settings, struct invocation *call,
                         struct filterd_client **out);
+
+/* From now on the server refuses batches for `name` unless its filter has this format. */
+enum status remote_assume_keys(struct filterd_client *client, const char *name,
+                               struct key_format format);

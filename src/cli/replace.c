@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
-#include "store/disk.h"
+#include "cli/filter_files.h"
 
 enum { MAX_SHRINK_FACTOR = 10 };
 
@@ -38,16 +38,6 @@ static enum status advise_force(enum status status)
                      status_message());
 }
 
-static enum status check_writable(const char *path)
-{
-    if (strcmp(path, "-") == 0)
-        return fail_with(STATUS_INVALID, "a filter cannot go to standard output: name a file");
-    struct draft draft;
-    enum status status = draft_open(&draft, path, MODE_PRIVATE);
-    draft_close(&draft);
-    return status;
-}
-
 /* An empty file, as mktemp leaves one, is nothing to lose. A link that leads nowhere is. */
 static bool is_vacant(const char *path)
 {
@@ -57,7 +47,7 @@ static bool is_vacant(const char *path)
 
 enum status replace_check_file(const char *path, const struct facts *later, bool force)
 {
-    enum status status = check_writable(path);
+    enum status status = filter_files_check_output(path);
     if (status != STATUS_OK || force || is_vacant(path))
         return status;
     struct facts earlier;

@@ -14,8 +14,7 @@
 /* Until the keys are counted, later->n_keys may be any upper bound, such as this. */
 #define REPLACE_KEYS_UNKNOWN UINT64_MAX
 
-/* `later` is NULL if nothing is known of it yet. Also checks that the file can be written, so that
- * a long job does not fail at its very end. */
+/* `later` is NULL if nothing is known of it yet. Includes filter_files_check_output(). */
 enum status replace_check_file(const char *path, const struct facts *later, bool force);
 
 enum status replace_check_name(struct filterd_client *client, const char *name,

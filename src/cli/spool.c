@@ -3,17 +3,14 @@
  * chunks in the one file, and a last chunk in memory. */
 #include "cli/spool.h"
 
-#include <fcntl.h>
-#include <libgen.h>
 #include <omp.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/buffer.h"
 #include "cli/digest_set.h"
-#include "store/disk.h"
+#include "cli/filter_files.h"
 
 enum {
     N_PARTS = 256,
@@ -63,21 +60,11 @@ void spool_free(struct spool *spool)
     free(spool);
 }
 
-static enum status open_file(struct spool *spool)
-{
-    char folder[PATH_MAX - 64];
-    snprintf(folder, sizeof folder, "%s", spool->beside_path);
-    struct disk_file *file = &spool->file;
-    snprintf(file->path, sizeof file->path, "%s/.filterd-spool-XXXXXX", dirname(folder));
-    file->fd = mkostemp(file->path, O_CLOEXEC);
-    if (file->fd < 0 || unlink(file->path) < 0)
-        return fail_errno("cannot create %s", file->path);
-    return STATUS_OK;
-}
-
 static enum status spill(struct spool *spool, struct part *part)
 {
-    enum status status = spool->file.fd < 0 ? open_file(spool) : STATUS_OK;
+    enum status status = spool->file.fd < 0
+                             ? filter_files_open_scratch(spool->beside_path, &spool->file)
+                             : STATUS_OK;
     if (status != STATUS_OK)
         return status;
     struct chunk chunk = {spool->file.size_bytes, part->n_last};

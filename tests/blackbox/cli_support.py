@@ -22,6 +22,11 @@ def build(path, keys, *args):
     return path
 
 
+def reserve(daemon, name, *words, kind="BLOOM", capacity=100_000):
+    daemon.connect()("FD.RESERVE", name, kind, "CAPACITY", capacity, "ERROR", 1e-8, *words)
+    return ["--server", daemon.address, name]
+
+
 def info(path):
     return json.loads(run("info", path, "--json").stdout)
 

@@ -7,13 +7,8 @@ import socket
 import subprocess
 
 import pytest
-from cli_support import build, count, feed, info, lines, read_line, sha1s, started
+from cli_support import build, count, feed, info, lines, read_line, reserve, sha1s, started
 from harness import TIMEOUT_S, run
-
-
-def reserve(daemon, name, *words, kind="BLOOM", capacity=100_000):
-    daemon.connect()("FD.RESERVE", name, kind, "CAPACITY", capacity, "ERROR", 1e-8, *words)
-    return ["--server", daemon.address, name]
 
 
 def test_query_gives_what_the_file_gives(serve, tmp_path):

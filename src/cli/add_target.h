@@ -1,0 +1,22 @@
+/* add_target.h: where `filterd add` puts keys, a server's filter or a file. */
+#pragma once
+
+#include "cli/backlog.h"
+#include "cli/remote.h"
+
+struct add_target {
+    struct key_format format; /* the filter's, when it was opened */
+
+    /* Takes the input's next batch, whose keys have `format`, and sets its answers: the key was
+     * new.
+     */
+    enum status (*put)(struct add_target *target, const struct key_batch *batch,
+                       struct key_format format);
+    /* After the last batch or a failure, which it is given. Frees `target`. */
+    enum status (*finish)(struct add_target *target, enum status status);
+};
+
+/* Each prints the new lines through `backlog`, unless that is NULL, and borrows its arguments. */
+enum status add_server_open(const struct remote_settings *remote, struct invocation *call,
+                            const char *name, struct backlog *backlog, struct add_target **out);
+enum status add_file_open(const char *path, struct backlog *backlog, struct add_target **out);
