@@ -185,7 +185,9 @@ enum status engine_install(struct access *access, struct bytes name, struct filt
     struct key_format format = entry_key_format(entry);
     status = naming_check_replaceable(access, name, flags, format);
     if (status == STATUS_OK && entry_is_stored(entry)) {
+        rwlock_read(&entry->lock); /* the placer may move a table */
         status = store_save_filter(engine->store, &entry->stored, filter);
+        rwlock_end_read(&entry->lock);
         entry->saving = status == STATUS_OK;
     }
     /* The placer may be waiting for a lock that a transaction holds. */

@@ -66,8 +66,7 @@ static enum status check_same_keys(struct bytes name, const struct entry *entry,
                                    struct key_format format)
 {
     struct key_format old = entry_key_format(entry);
-    if (old.type == format.type &&
-        (old.hex_bytes == format.hex_bytes || old.hex_bytes == 0 || format.hex_bytes == 0))
+    if (key_formats_agree(old, format))
         return STATUS_OK;
     return fail_with(STATUS_INVALID, "%s has %s, but the new filter has %s: to change that, %s",
                      text_quote(name).text, format_text(old).text, format_text(format).text,

@@ -60,5 +60,5 @@ bool command_is_slow(const struct command *command, const struct call *call);
 /* The `run` of a command that has subcommands. */
 void command_run_subcommand(struct call *call);
 
-/* The <keys> of FD.*: `args` starts at WIDTH, OFFSETS or DIGESTS, and must end with the bytes. */
+/* The <keys> of FD.*: `args` starts at KEYS, WIDTH, OFFSETS or DIGESTS, and ends with the bytes. */
 enum status command_parse_keys(const struct bytes *args, size_t n_args, struct keys *out);

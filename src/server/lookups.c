@@ -2,7 +2,7 @@
 #include "server/lookups.h"
 
 enum {
-    PACKED_MAX_ARGS = 5,                        /* FD.MEXISTS name WIDTH n bytes */
+    PACKED_MAX_ARGS = 7,                        /* FD.MEXISTS name KEYS format WIDTH n bytes */
     STREAM_MAX_OFFSETS_BYTES = 8 * 1024 * 1024, /* checking more would hold up the loop */
 };
 
@@ -101,15 +101,15 @@ bool lookups_start_stream(struct connection *connection)
     memcpy(args, request_args(request), request->args.size);
     args[n_args - 1] = (struct bytes){NULL, request->body_bytes}; /* only the size is looked at */
     const struct command *command = command_find(args[0]);
-    if (!command || command->batched != BATCHED_BITMAP ||
-        (bytes_is_word(args[2], "OFFSETS") && args[3].size > STREAM_MAX_OFFSETS_BYTES))
+    struct bytes offsets = args[n_args - 2]; /* if the keys have any */
+    if (!command || command->batched != BATCHED_BITMAP || offsets.size > STREAM_MAX_OFFSETS_BYTES)
         return false;
 
     struct stream *stream = &connection->stream;
     struct keys *keys = &stream->rest;
     struct lookup lookup;
     if (!prepare(connection->loop, command, args, n_args, keys, &lookup) || keys->n_keys == 0 ||
-        (keys->form == KEYS_OFFSETS && !keep_offsets(stream, args[3], request->body_bytes)) ||
+        (keys->form == KEYS_OFFSETS && !keep_offsets(stream, offsets, request->body_bytes)) ||
         !start_reply(connection, command, keys->n_keys, &stream->ticket))
         return false;
     entry_retain(lookup.entry);

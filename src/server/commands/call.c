@@ -26,6 +26,8 @@ static const char *error_code(enum status status)
     switch (status) {
     case STATUS_WRONG_KIND:
         return "WRONGTYPE";
+    case STATUS_WRONG_KEYS:
+        return "WRONGKEYS";
     case STATUS_FULL:
         return "FULL";
     case STATUS_READ_ONLY:
