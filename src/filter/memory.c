@@ -2,15 +2,11 @@
 #include "filter/memory.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/bytes.h"
-#include "filter/layer.h"
+#include "base/heap.h"
 
-/* A mapping for each small table would run into the kernel's limit of 65,530 of them. */
-#define MIN_MAPPED_BYTES (2 * MiB)
 #define HUGE_PAGE_BYTES (2 * MiB)
 
 /* Without huge pages, nearly every probe of a large table also misses the TLB. */
@@ -33,14 +29,10 @@ static void *map_table(uint64_t size_bytes)
 static enum status host_alloc(void *context, uint64_t size_bytes, void **out)
 {
     (void)context;
-    bool mapped = size_bytes >= MIN_MAPPED_BYTES;
-    void *table = mapped ? map_table(size_bytes)
-                         : aligned_alloc(LINE_BYTES, round_up(size_bytes, LINE_BYTES));
+    void *table = size_bytes >= HEAP_MAX_BYTES ? map_table(size_bytes) : heap_alloc(size_bytes);
     if (!table)
         return fail_with(STATUS_NO_MEMORY, "%" PRIu64 " bytes are needed, but the system refused",
                          size_bytes);
-    if (!mapped)
-        memset(table, 0, size_bytes);
     *out = table;
     return STATUS_OK;
 }
@@ -48,10 +40,10 @@ static enum status host_alloc(void *context, uint64_t size_bytes, void **out)
 static void host_free(void *context, void *table, uint64_t size_bytes)
 {
     (void)context;
-    if (size_bytes >= MIN_MAPPED_BYTES)
+    if (size_bytes >= HEAP_MAX_BYTES)
         munmap(table, size_bytes);
     else
-        free(table);
+        heap_free(table, size_bytes);
 }
 
 const struct table_allocator host_table_allocator = {.alloc = host_alloc, .free = host_free};
