@@ -2,10 +2,12 @@
 #include "cli/program.h"
 
 #include <fcntl.h>
+#include <omp.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/thread.h"
 #include "cli/help.h"
 #include "cli/invocation.h"
 #include "cli/serve_options.h"
@@ -139,6 +141,8 @@ static void fill_closed_streams(void)
 int program_run(int argc, char **argv)
 {
     fill_closed_streams();
+    /* OpenMP counts the cores that it may run on, but knows of no CPU quota. */
+    omp_set_num_threads((int)thread_cap_to_quota((unsigned)omp_get_max_threads()));
     if (argc < 2) {
         help_print(stderr, &program_subcommand);
         return EXIT_USAGE;
