@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -18,6 +19,7 @@
 #define FLUSH_BYTES (8 * MiB)
 #define LOG_ROOM_BYTES (256 * MiB) /* or a fiftieth of a small disk */
 #define UNCHECKED_BYTES (16 * KiB)
+#define ACCESS_LIST "system.posix_acl_access"
 #define OPEN_FILES "/proc/self/fd"
 
 static enum status copy_path(char *to, const char *path)
@@ -146,12 +148,34 @@ static enum status find_target(const char *path, char *target)
     return realpath(path, target) ? STATUS_OK : fail_errno("cannot resolve %s", path);
 }
 
+/* Gives a draft, which is private so far, the readers of the file that it replaces. The mode's
+ * group bits go only with the group and the access list that they were meant for. */
+static enum status inherit_access(const struct disk_file *file, const struct stat *earlier)
+{
+    char list[XATTR_SIZE_MAX];
+    ssize_t list_bytes = getxattr(file->path, ACCESS_LIST, list, sizeof list);
+    bool has_group = fchown(file->fd, earlier->st_uid, earlier->st_gid) == 0 ||
+                     fchown(file->fd, (uid_t)-1, earlier->st_gid) == 0;
+    fremovexattr(file->fd, ACCESS_LIST); /* the directory's default */
+    if (has_group && list_bytes > 0 &&
+        fsetxattr(file->fd, ACCESS_LIST, list, (size_t)list_bytes, 0) < 0)
+        return fail_errno("cannot keep the access list of %s", file->path);
+    mode_t mode = earlier->st_mode & ACCESSPERMS;
+    if (!has_group)
+        mode = (mode & ~(mode_t)S_IRWXG) | (mode & S_IRWXO) << 3;
+    fchmod(file->fd, mode); /* some file systems have no modes */
+    return STATUS_OK;
+}
+
 enum status draft_open(struct draft *draft, const char *path, mode_t mode)
 {
     *draft = (struct draft){.file.fd = -1, .mode = mode};
     enum status status = find_target(path, draft->file.path);
     if (status != STATUS_OK)
         return status;
+    struct stat earlier;
+    bool inherits = mode == MODE_BY_UMASK && stat(draft->file.path, &earlier) == 0;
+    mode = inherits ? MODE_PRIVATE : mode;
     const char *slash = strrchr(draft->file.path, '/');
     int directory_bytes = slash ? (int)(slash + 1 - draft->file.path) : 0;
     if (snprintf(draft->temporary_path, PATH_MAX, "%.*s.filterd-%016" PRIx64 ".tmp",
@@ -161,11 +185,13 @@ enum status draft_open(struct draft *draft, const char *path, mode_t mode)
     snprintf(directory, sizeof directory, "%.*s.", directory_bytes, draft->file.path);
     if (access(OPEN_FILES, F_OK) == 0)
         draft->file.fd = open(directory, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
-    if (draft->file.fd >= 0)
-        return STATUS_OK;
-    draft->file.fd = open(draft->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    draft->has_temporary_name = draft->file.fd >= 0;
-    return draft->file.fd >= 0 ? STATUS_OK : fail_errno("cannot create %s", path);
+    if (draft->file.fd < 0) {
+        draft->file.fd = open(draft->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+        draft->has_temporary_name = draft->file.fd >= 0;
+    }
+    if (draft->file.fd < 0)
+        return fail_errno("cannot create %s", path);
+    return inherits ? inherit_access(&draft->file, &earlier) : STATUS_OK;
 }
 
 /* A snapshot or a push that fails can be tried again, but a log that finds the disk full stops.

@@ -54,7 +54,8 @@ struct draft {
     char temporary_path[PATH_MAX];
 };
 
-/* Call draft_close() whatever follows; it removes a draft that was not published. */
+/* Call draft_close() whatever follows; it removes a draft that was not published. One in
+ * MODE_BY_UMASK that replaces a file takes its mode, owner, group and access list. */
 enum status draft_open(struct draft *draft, const char *path, mode_t mode);
 enum status draft_append(struct draft *draft, const void *from, size_t size);
 void draft_skip_zeros(struct draft *draft, size_t size); /* more must be appended after */
