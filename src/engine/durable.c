@@ -14,7 +14,7 @@ static enum status take_recovered(void *context, const struct stored *stored, st
     if (status != STATUS_OK)
         return status;
     if ((status = naming_copy(engine, name, &copy)) != STATUS_OK) {
-        entry_discard(entry);
+        entry_release(entry);
         return status;
     }
     entry->stored = *stored;
@@ -24,62 +24,97 @@ static enum status take_recovered(void *context, const struct stored *stored, st
     return STATUS_OK;
 }
 
-static enum status list_entry(struct snapshot_list *list, struct entry *entry)
+/* The entries that one hold of the catalog's lock yields, each retained. */
+struct step {
+    struct entry *entries[256];
+    struct snapshot_item items[256];
+    size_t n_items;
+    struct buffer names;
+};
+
+static bool is_quick_to_write(struct entry *entry)
 {
-    if (entry->read_only)
-        return STATUS_OK;
-    struct snapshot_item item = {.stored = &entry->stored,
-                                 .filter = entry->filter,
-                                 .lock = &entry->lock,
-                                 .owner = entry,
-                                 .name = entry->name.text,
-                                 .expires_at_ms = entry->expires_at_ms};
-    enum status status = snapshot_list_add(list, &item);
-    if (status == STATUS_OK)
+    if (!rwlock_try_read(&entry->lock))
+        return false;
+    const struct layer *newest = filter_layer(entry->filter, filter_n_layers(entry->filter) - 1);
+    bool is_small = newest->size_bytes <= SNAPSHOT_SMALL_FILTER_BYTES / 8;
+    rwlock_end_read(&entry->lock);
+    return is_small;
+}
+
+/* A slow filter has a step to itself, so that it never keeps a dropped one from being freed. */
+static void gather(struct engine *engine, uint64_t last_serial, struct step *step)
+{
+    step->n_items = step->names.size = 0;
+    for (bool goes_on = true; goes_on && step->n_items < COUNT_OF(step->items);) {
+        struct entry *entry = engine->next_to_list;
+        if (!entry || entry->serial > last_serial)
+            return;
+        bool is_quick = is_quick_to_write(entry);
+        if (!is_quick && step->n_items > 0)
+            return;
+        engine->next_to_list = entry->next;
+        if (entry->read_only)
+            continue;
         entry_retain(entry);
+        step->entries[step->n_items] = entry;
+        step->items[step->n_items++] = (struct snapshot_item){
+            .stored = &entry->stored,
+            .filter = entry->filter,
+            .lock = &entry->lock,
+            .dropped = &entry->dropped,
+            .name.size = entry->name.text.size,
+            .expires_at_ms = entry->expires_at_ms,
+            .kept_until_ms = entry->stored.kept_until_ms,
+        };
+        buffer_append(&step->names, entry->name.text.data, entry->name.text.size);
+        goes_on = is_quick && step->names.size < ENGINE_MAX_NAME_BYTES;
+    }
+}
+
+static enum status list_step(struct snapshot_list *list, struct step *step)
+{
+    enum status status =
+        buffer_reserve(&step->names, 0) && !step->names.failed ? STATUS_OK : STATUS_NO_MEMORY;
+    const char *name = step->names.data;
+    for (size_t i = 0; i < step->n_items; i++) {
+        if (status == STATUS_OK) {
+            step->items[i].name.data = name;
+            name += step->items[i].name.size;
+            status = snapshot_list_add(list, &step->items[i]);
+        }
+        entry_release(step->entries[i]);
+    }
     return status;
 }
 
-/* Changes to the catalog get their turn between steps: a million filters take too long for one. */
 static enum status list_catalog(void *context, struct snapshot_list *list)
 {
-    enum { STEP_FILTERS = 256 };
     struct engine *engine = context;
+    struct step step = {0};
     enum status status = STATUS_OK;
     rwlock_read(&engine->catalog_lock);
     snapshot_list_begin(list);
     uint64_t last_serial = engine->last_serial;
     engine->next_to_list = engine->entries;
-    for (uint64_t n_listed = 1; status == STATUS_OK; n_listed++) {
-        struct entry *entry = engine->next_to_list;
-        if (!entry || entry->serial > last_serial)
-            break;
-        engine->next_to_list = entry->next;
-        status = list_entry(list, entry);
-        if (n_listed % STEP_FILTERS == 0) {
-            rwlock_end_read(&engine->catalog_lock);
-            rwlock_read(&engine->catalog_lock);
-        }
+    while (status == STATUS_OK && (gather(engine, last_serial, &step), step.n_items > 0)) {
+        rwlock_end_read(&engine->catalog_lock);
+        status = list_step(list, &step);
+        rwlock_read(&engine->catalog_lock); /* so a drop that the step saw has been logged */
     }
     rwlock_end_read(&engine->catalog_lock);
+    buffer_free(&step.names);
     /* Once tables are lost nothing is logged, not even the drops that the list reflects. */
     return status == STATUS_OK ? engine_check_tables(engine) : status;
 }
 
-static void release_listed(void *context, void *entry)
-{
-    (void)context;
-    entry_release(entry);
-}
-
 enum status engine_recover(struct engine *engine, const struct engine_options *options)
 {
-    struct store_options store_options = {
-        .path = options->data_dir,
-        .fsync = options->fsync,
-        .snapshot_log_bytes = options->snapshot_log_bytes,
-        .memory = engine_filter_memory(engine),
-        .catalog = {take_recovered, list_catalog, release_listed, engine}};
+    struct store_options store_options = {.path = options->data_dir,
+                                          .fsync = options->fsync,
+                                          .snapshot_log_bytes = options->snapshot_log_bytes,
+                                          .memory = engine_filter_memory(engine),
+                                          .catalog = {take_recovered, list_catalog, engine}};
     /* A dropped filter's memory serves others at once, so the directory may show them side by side
      * for a while. And a table of copy counts may come back a size larger than it was. */
     struct budget *memory = &engine->memory;
@@ -100,9 +135,7 @@ enum status engine_recover(struct engine *engine, const struct engine_options *o
 
 void engine_shed_dropped_filters(struct engine *engine)
 {
-    if (engine->store && engine->unfreed_bytes > 0 &&
-        engine->memory.used_bytes + engine->unfreed_bytes > engine->memory.limit_bytes)
-        store_restart_snapshot(engine->store);
+    (void)engine;
 }
 
 enum status engine_writable(struct engine *engine)
@@ -141,10 +174,18 @@ static enum status fail_without_store(void)
     return fail_with(STATUS_UNSUPPORTED, "there is no data directory to save to");
 }
 
-enum status engine_save(struct access *access)
+enum status engine_request_save(struct access *access)
 {
     if (access->transaction)
         return fail_with(STATUS_INVALID, "SAVE is not allowed inside a transaction");
+    if (!access->engine->store)
+        return fail_without_store();
+    access_rests_on(access, store_request_snapshot(access->engine->store));
+    return STATUS_OK;
+}
+
+enum status engine_save(struct access *access)
+{
     return access->engine->store ? store_snapshot(access->engine->store) : fail_without_store();
 }
 

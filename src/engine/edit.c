@@ -56,14 +56,9 @@ static enum status open_effects(struct edit *edit)
     return record_begin_effects(edit->effects, &edit->entry->stored, &edit->mark);
 }
 
-static uint64_t newest_layer_of(const struct entry *entry)
-{
-    return filter_layer(entry->filter, filter_n_layers(entry->filter) - 1)->serial;
-}
-
 enum status edit_open(struct edit *edit, struct access *access, struct entry *entry)
 {
-    *edit = (struct edit){.access = access, .entry = entry, .newest_layer = newest_layer_of(entry)};
+    *edit = (struct edit){.access = access, .entry = entry};
     /* Applied here, the keys would miss both the name's new filter and a merge of this one. */
     if (entry->dropped)
         return fail_with(STATUS_BUSY, "the filter was dropped or replaced during the write");
@@ -96,8 +91,6 @@ void edit_close(struct edit *edit)
     /* Even an answer that changed nothing, such as "already there", rests on earlier writes. */
     access_rests_on(edit->access, entry->log_position);
 
-    if (newest_layer_of(entry) != edit->newest_layer)
-        engine_shed_dropped_filters(entry->engine);
     if (entry->key_type == KEY_HEX && entry->hex_bytes == 0)
         entry->hex_bytes = filter_spec(entry->filter)->key_format.hex_bytes;
     turning_schedule(entry);

@@ -7,7 +7,6 @@ struct edit {
     struct access *access;
     struct entry *entry;
     struct buffer *effects; /* to pass to the filter; NULL if there is neither log nor card */
-    uint64_t newest_layer;  /* its serial, at the start */
     size_t mark;
 };
 

@@ -26,7 +26,7 @@ struct compactor {
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t has_work, finished;
     uint64_t review_at_ns, quiet_until_ns;
-    uint64_t n_wanted, n_started, n_finished, n_published;
+    uint64_t n_wanted, n_started, n_finished, n_published, last_published;
     bool stopping;
     struct stored *saving;
     struct snapshot_head head;
@@ -109,6 +109,7 @@ static void take_snapshot(struct compactor *compactor)
     if (status == STATUS_OK) {
         compactor->head = head;
         compactor->n_published++;
+        compactor->last_published = compactor->n_finished;
         compactor->file_bytes += new_file_bytes - old_file_bytes;
         compactor->quiet_until_ns = 0;
         review_at_position(compactor, head.position + compactor->min_log_bytes);
@@ -117,6 +118,9 @@ static void take_snapshot(struct compactor *compactor)
         retry_later(compactor);
     }
     pthread_cond_broadcast(&compactor->finished);
+    pthread_mutex_unlock(&compactor->mutex);
+    journal_notify(compactor->context->journal);
+    pthread_mutex_lock(&compactor->mutex);
 }
 
 static void *run(void *argument)
@@ -223,21 +227,39 @@ void compactor_end_save(struct compactor *compactor, struct stored *stored)
     pthread_mutex_unlock(&compactor->mutex);
 }
 
-enum status compactor_request(struct compactor *compactor, bool waits)
+uint64_t compactor_request(struct compactor *compactor)
 {
-    enum status status = STATUS_OK;
     pthread_mutex_lock(&compactor->mutex);
-    uint64_t wanted = compactor->n_started + 1;
-    if (!waits && compactor->n_wanted > compactor->n_finished) {
-        status = fail_with(STATUS_BUSY, "a snapshot is already in progress");
-    } else {
-        compactor->n_wanted = wanted;
-        pthread_cond_signal(&compactor->has_work);
-    }
-    while (waits && compactor->n_finished < wanted)
+    uint64_t number = compactor->n_wanted = compactor->n_started + 1;
+    pthread_cond_signal(&compactor->has_work);
+    pthread_mutex_unlock(&compactor->mutex);
+    return number;
+}
+
+/* For a snapshot that has finished. Call it with the mutex held. */
+static enum status status_of(const struct compactor *compactor, uint64_t number)
+{
+    return compactor->last_published >= number
+               ? STATUS_OK
+               : fail_with(compactor->last_status, "%s", compactor->last_failure);
+}
+
+enum durability compactor_outcome(struct compactor *compactor, uint64_t number)
+{
+    enum durability outcome = DURABILITY_PENDING;
+    pthread_mutex_lock(&compactor->mutex);
+    if (compactor->n_finished >= number)
+        outcome = status_of(compactor, number) == STATUS_OK ? DURABILITY_DONE : DURABILITY_FAILED;
+    pthread_mutex_unlock(&compactor->mutex);
+    return outcome;
+}
+
+enum status compactor_await(struct compactor *compactor, uint64_t number)
+{
+    pthread_mutex_lock(&compactor->mutex);
+    while (compactor->n_finished < number)
         pthread_cond_wait(&compactor->finished, &compactor->mutex);
-    if (waits && compactor->last_status != STATUS_OK)
-        status = fail_with(compactor->last_status, "%s", compactor->last_failure);
+    enum status status = status_of(compactor, number);
     pthread_mutex_unlock(&compactor->mutex);
     return status;
 }

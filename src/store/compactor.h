@@ -20,6 +20,10 @@ void compactor_note_record(struct compactor *compactor, struct bytes record, uin
 void compactor_begin_save(struct compactor *compactor, struct stored *stored);
 void compactor_end_save(struct compactor *compactor, struct stored *stored);
 
-enum status compactor_request(struct compactor *compactor, bool waits);
+/* Snapshots are numbered as they begin, and a later one that is published serves as well. */
+uint64_t compactor_request(struct compactor *compactor);
+enum durability compactor_outcome(struct compactor *compactor, uint64_t number);
+enum status compactor_await(struct compactor *compactor, uint64_t number);
+
 void compactor_restart(struct compactor *compactor);
 void compactor_stats(struct compactor *compactor, struct store_stats *out);

@@ -129,7 +129,7 @@ enum status directory_survey(const struct directory *directory, struct directory
     return visit_files(directory, survey_file, out);
 }
 
-static int compare_numbers(const void *a, const void *b)
+int directory_compare_numbers(const void *a, const void *b)
 {
     return (load_u64(a) > load_u64(b)) - (load_u64(a) < load_u64(b));
 }
@@ -143,7 +143,7 @@ static bool is_in_use(const struct files_in_use *in_use, struct listed_file file
     size_t n_kept = in_use->filters.size / sizeof file.number;
     return file.number >= in_use->first_new_filter ||
            (n_kept > 0 && bsearch(&file.number, in_use->filters.data, n_kept, sizeof file.number,
-                                  compare_numbers));
+                                  directory_compare_numbers));
 }
 
 static void sweep_file(const struct directory *directory, struct listed_file file, void *in_use)
@@ -160,7 +160,7 @@ void directory_sweep(const struct directory *directory, struct files_in_use *in_
 {
     if (in_use->filters.size > 0)
         qsort(in_use->filters.data, in_use->filters.size / sizeof(uint64_t), sizeof(uint64_t),
-              compare_numbers);
+              directory_compare_numbers);
     if (in_use->filters.failed)
         log_warning("out of memory: old files stay in %s for now", directory->path);
     else if (visit_files(directory, sweep_file, in_use) != STATUS_OK)

@@ -38,6 +38,9 @@ struct directory_survey {
 
 enum status directory_survey(const struct directory *directory, struct directory_survey *out);
 
+/* For sorting by a leading uint64_t. */
+int directory_compare_numbers(const void *a, const void *b);
+
 struct files_in_use {
     uint64_t first_segment;
     uint64_t first_new_filter; /* this one and all later ones are kept */

@@ -104,6 +104,16 @@ void disk_uncache(const struct disk_file *file, uint64_t from, uint64_t to)
         posix_fadvise(file->fd, (off_t)start, (off_t)(end - start), POSIX_FADV_DONTNEED);
 }
 
+uint64_t disk_stamp(const char *path)
+{
+    struct stat about;
+    if (stat(path, &about) < 0)
+        return 0;
+    uint64_t stamp = mix64(mix64(about.st_ino) + (uint64_t)about.st_size);
+    return mix64(mix64(stamp + (uint64_t)about.st_mtim.tv_sec) + (uint64_t)about.st_mtim.tv_nsec) |
+           1;
+}
+
 enum status disk_delete(const char *path)
 {
     return unlink(path) == 0 ? STATUS_OK : fail_errno("cannot delete %s", path);

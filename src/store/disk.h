@@ -34,6 +34,9 @@ const char *disk_read_direct(const struct disk_file *file, uint64_t offset, char
  * write, instead of growing into a second copy of the data. */
 void disk_uncache(const struct disk_file *file, uint64_t from, uint64_t to);
 
+/* Changes when the file is written to, cut or replaced. 0 if there is none. */
+uint64_t disk_stamp(const char *path);
+
 enum status disk_delete(const char *path);
 enum status disk_sync_parent(const char *path); /* makes the name itself durable */
 

@@ -55,7 +55,7 @@ struct journal {
 
 /* ---- The thread ---- */
 
-static void notify_watcher(struct journal *journal)
+void journal_notify(struct journal *journal)
 {
     pthread_mutex_lock(&journal->watch_mutex);
     if (journal->notify)
@@ -66,7 +66,7 @@ static void notify_watcher(struct journal *journal)
 static void announce_written(struct journal *journal)
 {
     if (atomic_exchange(&journal->done, journal->written) != journal->written)
-        notify_watcher(journal);
+        journal_notify(journal);
 }
 
 static void note_unsynced(struct journal *journal)
@@ -196,7 +196,7 @@ static void *run(void *argument)
     pthread_mutex_unlock(&journal->mutex);
     if (journal->failed) {
         log_error("%s; writes are refused until a restart, and lookups go on", journal->failure);
-        notify_watcher(journal);
+        journal_notify(journal);
     }
     return NULL;
 }

@@ -27,6 +27,7 @@ bool journal_is_behind(struct journal *journal, enum write_size size);
 void journal_throttle(struct journal *journal, enum write_size size);
 enum durability journal_durability(struct journal *journal, uint64_t position);
 void journal_watch(struct journal *journal, void (*notify)(void *context), void *context);
+void journal_notify(struct journal *journal); /* calls the watcher */
 void journal_stats(struct journal *journal, struct store_stats *out);
 
 uint64_t journal_position(struct journal *journal); /* the end of the last record; lock-free */

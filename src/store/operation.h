@@ -13,16 +13,22 @@ enum operation_type {
     OPERATION_EFFECTS,
     OPERATION_DROP,
     OPERATION_RENAME, /* name */
-    OPERATION_EXPIRY, /* Unix milliseconds i64 */
+    OPERATION_EXPIRY, /* struct expiry_body */
     OPERATION_FLUSH,
     /* Only in snapshots: */
     OPERATION_HEAD,     /* struct snapshot_head */
     OPERATION_INCLUDES, /* position u64: the filter already has all effects before it */
     OPERATION_END,      /* position u64: the log was synced this far */
+    OPERATION_LOST,     /* a filter that damage took: name */
 };
 
 struct adopt_body {
     uint64_t file_number, checksum;
+};
+
+struct expiry_body {
+    int64_t at_unix_ms;
+    int64_t left_ms; /* when it was written; format version 1 lacks it */
 };
 
 struct snapshot_head {

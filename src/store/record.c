@@ -42,8 +42,11 @@ enum status record_rename(struct buffer *record, const struct stored *stored, st
 
 enum status record_expiry(struct buffer *record, const struct stored *stored, int64_t expires_at_ms)
 {
-    return operation_append(record, (struct operation){OPERATION_EXPIRY, stored->id,
-                                                       .body = OPERATION_BODY(expires_at_ms)});
+    int64_t now_ms = filter_clock_ms();
+    struct expiry_body body = {expires_at_ms,
+                               stored->kept_until_ms > now_ms ? stored->kept_until_ms - now_ms : 0};
+    return operation_append(
+        record, (struct operation){OPERATION_EXPIRY, stored->id, .body = OPERATION_BODY(body)});
 }
 
 enum status record_flush(struct buffer *record)

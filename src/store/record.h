@@ -15,9 +15,10 @@ struct stored {
     uint64_t id;
     bool lost;          /* damage took its keys: the filter is a placeholder, never to be asked */
     uint64_t n_changes; /* under the filter's lock */
+    int64_t kept_until_ms; /* its expiry on filter_clock_ms(): set it before record_expiry() */
     struct stored_file {
         uint64_t number; /* 0 if the filter has no file of its own */
-        uint64_t checksum, size_bytes;
+        uint64_t checksum, size_bytes, stamp;
         uint64_t n_changes; /* the file is current while this equals the filter's */
     } file;
     struct {

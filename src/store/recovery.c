@@ -53,7 +53,8 @@ static enum status apply_snapshot_batch(struct recovery *recovery, struct bytes 
         progress->has_head = true;
         progress->has_end = operation.type == OPERATION_END;
         if (operation.type == OPERATION_HEAD)
-            status = operation_read_body(&operation, &recovery->head, sizeof recovery->head);
+            status = operation_read_body(&operation, &recovery->replay.head,
+                                         sizeof recovery->replay.head);
         else if (operation.type == OPERATION_END)
             status = operation_read_body(&operation, &progress->end_position, sizeof(uint64_t));
         else
@@ -98,7 +99,7 @@ static enum status apply_log_batch(struct recovery *recovery, struct bytes batch
         uint64_t position = end - batch.size;
         struct operation operation;
         status = operation_take(&batch, &operation);
-        if (status == STATUS_OK && position >= recovery->head.position)
+        if (status == STATUS_OK && position >= recovery->replay.head.position)
             status = replay_apply(&recovery->replay, &operation, position);
     }
     recovery->position = end;
@@ -111,7 +112,7 @@ static enum status read_segment(struct recovery *recovery, uint64_t number, int 
     struct segment *segment = &recovery->segment;
     disk_close(&segment->file);
     enum status status = segment_open(segment, recovery->replay.directory,
-                                      recovery->head.directory_id, number, access);
+                                      recovery->replay.head.directory_id, number, access);
     if (status == STATUS_NOT_FOUND)
         return fail_with(STATUS_DAMAGED, "%s is missing from the log", segment->file.path);
     while (status == STATUS_OK) {
@@ -159,8 +160,8 @@ enum status recovery_read(struct recovery *recovery, const struct directory *dir
     struct buffer batch = {0};
     uint64_t snapshot_end = 0;
     enum status status = read_snapshot(recovery, &batch, &snapshot_end);
-    recovery->position = recovery->head.first_segment_position;
-    for (uint64_t number = recovery->head.first_segment; status == STATUS_OK; number++) {
+    recovery->position = recovery->replay.head.first_segment_position;
+    for (uint64_t number = recovery->replay.head.first_segment; status == STATUS_OK; number++) {
         status = read_segment(recovery, number, access, &batch);
         if (!recovery->segment.sealed)
             break;

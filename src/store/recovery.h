@@ -6,7 +6,6 @@
 
 struct recovery {
     struct replay replay;
-    struct snapshot_head head;
     struct segment segment; /* the last one, read to its end */
     uint64_t position;      /* of that end */
     uint64_t torn_bytes;    /* what follows it in the file */

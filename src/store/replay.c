@@ -48,8 +48,8 @@ static enum status load_file(struct replay *replay, struct adopt_body body,
     reader.uncached = true;
     if (status == STATUS_OK)
         status = piece_reader_load(&reader, replay->memory, &replayed->filter);
-    replayed->stored.file =
-        (struct stored_file){body.file_number, body.checksum, reader.file.size_bytes, 0};
+    replayed->stored.file = (struct stored_file){body.file_number, body.checksum,
+                                                 reader.file.size_bytes, disk_stamp(path.text), 0};
     piece_reader_close(&reader);
     replay->file_failed = status != STATUS_OK;
     return status;
@@ -99,6 +99,21 @@ static enum status apply_effects(struct replayed *replayed, struct bytes effects
     return status;
 }
 
+static enum status set_expiry(const struct replay *replay, const struct operation *operation,
+                              struct replayed *replayed)
+{
+    struct expiry_body body = {0};
+    bool is_date_alone = operation->body.size == sizeof body.at_unix_ms;
+    enum status status =
+        operation_read_body(operation, &body, is_date_alone ? sizeof body.at_unix_ms : sizeof body);
+    uint64_t left_ms = (uint64_t)body.left_ms;
+    if (is_date_alone && body.at_unix_ms > replay->head.unix_ms)
+        left_ms = (uint64_t)body.at_unix_ms - (uint64_t)replay->head.unix_ms;
+    replayed->expires_at_ms = body.at_unix_ms;
+    replayed->stored.kept_until_ms = filter_clock_ms() + (int64_t)min_u64(left_ms, INT64_MAX / 2);
+    return status;
+}
+
 enum status replay_apply(struct replay *replay, const struct operation *operation,
                          uint64_t position)
 {
@@ -122,8 +137,7 @@ enum status replay_apply(struct replay *replay, const struct operation *operatio
     case OPERATION_RENAME:
         return replayed ? set_name(replayed, operation->name) : STATUS_OK;
     case OPERATION_EXPIRY:
-        return replayed ? operation_read_body(operation, &replayed->expires_at_ms, sizeof(int64_t))
-                        : STATUS_OK;
+        return replayed ? set_expiry(replay, operation, replayed) : STATUS_OK;
     case OPERATION_FLUSH:
         drop_all(replay);
         return STATUS_OK;

@@ -20,6 +20,7 @@ struct replayed {
 struct replay {
     const struct directory *directory;
     struct filter_memory memory;
+    struct snapshot_head head;
     struct replayed *filters;   /* by id; hh.next walks them */
     uint64_t highest_number;    /* of any id or filter file */
     struct buffer file_numbers; /* of uint64_t: every filter file that was read */

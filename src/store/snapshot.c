@@ -1,70 +1,43 @@
-/* snapshot.c: listing the filters, and writing them out. */
+/* snapshot.c: walking the catalog, and writing each filter out as it passes. */
 #include "store/snapshot.h"
+
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "store/frame.h"
 #include "store/preamble.h"
 
-/* Below this, a file and its two syncs cost more than writing the filter every time. */
-#define SMALL_FILTER_BYTES (256 * KiB)
-#define BATCH_BYTES MiB
+/* A damaged frame takes all its filters with it, so frames are about a disk's block. */
+#define FRAME_BYTES (4 * KiB)
+#define WRITE_BYTES MiB
 
-struct listed {
-    struct snapshot_item item; /* its name lies in the list's `names` instead */
-    size_t name_offset;
-    struct stored_file file; /* as this snapshot has it */
-    bool wrote_file;
-};
+typedef enum status visit_fn(void *state, const struct snapshot_item *item);
 
 struct snapshot_list {
-    struct snapshot_context *context;
-    uint64_t position;
-    struct buffer listed, names;
+    struct journal *journal;
+    visit_fn *visit;
+    void *state;
+    uint64_t *position; /* gets the one at which the walk begins, unless it is NULL */
 };
 
 void snapshot_list_begin(struct snapshot_list *list)
 {
-    list->position = journal_position(list->context->journal);
+    if (list->position)
+        *list->position = journal_position(list->journal);
 }
 
 enum status snapshot_list_add(struct snapshot_list *list, const struct snapshot_item *item)
 {
-    struct listed listed = {.item = *item, .name_offset = list->names.size};
-    if (!buffer_reserve(&list->names, item->name.size) ||
-        !buffer_reserve(&list->listed, sizeof listed))
-        return STATUS_NO_MEMORY;
-    buffer_append(&list->names, item->name.data, item->name.size);
-    buffer_append(&list->listed, &listed, sizeof listed);
-    return STATUS_OK;
+    return list->visit(list->state, item);
 }
 
-static size_t list_size(const struct snapshot_list *list)
+static enum status walk(const struct snapshot_context *context, struct snapshot_list list)
 {
-    return list->listed.size / sizeof(struct listed);
+    list.journal = context->journal;
+    return context->catalog.list(context->catalog.context, &list);
 }
 
-static struct listed *list_at(const struct snapshot_list *list, size_t i)
-{
-    return (struct listed *)list->listed.data + i;
-}
-
-static enum status list_fill(struct snapshot_list *list)
-{
-    const struct store_catalog *catalog = &list->context->catalog;
-    return catalog->list(catalog->context, list);
-}
-
-static void list_free(struct snapshot_list *list)
-{
-    const struct store_catalog *catalog = &list->context->catalog;
-    for (size_t i = 0; i < list_size(list); i++)
-        catalog->release(catalog->context, list_at(list, i)->item.owner);
-    buffer_free(&list->listed);
-    buffer_free(&list->names);
-}
-
-/* These two need the filter's lock. */
-
+/* Needs the filter's lock. */
 static uint64_t filter_bytes(const struct filter *filter)
 {
     struct filter_stats stats;
@@ -72,27 +45,29 @@ static uint64_t filter_bytes(const struct filter *filter)
     return stats.host_bytes;
 }
 
-static bool file_is_current(const struct stored *stored)
+static bool file_is_current(const struct stored_file *file, uint64_t n_changes)
 {
-    return stored->file.number != 0 && stored->file.n_changes == stored->n_changes;
+    return file->number != 0 && file->n_changes == n_changes;
+}
+
+static enum status add_sizes(void *state, const struct snapshot_item *item)
+{
+    struct snapshot_sizes *sizes = state;
+    const struct stored *stored = item->stored;
+    rwlock_read(item->lock);
+    uint64_t size_bytes = filter_bytes(item->filter);
+    if (size_bytes <= SNAPSHOT_SMALL_FILTER_BYTES ||
+        !file_is_current(&stored->file, stored->n_changes))
+        sizes->to_write_bytes += size_bytes;
+    rwlock_end_read(item->lock);
+    sizes->file_bytes += stored->file.size_bytes;
+    return STATUS_OK;
 }
 
 enum status snapshot_estimate(struct snapshot_context *context, struct snapshot_sizes *out)
 {
-    struct snapshot_list list = {.context = context};
-    enum status status = list_fill(&list);
     *out = (struct snapshot_sizes){0};
-    for (size_t i = 0; i < list_size(&list); i++) {
-        const struct snapshot_item *item = &list_at(&list, i)->item;
-        rwlock_read(item->lock);
-        uint64_t size_bytes = filter_bytes(item->filter);
-        if (size_bytes <= SMALL_FILTER_BYTES || !file_is_current(item->stored))
-            out->to_write_bytes += size_bytes;
-        rwlock_end_read(item->lock);
-        out->file_bytes += item->stored->file.size_bytes;
-    }
-    list_free(&list);
-    return status;
+    return walk(context, (struct snapshot_list){.visit = add_sizes, .state = out});
 }
 
 enum status snapshot_save_filter(const struct directory *directory, const struct source *source,
@@ -106,6 +81,7 @@ enum status snapshot_save_filter(const struct directory *directory, const struct
     status = source_save(source, path.text, MODE_PRIVATE, &writer);
     file->checksum = writer.sum;
     file->size_bytes = writer.draft.file.size_bytes;
+    file->stamp = status == STATUS_OK ? disk_stamp(path.text) : 0;
     return status;
 }
 
@@ -113,38 +89,43 @@ enum status snapshot_save_filter(const struct directory *directory, const struct
 
 struct snapshot_file {
     struct draft draft;
-    struct buffer batch, frame;
+    struct buffer batch;  /* operations for the next frame */
+    struct buffer frames; /* not yet written */
 };
 
-static enum status file_open(struct snapshot_file *file, const struct directory *directory,
-                             const struct snapshot_head *head)
+/* A batch is at most FRAME_BYTES and one small filter, which a single frame holds. */
+static enum status file_end_frame(struct snapshot_file *file, size_t min_write_bytes)
 {
-    char preamble[PREAMBLE_BYTES];
-    preamble_write(PREAMBLE_SNAPSHOT, preamble);
-    enum status status =
-        draft_open(&file->draft, directory_path(directory, ROLE_SNAPSHOT, 0).text, MODE_PRIVATE);
-    if (status == STATUS_OK)
-        status = draft_append(&file->draft, preamble, sizeof preamble);
-    if (status == STATUS_OK)
-        status = operation_append(
-            &file->batch, (struct operation){OPERATION_HEAD, .body = OPERATION_BODY(*head)});
+    struct buffer *batch = &file->batch, *frames = &file->frames;
+    uint64_t offset = file->draft.file.size_bytes + frames->size;
+    char *frame = buffer_extend(frames, FRAME_HEADER_BYTES + batch->size);
+    if (!frame)
+        return STATUS_NO_MEMORY;
+    memcpy(frame + FRAME_HEADER_BYTES, batch->data, batch->size);
+    frame_seal(frame, batch->size, false, 0, offset);
+    batch->size = 0;
+    if (frames->size < min_write_bytes)
+        return STATUS_OK;
+    enum status status = draft_append(&file->draft, frames->data, frames->size);
+    frames->size = 0;
     return status;
 }
 
-static enum status file_write_batch(struct snapshot_file *file)
+/* The log cannot be read without the head, so that has a frame to itself. */
+static enum status file_put_head(struct snapshot_file *file, const struct snapshot_head *head)
 {
-    enum status status = STATUS_OK;
-    for (struct bytes rest = buffer_bytes(&file->batch); status == STATUS_OK && rest.size > 0;) {
-        size_t size = min_u64(rest.size, FRAME_MAX_PAYLOAD_BYTES);
-        if (!buffer_reserve(&file->frame, FRAME_HEADER_BYTES + size))
-            return STATUS_NO_MEMORY;
-        memcpy(file->frame.data + FRAME_HEADER_BYTES, rest.data, size);
-        rest = bytes_after(rest, size);
-        frame_seal(file->frame.data, size, rest.size > 0, 0, file->draft.file.size_bytes);
-        status = draft_append(&file->draft, file->frame.data, FRAME_HEADER_BYTES + size);
-    }
-    file->batch.size = 0;
-    return status;
+    char *preamble = buffer_extend(&file->frames, PREAMBLE_BYTES);
+    if (!preamble)
+        return STATUS_NO_MEMORY;
+    preamble_write(PREAMBLE_SNAPSHOT, preamble);
+    enum status status = operation_append(
+        &file->batch, (struct operation){OPERATION_HEAD, .body = OPERATION_BODY(*head)});
+    return status == STATUS_OK ? file_end_frame(file, WRITE_BYTES) : status;
+}
+
+static enum status file_open(struct snapshot_file *file, const struct directory *directory)
+{
+    return draft_open(&file->draft, directory_path(directory, ROLE_SNAPSHOT, 0).text, MODE_PRIVATE);
 }
 
 static enum status file_publish(struct snapshot_file *file, uint64_t synced_position)
@@ -152,7 +133,7 @@ static enum status file_publish(struct snapshot_file *file, uint64_t synced_posi
     enum status status = operation_append(
         &file->batch, (struct operation){OPERATION_END, .body = OPERATION_BODY(synced_position)});
     if (status == STATUS_OK)
-        status = file_write_batch(file);
+        status = file_end_frame(file, 0);
     return status == STATUS_OK ? draft_publish(&file->draft) : status;
 }
 
@@ -160,7 +141,7 @@ static void file_close(struct snapshot_file *file)
 {
     draft_close(&file->draft);
     buffer_free(&file->batch);
-    buffer_free(&file->frame);
+    buffer_free(&file->frames);
 }
 
 enum status snapshot_write_first(const struct directory *directory)
@@ -170,7 +151,9 @@ enum status snapshot_write_first(const struct directory *directory)
     struct snapshot_file file = {.draft.file.fd = -1};
     enum status status = segment_create(directory, head.directory_id, head.first_segment);
     if (status == STATUS_OK)
-        status = file_open(&file, directory, &head);
+        status = file_open(&file, directory);
+    if (status == STATUS_OK)
+        status = file_put_head(&file, &head);
     if (status == STATUS_OK)
         status = file_publish(&file, 0);
     file_close(&file);
@@ -179,128 +162,196 @@ enum status snapshot_write_first(const struct directory *directory)
 
 /* ---- Filters ---- */
 
-static enum status append_image(struct snapshot_context *context, const struct snapshot_item *item,
-                                struct buffer *batch)
+/* What a filter's `stored.file` becomes once the snapshot is published. */
+struct new_file {
+    uint64_t id;
+    struct stored_file file;
+};
+
+struct writing {
+    struct snapshot_context *context;
+    struct snapshot_head *head;
+    struct snapshot_file file;
+    bool has_head;
+    struct buffer new_files;
+    struct files_in_use in_use;
+    uint64_t file_bytes;
+};
+
+/* The head's position is known only once the walk has begun. */
+static enum status ensure_head(struct writing *writing)
 {
+    bool had_head = writing->has_head;
+    writing->has_head = true;
+    return had_head ? STATUS_OK : file_put_head(&writing->file, writing->head);
+}
+
+static enum status append_image(struct writing *writing, const struct snapshot_item *item)
+{
+    struct buffer *batch = &writing->file.batch;
     size_t mark = batch->size;
-    enum status status = operation_append(
-        batch, (struct operation){OPERATION_IMAGE, item->stored->id, .name = item->name});
-    if (status == STATUS_OK)
-        status = source_append(&(struct source){item->filter, NULL, &context->abandoned}, batch);
+    bool lost = item->stored->lost;
+    enum status status =
+        operation_append(batch, (struct operation){lost ? OPERATION_LOST : OPERATION_IMAGE,
+                                                   item->stored->id, .name = item->name});
+    struct source source = {item->filter, .abandoned = &writing->context->abandoned};
+    if (status == STATUS_OK && !lost)
+        status = source_append(&source, batch);
     if (status == STATUS_OK)
         operation_extend_body(batch, mark);
     return status;
 }
 
-static enum status append_filter(struct snapshot_context *context, struct listed *listed,
-                                 struct buffer *batch)
+/* Gives `copy` the filter's file if that is current and as we left it, and else a new one. */
+static enum status provide_file(struct snapshot_context *context, const struct snapshot_item *item,
+                                struct stored *copy)
 {
-    const struct snapshot_item *item = &listed->item;
-    enum status status = STATUS_OK;
+    struct stored_file *file = &copy->file;
+    *file = item->stored->file;
+    struct path path = directory_path(context->directory, ROLE_FILTER, file->number);
+    if (file_is_current(file, copy->n_changes) && file->stamp != 0 &&
+        file->stamp == disk_stamp(path.text))
+        return STATUS_OK;
+    *file = (struct stored_file){.number = ++context->last_number, .n_changes = copy->n_changes};
+    struct source source = {item->filter, item->lock, &context->abandoned, item->dropped};
+    return snapshot_save_filter(context->directory, &source, file);
+}
 
+static enum status append_filter(struct writing *writing, const struct snapshot_item *item,
+                                 struct stored *copy)
+{
+    enum status status = STATUS_OK;
     /* Writers log under this lock, so the filter now has exactly the effects before `includes`. */
     rwlock_read(item->lock);
-    uint64_t includes = journal_position(context->journal);
-    if (filter_bytes(item->filter) <= SMALL_FILTER_BYTES) {
-        status = append_image(context, item, batch);
-    } else if (file_is_current(item->stored)) {
-        listed->file = item->stored->file;
-    } else {
-        listed->file.number = ++context->last_number;
-        listed->file.n_changes = item->stored->n_changes;
-        listed->wrote_file = true;
-    }
+    uint64_t includes = journal_position(writing->context->journal);
+    bool is_small = filter_bytes(item->filter) <= SNAPSHOT_SMALL_FILTER_BYTES;
+    copy->n_changes = item->stored->n_changes;
+    if (*item->dropped)
+        status = STATUS_NOT_FOUND;
+    else if (is_small)
+        status = append_image(writing, item);
     rwlock_end_read(item->lock);
 
-    struct source source = {item->filter, item->lock, &context->abandoned};
-    if (listed->wrote_file)
-        status = snapshot_save_filter(context->directory, &source, &listed->file);
-    struct stored stored = {.id = item->stored->id, .file = listed->file};
-    if (status == STATUS_OK && stored.file.number != 0)
-        status = record_adopt(batch, &stored, item->name);
+    struct buffer *batch = &writing->file.batch;
+    if (status == STATUS_OK && !is_small)
+        status = provide_file(writing->context, item, copy);
+    if (status == STATUS_OK && !is_small)
+        status = record_adopt(batch, copy, item->name);
     if (status == STATUS_OK && item->expires_at_ms != 0)
-        status = record_expiry(batch, &stored, item->expires_at_ms);
+        status = record_expiry(batch, copy, item->expires_at_ms);
     if (status == STATUS_OK)
-        status = operation_append(batch, (struct operation){OPERATION_INCLUDES, stored.id,
+        status = operation_append(batch, (struct operation){OPERATION_INCLUDES, copy->id,
                                                             .body = OPERATION_BODY(includes)});
     return status;
 }
 
-static enum status write_filters(struct snapshot_list *list, struct snapshot_file *file)
+static enum status write_filter(void *state, const struct snapshot_item *item)
 {
-    enum status status = STATUS_OK;
-    for (size_t i = 0; status == STATUS_OK && i < list_size(list); i++) {
-        struct listed *listed = list_at(list, i);
-        listed->item.name.data = list->names.data + listed->name_offset;
-        status = append_filter(list->context, listed, &file->batch);
-        if (status == STATUS_OK && file->batch.size >= BATCH_BYTES)
-            status = file_write_batch(file);
-    }
+    struct writing *writing = state;
+    struct stored copy = {.id = item->stored->id, .kept_until_ms = item->kept_until_ms};
+    enum status status = buffer_reserve(&writing->new_files, sizeof(struct new_file))
+                             ? ensure_head(writing)
+                             : STATUS_NO_MEMORY;
+    if (status == STATUS_OK)
+        status = append_filter(writing, item, &copy);
+    if (status == STATUS_NOT_FOUND) /* the log has the drop */
+        return STATUS_OK;
+    if (copy.file.number != item->stored->file.number)
+        buffer_append(&writing->new_files, &(struct new_file){copy.id, copy.file},
+                      sizeof(struct new_file));
+    if (copy.file.number != 0)
+        buffer_append(&writing->in_use.filters, &copy.file.number, sizeof copy.file.number);
+    writing->file_bytes += copy.file.size_bytes;
+    if (status == STATUS_OK && writing->file.batch.size >= FRAME_BYTES)
+        status = file_end_frame(&writing->file, WRITE_BYTES);
+    return status;
+}
+
+static enum status write_filters(struct writing *writing)
+{
+    struct snapshot_context *context = writing->context;
+    enum status status =
+        walk(context, (struct snapshot_list){.visit = write_filter,
+                                             .state = writing,
+                                             .position = &writing->head->position});
+    if (status == STATUS_OK)
+        status = ensure_head(writing);
     if (status != STATUS_OK)
         return status;
     /* The copies may hold part of any write up to now, which only the log can complete. */
-    uint64_t end = journal_position(list->context->journal);
-    status = journal_sync(list->context->journal, end);
-    if (status == STATUS_OK && list->context->abandoned)
+    uint64_t end = journal_position(context->journal);
+    status = journal_sync(context->journal, end);
+    if (status == STATUS_OK && context->abandoned)
         status = fail_with(STATUS_BUSY, "abandoned");
-    return status == STATUS_OK ? file_publish(file, end) : status;
+    return status == STATUS_OK ? file_publish(&writing->file, end) : status;
+}
+
+static size_t n_new_files(const struct writing *writing)
+{
+    return writing->new_files.size / sizeof(struct new_file);
 }
 
 /* Failed attempts must not fill the disk that the log needs. */
-static void delete_new_files(const struct snapshot_list *list)
+static void delete_new_files(const struct writing *writing)
 {
     char cause[STATUS_MESSAGE_BYTES];
     memcpy(cause, status_message(), sizeof cause);
-    for (size_t i = 0; i < list_size(list); i++) {
-        const struct listed *listed = list_at(list, i);
-        if (listed->wrote_file)
+    const struct new_file *new_files = (const void *)writing->new_files.data;
+    for (size_t i = 0; i < n_new_files(writing); i++)
+        if (new_files[i].file.number != 0)
             disk_delete(
-                directory_path(list->context->directory, ROLE_FILTER, listed->file.number).text);
-    }
+                directory_path(writing->context->directory, ROLE_FILTER, new_files[i].file.number)
+                    .text);
     status_describe("%s", cause);
 }
 
-/* Tells each filter of its file, and returns the size of them all. */
-static uint64_t commit_files(const struct snapshot_list *list, struct buffer *numbers)
+static enum status tell_of_file(void *state, const struct snapshot_item *item)
 {
-    uint64_t file_bytes = 0;
-    for (size_t i = 0; i < list_size(list); i++) {
-        const struct listed *listed = list_at(list, i);
-        listed->item.stored->file = listed->file;
-        file_bytes += listed->file.size_bytes;
-        if (listed->file.number != 0)
-            buffer_append(numbers, &listed->file.number, sizeof listed->file.number);
-    }
-    return file_bytes;
+    const struct writing *writing = state;
+    const struct new_file *found =
+        bsearch(&item->stored->id, writing->new_files.data, n_new_files(writing), sizeof *found,
+                directory_compare_numbers);
+    if (found)
+        item->stored->file = found->file;
+    return STATUS_OK;
+}
+
+/* A filter that is not told has its file written again by the next snapshot. */
+static void commit_files(struct writing *writing)
+{
+    if (n_new_files(writing) == 0)
+        return;
+    qsort(writing->new_files.data, n_new_files(writing), sizeof(struct new_file),
+          directory_compare_numbers);
+    walk(writing->context, (struct snapshot_list){.visit = tell_of_file, .state = writing});
 }
 
 enum status snapshot_write(struct snapshot_context *context, uint64_t first_new_file,
                            struct snapshot_head *head, uint64_t *file_bytes)
 {
     struct log_start start = {0};
-    struct snapshot_list list = {.context = context};
-    struct snapshot_file file = {.draft.file.fd = -1};
     enum status status = directory_check_in_place(context->directory);
     if (status == STATUS_OK)
         status = journal_rotate(context->journal, &start);
-    if (status == STATUS_OK)
-        status = list_fill(&list);
     *head = (struct snapshot_head){context->directory_id, start.segment, start.position,
-                                   list.position, clock_unix_ms()};
+                                   .unix_ms = clock_unix_ms()};
+    struct writing writing = {context, head, .file.draft.file.fd = -1,
+                              .in_use = {start.segment, first_new_file, .keeps_drafts = true}};
     if (status == STATUS_OK)
-        status = file_open(&file, context->directory, head);
+        status = file_open(&writing.file, context->directory);
     if (status == STATUS_OK)
-        status = write_filters(&list, &file);
+        status = write_filters(&writing);
 
-    struct files_in_use in_use = {start.segment, first_new_file, .keeps_drafts = true};
-    if (status == STATUS_OK)
-        *file_bytes = commit_files(&list, &in_use.filters);
-    else if (file.draft.file.fd >= 0) /* past the rename, a restart may find either snapshot */
-        delete_new_files(&list);
-    file_close(&file);
-    list_free(&list);
-    if (status == STATUS_OK)
-        directory_sweep(context->directory, &in_use);
-    buffer_free(&in_use.filters);
+    /* Past the rename, a restart may find either snapshot. */
+    if (status != STATUS_OK && writing.file.draft.file.fd >= 0)
+        delete_new_files(&writing);
+    file_close(&writing.file);
+    if (status == STATUS_OK) {
+        commit_files(&writing);
+        directory_sweep(context->directory, &writing.in_use);
+    }
+    *file_bytes = writing.file_bytes;
+    buffer_free(&writing.new_files);
+    buffer_free(&writing.in_use.filters);
     return status;
 }

@@ -11,7 +11,9 @@ static enum status take_piece(const struct source *source, struct piece_plan *pl
         rwlock_read(source->lock);
     if (place == PLACE_DESCRIPTION)
         piece_plan(source->filter, plan);
-    enum status status = piece_copy(source->filter, plan, place, out);
+    enum status status = source->dropped && *source->dropped
+                             ? fail_with(STATUS_NOT_FOUND, "the filter was dropped")
+                             : piece_copy(source->filter, plan, place, out);
     if (source->lock)
         rwlock_end_read(source->lock);
     if (status == STATUS_OK)

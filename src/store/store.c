@@ -10,6 +10,8 @@
 #include "store/compactor.h"
 #include "store/recovery.h"
 
+#define FIRST_TICKET (UINT64_C(1) << 63)
+
 struct store {
     struct directory directory;
     struct snapshot_context context;
@@ -46,9 +48,9 @@ static enum status settle(const struct directory *directory, struct recovery *re
 {
     struct segment *segment = &recovery->segment;
     enum status status = disk_sync_parent(segment->file.path);
-    if (status == STATUS_OK && segment->number > recovery->head.first_segment &&
+    if (status == STATUS_OK && segment->number > recovery->replay.head.first_segment &&
         segment->file.size_bytes == SEGMENT_HEADER_BYTES)
-        status = reseal(directory, recovery->head.directory_id, segment->number - 1);
+        status = reseal(directory, recovery->replay.head.directory_id, segment->number - 1);
     if (status == STATUS_OK)
         status = segment_resume(segment);
     if (status != STATUS_OK)
@@ -56,7 +58,7 @@ static enum status settle(const struct directory *directory, struct recovery *re
     if (recovery->torn_bytes > 0)
         log_warning("%s: cut a torn tail of %" PRIu64 " bytes, never synced, at offset %" PRIu64,
                     segment->file.path, recovery->torn_bytes, segment->end);
-    struct files_in_use in_use = {.first_segment = recovery->head.first_segment,
+    struct files_in_use in_use = {.first_segment = recovery->replay.head.first_segment,
                                   .first_new_filter = UINT64_MAX,
                                   .filters = recovery->replay.file_numbers};
     directory_sweep(directory, &in_use);
@@ -83,14 +85,14 @@ static enum status start(struct store *store, const struct store_options *option
     if (status == STATUS_OK)
         status = settle(&store->directory, &recovery);
     context->directory = &store->directory;
-    context->directory_id = recovery.head.directory_id;
+    context->directory_id = recovery.replay.head.directory_id;
     context->catalog = options->catalog;
     context->last_number = recovery.replay.highest_number;
     if (status == STATUS_OK)
         status = journal_start(&store->directory, context->directory_id, &recovery.segment,
                                recovery.position, options->fsync, &context->journal);
     if (status == STATUS_OK)
-        status = compactor_start(context, options->snapshot_log_bytes, &recovery.head,
+        status = compactor_start(context, options->snapshot_log_bytes, &recovery.replay.head,
                                  recovery.replay.file_bytes, &store->compactor);
     if (status == STATUS_OK)
         status = hand_over(&options->catalog, recovery.replay.filters);
@@ -153,7 +155,8 @@ bool store_is_behind(struct store *store, enum write_size size)
 
 enum durability store_durability(struct store *store, uint64_t position)
 {
-    return journal_durability(store->context.journal, position);
+    return position >= FIRST_TICKET ? compactor_outcome(store->compactor, position - FIRST_TICKET)
+                                    : journal_durability(store->context.journal, position);
 }
 
 void store_watch(struct store *store, void (*notify)(void *context), void *context)
@@ -178,15 +181,26 @@ void store_end_save(struct store *store, struct stored *stored)
     compactor_end_save(store->compactor, stored);
 }
 
+uint64_t store_request_snapshot(struct store *store)
+{
+    return FIRST_TICKET + compactor_request(store->compactor);
+}
+
 enum status store_snapshot(struct store *store)
 {
-    return compactor_request(store->compactor, true);
+    return compactor_await(store->compactor, compactor_request(store->compactor));
 }
 
 enum status store_snapshot_in_background(struct store *store)
 {
+    struct store_stats stats;
+    compactor_stats(store->compactor, &stats);
     enum status status = store_writable(store);
-    return status == STATUS_OK ? compactor_request(store->compactor, false) : status;
+    if (status == STATUS_OK && stats.snapshot_running)
+        status = fail_with(STATUS_BUSY, "a snapshot is already in progress");
+    if (status == STATUS_OK)
+        compactor_request(store->compactor);
+    return status;
 }
 
 void store_restart_snapshot(struct store *store)
@@ -209,7 +223,7 @@ enum status store_check(const char *path, struct filter_memory memory, struct st
         status = recovery_read(&recovery, &directory, memory, O_RDONLY);
         *out = (struct store_report){
             .n_filters = HASH_COUNT(recovery.replay.filters),
-            .log_bytes = recovery.position - recovery.head.position,
+            .log_bytes = recovery.position - recovery.replay.head.position,
             .torn_bytes = recovery.torn_bytes,
         };
         recovery_free(&recovery);

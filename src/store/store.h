@@ -20,23 +20,26 @@ struct store_catalog {
      * failure, and copies `stored` and `name`. The expiry may have passed. */
     enum status (*recovered)(void *context, const struct stored *stored, struct bytes name,
                              int64_t expires_at_ms, struct filter *filter);
-    /* From the snapshot thread. Under the lock that keeps names and expiries still, calls
-     * snapshot_list_begin() and then snapshot_list_add() for every filter stored by then. It may
-     * let go of the lock between calls, and leave out what is dropped meanwhile: the log has it. */
+    /* From the snapshot thread. Calls snapshot_list_begin() under the lock that keeps names and
+     * expiries still. Then, with no lock held, it calls snapshot_list_add() for every filter stored
+     * by then, and may leave out what is dropped meanwhile. It returns only once every change to
+     * the catalog that those calls could see is in the log. */
     enum status (*list)(void *context, struct snapshot_list *list);
-    /* From the snapshot thread, once for each snapshot_list_add() that succeeded. */
-    void (*release)(void *context, void *owner);
     void *context;
 };
 
+/* All is borrowed for the call. */
 struct snapshot_item {
     struct stored *stored;
     const struct filter *filter;
     struct rwlock *lock;
-    void *owner;       /* keeps the three above alive until it is released */
-    struct bytes name; /* copied */
-    int64_t expires_at_ms;
+    const bool *dropped; /* under that lock; once it is set, the call returns soon */
+    struct bytes name;
+    int64_t expires_at_ms, kept_until_ms;
 };
+
+/* A larger filter has a file of its own, and snapshot_list_add() blocks while it writes that. */
+#define SNAPSHOT_SMALL_FILTER_BYTES (256 * KiB)
 
 void snapshot_list_begin(struct snapshot_list *list);
 enum status snapshot_list_add(struct snapshot_list *list, const struct snapshot_item *item);
@@ -77,11 +80,11 @@ enum write_size { WRITE_SMALL, WRITE_BULK };
 void store_throttle(struct store *store, enum write_size size);
 bool store_is_behind(struct store *store, enum write_size size); /* it would wait; lock-free */
 
-/* Lock-free. DONE means synced under FSYNC_ALWAYS, and otherwise handed to the kernel. FAILED sets
- * the status message. Position 0 is always DONE. */
+/* Never waits for the disk. DONE means synced under FSYNC_ALWAYS, and otherwise handed to the
+ * kernel. FAILED sets the status message. Position 0 is always DONE. */
 enum durability store_durability(struct store *store, uint64_t position);
 
-/* `notify` is called, from the log's thread, whenever a pending position may have been decided.
+/* `notify` is called, from the store's threads, whenever a pending position may have been decided.
  * There is one watcher; NULL removes it and waits for a call in progress. */
 void store_watch(struct store *store, void (*notify)(void *context), void *context);
 
@@ -94,12 +97,14 @@ void store_end_save(struct store *store, struct stored *stored);
 
 /* ---- Snapshots ---- */
 
-/* Blocks, so hold no lock, until a snapshot that began after the call is published or fails. */
-enum status store_snapshot(struct store *store);
+/* Asks for a snapshot that begins after this call. Returns a ticket, higher than any position,
+ * that store_durability() and the watcher treat as one: it is DONE once that is published. */
+uint64_t store_request_snapshot(struct store *store);
+enum status store_snapshot(struct store *store); /* the same, but blocks: hold no lock */
 enum status store_snapshot_in_background(struct store *store); /* STATUS_BUSY during another */
 
-/* Makes a snapshot in progress release its filters and begin again: nothing that it reads after
- * this call is published. Any locks may be held. */
+/* Makes a snapshot in progress begin again: nothing that it reads after this call is published.
+ * Any locks may be held. */
 void store_restart_snapshot(struct store *store);
 
 struct store_stats {

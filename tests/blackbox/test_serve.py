@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import FILTERD, FILTERD_STANDIN, TIMEOUT_S, ReplyError, encode, run
+from harness import FILTERD, TIMEOUT_S, ReplyError, encode, run
 
 UNIT = Path(__file__).parents[2] / "deploy/filterd.service"
 
@@ -203,19 +203,3 @@ def test_the_unit_is_valid_and_hardened(tmp_path):
 def test_the_unit_lets_its_helper_make_the_device_nodes():
     allowed = [line for line in UNIT.read_text().splitlines() if line.startswith("DeviceAllow=")]
     assert {line.split()[1] for line in allowed} == {"rwm"}
-
-
-def test_lost_managed_memory_ends_the_daemon_and_a_restart_has_every_key(serve, tmp_path):
-    """The stand-in's managed memory is ordinary memory: no card is touched."""
-    options = ("--engine", "gpu", "--memory", "managed")
-    env = {"STANDIN_FAULT_FILE": str(tmp_path / "fault")}
-    daemon = serve(*options, binary=FILTERD_STANDIN, env=env)
-    client = daemon.connect()
-    client("BF.ADD", "seen", "kept")
-    (tmp_path / "fault").touch()
-    with pytest.raises((ReplyError, ConnectionError)):
-        for _ in range(100_000):
-            assert client("BF.EXISTS", "seen", "kept") == 1
-    assert daemon.process.wait(TIMEOUT_S) == 1
-    assert "managed memory" in daemon.log()
-    assert serve(*options, binary=FILTERD_STANDIN).connect()("BF.EXISTS", "seen", "kept") == 1

@@ -10,7 +10,7 @@
 
 static void run_save(struct call *call)
 {
-    reply_ok_or_failure(call, engine_save(&call->access));
+    reply_ok_or_failure(call, engine_request_save(&call->access));
 }
 
 static void run_bgsave(struct call *call)
@@ -137,8 +137,7 @@ static const struct command config_subcommands[] = {
 };
 
 const struct command server_commands[] = {
-    {"SAVE", run_save, 0, 0, CMD_SLOW | CMD_NO_MULTI,
-     .summary = "Takes a snapshot, and waits for it."},
+    {"SAVE", run_save, 0, 0, CMD_NO_MULTI, .summary = "Takes a snapshot, and waits for it."},
     {"BGSAVE", run_bgsave, 0, 1, .usage = "[SCHEDULE]", .summary = "Starts a snapshot."},
     {"LASTSAVE", run_lastsave, 0, 0, CMD_LOOKUP,
      .summary = "Gives the Unix time of the last snapshot."},

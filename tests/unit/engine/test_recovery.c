@@ -335,7 +335,6 @@ TEST(a_snapshot_does_not_keep_a_dropped_filter_beside_one_that_grew)
     engine_commit(&access);
     struct store_stats stats;
     wait_until((store_stats(access.engine->store, &stats), stats.n_snapshots == 1));
-    wait_until(access.engine->unfreed_bytes == 0);
 
     glob_t files;
     assert_int_equal(glob(path_in(&folder, "filter-*").text, 0, NULL, &files), 0);
@@ -438,7 +437,7 @@ TEST(saving_needs_a_data_directory_and_no_transaction)
     assert_fails(engine_save(&access), STATUS_UNSUPPORTED, "data directory");
     assert_fails(engine_save_in_background(access.engine), STATUS_UNSUPPORTED, "data directory");
     assert_ok(engine_begin(&access, TRANSACTION_READS, NULL, 0));
-    assert_fails(engine_save(&access), STATUS_INVALID, "transaction");
+    assert_fails(engine_request_save(&access), STATUS_INVALID, "transaction");
     engine_commit(&access);
     close_engine(&access);
 }

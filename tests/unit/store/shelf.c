@@ -32,20 +32,23 @@ static enum status list(void *context, struct snapshot_list *items)
     pthread_mutex_lock(&shelf->catalog_lock);
     snapshot_list_begin(items);
     shelf->n_listings++;
-    for (size_t i = 0; i < shelf->n_slots && status == STATUS_OK; i++) {
+    for (size_t i = 0, n_slots = shelf->n_slots; i < n_slots && status == STATUS_OK; i++) {
         struct slot *slot = &shelf->slots[i];
-        struct snapshot_item item = {&slot->stored, slot->filter,         &slot->lock,
-                                     slot,          bytes_of(slot->name), slot->expires_at_ms};
-        if (!slot->dropped)
-            status = snapshot_list_add(items, &item);
+        if (slot->dropped)
+            continue;
+        char name[sizeof slot->name];
+        struct snapshot_item item = {&slot->stored,
+                                     slot->filter,
+                                     &slot->lock,
+                                     &slot->dropped,
+                                     bytes_of(memcpy(name, slot->name, sizeof name)),
+                                     .expires_at_ms = slot->expires_at_ms};
+        pthread_mutex_unlock(&shelf->catalog_lock);
+        status = snapshot_list_add(items, &item);
+        pthread_mutex_lock(&shelf->catalog_lock);
     }
     pthread_mutex_unlock(&shelf->catalog_lock);
     return status;
-}
-
-static void release(void *context, void *owner)
-{
-    (void)context, (void)owner;
 }
 
 enum status shelf_open(struct shelf *shelf, struct store_options options)
@@ -55,7 +58,7 @@ enum status shelf_open(struct shelf *shelf, struct store_options options)
     shelf->n_listings = 0;
     pthread_mutex_init(&shelf->catalog_lock, NULL);
     options.path = "data";
-    options.catalog = (struct store_catalog){recovered, list, release, shelf};
+    options.catalog = (struct store_catalog){recovered, list, shelf};
     return store_open(&options, &shelf->store);
 }
 
@@ -118,7 +121,9 @@ void shelf_drop(struct shelf *shelf, struct slot *slot)
 {
     struct buffer record = {0};
     pthread_mutex_lock(&shelf->catalog_lock);
+    rwlock_write(&slot->lock);
     slot->dropped = true;
+    rwlock_end_write(&slot->lock);
     assert_ok(record_drop(&record, &slot->stored));
     shelf_append(shelf, &record);
     pthread_mutex_unlock(&shelf->catalog_lock);
