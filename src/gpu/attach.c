@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "gpu/state.h"
 
-/* Layers are only ever added at the end or dropped from the front. */
+/* Layers are only ever added at the end, so any change shows in their count or in the newest. */
 static void note_layers(struct gpu_filter *placed)
 {
     const struct filter *filter = placed->replica.filter;
@@ -26,7 +26,7 @@ static void note_layers(struct gpu_filter *placed)
     }
 }
 
-enum status gpu_attach(struct gpu *gpu, const struct filter *filter, struct rwlock *lock,
+enum status gpu_attach(struct gpu *gpu, struct filter *filter, struct rwlock *lock,
                        struct gpu_filter **out)
 {
     struct gpu_filter *placed = malloc(sizeof *placed);
@@ -34,7 +34,11 @@ enum status gpu_attach(struct gpu *gpu, const struct filter *filter, struct rwlo
         return fail_no_memory();
     *placed = (struct gpu_filter){
         .gpu = gpu,
-        .replica = {.filter = filter, .lock = lock, .card = &gpu->card},
+        .replica = {.filter = filter,
+                    .lock = lock,
+                    .card = &gpu->card,
+                    .managed = &gpu->managed,
+                    .memory = gpu->options.memory},
         .noting = PTHREAD_MUTEX_INITIALIZER,
     };
     note_layers(placed);
@@ -48,8 +52,7 @@ void gpu_note_effects(struct gpu_filter *placed, struct bytes effects)
     pthread_mutex_lock(&placed->noting);
     note_layers(placed);
     replica_mark(replica, effects);
-    bool managed = replica->in_place && placed->gpu->options.memory == GPU_MEMORY_MANAGED;
-    if (replica->n_tables > 0 && (!replica->live || managed)) {
+    if (replica->n_tables > 0 && !replica->live) {
         placed->written_ns = clock_monotonic_ns();
         if (!atomic_exchange(&placed->behind, true))
             placer_wake(placed->gpu->placer, false);
@@ -87,11 +90,10 @@ uint64_t gpu_card_bytes(const struct gpu_filter *placed)
 
 bool gpu_write_may_stall(const struct gpu_filter *placed)
 {
-    return placed->listed && placed->gpu->options.memory != GPU_MEMORY_MIRROR;
+    return placed->replica.has_moved;
 }
 
 bool gpu_read_may_stall(const struct gpu_filter *placed)
 {
-    (void)placed;
-    return false;
+    return placed->replica.moving;
 }

@@ -73,12 +73,10 @@ enum status card_free_bytes(uint64_t *out)
     return card_status(error, "ask for the free memory");
 }
 
-bool card_can_share_managed(const struct card *card)
+bool card_has(const struct card *card, enum cudaDeviceAttr attribute)
 {
-    int can = 0;
-    cudaError_t error =
-        cudaDeviceGetAttribute(&can, cudaDevAttrConcurrentManagedAccess, card->device);
-    return error == cudaSuccess && can;
+    int has = 0;
+    return cudaDeviceGetAttribute(&has, attribute, card->device) == cudaSuccess && has;
 }
 
 enum status card_alloc(uint64_t size_bytes, void **out)
@@ -94,25 +92,28 @@ void card_free(struct card *card, void *address)
 }
 
 #if CUDART_VERSION >= 13000
-#define LOCATION(card) ((struct cudaMemLocation){cudaMemLocationTypeDevice, (card)->device})
-#define PREFETCH_TARGET(card) LOCATION(card), 0
+#define LOCATION(card, side)                                                                       \
+    ((side) == SIDE_HOST ? (struct cudaMemLocation){cudaMemLocationTypeHost, 0}                    \
+                         : (struct cudaMemLocation){cudaMemLocationTypeDevice, (card)->device})
+#define PREFETCH_TARGET(card, side) LOCATION(card, side), 0
 #else
-#define LOCATION(card) ((card)->device)
-#define PREFETCH_TARGET(card) LOCATION(card)
+#define LOCATION(card, side) ((side) == SIDE_HOST ? cudaCpuDeviceId : (card)->device)
+#define PREFETCH_TARGET(card, side) LOCATION(card, side)
 #endif
 
 enum status card_advise_read_mostly(const struct card *card, void *managed, uint64_t size_bytes)
 {
     return card_status(
-        cudaMemAdvise(managed, size_bytes, cudaMemAdviseSetReadMostly, LOCATION(card)),
+        cudaMemAdvise(managed, size_bytes, cudaMemAdviseSetReadMostly, LOCATION(card, SIDE_CARD)),
         "advise that a table is read mostly");
 }
 
 enum status card_prefetch(const struct card *card, void *managed, uint64_t size_bytes,
-                          cudaStream_t stream)
+                          enum side side, cudaStream_t stream)
 {
-    return card_status(cudaMemPrefetchAsync(managed, size_bytes, PREFETCH_TARGET(card), stream),
-                       "prefetch managed memory");
+    return card_status(
+        cudaMemPrefetchAsync(managed, size_bytes, PREFETCH_TARGET(card, side), stream),
+        "prefetch managed memory");
 }
 
 enum status card_pin(struct card *card, void *host, uint64_t size_bytes, void **address)

@@ -21,15 +21,17 @@ enum status card_status(cudaError_t error, const char *what);
 enum status card_open(struct card *card, int device, uint64_t limit_bytes);
 enum status card_select(const struct card *card); /* each thread must, before any other call */
 enum status card_free_bytes(uint64_t *out);
-bool card_can_share_managed(const struct card *card); /* with the host, while kernels run */
+bool card_has(const struct card *card, enum cudaDeviceAttr attribute);
 
 /* Not charged to the budget. */
 enum status card_alloc(uint64_t size_bytes, void **out);
 void card_free(struct card *card, void *address); /* NULL is fine */
 
+enum side { SIDE_CARD, SIDE_HOST };
+
 enum status card_advise_read_mostly(const struct card *card, void *managed, uint64_t size_bytes);
 enum status card_prefetch(const struct card *card, void *managed, uint64_t size_bytes,
-                          cudaStream_t stream);
+                          enum side side, cudaStream_t stream);
 
 /* Lets the card reach `host`, at *address. */
 enum status card_pin(struct card *card, void *host, uint64_t size_bytes, void **address);

@@ -10,7 +10,26 @@
 static void on_managed_freed(void *context)
 {
     struct gpu *gpu = context;
-    placer_wake(gpu->placer, true);
+    placer_note_room(gpu->placer);
+}
+
+static enum gpu_memory choose_memory(const struct card *card, const struct gpu_options *options)
+{
+    /* A copy, even the one by which a table gets into managed memory, would come out of the pool
+     * that the tables are in, and on top of their limit. */
+    if (card_has(card, cudaDevAttrIntegrated)) {
+        if (options->memory != GPU_MEMORY_PINNED && !options->quiet)
+            log_info("%s has no memory apart from the host's: using pinned, which makes no copies",
+                     card->name);
+        return GPU_MEMORY_PINNED;
+    }
+    if (options->memory == GPU_MEMORY_MANAGED &&
+        !card_has(card, cudaDevAttrConcurrentManagedAccess)) {
+        log_warning("%s cannot share managed memory with a running host: using mirror instead",
+                    card->name);
+        return GPU_MEMORY_MIRROR;
+    }
+    return options->memory;
 }
 
 enum status gpu_open(const struct gpu_options *options, struct gpu **out)
@@ -19,13 +38,15 @@ enum status gpu_open(const struct gpu_options *options, struct gpu **out)
     if (!gpu)
         return fail_no_memory();
     *gpu = (struct gpu){.options = *options, .failing = ATOMIC_FLAG_INIT};
-    managed_init(&gpu->managed, &gpu->card, options->min_filter_bytes, on_managed_freed, gpu);
+    managed_init(&gpu->managed, &gpu->card, on_managed_freed, gpu);
 
     uint64_t pool_bytes = options->slab_pool_bytes;
     enum status status = card_open(&gpu->card, options->device, options->card_bytes);
-    if (status == STATUS_OK)
+    if (status == STATUS_OK) {
+        gpu->options.memory = choose_memory(&gpu->card, options);
         status = slab_pool_open(&gpu->pool, &gpu->card,
                                 pool_bytes ? pool_bytes : DEFAULT_SLAB_POOL_BYTES);
+    }
     if (status == STATUS_OK)
         status = launcher_new(gpu);
     if (status == STATUS_OK)
@@ -37,11 +58,6 @@ enum status gpu_open(const struct gpu_options *options, struct gpu **out)
     if (status != STATUS_OK) {
         gpu_close(gpu);
         return STATUS_GPU;
-    }
-    if (options->memory == GPU_MEMORY_MANAGED && !card_can_share_managed(&gpu->card)) {
-        log_warning("%s cannot share managed memory with a running host: using mirror instead",
-                    gpu->card.name);
-        gpu->options.memory = GPU_MEMORY_MIRROR;
     }
     *out = gpu;
     return STATUS_OK;
@@ -78,8 +94,8 @@ void gpu_stats(struct gpu *gpu, struct gpu_stats *out)
 
 const struct table_allocator *gpu_table_allocator(struct gpu *gpu)
 {
-    return gpu->options.memory == GPU_MEMORY_MANAGED ? &gpu->managed.allocator
-                                                     : &host_table_allocator;
+    (void)gpu;
+    return &host_table_allocator;
 }
 
 void gpu_fail(struct gpu *gpu)

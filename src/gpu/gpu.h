@@ -22,7 +22,7 @@ struct gpu_options {
 
 struct gpu_stats {
     char device_name[128];
-    enum gpu_memory memory; /* mirror, if the card cannot do what was asked for */
+    enum gpu_memory memory; /* not what was asked for, if that does not suit the card */
     bool faulted;
     char fault[256];
     uint64_t n_launches, n_patched_lines;
@@ -36,8 +36,7 @@ enum status gpu_open(const struct gpu_options *options, struct gpu **out);
 void gpu_close(struct gpu *gpu); /* after every detach and every filter_free() of its tables */
 void gpu_stats(struct gpu *gpu, struct gpu_stats *out);
 
-/* For the tables of filters that will be attached: managed memory if that was asked for and the
- * table fits the card, else ordinary memory. */
+/* Ordinary memory. */
 const struct table_allocator *gpu_table_allocator(struct gpu *gpu);
 
 /* ---- Filters ---- */
@@ -55,8 +54,10 @@ struct gpu_filter;
 const char *gpu_placement_name(enum gpu_placement placement);
 
 /* Returns at once; the filter is placed and checked in the background. Borrows `filter` and the
- * `lock` that guards it until gpu_detach(). No write may run during the call. */
-enum status gpu_attach(struct gpu *gpu, const struct filter *filter, struct rwlock *lock,
+ * `lock` that guards it until gpu_detach(). No write may run during the call. From then on even
+ * reads need the lock: GPU_MEMORY_MANAGED moves the tables, and freeing those waits for the card.
+ */
+enum status gpu_attach(struct gpu *gpu, struct filter *filter, struct rwlock *lock,
                        struct gpu_filter **out);
 
 /* Call with the write lock still held, after every write, from any number of threads. Cannot
@@ -88,7 +89,7 @@ enum {
 };
 
 enum segment_outcome {
-    SEGMENT_UNANSWERED, /* not placed, or the card failed: the CPU must answer */
+    SEGMENT_UNANSWERED, /* not placed, behind or failed: the CPU must answer */
     SEGMENT_ANSWERED,
     SEGMENT_SIEVED, /* clear bits are final; the CPU must confirm the set ones */
     SEGMENT_LOST,   /* the table itself may be gone: fail the request */

@@ -1,4 +1,7 @@
-/* launch.c: choosing what goes into a launch, with no wait for any filter. */
+/* launch.c: choosing what goes into a launch, with no wait for any filter.
+ *
+ * A launch holds no filter's lock while it runs. So a write may overlap a kernel that reads the
+ * host's own tables, and the CPU then answers in that kernel's place. */
 #include "gpu/launch.h"
 
 #include <assert.h>
@@ -21,7 +24,8 @@ static enum readiness defer(struct gpu_filter *placed)
 }
 
 /* The lines are copied in one hold of the lock, so that the patch has no half of a cuckoo move. */
-static enum readiness take_changes(struct launch *launch, struct gpu_filter *placed)
+static enum readiness take_changes(struct launch *launch, struct gpu_filter *placed,
+                                   uint64_t *n_writes)
 {
     struct replica *replica = &placed->replica;
     if (!replica->changed && !replica->in_place)
@@ -32,12 +36,13 @@ static enum readiness take_changes(struct launch *launch, struct gpu_filter *pla
     enum readiness readiness = READY;
     if (!replica->live)
         readiness = REFUSED;
-    else if (replica->n_listed > PATCH_MAX_LINES - launch->lane.n_lines)
+    else if (replica->n_listed > PATCH_MAX_LINES - launch->lane.n_lines ||
+             replica->n_listed_ranges > PATCH_MAX_RANGES - launch->lane.n_ranges)
         readiness = defer(placed);
     else
         replica_take_list(replica, &launch->lane);
-    if (readiness != READY || !replica->in_place)
-        rwlock_end_read(replica->lock);
+    *n_writes = replica->n_writes;
+    rwlock_end_read(replica->lock);
     return readiness;
 }
 
@@ -49,14 +54,16 @@ static enum readiness prepare(struct launch *launch, struct gpu_filter *placed)
         return placed->readiness;
     placed->launch_serial = launch->serial;
     if (!replica_enter(&placed->replica)) {
-        if (placed->behind && !atomic_exchange(&placed->wanted, true))
+        if (placed->behind && clock_monotonic_ns() >= placed->rests_until_ns &&
+            !atomic_exchange(&placed->wanted, true))
             placer_wake(placed->gpu->placer, false);
         return placed->readiness = REFUSED;
     }
-    placed->readiness = take_changes(launch, placed);
+    struct hold hold = {.placed = placed};
+    placed->readiness = take_changes(launch, placed, &hold.n_writes);
     if (placed->readiness == READY) {
         placed->deferred_ns = 0;
-        launch->held[launch->n_held++] = placed;
+        launch->held[launch->n_held++] = hold;
     } else {
         replica_leave(&placed->replica);
     }
@@ -122,13 +129,21 @@ void launch_fill(struct launch *launch, struct gpu *gpu, struct slab_queue *wait
     }
 }
 
+static void discard_answers(struct launch *launch, const struct gpu_filter *placed)
+{
+    for (struct gpu_slab *slab = launch->slabs.first; slab; slab = slab->next)
+        for (size_t i = 0; i < slab->n_segments; i++)
+            if (slab->segments[i].placed == placed)
+                slab->segments[i].outcome = SEGMENT_UNANSWERED;
+}
+
 void launch_release(struct launch *launch, struct slab_queue *done)
 {
     while (launch->n_held > 0) {
-        struct replica *replica = &launch->held[--launch->n_held]->replica;
-        if (replica->in_place)
-            rwlock_end_read(replica->lock);
-        replica_leave(replica);
+        struct hold hold = launch->held[--launch->n_held];
+        if (replica_was_disturbed(&hold.placed->replica, hold.n_writes))
+            discard_answers(launch, hold.placed);
+        replica_leave(&hold.placed->replica);
     }
     for (struct gpu_slab *slab; (slab = slab_queue_take(&launch->slabs));)
         slab_queue_append(done, slab);

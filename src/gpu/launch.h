@@ -24,13 +24,18 @@ static inline struct gpu_slab *slab_queue_take(struct slab_queue *queue)
     return slab;
 }
 
+struct hold {
+    struct gpu_filter *placed;
+    uint64_t n_writes; /* the replica's, as the launch began */
+};
+
 struct launch {
     struct lane lane;
     uint64_t serial, start_ns;
     bool in_flight;
     struct slab_queue slabs;
     struct lookup_run runs[LOOKUP_MAX_RUNS];
-    struct gpu_filter *held[LOOKUP_MAX_RUNS];
+    struct hold held[LOOKUP_MAX_RUNS];
     unsigned n_runs, n_held;
 };
 

@@ -75,7 +75,7 @@ static enum status enqueue(struct launcher *launcher, struct launch *launch)
 {
     cudaStream_t stream = launch->lane.stream;
     enum status status = STATUS_OK;
-    if (launch->lane.n_lines > 0)
+    if (lane_has_patch(&launch->lane))
         status = enqueue_patch(launcher, launch);
     else if (launcher->patching)
         status = card_status(cudaStreamWaitEvent(stream, launcher->patched, 0), "order a lookup");
@@ -95,7 +95,7 @@ static enum status start_launch(struct launcher *launcher, bool *started)
 
     launch->serial = ++launcher->n_serials;
     launch_fill(launch, launcher->gpu, &launcher->waiting, &launcher->done);
-    if (launch->n_runs == 0 && launch->lane.n_lines == 0) {
+    if (launch->n_runs == 0 && !lane_has_patch(&launch->lane)) {
         launch_release(launch, &launcher->done);
         return STATUS_OK;
     }

@@ -1,29 +1,31 @@
-/* managed.h: tables in managed memory, for as long as they fit the card. Any thread may call. */
+/* managed.h: managed memory, and the count of tables that live in it. Any thread may call. */
 #pragma once
 
-#include "gpu/card.h"
+#include "gpu/lane.h"
 
 struct managed {
-    struct table_allocator allocator;
+    struct table_allocator allocator; /* only frees: it is for tables that were admitted */
     struct card *card;
-    uint64_t min_table_bytes;
     void (*on_freed)(void *context); /* the card has more room */
     void *context;
-    pthread_mutex_t mutex; /* guards the next two */
-    struct managed_table *tables;
-    uint64_t unfetched_bytes; /* promised card memory that the driver still counts as free */
+    pthread_mutex_t mutex; /* so that no table is admitted once it is given up */
     _Atomic uint64_t size_bytes;
-    _Atomic bool given_up;
+    bool given_up;
 };
 
-void managed_init(struct managed *managed, struct card *card, uint64_t min_table_bytes,
-                  void (*on_freed)(void *context), void *context);
+void managed_init(struct managed *managed, struct card *card, void (*on_freed)(void *context),
+                  void *context);
 
-/* False for a table that got ordinary memory, or that came from another allocator. */
-bool managed_holds(struct managed *managed, const void *table);
+/* These two block, and stop early if `stop` is set. New memory is read-mostly, has all its pages on
+ * the card and none on the host, and is for card_free(). */
+enum status managed_alloc(struct lane *lane, uint64_t size_bytes, const _Atomic bool *stop,
+                          void **out);
+enum status managed_fetch(struct lane *lane, void *memory, uint64_t size_bytes, enum side side,
+                          const _Atomic bool *stop);
 
-/* Blocks. STATUS_NO_MEMORY if the card no longer has room for the table. */
-enum status managed_prefetch(struct managed *managed, void *table, cudaStream_t stream);
+/* Counts memory that is about to be a filter's only table, and whose charge to the card's budget
+ * `allocator` will give back. False after managed_give_up(). */
+bool managed_admit(struct managed *managed, uint64_t size_bytes);
 
-/* Later tables get ordinary memory. Returns whether any are in managed memory now. */
+/* Returns whether any tables are in managed memory now. */
 bool managed_give_up(struct managed *managed);

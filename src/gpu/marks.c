@@ -40,11 +40,13 @@ static void mark_line(struct replica *replica, uint64_t line_id)
     if (*marks & bit)
         return;
     *marks |= bit;
-    if (replica->n_listed < replica->max_listed) {
+    struct card_table *table = table_of(replica, line_id);
+    size_t n_ranges = replica->n_listed_ranges + (table->home == HOME_MANAGED);
+    if (replica->n_listed < replica->max_listed && n_ranges <= MAX_LISTED_RANGES) {
         replica->listed[replica->n_listed++] = line_id;
+        replica->n_listed_ranges = n_ranges;
         return;
     }
-    struct card_table *table = table_of(replica, line_id);
     replica->overflowed = true;
     table->all_marked = ++table->n_unlisted > table->sieve.n_lines / ALL_MARKED_DIVISOR;
 }
@@ -66,7 +68,7 @@ static void queue_lines(void *context, const struct layer *layer, uint64_t first
 
     const struct card_table *table = &replica->tables[marker->table_index];
     for (uint64_t i = first_line; i < first_line + n_lines && !table->all_marked; i++) {
-        uint64_t line = i;
+        uint64_t line = table->home == HOME_MANAGED ? i - i % RANGE_LINES : i;
         if (table->sieve.fold && !sieve_line_fed_by(&table->sieve, i, &line))
             return;
         uint64_t *slot = &marker->line_ids[marker->n_lines % PREFETCH_LINES];
@@ -79,6 +81,7 @@ static void queue_lines(void *context, const struct layer *layer, uint64_t first
 
 void replica_mark(struct replica *replica, struct bytes effects)
 {
+    replica->n_writes++;
     bool tracked = false;
     for (size_t i = 0; i < replica->n_tables; i++)
         tracked |= !replica->tables[i].all_marked;
@@ -92,6 +95,33 @@ void replica_mark(struct replica *replica, struct bytes effects)
         replica->live = false;
     if (replica->n_listed > 0)
         replica->changed = true;
+}
+
+bool replica_was_disturbed(const struct replica *replica, uint64_t n_writes)
+{
+    if (!replica->in_place)
+        return false;
+    if (!rwlock_try_read(replica->lock))
+        return true;
+    bool written = replica->n_writes != n_writes;
+    rwlock_end_read(replica->lock);
+    return written;
+}
+
+void replica_read_lines(const struct card_table *table, uint64_t first_line, size_t n_lines,
+                        void *out)
+{
+    if (table->sieve.fold)
+        sieve_derive(&table->layer, &table->sieve, first_line, n_lines, out);
+    else
+        memcpy(out, (const char *)table->layer.table + first_line * LINE_BYTES,
+               n_lines * LINE_BYTES);
+}
+
+static struct range range_at(const struct card_table *table, uint64_t line)
+{
+    uint64_t end_line = min_u64(line + RANGE_LINES, table->sieve.n_lines);
+    return (struct range){table->address, line * LINE_BYTES, end_line * LINE_BYTES};
 }
 
 /* Inlined by force: GCC finds that a function of nothing but prefetches has no effect, and drops
@@ -117,18 +147,18 @@ void replica_gather(const struct replica *replica, const uint64_t *line_ids, siz
             prefetch_line(replica, line_ids[i + PREFETCH_LINES]);
         const struct card_table *table = table_of(replica, line_ids[i]);
         uint64_t line = line_of(line_ids[i]);
+        if (table->home == HOME_MANAGED) {
+            lane_add_range(lane, range_at(table, line));
+            n_adjacent = 1;
+            continue;
+        }
         n_adjacent = 0;
         do
             lane->patch->targets[lane->n_lines + n_adjacent] =
                 table->address + (line + n_adjacent) * LINE_BYTES;
         while (i + ++n_adjacent < n_lines && line_ids[i + n_adjacent] == line_ids[i] + n_adjacent);
 
-        char *out = (char *)lane->patch->lines + lane->n_lines * LINE_BYTES;
-        if (table->sieve.fold)
-            sieve_derive(&table->layer, &table->sieve, line, n_adjacent, out);
-        else
-            memcpy(out, (const char *)table->layer.table + line * LINE_BYTES,
-                   n_adjacent * LINE_BYTES);
+        replica_read_lines(table, line, n_adjacent, lane->patch->lines + lane->n_lines);
         lane->n_lines += n_adjacent;
     }
 }
@@ -142,6 +172,6 @@ void replica_take_list(struct replica *replica, struct lane *lane)
             __builtin_prefetch(marks_of(replica, replica->listed[i + PREFETCH_LINES]), 1);
         *marks_of(replica, replica->listed[i]) = 0;
     }
-    replica->n_listed = 0;
+    replica->n_listed = replica->n_listed_ranges = 0;
     replica->changed = false;
 }

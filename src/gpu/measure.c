@@ -137,18 +137,13 @@ static void send_changes(struct gpu_filter *placed)
 static enum status measure_replica(struct replica *replica, struct lane *lane, struct job *job,
                                    double *keys_per_s)
 {
-    enum status status;
-    rwlock_read(replica->lock);
-    if (replica_enter(replica)) {
-        job->run.views = replica->views;
-        job->run.n_views = (uint16_t)replica->n_tables;
-        status = replica->changed ? fail_with(STATUS_BUSY, "the filter is being written")
-                                  : measure_job(lane, job, keys_per_s);
-        replica_leave(replica);
-    } else {
-        status = fail_with(STATUS_BUSY, "the filter is not on the GPU");
-    }
-    rwlock_end_read(replica->lock);
+    if (!replica_enter(replica))
+        return fail_with(STATUS_BUSY, "the filter is not on the GPU");
+    job->run.views = replica->views;
+    job->run.n_views = (uint16_t)replica->n_tables;
+    enum status status = replica->changed ? fail_with(STATUS_BUSY, "the filter is being written")
+                                          : measure_job(lane, job, keys_per_s);
+    replica_leave(replica);
     return status;
 }
 

@@ -2,7 +2,7 @@
  *
  * It works in rounds: survey the filters that changed, plan, free what must go, then allocate,
  * upload and verify. The CPU answers for a filter while it is being worked on. The mutex is never
- * held while waiting for a filter's lock or for the card. */
+ * held while waiting for a filter's lock, and neither is held while waiting for the card. */
 #include <stdlib.h>
 #include <utlist.h>
 
@@ -17,6 +17,12 @@ enum {
     QUIET_NS = 50000000,
     /* A replica that writers keep ahead of must leave time for the others. */
     MAX_SWEEPS_PER_ROUND = 4,
+    /* A prefetch makes the next write to each page fault. One that writes overtook is not tried
+     * again for this many times as long as it took, unless they pause. */
+    REST_FACTOR = 15,
+    /* Nothing tells when another program, or the driver, has managed memory to give again. */
+    FIRST_RETRY_MS = 250,
+    LAST_RETRY_MS = 64000,
 };
 
 struct placer {
@@ -24,8 +30,10 @@ struct placer {
     pthread_t thread;
     bool started;
     struct lane lane;
-    bool refused;      /* a grant proved too large in this round */
-    bool awaits_quiet; /* some filter is behind and still being written */
+    bool refused;                    /* a grant proved too large in this round */
+    bool awaits_quiet;               /* some filter is behind and still being written */
+    uint64_t retry_ns, retry_gap_ms; /* 0 unless some filter lacks managed memory */
+    bool retrying;
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t woken, progressed;
@@ -40,24 +48,22 @@ static bool is_pinned(const struct gpu *gpu)
     return gpu->options.memory == GPU_MEMORY_PINNED;
 }
 
-static enum status reshape(struct gpu_filter *placed, enum card_level level)
-{
-    struct gpu *gpu = placed->gpu;
-    return replica_reshape(&placed->replica, &gpu->managed, is_pinned(gpu), level);
-}
-
 /* ---- The steps of a round, each on one filter and without the mutex ---- */
+
+/* With the filter's lock. */
+static void stake_claim(struct gpu_filter *placed)
+{
+    struct layer layers[FILTER_MAX_LAYERS];
+    plan_claim(&placed->claim, layers, replica_copied_layers(&placed->replica, layers));
+}
 
 static void survey(struct placer *placer, struct gpu_filter *placed)
 {
-    struct gpu *gpu = placer->gpu;
-    struct layer layers[FILTER_MAX_LAYERS];
+    (void)placer;
     rwlock_read(placed->replica.lock);
     placed->reshaped = false;
-    size_t n_layers =
-        replica_copied_layers(&placed->replica, &gpu->managed, is_pinned(gpu), layers);
+    stake_claim(placed);
     rwlock_end_read(placed->replica.lock);
-    plan_claim(&placed->claim, layers, n_layers);
     placed->needs_reshaping = true;
 }
 
@@ -70,8 +76,7 @@ static void show_placement(struct gpu_filter *placed)
         const struct card_table *table = &replica->tables[i];
         if (table->home != HOME_COPY)
             placement = table->home == HOME_PINNED ? PLACEMENT_PINNED : PLACEMENT_MANAGED;
-        card_bytes +=
-            table->home == HOME_MANAGED ? table->layer.size_bytes : table->sieve.size_bytes;
+        card_bytes += table->sieve.size_bytes;
     }
     placed->card_bytes = card_bytes;
     placed->placement = replica->sieved ? PLACEMENT_SIEVE : placement;
@@ -88,7 +93,7 @@ static void handle_failure(struct placer *placer, struct gpu_filter *placed, enu
     lane_quiesce(&placer->lane);
     claim->refused_bytes = claim->needs_bytes[claim->granted];
     claim->held = LEVEL_NONE;
-    (void)reshape(placed, LEVEL_NONE);
+    (void)replica_reshape(&placed->replica, LEVEL_NONE);
     if (!placer->gpu->faulted || !placer->gpu->tables_lost)
         show_placement(placed);
     placer->refused = true;
@@ -122,64 +127,72 @@ static void apply_grant(struct placer *placer, struct gpu_filter *placed)
         placed->card_bytes = 0;
     }
     claim->held = claim->granted;
-    enum status status = reshape(placed, claim->granted);
+    enum status status = replica_reshape(&placed->replica, claim->granted);
     if (status != STATUS_OK)
         handle_failure(placer, placed, status);
 }
 
-/* Makes the replica live, unless writers have overtaken the sweep or changed the layers. */
-static enum status try_going_live(struct placer *placer, struct gpu_filter *placed, bool *overtaken)
+/* A write since the list was sent puts this off, and the filter is a mirror meanwhile. */
+static bool try_moving(struct gpu_filter *placed)
 {
     struct replica *replica = &placed->replica;
-    enum status status = STATUS_OK;
-    rwlock_read(replica->lock);
-    bool matches = replica_matches_filter(replica);
-    *overtaken = matches && replica->overflowed;
-    if (matches && !replica->overflowed) {
-        replica_take_list(replica, &placer->lane);
-        status = lane_flush(&placer->lane);
-        if (status == STATUS_OK)
-            status = replica_verify(replica, &placer->lane);
-        if (status == STATUS_OK) {
-            replica->live = true;
-            show_placement(placed);
-        } else {
-            gpu_fail(placer->gpu);
-            lane_quiesce(&placer->lane); /* it may be reading the host's tables */
-        }
+    if (!replica_can_move(replica))
+        return false;
+    rwlock_write(replica->lock);
+    bool moves = replica_begin_move(replica);
+    if (moves)
+        stake_claim(placed);
+    rwlock_end_write(replica->lock);
+    if (moves && replica->fell_back && placed->claim.needs_bytes[LEVEL_WHOLE] == 0) {
+        log_info("a filter of %s is in managed memory now", text_size(placed->size_bytes).text);
+        replica->fell_back = false;
     }
+    return moves;
+}
+
+/* Leaves the replica withdrawn if writers have overtaken it or changed the layers. */
+static enum status try_going_live(struct placer *placer, struct gpu_filter *placed)
+{
+    struct replica *replica = &placed->replica;
+    enum status status = replica_verify(replica, &placer->lane);
+    if (status != STATUS_OK)
+        return status == STATUS_BUSY ? STATUS_OK : status;
+    bool moves = try_moving(placed);
+    rwlock_read(replica->lock);
+    replica->live = replica_is_current(replica);
+    show_placement(placed);
     rwlock_end_read(replica->lock);
-    return status;
+    return moves ? replica_end_move(replica, &placer->lane, &placed->leaving) : STATUS_OK;
 }
 
 static enum status catch_up(struct placer *placer, struct gpu_filter *placed)
 {
     struct replica *replica = &placed->replica;
-    replica_withdraw(replica);
+    uint64_t start_ns = clock_monotonic_ns();
+    bool was_live = replica->live;
     enum status status = STATUS_OK;
-    bool overtaken = true;
-    for (int i = 0; i < MAX_SWEEPS_PER_ROUND && overtaken && status == STATUS_OK; i++) {
-        status = replica_sweep(replica, &placer->lane, &placed->leaving);
-        if (placed->leaving)
-            break;
-        if (status == STATUS_OK)
-            status = try_going_live(placer, placed, &overtaken);
+    for (int i = 0; i < MAX_SWEEPS_PER_ROUND; i++) {
+        replica_withdraw(replica);
+        if (!was_live || i > 0)
+            status = replica_sweep(replica, &placer->lane, &placed->leaving);
+        if (status != STATUS_OK || placed->leaving || placed->reshaped)
+            return status;
+        status = try_going_live(placer, placed);
+        if (status != STATUS_OK || replica->live)
+            return status;
     }
     /* Lookups then come to the launcher, which asks for another try. Writes might never pause. */
-    if (status == STATUS_OK && overtaken)
-        show_placement(placed);
-    return status;
+    show_placement(placed);
+    uint64_t now_ns = clock_monotonic_ns();
+    if (replica->has_moved)
+        placed->rests_until_ns = now_ns + REST_FACTOR * (now_ns - start_ns);
+    return STATUS_OK;
 }
 
-/* A write drops the card's copy of a managed page, and kernels would fetch each one alone. */
-static enum status prefetch(struct placer *placer, const struct replica *replica)
+/* Whether the placer has more to do for a replica that has its tables. */
+static bool is_unfinished(const struct replica *replica)
 {
-    enum status status = STATUS_OK;
-    for (size_t i = 0; i < replica->n_tables && status == STATUS_OK; i++)
-        if (replica->tables[i].home == HOME_MANAGED)
-            status = managed_prefetch(&placer->gpu->managed, replica->tables[i].address,
-                                      placer->lane.stream);
-    return status;
+    return !replica->live || replica_can_move(replica);
 }
 
 static void revive(struct placer *placer, struct gpu_filter *placed)
@@ -189,18 +202,17 @@ static void revive(struct placer *placer, struct gpu_filter *placed)
     uint64_t written_ns = placed->written_ns;
     enum status status = STATUS_OK;
     if (!replica->views) {
-        status = replica_allocate(replica, &placer->lane);
+        status = replica_allocate(replica, &placer->lane, &placed->leaving);
         wanted = true;
     }
     if (status == STATUS_OK && (wanted || clock_monotonic_ns() - written_ns >= QUIET_NS)) {
         placed->behind = false; /* first, so that a write from now on sets it again */
-        status = prefetch(placer, replica);
-        if (status == STATUS_OK && !replica->live)
+        if (is_unfinished(replica))
             status = catch_up(placer, placed);
     }
     if (status != STATUS_OK)
         handle_failure(placer, placed, status);
-    else if (placed->behind || !replica->live)
+    else if (placed->behind || is_unfinished(replica))
         placer->awaits_quiet = true;
 }
 
@@ -217,7 +229,7 @@ static bool needs_grant_applied(const struct gpu_filter *placed)
 static bool needs_reviving(const struct gpu_filter *placed)
 {
     return placed->replica.n_tables > 0 && !placed->gpu->faulted &&
-           (!placed->replica.live || placed->behind);
+           (placed->behind || is_unfinished(&placed->replica));
 }
 
 /* ---- Rounds, with the mutex ---- */
@@ -258,14 +270,31 @@ static void plan(struct placer *placer)
     pthread_mutex_lock(&placer->mutex);
     bool faulted = placer->gpu->faulted;
     for (struct card_claim *claim = placer->claims; claim; claim = claim->next) {
+        struct gpu_filter *placed = (struct gpu_filter *)claim;
+        placed->needs_reshaping |= placer->retrying && placed->replica.fell_back;
         if (faulted)
             claim->refused_bytes = 0;
-        else if (placer->room_freed && !needs_survey((struct gpu_filter *)claim))
+        else if (placer->room_freed && !needs_survey(placed))
             claim->refused_bytes = UINT64_MAX;
     }
-    placer->room_freed = false;
+    placer->room_freed = placer->retrying = false;
     plan_grant(placer->claims, limit_bytes);
     work_on_each(placer, needs_grant_applied, apply_grant);
+}
+
+static void schedule_retry(struct placer *placer)
+{
+    bool lacks = false;
+    if (placer->gpu->options.memory == GPU_MEMORY_MANAGED && !placer->gpu->faulted)
+        for (const struct card_claim *claim = placer->claims; claim; claim = claim->next)
+            lacks |= claim->needs_bytes[LEVEL_WHOLE] > 0;
+    if (!lacks) {
+        placer->retry_ns = placer->retry_gap_ms = 0;
+    } else if (!placer->retry_ns) {
+        placer->retry_gap_ms =
+            min_u64(max_u64(2 * placer->retry_gap_ms, FIRST_RETRY_MS), LAST_RETRY_MS);
+        placer->retry_ns = clock_monotonic_ns() + placer->retry_gap_ms * 1000000;
+    }
 }
 
 static void run_round(struct placer *placer)
@@ -279,6 +308,7 @@ static void run_round(struct placer *placer)
             plan(placer);
         work_on_each(placer, needs_reviving, revive);
     } while ((replan = placer->refused));
+    schedule_retry(placer);
     placer->n_rounds_done++;
     pthread_cond_broadcast(&placer->progressed);
 }
@@ -290,11 +320,17 @@ static void *run_placer(void *context)
         gpu_fail(placer->gpu);
     pthread_mutex_lock(&placer->mutex);
     while (!placer->stopping) {
+        if (placer->retry_ns && clock_monotonic_ns() >= placer->retry_ns) {
+            placer->retry_ns = 0;
+            placer->has_work = placer->replan = placer->room_freed = placer->retrying = true;
+        }
         if (placer->has_work) {
             run_round(placer);
         } else if (placer->awaits_quiet) {
             thread_wait_until(&placer->woken, &placer->mutex, clock_monotonic_ns() + QUIET_NS);
             placer->has_work = true;
+        } else if (placer->retry_ns) {
+            thread_wait_until(&placer->woken, &placer->mutex, placer->retry_ns);
         } else {
             pthread_cond_wait(&placer->woken, &placer->mutex);
         }
@@ -319,6 +355,14 @@ void placer_wake(struct placer *placer, bool replan)
     pthread_mutex_unlock(&placer->mutex);
 }
 
+void placer_note_room(struct placer *placer)
+{
+    pthread_mutex_lock(&placer->mutex);
+    placer->room_freed = true;
+    wake(placer, true);
+    pthread_mutex_unlock(&placer->mutex);
+}
+
 void placer_enlist(struct placer *placer, struct gpu_filter *placed)
 {
     pthread_mutex_lock(&placer->mutex);
@@ -339,13 +383,12 @@ void placer_delist(struct placer *placer, struct gpu_filter *placed)
 
     /* Its claim stands until its memory is free, so that no plan counts on that too soon. */
     (void)card_select(&placer->gpu->card);
-    (void)reshape(placed, LEVEL_NONE);
+    (void)replica_reshape(&placed->replica, LEVEL_NONE);
 
     pthread_mutex_lock(&placer->mutex);
     DL_DELETE(placer->claims, &placed->claim);
-    placer->room_freed = true;
-    wake(placer, true);
     pthread_mutex_unlock(&placer->mutex);
+    placer_note_room(placer);
 }
 
 void placer_await_round(struct placer *placer)

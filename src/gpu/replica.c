@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 #include "base/bitmap.h"
+#include "base/log.h"
+#include "base/text.h"
 
 bool replica_enter(struct replica *replica)
 {
@@ -27,20 +29,19 @@ void replica_withdraw(struct replica *replica)
         card_nap();
 }
 
-static enum table_home home_of(const struct layer *layer, struct managed *managed, bool pinned)
+static enum table_home home_of(const struct replica *replica, const struct layer *layer)
 {
-    if (pinned)
+    if (replica->memory == GPU_MEMORY_PINNED)
         return HOME_PINNED;
-    return managed_holds(managed, layer->table) ? HOME_MANAGED : HOME_COPY;
+    return layer->allocator == &replica->managed->allocator ? HOME_MANAGED : HOME_COPY;
 }
 
-size_t replica_copied_layers(const struct replica *replica, struct managed *managed, bool pinned,
-                             struct layer *layers)
+size_t replica_copied_layers(const struct replica *replica, struct layer *layers)
 {
     size_t n_layers = 0;
     for (size_t i = 0; i < filter_n_layers(replica->filter); i++) {
         const struct layer *layer = filter_layer(replica->filter, i);
-        if (home_of(layer, managed, pinned) == HOME_COPY)
+        if (home_of(replica, layer) == HOME_COPY)
             layers[n_layers++] = *layer;
     }
     return n_layers;
@@ -68,7 +69,8 @@ static void adopt_table(struct replica *replica, struct card_table *table)
 {
     for (size_t i = 0; i < replica->n_tables; i++) {
         struct card_table *old = &replica->tables[i];
-        if (old->layer.serial == table->layer.serial && old->sieve.fold == table->sieve.fold) {
+        if (old->layer.serial == table->layer.serial && old->sieve.fold == table->sieve.fold &&
+            old->managed == table->managed) {
             *table = *old;
             old->address = NULL;
             old->marks = NULL;
@@ -76,34 +78,39 @@ static void adopt_table(struct replica *replica, struct card_table *table)
     }
 }
 
-/* Returns the number of lines in copies. */
-static uint64_t describe_tables(const struct replica *replica, struct managed *managed, bool pinned,
-                                enum card_level level, struct card_table *tables)
+/* Returns the number of lines that can be marked. */
+static uint64_t describe_tables(const struct replica *replica, enum card_level level,
+                                struct card_table *tables)
 {
     struct layer copied[FILTER_MAX_LAYERS];
     struct sieve sieves[FILTER_MAX_LAYERS], *sieve = sieves;
-    size_t n_copied = replica_copied_layers(replica, managed, pinned, copied);
-    uint64_t copied_bytes = plan_sieves(copied, n_copied, level, sieves);
+    plan_sieves(copied, replica_copied_layers(replica, copied), level, sieves);
+    uint64_t n_lines = 0;
     for (size_t i = 0; i < filter_n_layers(replica->filter); i++) {
         const struct layer *layer = filter_layer(replica->filter, i);
-        tables[i] = (struct card_table){.layer = *layer, .home = home_of(layer, managed, pinned)};
-        if (tables[i].home == HOME_COPY)
-            tables[i].sieve = *sieve++;
-        tables[i].all_marked = true;
+        struct card_table *table = &tables[i];
+        *table = (struct card_table){
+            .layer = *layer, .home = home_of(replica, layer), .all_marked = true};
+        if (table->home == HOME_COPY) {
+            table->sieve = *sieve++;
+            table->managed = replica->memory == GPU_MEMORY_MANAGED && level == LEVEL_WHOLE;
+        } else if (table->home == HOME_MANAGED) {
+            plan_sieves(layer, 1, LEVEL_WHOLE, &table->sieve);
+            table->managed = table->verified = true; /* as a copy, before it moved */
+        }
+        n_lines += table->sieve.n_lines;
     }
-    return copied_bytes / LINE_BYTES;
+    return n_lines;
 }
 
 /* With the read lock. Changes nothing but *out on failure. */
-static enum status lay_out(struct replica *replica, struct managed *managed, bool pinned,
-                           enum card_level level, struct replica *out)
+static enum status lay_out(struct replica *replica, enum card_level level, struct replica *out)
 {
     size_t n_tables = filter_n_layers(replica->filter);
     struct card_table *tables = calloc(n_tables, sizeof *tables);
     if (!tables)
         return fail_no_memory();
-    size_t max_listed =
-        min_u64(describe_tables(replica, managed, pinned, level, tables) + 1, PATCH_MAX_LINES);
+    size_t max_listed = min_u64(describe_tables(replica, level, tables) + 1, PATCH_MAX_LINES);
     uint64_t *listed = malloc(max_listed * sizeof *listed);
     if (!listed) {
         free(tables);
@@ -121,8 +128,7 @@ static enum status lay_out(struct replica *replica, struct managed *managed, boo
     return STATUS_OK;
 }
 
-enum status replica_reshape(struct replica *replica, struct managed *managed, bool pinned,
-                            enum card_level level)
+enum status replica_reshape(struct replica *replica, enum card_level level)
 {
     replica_withdraw(replica);
     struct card_table *old_tables = replica->tables;
@@ -130,8 +136,7 @@ enum status replica_reshape(struct replica *replica, struct managed *managed, bo
     struct replica next = {0};
 
     rwlock_read(replica->lock);
-    enum status status =
-        level == LEVEL_NONE ? STATUS_OK : lay_out(replica, managed, pinned, level, &next);
+    enum status status = level == LEVEL_NONE ? STATUS_OK : lay_out(replica, level, &next);
     free(replica->listed);
     replica->tables = next.tables;
     replica->n_tables = next.n_tables;
@@ -139,7 +144,7 @@ enum status replica_reshape(struct replica *replica, struct managed *managed, bo
     replica->in_place = next.in_place;
     replica->listed = next.listed;
     replica->max_listed = next.max_listed;
-    replica->n_listed = 0;
+    replica->n_listed = replica->n_listed_ranges = 0;
     replica->overflowed = true;
     rwlock_end_read(replica->lock);
 
@@ -151,32 +156,51 @@ enum status replica_reshape(struct replica *replica, struct managed *managed, bo
     return status;
 }
 
-static enum status allocate_copy(struct card *card, struct card_table *table, void **address)
+/* Where managed memory is refused, ordinary card memory makes the table a mirror. */
+static enum status allocate_copy(struct replica *replica, struct card_table *table,
+                                 struct lane *lane, const _Atomic bool *stop, void **address)
 {
-    enum status status = STATUS_OK;
-    if (!table->marks) {
-        void *marks = NULL;
-        status =
-            host_table_allocator.alloc(host_table_allocator.context, marks_bytes(table), &marks);
-        table->marks = marks;
-    }
-    if (status == STATUS_OK)
-        status = budget_take(&card->budget, table->sieve.size_bytes);
+    uint64_t size_bytes = table->sieve.size_bytes;
+    enum status status = budget_take(&replica->card->budget, size_bytes);
     if (status != STATUS_OK)
         return status;
-    status = card_alloc(table->sieve.size_bytes, address);
+    if (table->managed)
+        status = managed_alloc(lane, size_bytes, stop, address);
+    if (status != STATUS_OK && !replica->card->hung) {
+        if (!replica->fell_back)
+            log_warning("a table of %s is mirrored until it can have managed memory: %s",
+                        text_size(size_bytes).text, status_message());
+        replica->fell_back = true;
+        table->managed = false;
+    }
+    if (!table->managed)
+        status = card_alloc(size_bytes, address);
     if (status != STATUS_OK)
-        budget_give(&card->budget, table->sieve.size_bytes);
+        budget_give(&replica->card->budget, size_bytes);
     return status;
 }
 
-static enum status allocate_table(struct card *card, struct card_table *table)
+static enum status allocate_marks(struct card_table *table)
 {
+    void *marks = NULL;
+    enum status status =
+        host_table_allocator.alloc(host_table_allocator.context, marks_bytes(table), &marks);
+    table->marks = marks;
+    return status;
+}
+
+static enum status allocate_table(struct replica *replica, struct card_table *table,
+                                  struct lane *lane, const _Atomic bool *stop)
+{
+    struct card *card = replica->card;
     void *address = table->layer.table;
-    enum status status = STATUS_OK;
+    enum status status =
+        table->marks || table->home == HOME_PINNED ? STATUS_OK : allocate_marks(table);
+    if (status != STATUS_OK)
+        return status;
     switch (table->home) {
     case HOME_COPY:
-        status = allocate_copy(card, table, &address);
+        status = allocate_copy(replica, table, lane, stop, &address);
         break;
     case HOME_MANAGED: /* the host's address is the card's */
         break;
@@ -190,13 +214,13 @@ static enum status allocate_table(struct card *card, struct card_table *table)
     return status;
 }
 
-enum status replica_allocate(struct replica *replica, struct lane *lane)
+enum status replica_allocate(struct replica *replica, struct lane *lane, const _Atomic bool *stop)
 {
     struct table_view *views = (struct table_view *)lane->patch->lines;
     enum status status = STATUS_OK;
     for (size_t i = 0; i < replica->n_tables && status == STATUS_OK; i++) {
         if (!replica->tables[i].address)
-            status = allocate_table(replica->card, &replica->tables[i]);
+            status = allocate_table(replica, &replica->tables[i], lane, stop);
         views[i] = replica_view(&replica->tables[i]);
     }
 
@@ -225,9 +249,10 @@ struct table_view replica_view(const struct card_table *table)
     return view;
 }
 
-bool replica_matches_filter(const struct replica *replica)
+bool replica_is_current(const struct replica *replica)
 {
     size_t n_layers = filter_n_layers(replica->filter);
-    return replica->n_tables == n_layers && replica->tables[n_layers - 1].layer.serial ==
-                                                filter_layer(replica->filter, n_layers - 1)->serial;
+    return !replica->overflowed && replica->n_tables == n_layers &&
+           replica->tables[n_layers - 1].layer.serial ==
+               filter_layer(replica->filter, n_layers - 1)->serial;
 }

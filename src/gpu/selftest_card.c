@@ -79,9 +79,8 @@ struct arrays {
     uint64_t size_bytes;
 };
 
-static enum status arrays_new(struct gpu *gpu, struct arrays *arrays)
+static enum status arrays_new(struct gpu *gpu, struct lane *lane, struct arrays *arrays)
 {
-    struct managed *managed = &gpu->managed;
     enum status status;
     switch (gpu->options.memory) {
     case GPU_MEMORY_PINNED:
@@ -89,10 +88,7 @@ static enum status arrays_new(struct gpu *gpu, struct arrays *arrays)
         arrays->address = arrays->pinned.address;
         return status;
     case GPU_MEMORY_MANAGED:
-        status = managed->allocator.alloc(managed, arrays->size_bytes, &arrays->address);
-        if (status == STATUS_OK && !managed_holds(managed, arrays->address))
-            return fail_with(STATUS_NO_MEMORY, "no managed memory: %s", status_message());
-        return status;
+        return managed_alloc(lane, arrays->size_bytes, &(_Atomic bool){false}, &arrays->address);
     default:
         return card_alloc(arrays->size_bytes, &arrays->address);
     }
@@ -102,10 +98,8 @@ static void arrays_free(struct gpu *gpu, struct arrays *arrays)
 {
     if (gpu->options.memory == GPU_MEMORY_PINNED)
         pinned_free(&gpu->card, &arrays->pinned);
-    else if (gpu->options.memory == GPU_MEMORY_MIRROR)
+    else
         card_free(&gpu->card, arrays->address);
-    else if (arrays->address)
-        gpu->managed.allocator.free(&gpu->managed, arrays->address, arrays->size_bytes);
 }
 
 static cudaError_t run_kernel(const struct problem *problem, void *a, void *b, void *result,
@@ -131,8 +125,8 @@ static enum status finish(struct lane *lane, cudaError_t error, const char *what
     return status == STATUS_OK ? card_wait(lane->card, lane->stream) : status;
 }
 
-static enum status solve_in(struct gpu *gpu, struct lane *lane, const struct problem *problem,
-                            char *a, void *result, uint64_t *elapsed_ns)
+static enum status solve_in(struct lane *lane, const struct problem *problem, char *a, void *result,
+                            uint64_t *elapsed_ns)
 {
     char *b = a + problem->a_bytes, *out = b + problem->b_bytes;
     cudaStream_t stream = lane->stream;
@@ -140,8 +134,6 @@ static enum status solve_in(struct gpu *gpu, struct lane *lane, const struct pro
     if (error == cudaSuccess)
         error = cudaMemcpyAsync(b, problem->b, problem->b_bytes, cudaMemcpyDefault, stream);
     enum status status = finish(lane, error, "copy the inputs");
-    if (status == STATUS_OK && gpu->options.memory == GPU_MEMORY_MANAGED)
-        status = managed_prefetch(&gpu->managed, a, stream);
     /* The first run loads the kernel. */
     for (int run = 0; run < 2 && status == STATUS_OK; run++) {
         uint64_t start_ns = clock_monotonic_ns();
@@ -163,9 +155,9 @@ enum status selftest_solve(struct gpu *gpu, const struct problem *problem, void 
     enum status status = lane_open(&lane, &gpu->card);
     if (status != STATUS_OK)
         return status;
-    status = arrays_new(gpu, &arrays);
+    status = arrays_new(gpu, &lane, &arrays);
     if (status == STATUS_OK)
-        status = solve_in(gpu, &lane, problem, arrays.address, result, elapsed_ns);
+        status = solve_in(&lane, problem, arrays.address, result, elapsed_ns);
     if (status != STATUS_OK)
         lane_quiesce(&lane);
     arrays_free(gpu, &arrays);

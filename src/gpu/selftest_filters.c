@@ -45,12 +45,12 @@ static struct filter_spec spec_of(const struct shape *shape)
 }
 
 /* Sets *out, which the caller frees, even if the filter then proves wrong. */
-static enum status check_on_cpu(const struct shape *shape, const struct table_allocator *tables,
-                                struct sample *sample, struct timings *timings, struct filter **out)
+static enum status check_on_cpu(const struct shape *shape, struct sample *sample,
+                                struct timings *timings, struct filter **out)
 {
     struct filter_spec spec = spec_of(shape);
     size_t n_added;
-    enum status status = filter_new(&spec, (struct filter_memory){.tables = tables}, out);
+    enum status status = filter_new(&spec, (struct filter_memory){0}, out);
     if (status == STATUS_OK)
         status = filter_add(*out, sample->digests, N_MEMBERS, ADD_ALWAYS, sample->present, &n_added,
                             NULL);
@@ -89,7 +89,7 @@ static enum status check_slab(struct gpu *gpu, const struct gpu_slab *slab, cons
     return STATUS_OK;
 }
 
-static enum status check_on_card(struct gpu *gpu, const struct filter *filter,
+static enum status check_on_card(struct gpu *gpu, struct filter *filter,
                                  enum gpu_placement placement, const struct sample *sample,
                                  struct timings *timings)
 {
@@ -135,8 +135,7 @@ static enum status check_shape(const struct selftest *test, const struct shape *
         status =
             selftest_open(test, shape->sieved ? layer.size_bytes * SIEVE_PERCENT / 100 : 0, &gpu);
     if (status == STATUS_OK)
-        status =
-            check_on_cpu(shape, gpu ? gpu_table_allocator(gpu) : NULL, sample, timings, &filter);
+        status = check_on_cpu(shape, sample, timings, &filter);
     if (status == STATUS_OK && gpu)
         status = check_on_card(gpu, filter, shape->sieved ? PLACEMENT_SIEVE : test->placement,
                                sample, timings);

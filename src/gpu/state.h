@@ -52,12 +52,13 @@ struct gpu_filter {
     _Atomic uint64_t size_bytes; /* of all its layers */
     _Atomic bool listed;         /* it is large enough to have a claim */
     _Atomic bool reshaped;       /* its layers changed */
-    _Atomic bool behind;         /* writes left it withdrawn, or dropped the card's managed pages */
+    _Atomic bool behind;         /* writes left it withdrawn */
     _Atomic bool wanted;         /* someone waits for it to catch up */
     _Atomic bool leaving;
     _Atomic uint64_t written_ns; /* when it was last written while behind */
 
     /* The placer's. */
+    _Atomic uint64_t rests_until_ns; /* lookups do not ask it to catch up before then */
     bool needs_reshaping, announced;
 
     /* The launcher's. */
@@ -85,6 +86,7 @@ void launcher_free(struct launcher *launcher);
 enum status placer_new(struct gpu *gpu); /* sets gpu->placer, likewise */
 enum status placer_start(struct placer *placer);
 void placer_wake(struct placer *placer, bool replan);
+void placer_note_room(struct placer *placer); /* card memory was freed */
 void placer_enlist(struct placer *placer, struct gpu_filter *placed);
 void placer_delist(struct placer *placer, struct gpu_filter *placed); /* blocks */
 void placer_await_round(struct placer *placer); /* one that starts later, if there is any work */

@@ -10,8 +10,8 @@
 #include "gpu/replica.h"
 
 enum {
-    PIECE_LINES = 1 << 18, /* 16 MiB */
-    MAX_THREADS = 8,       /* enough to fill the bus */
+    PIECE_LINES = PATCH_MAX_RANGES * RANGE_LINES, /* 16 MiB */
+    MAX_THREADS = 8,                              /* enough to fill the bus */
 };
 
 struct sweep {
@@ -31,6 +31,8 @@ static void take_marks(struct replica *replica, size_t table_index, uint64_t *li
     for (; *line < end_line && lane->n_lines + n_lines + 64 <= PATCH_MAX_LINES; *line += 64) {
         uint64_t marks = table->sweep_all ? UINT64_MAX >> (64 - min_u64(end_line - *line, 64))
                                           : table->marks[*line / 64];
+        if (table->home == HOME_MANAGED)
+            marks &= *line % RANGE_LINES == 0;
         if (marks)
             table->marks[*line / 64] = 0;
         for (; marks; marks &= marks - 1)
@@ -78,7 +80,7 @@ static void sweep_pieces(struct sweep *sweep, struct lane *lane, uint64_t *line_
             rwlock_read(replica->lock);
             take_marks(replica, index, &line, end_line, line_ids, lane);
             rwlock_end_read(replica->lock);
-            if (line < end_line)
+            if (line < end_line || lane->n_ranges > 0)
                 status = lane_flush(lane);
         }
     }
@@ -113,14 +115,14 @@ static uint64_t begin_sweep(struct replica *replica)
     rwlock_read(replica->lock);
     for (size_t i = 0; i < replica->n_tables; i++) {
         struct card_table *table = &replica->tables[i];
-        if (table->home != HOME_COPY)
+        if (table->home == HOME_PINNED)
             continue;
         n_lines += table->all_marked ? table->sieve.n_lines : table->n_unlisted;
         table->sweep_all = table->all_marked;
         table->all_marked = false;
         table->n_unlisted = 0;
     }
-    replica->n_listed = 0;
+    replica->n_listed = replica->n_listed_ranges = 0;
     replica->overflowed = false;
     rwlock_end_read(replica->lock);
     return n_lines;

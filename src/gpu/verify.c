@@ -4,7 +4,9 @@
  * key hits, so a card that only said "absent" would pass. Hence a few keys for each new table are
  * followed to their lines. The card must read what the host holds there, and must find the key
  * once it is planted: in the card's copy, or, if the table is the host's own, in a stand-by cell.
- */
+ *
+ * Each check takes the list and the host's side of the comparison in one hold of the read lock, and
+ * lets go before it asks the card, whose copies stay as the filter was in that moment. */
 #include <assert.h>
 
 #include "base/random.h"
@@ -16,7 +18,7 @@ enum { SAMPLE_KEYS = 4096, PLANTED_KEYS = 2, MAX_KEY_LINES = UINT8_MAX };
 
 /* Lies in the lane's patch, past the lines that are in use. */
 struct scratch {
-    char expected[MAX_KEY_LINES][LINE_BYTES], seen[MAX_KEY_LINES][LINE_BYTES];
+    char seen[MAX_KEY_LINES][LINE_BYTES];
     uint64_t words[SAMPLE_KEYS], bits[SAMPLE_KEYS / 64];
     void *seen_addresses[MAX_KEY_LINES];
     struct table_view cell;
@@ -44,22 +46,52 @@ static enum status look_up(struct lane *lane, const struct table_view *views, si
     return status == STATUS_OK ? card_wait(lane->card, lane->stream) : status;
 }
 
-static enum status verify_sample(const struct replica *replica, struct lane *lane, uint64_t *seed)
+/* On STATUS_OK the caller has the read lock, for end_snapshot() to let go. */
+static enum status begin_snapshot(struct replica *replica, uint64_t *n_writes)
 {
-    struct scratch *scratch = scratch_of(lane);
+    rwlock_read(replica->lock);
+    *n_writes = replica->n_writes;
+    if (replica_is_current(replica))
+        return STATUS_OK;
+    rwlock_end_read(replica->lock);
+    return fail_with(STATUS_BUSY, "writes have overtaken the card");
+}
+
+static enum status end_snapshot(struct replica *replica, struct lane *lane)
+{
+    replica_take_list(replica, lane);
+    rwlock_end_read(replica->lock);
+    return lane_flush(lane);
+}
+
+/* Where the card reads the host's own tables, a write may be the cause. */
+static enum status fail_to_agree(const struct replica *replica, uint64_t n_writes, const char *how)
+{
+    return fail_with(replica_was_disturbed(replica, n_writes) ? STATUS_BUSY : STATUS_GPU, "%s",
+                     how);
+}
+
+static enum status verify_sample(struct replica *replica, struct lane *lane, uint64_t *seed)
+{
+    uint64_t keys[SAMPLE_KEYS], digests[SAMPLE_KEYS], present[SAMPLE_KEYS / 64], n_writes;
     for (size_t i = 0; i < SAMPLE_KEYS; i++)
-        scratch->words[i] = random_next(seed);
-    enum status status = look_up(lane, replica->views, replica->n_tables, SAMPLE_KEYS, true);
+        digests[i] = keys[i] = random_next(seed);
+    keys_digest_words(digests, SAMPLE_KEYS);
+    enum status status = begin_snapshot(replica, &n_writes);
+    if (status != STATUS_OK)
+        return status;
+    filter_query(replica->filter, digests, SAMPLE_KEYS, (uint8_t *)present);
+    status = end_snapshot(replica, lane);
     if (status != STATUS_OK)
         return status;
 
-    uint64_t present[SAMPLE_KEYS / 64];
-    keys_digest_words(scratch->words, SAMPLE_KEYS);
-    filter_query(replica->filter, scratch->words, SAMPLE_KEYS, (uint8_t *)present);
-    for (size_t i = 0; i < COUNT_OF(present); i++)
+    struct scratch *scratch = scratch_of(lane);
+    memcpy(scratch->words, keys, sizeof keys);
+    status = look_up(lane, replica->views, replica->n_tables, SAMPLE_KEYS, true);
+    for (size_t i = 0; i < COUNT_OF(present) && status == STATUS_OK; i++)
         if ((replica->sieved ? scratch->bits[i] & present[i] : scratch->bits[i]) != present[i])
-            return fail_with(STATUS_GPU, "the card's answers differ from the CPU's");
-    return STATUS_OK;
+            return fail_to_agree(replica, n_writes, "the card's answers differ from the CPU's");
+    return status;
 }
 
 /* The lines that the card reads first for `digest`, and contents for them in which it is found. */
@@ -96,23 +128,30 @@ static enum status read_back(struct lane *lane)
     return card_status(error, "read a table back");
 }
 
-static enum status verify_key(const struct replica *replica, size_t table_index, uint64_t digest,
+static enum status verify_key(struct replica *replica, size_t table_index, uint64_t digest,
                               struct lane *lane)
 {
     struct scratch *scratch = scratch_of(lane);
     const struct card_table *table = &replica->tables[table_index];
     struct table_view view = replica_view(table);
-    uint64_t line_ids[MAX_KEY_LINES];
-    char planted[LINE_BYTES];
-    size_t n_lines = follow_key(&view, digest, line_ids, planted);
+    uint64_t lines[MAX_KEY_LINES], n_writes;
+    _Alignas(LINE_BYTES) char planted[LINE_BYTES], expected[MAX_KEY_LINES][LINE_BYTES];
+    size_t n_lines = follow_key(&view, digest, lines, planted);
+    enum status status = begin_snapshot(replica, &n_writes);
+    if (status != STATUS_OK)
+        return status;
     for (size_t i = 0; i < n_lines; i++)
-        line_ids[i] = replica_line_id(table_index, line_ids[i]);
+        replica_read_lines(table, lines[i], 1, expected[i]);
+    status = end_snapshot(replica, lane);
+    if (status != STATUS_OK)
+        return status;
 
-    replica_gather(replica, line_ids, n_lines, lane);
-    memcpy(scratch->expected, lane->patch->lines, n_lines * LINE_BYTES);
-    for (size_t i = 0; i < n_lines; i++)
+    for (size_t i = 0; i < n_lines; i++) {
+        lane->patch->targets[i] = table->address + lines[i] * LINE_BYTES;
         memcpy(lane->patch->lines[i], planted, LINE_BYTES);
-    enum status status = read_back(lane);
+    }
+    lane->n_lines = n_lines;
+    status = read_back(lane);
 
     const struct table_view *target = replica->views + table_index;
     if (table->home != HOME_COPY) {
@@ -128,29 +167,37 @@ static enum status verify_key(const struct replica *replica, size_t table_index,
         status = lane_send_patch(lane);
     if (status == STATUS_OK)
         status = look_up(lane, target, 1, 1, false);
+    if (status == STATUS_OK && table->home == HOME_COPY) {
+        memcpy(lane->patch->lines, expected, n_lines * LINE_BYTES);
+        lane->n_lines = n_lines;
+        status = lane_flush(lane);
+    }
     if (status != STATUS_OK)
         return status;
-    if (memcmp(scratch->seen, scratch->expected, n_lines * LINE_BYTES) != 0)
-        return fail_with(STATUS_GPU, "the card's table differs from the host's");
+    if (memcmp(scratch->seen, expected, n_lines * LINE_BYTES) != 0)
+        return fail_to_agree(replica, n_writes, "the card's table differs from the host's");
     if (scratch->bits[0] != 1)
         return fail_with(STATUS_GPU, "the card missed a key that it holds");
-
-    if (table->home == HOME_COPY)
-        replica_gather(replica, line_ids, n_lines, lane);
-    return lane_flush(lane);
+    return STATUS_OK;
 }
 
 enum status replica_verify(struct replica *replica, struct lane *lane)
 {
-    uint64_t seed = replica->tables[replica->n_tables - 1].layer.serial;
+    uint64_t seed = replica->tables[replica->n_tables - 1].layer.serial, n_writes;
     enum status status = STATUS_OK;
     bool any_new = false;
     for (size_t i = 0; i < replica->n_tables; i++) {
         if (replica->tables[i].verified)
             continue;
+        any_new = true;
         for (int key = 0; key < PLANTED_KEYS && status == STATUS_OK; key++)
             status = verify_key(replica, i, random_next(&seed), lane);
-        replica->tables[i].verified = any_new = true;
     }
-    return status == STATUS_OK && any_new ? verify_sample(replica, lane, &seed) : status;
+    if (status == STATUS_OK && any_new)
+        status = verify_sample(replica, lane, &seed);
+    for (size_t i = 0; i < replica->n_tables && status == STATUS_OK; i++)
+        replica->tables[i].verified = true;
+    if (status == STATUS_OK)
+        status = begin_snapshot(replica, &n_writes);
+    return status == STATUS_OK ? end_snapshot(replica, lane) : status;
 }

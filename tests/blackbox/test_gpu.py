@@ -2,9 +2,11 @@
 
 import os
 import random
+import signal
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from harness import FILTERD_STANDIN, TIMEOUT_S, ReplyError, run
@@ -201,16 +203,62 @@ def test_after_a_fault_the_cpu_goes_on(on_card, tmp_path, memory):
     assert client.fields("FD.INFO", "f")["placement"] == b"cpu"
 
 
-def test_a_fault_with_managed_tables_fails_the_request_and_the_process(on_card, tmp_path):
-    daemon = on_card("--memory", "managed", fault_file=tmp_path / "fault")
+def test_a_fault_with_managed_tables_ends_the_daemon_and_a_restart_has_every_key(on_card, tmp_path):
+    options = ("--memory", "managed", "--data-dir", tmp_path / "data")
+    daemon = on_card(*options, fault_file=tmp_path / "fault")
     client = daemon.connect()
     reserve(client)
+    wait_for_placement(client, "managed")
     ask_the_card(client)
     (tmp_path / "fault").touch()
     with pytest.raises((ReplyError, ConnectionError)):
         client("FD.MEXISTS", "f", *keys(0, N_MEMBERS))
-    assert daemon.process.wait(TIMEOUT_S) > 0
+    assert daemon.process.wait(TIMEOUT_S) == 1
     assert "managed tables may be lost" in daemon.log()
+    assert ones(on_card(*options).connect()("FD.MEXISTS", "f", *keys(0, N_MEMBERS))) == N_MEMBERS
+
+
+def page_faults_of_loops(daemon):
+    stats = [path.read_text() for path in Path(f"/proc/{daemon.process.pid}").glob("task/*/stat")]
+    counts = [int(stat.split()[9]) for stat in stats if "(filterd-loop)" in stat]
+    assert counts
+    return sum(counts)
+
+
+def test_no_loop_zeroes_a_managed_table(on_card):
+    daemon = on_card("--memory", "managed")
+    client = daemon.connect()
+    before = page_faults_of_loops(daemon)
+    for command in ["FD.RESERVE f BLOOM CAPACITY 20000000 ERROR 1e-3", "FD.CLEAR f"]:
+        client(*command.split())
+        n_pages = wait_for_placement(client, "managed")["card_bytes"] // 4096
+    assert page_faults_of_loops(daemon) - before < n_pages / 10
+
+
+def test_a_table_over_half_the_card_is_managed_again_after_clear(on_card):
+    client = on_card("--memory", "managed", "--gpu-memory", "50KiB").connect()
+    reserve(client)
+    for _ in range(3):
+        assert wait_for_placement(client, "managed")["card_bytes"] > 25 * 1024
+        client("FD.CLEAR", "f")
+
+
+def test_a_table_over_half_the_card_is_managed_again_after_sighup(on_card, tmp_path):
+    def build(key):
+        run("build", "--capacity", N_MEMBERS, "--error", 1e-3, "-o", path, stdin=key.encode())
+
+    path = tmp_path / "f.flt"
+    build("old")
+    daemon = on_card("--memory", "managed", "--gpu-memory", "50KiB", "--load", f"f={path}")
+    client = daemon.connect()
+    assert wait_for_placement(client, "managed")["card_bytes"] > 25 * 1024
+    path.unlink()
+    build("new")
+    daemon.process.send_signal(signal.SIGHUP)
+    deadline = time.monotonic() + TIMEOUT_S
+    while not client("BF.EXISTS", "f", "new"):
+        assert time.monotonic() < deadline
+    wait_for_placement(client, "managed")
 
 
 def test_without_a_driver(serve, tmp_path):

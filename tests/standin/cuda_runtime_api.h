@@ -24,9 +24,10 @@ enum { cudaHostRegisterMapped = 2, cudaMemAttachGlobal = 1 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice = 1, cudaMemcpyDefault = 4 };
 enum cudaMemoryAdvise { cudaMemAdviseSetReadMostly = 1 };
 enum cudaLimit { cudaLimitMaxL2FetchGranularity = 5 };
-enum cudaMemLocationType { cudaMemLocationTypeDevice = 1 };
+enum cudaMemLocationType { cudaMemLocationTypeDevice = 1, cudaMemLocationTypeHost = 2 };
 enum cudaDeviceAttr {
     cudaDevAttrClockRate = 13,
+    cudaDevAttrIntegrated = 18,
     cudaDevAttrComputeMode = 20,
     cudaDevAttrConcurrentManagedAccess = 89,
 };

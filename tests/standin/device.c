@@ -6,6 +6,8 @@
 
 struct standin standin = {.card_limit_bytes = GiB, .concurrent_managed = true};
 
+static _Thread_local uint64_t n_own_calls;
+
 static uint64_t setting(const char *name, uint64_t otherwise)
 {
     const char *text = getenv(name);
@@ -19,6 +21,7 @@ __attribute__((constructor)) static void read_environment(void)
     standin.faulting_lookup = setting("STANDIN_FAULT_AT_LAUNCH", 0);
     standin.no_driver = setting("STANDIN_NO_DRIVER", 0);
     standin.fault_file = getenv("STANDIN_FAULT_FILE");
+    standin.faultless_thread = getenv("STANDIN_FAULTLESS");
 }
 
 void standin_reset(void)
@@ -26,7 +29,8 @@ void standin_reset(void)
     standin.card_limit_bytes = GiB;
     standin.n_calls = standin.failing_call = standin.n_advised = standin.n_prefetches = 0;
     standin.prefetched_bytes = 0;
-    standin.call_failed = standin.faulted = false;
+    standin.n_host_read_faults = standin.n_host_write_faults = standin.n_card_faults = 0;
+    standin.call_failed = standin.faulted = standin.integrated = false;
     standin.concurrent_managed = true;
     standin.flaw = STANDIN_SOUND;
 }
@@ -39,6 +43,11 @@ void standin_set_card_bytes(uint64_t size_bytes)
 void standin_set_concurrent_managed(bool supported)
 {
     standin.concurrent_managed = supported;
+}
+
+void standin_set_integrated(bool integrated)
+{
+    standin.integrated = integrated;
 }
 
 void standin_set_flaw(enum standin_flaw flaw)
@@ -65,16 +74,22 @@ void standin_fault(void)
 struct standin_counts standin_counts(void)
 {
     return (struct standin_counts){.n_calls = standin.n_calls,
+                                   .n_own_calls = n_own_calls,
                                    .n_held = standin.n_held,
                                    .card_bytes = standin.card_bytes,
                                    .managed_bytes = standin.managed_bytes,
+                                   .managed_host_bytes = standin.managed_host_bytes,
                                    .n_advised = standin.n_advised,
                                    .n_prefetches = standin.n_prefetches,
-                                   .prefetched_bytes = standin.prefetched_bytes};
+                                   .prefetched_bytes = standin.prefetched_bytes,
+                                   .n_host_read_faults = standin.n_host_read_faults,
+                                   .n_host_write_faults = standin.n_host_write_faults,
+                                   .n_card_faults = standin.n_card_faults};
 }
 
 cudaError_t standin_call(cudaError_t failure)
 {
+    n_own_calls++;
     if (standin.no_driver)
         return cudaErrorInsufficientDriver;
     if (++standin.n_calls == standin.failing_call) {
@@ -132,6 +147,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int devic
 
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device)
 {
-    *value = attribute == cudaDevAttrConcurrentManagedAccess && standin.concurrent_managed;
+    *value = (attribute == cudaDevAttrConcurrentManagedAccess && standin.concurrent_managed) ||
+             (attribute == cudaDevAttrIntegrated && standin.integrated);
     return cudaSetDevice(device);
 }

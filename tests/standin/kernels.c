@@ -14,29 +14,32 @@
 #define ENQUEUE(stream, run, arguments)                                                            \
     standin_enqueue(stream, run, &(arguments), sizeof(arguments))
 
-static bool bloom_has(const struct table_view *view, const uint64_t *table, uint64_t digest)
+static bool bloom_has(const struct table_view *view, struct reached table, uint64_t digest)
 {
     for (unsigned stage = 0; stage < view->shape.n_stages; stage++) {
         uint64_t hash = bloom_stage_hash(digest, stage), pattern = bloom_pattern(hash);
         uint64_t block =
             stage * view->shape.n_cells + bloom_block(hash, view->shape.n_cells) / view->fold;
+        uint64_t words[BLOOM_BLOCK_WORDS];
+        standin_read(table, block * LINE_BYTES, LINE_BYTES, words);
         for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)
-            if (!(table[block * BLOOM_BLOCK_WORDS + word] >> bloom_bit(pattern, word) & 1))
+            if (!(words[word] >> bloom_bit(pattern, word) & 1))
                 return false;
     }
     return true;
 }
 
-static bool cuckoo_has(const struct layer_shape *shape, const void *table, uint64_t digest)
+static bool cuckoo_has(const struct layer_shape *shape, struct reached table, uint64_t digest)
 {
     uint32_t tag = cuckoo_tag(digest, 32), wanted = cuckoo_low_bits(tag, shape->tag_bits);
     uint64_t bucket = cuckoo_bucket(shape, digest);
     for (int turn = 0; turn < 2; turn++, bucket = cuckoo_other_bucket(shape, bucket, tag)) {
-        for (uint64_t i = bucket * CUCKOO_BUCKET_SLOTS; i / CUCKOO_BUCKET_SLOTS == bucket; i++)
-            if (wanted == (shape->tag_bits == 8    ? ((const uint8_t *)table)[i]
-                           : shape->tag_bits == 16 ? ((const uint16_t *)table)[i]
-                                                   : ((const uint32_t *)table)[i]))
+        for (uint64_t i = bucket * CUCKOO_BUCKET_SLOTS; i / CUCKOO_BUCKET_SLOTS == bucket; i++) {
+            uint32_t held = 0;
+            standin_read(table, i * (shape->tag_bits / 8), shape->tag_bits / 8, &held);
+            if (held == wanted)
                 return true;
+        }
     }
     return false;
 }
@@ -57,7 +60,7 @@ static void answer_run(const struct lookup_run *run)
     enum standin_flaw flaw = standin.flaw;
     for (size_t layer = 0; layer < run->n_views && flaw != STANDIN_FINDS_NOTHING; layer++) {
         const struct table_view *view = standin_reach(run->views + layer, sizeof *view);
-        const void *table = standin_reach(view->table, view_bytes(view));
+        struct reached table = standin_reach_table(view->table, view_bytes(view));
         for (size_t i = 0; i < run->n_keys; i++) {
             uint64_t digest = run->needs_hashing ? word_digest(words[i]) : words[i];
             bool found = view->shape.kind == FILTER_BLOOM ? bloom_has(view, table, digest)
@@ -104,11 +107,11 @@ static void run_patch(void *arguments)
 {
     const struct patch *patch = arguments;
     void *const *targets = standin_reach(patch->targets, patch->n_lines * sizeof *targets);
-    const char *lines = standin_reach(patch->lines, patch->n_lines * LINE_BYTES);
+    struct reached lines = standin_reach_table(patch->lines, patch->n_lines * LINE_BYTES);
     if (standin.flaw == STANDIN_DROPS_UPLOADS && patch->n_lines > 16)
         return;
     for (uint64_t i = patch->n_lines; i-- > 0;) {
-        memcpy(standin_reach(targets[i], LINE_BYTES), lines + i * LINE_BYTES, LINE_BYTES);
+        standin_read(lines, i * LINE_BYTES, LINE_BYTES, standin_reach(targets[i], LINE_BYTES));
         if (i > 8 && i == patch->n_lines / 2)
             sched_yield();
     }

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "runtime.h"
+#include "managed.h"
 
 #define CARD_ADDRESS_BIT ((uintptr_t)1 << 54)
 
@@ -19,7 +19,8 @@ struct region {
     uintptr_t address;
     size_t size;
     enum region_kind kind;
-    bool resident; /* it takes up the card's memory */
+    bool resident;       /* it takes up the card's memory */
+    struct pages *pages; /* if it is managed */
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -76,12 +77,48 @@ static struct region remove_region(uintptr_t address)
     return removed;
 }
 
-void *standin_reach(const void *address, size_t size)
+static const struct region *reach_region(const void *address, size_t size)
 {
     uintptr_t start = (uintptr_t)address;
     const struct region *region = find_region(start, 1);
     assert(region && size <= region->address + region->size - start);
-    return (void *)(start & ~CARD_ADDRESS_BIT);
+    return region;
+}
+
+static char *card_view(const struct region *region, const void *address)
+{
+    return region->pages ? region->pages->card + ((uintptr_t)address - region->address)
+                         : (char *)((uintptr_t)address & ~CARD_ADDRESS_BIT);
+}
+
+void *standin_reach(const void *address, size_t size)
+{
+    const struct region *region = reach_region(address, size);
+    pages_touch(region->pages, (uintptr_t)address - region->address, size);
+    return card_view(region, address);
+}
+
+struct reached standin_reach_table(const void *address, size_t size)
+{
+    const struct region *region = reach_region(address, size);
+    return (struct reached){card_view(region, address), region->pages, region->kind != REGION_CARD};
+}
+
+__attribute__((no_sanitize("thread"), noinline)) static void read_racing(const volatile char *from,
+                                                                         size_t size, char *out)
+{
+    for (size_t i = 0; i < size; i++)
+        out[i] = from[i];
+}
+
+void standin_read(struct reached table, size_t offset, size_t size, void *out)
+{
+    if (table.pages)
+        pages_touch(table.pages, (size_t)(table.bytes - table.pages->card) + offset, size);
+    if (table.shared)
+        read_racing(table.bytes + offset, size, out);
+    else
+        memcpy(out, table.bytes + offset, size);
 }
 
 static uint64_t free_card_bytes(void)
@@ -97,24 +134,38 @@ cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes)
     return standin_call(cudaErrorUnknown);
 }
 
+static void free_memory(const struct region *region)
+{
+    if (region->pages)
+        pages_free(region->pages);
+    else
+        free((void *)(region->address & ~CARD_ADDRESS_BIT));
+}
+
 static cudaError_t allocate(void **out, size_t size, enum region_kind kind)
 {
     cudaError_t error = standin_call(cudaErrorMemoryAllocation);
     if (error != cudaSuccess)
         return error;
     assert(size > 0 && (kind == REGION_CARD || size <= free_card_bytes()));
-    void *memory = size <= free_card_bytes() ? aligned_alloc(256, round_up(size, 256)) : NULL;
-    if (!memory)
-        return cudaErrorMemoryAllocation;
-    memset(memory, 0xA5, size); /* neither call clears */
-    uintptr_t address = (uintptr_t)memory | (kind == REGION_CARD ? CARD_ADDRESS_BIT : 0);
-    error = add_region((struct region){address, size, kind, .resident = kind == REGION_CARD});
+    struct region region = {.size = size, .kind = kind, .resident = kind == REGION_CARD};
+    if (kind == REGION_MANAGED) {
+        region.pages = pages_new(size);
+        region.address = (uintptr_t)region.pages->host;
+    } else {
+        void *memory = size <= free_card_bytes() ? aligned_alloc(256, round_up(size, 256)) : NULL;
+        if (!memory)
+            return cudaErrorMemoryAllocation;
+        region.address = (uintptr_t)memory | CARD_ADDRESS_BIT;
+    }
+    memset(card_view(&region, (void *)region.address), 0xA5, size); /* neither call clears */
+    error = add_region(region);
     if (error != cudaSuccess) {
-        free(memory);
+        free_memory(&region);
         return error;
     }
     *(kind == REGION_CARD ? &standin.card_bytes : &standin.managed_bytes) += size;
-    *out = (void *)address;
+    *out = (void *)region.address;
     return cudaSuccess;
 }
 
@@ -137,7 +188,7 @@ cudaError_t cudaFree(void *address)
     assert(region.kind != REGION_REGISTERED);
     standin.card_bytes -= region.resident ? region.size : 0;
     standin.managed_bytes -= region.kind == REGION_MANAGED ? region.size : 0;
-    free((void *)(region.address & ~CARD_ADDRESS_BIT));
+    free_memory(&region);
     return standin_call(cudaErrorUnknown);
 }
 
@@ -145,7 +196,8 @@ cudaError_t cudaHostRegister(void *host, size_t size, unsigned flags)
 {
     assert(flags == cudaHostRegisterMapped);
     cudaError_t error = standin_call(cudaErrorMemoryAllocation);
-    struct region region = {(uintptr_t)host | CARD_ADDRESS_BIT, size, REGION_REGISTERED, false};
+    struct region region = {(uintptr_t)host | CARD_ADDRESS_BIT, size, REGION_REGISTERED, false,
+                            NULL};
     return error == cudaSuccess ? add_region(region) : error;
 }
 
@@ -169,8 +221,8 @@ static struct region *managed_region(const void *address, size_t size,
 {
     struct region *region = find_region((uintptr_t)address, size);
     assert(region && region->kind == REGION_MANAGED);
-    standin_reach(address, size);
-    assert(location.type == cudaMemLocationTypeDevice && location.id == 0);
+    reach_region(address, size);
+    assert(location.type == cudaMemLocationTypeHost || location.id == 0);
     return region;
 }
 
@@ -178,8 +230,24 @@ cudaError_t cudaMemAdvise(const void *address, size_t size, enum cudaMemoryAdvis
                           struct cudaMemLocation location)
 {
     const struct region *region = managed_region(address, size, location);
-    standin.n_advised += advice == cudaMemAdviseSetReadMostly && size == region->size;
+    assert(advice == cudaMemAdviseSetReadMostly && size == region->size);
+    if (standin.flaw == STANDIN_REFUSES_ADVICE)
+        return cudaErrorInvalidValue;
+    standin.n_advised++;
+    region->pages->read_mostly = true;
     return standin_call(cudaErrorUnknown);
+}
+
+struct prefetch {
+    struct pages *pages;
+    size_t offset, size;
+    enum page_side side;
+};
+
+static void run_prefetch(void *arguments)
+{
+    const struct prefetch *prefetch = arguments;
+    pages_prefetch(prefetch->pages, prefetch->offset, prefetch->size, prefetch->side);
 }
 
 cudaError_t cudaMemPrefetchAsync(const void *address, size_t size, struct cudaMemLocation location,
@@ -187,15 +255,19 @@ cudaError_t cudaMemPrefetchAsync(const void *address, size_t size, struct cudaMe
 {
     assert(flags == 0 && stream);
     struct region *region = managed_region(address, size, location);
-    cudaError_t error = standin_call(cudaErrorUnknown);
-    if (error == cudaSuccess && !region->resident) {
+    struct prefetch prefetch = {region->pages, (uintptr_t)address - region->address, size,
+                                location.type == cudaMemLocationTypeHost ? ON_HOST : ON_CARD};
+    cudaError_t error = standin_enqueue(stream, run_prefetch, &prefetch, sizeof prefetch);
+    if (error != cudaSuccess || prefetch.side == ON_HOST)
+        return error;
+    if (!region->resident) {
         assert(region->size <= free_card_bytes());
         region->resident = true;
         standin.card_bytes += region->size;
     }
     standin.n_prefetches++;
     standin.prefetched_bytes += size;
-    return error;
+    return cudaSuccess;
 }
 
 struct copy {
@@ -206,7 +278,8 @@ struct copy {
 
 static void *reach_either(const void *address, size_t size)
 {
-    return (uintptr_t)address & CARD_ADDRESS_BIT ? standin_reach(address, size) : (void *)address;
+    bool on_card = (uintptr_t)address & CARD_ADDRESS_BIT || find_region((uintptr_t)address, 1);
+    return on_card ? standin_reach(address, size) : (void *)address;
 }
 
 static void run_copy(void *arguments)

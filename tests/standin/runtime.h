@@ -9,10 +9,11 @@
 struct standin {
     _Atomic uint64_t card_limit_bytes, card_bytes, managed_bytes;
     _Atomic uint64_t n_calls, failing_call, n_lookups, faulting_lookup;
-    _Atomic uint64_t n_held, n_advised, n_prefetches, prefetched_bytes;
-    _Atomic bool failure_sticks, call_failed, faulted, no_driver, concurrent_managed;
+    _Atomic uint64_t n_held, n_advised, n_prefetches, prefetched_bytes, managed_host_bytes;
+    _Atomic uint64_t n_host_read_faults, n_host_write_faults, n_card_faults;
+    _Atomic bool failure_sticks, call_failed, faulted, no_driver, concurrent_managed, integrated;
     _Atomic enum standin_flaw flaw;
-    const char *fault_file;
+    const char *fault_file, *faultless_thread;
 };
 
 extern struct standin standin;
@@ -22,6 +23,15 @@ cudaError_t standin_call(cudaError_t failure);
 
 /* Where the CPU finds memory that a kernel names. Aborts unless the card can reach all of it. */
 void *standin_reach(const void *address, size_t size);
+
+/* The same for a table that a kernel reads here and there, with standin_read(). */
+struct reached {
+    const char *bytes;
+    struct pages *pages; /* if it is managed */
+    bool shared;         /* the host may write meanwhile, and then discards what the kernel says */
+};
+struct reached standin_reach_table(const void *address, size_t size);
+void standin_read(struct reached table, size_t offset, size_t size, void *out);
 
 /* Has the stream's thread call `run` on a copy of `arguments`, unless the card faults first. */
 cudaError_t standin_enqueue(cudaStream_t stream, void (*run)(void *arguments),

@@ -34,7 +34,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t work_ended = PTHREAD_COND_INITIALIZER;
 static struct stream *streams;
 static uint64_t n_serials;
-static bool stalled;
+static uint64_t last_unstalled = UINT64_MAX; /* a serial */
 
 /* Whether any work with a serial in the range has yet to end. */
 static bool is_pending(uint64_t first_serial, uint64_t last_serial)
@@ -54,7 +54,8 @@ static void *run_stream(void *context)
         struct work *work = stream->queue;
         if (!work) {
             pthread_cond_wait(&stream->runnable, &mutex);
-        } else if (stalled || is_pending(work->after_serial, work->after_serial)) {
+        } else if (work->serial > last_unstalled ||
+                   is_pending(work->after_serial, work->after_serial)) {
             pthread_cond_wait(&work_ended, &mutex);
         } else {
             pthread_mutex_unlock(&mutex);
@@ -108,9 +109,26 @@ void standin_drain(void)
 void standin_stall(bool stall)
 {
     pthread_mutex_lock(&mutex);
-    stalled = stall;
+    last_unstalled = stall ? n_serials : UINT64_MAX;
     pthread_cond_broadcast(&work_ended);
     pthread_mutex_unlock(&mutex);
+}
+
+void standin_step(void)
+{
+    pthread_mutex_lock(&mutex);
+    assert(last_unstalled < n_serials);
+    last_unstalled++;
+    pthread_cond_broadcast(&work_ended);
+    pthread_mutex_unlock(&mutex);
+}
+
+bool standin_has_stalled_work(void)
+{
+    pthread_mutex_lock(&mutex);
+    bool has_work = last_unstalled < n_serials;
+    pthread_mutex_unlock(&mutex);
+    return has_work;
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out, unsigned flags)

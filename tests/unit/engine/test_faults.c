@@ -23,7 +23,8 @@ static struct access open_on_card(const struct path *folder, enum gpu_memory mem
         .data_dir = folder->text});
     create(&access, "a", FILTER_BLOOM, N_KEYS);
     assert_ok(add_run(&access, "a", 0, N_KEYS / 2, NULL));
-    wait_until(info_of(&access, "a").placement != PLACEMENT_CPU);
+    wait_until(info_of(&access, "a").placement ==
+               (memory == GPU_MEMORY_MANAGED ? PLACEMENT_MANAGED : PLACEMENT_MIRROR));
     return access;
 }
 
@@ -105,11 +106,35 @@ TEST(lost_managed_tables_reach_the_owner_and_never_the_disk)
     remove_folder(&folder);
 }
 
+TEST(no_command_leaves_its_caller_to_make_a_managed_table)
+{
+    struct path folder = make_folder();
+    _Atomic unsigned n_calls = 0;
+    struct access access = open_on_card(&folder, GPU_MEMORY_MANAGED, &n_calls);
+    uint64_t n_own_calls = standin_counts().n_own_calls;
+    struct filter_spec spec = {.capacity = 100, .error_rate = 1e-3, .expansion = 2};
+    assert_ok(engine_create(&access, bytes_of("grown"), &spec, false, NULL));
+    assert_ok(add_run(&access, "grown", 0, N_KEYS, NULL));
+    assert_ok(engine_clear(&access, bytes_of("a")));
+    spec.window_ms = 1000;
+    assert_ok(engine_create(&access, bytes_of("window"), &spec, false, NULL));
+    wait_until(add_run(&access, "window", 0, 1, NULL) == STATUS_OK &&
+               info_of(&access, "window").stats.n_layers > 1);
+    assert_int_equal(standin_counts().n_own_calls, n_own_calls);
+
+    wait_until(info_of(&access, "a").placement == PLACEMENT_MANAGED);
+    wait_until(info_of(&access, "grown").placement == PLACEMENT_MANAGED);
+    assert_int_equal(count_present(&access, "grown", 0, N_KEYS), N_KEYS);
+    close_engine(&access);
+    remove_folder(&folder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_mirrored_filter_goes_on_on_the_cpu),
         cmocka_unit_test(lost_managed_tables_reach_the_owner_and_never_the_disk),
+        cmocka_unit_test(no_command_leaves_its_caller_to_make_a_managed_table),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -27,6 +27,7 @@ void rig_skip_without_card(void)
 
 struct gpu *rig_open(enum gpu_memory memory, uint64_t card_bytes)
 {
+    assert(RIG_MANAGED || memory != GPU_MEMORY_MANAGED);
     struct gpu_options options = {
         .memory = memory, .card_bytes = card_bytes, .slab_pool_bytes = 8 * MiB, .quiet = true};
     struct gpu *gpu = NULL;
@@ -138,18 +139,24 @@ void subject_advance(struct subject *subject, int64_t now_ms)
     rwlock_end_write(&subject->lock);
 }
 
-struct subject *subject_new(struct gpu *gpu, struct filter_spec spec, size_t n_keys)
+struct subject *subject_attach(struct gpu *gpu, struct filter_spec spec, size_t n_keys,
+                               const struct table_allocator *tables)
 {
     static _Atomic uint64_t n_subjects;
     struct subject *subject = malloc(sizeof *subject);
     assert(subject);
     *subject = (struct subject){.gpu = gpu, .first_key = n_subjects++ << 40};
     rwlock_init(&subject->lock);
-    require_ok(filter_new(&spec, (struct filter_memory){.tables = gpu_table_allocator(gpu)},
-                          &subject->filter));
+    require_ok(filter_new(&spec, (struct filter_memory){.tables = tables}, &subject->filter));
     if (n_keys > 0)
         subject_add(subject, 0, n_keys);
     require_ok(gpu_attach(gpu, subject->filter, &subject->lock, &subject->placed));
+    return subject;
+}
+
+struct subject *subject_new(struct gpu *gpu, struct filter_spec spec, size_t n_keys)
+{
+    struct subject *subject = subject_attach(gpu, spec, n_keys, NULL);
     gpu_settle(subject->placed);
     return subject;
 }

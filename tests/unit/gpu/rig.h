@@ -33,7 +33,9 @@ struct subject {
     uint64_t first_key;
 };
 
-/* Holds keys [0, n_keys), and is attached and settled. */
+/* Holds keys [0, n_keys), and is attached. The second also lets it settle. */
+struct subject *subject_attach(struct gpu *gpu, struct filter_spec spec, size_t n_keys,
+                               const struct table_allocator *tables);
 struct subject *subject_new(struct gpu *gpu, struct filter_spec spec, size_t n_keys);
 void subject_free(struct subject *subject);
 

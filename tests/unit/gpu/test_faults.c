@@ -1,23 +1,7 @@
 /* test_faults.c: what only the stand-in can do: fail, hang, lie and run short of memory. */
-#include <semaphore.h>
-
 #include "gpu/selftest.h"
 #include "gpu/state.h"
-#include "rig.h"
-#include "standin.h"
-
-static int reset_card(void **state __attribute__((unused)))
-{
-    standin_reset();
-    return 0;
-}
-
-static int check_nothing_held(void **state __attribute__((unused)))
-{
-    return standin_counts().n_held != 0;
-}
-
-#define CARD_TEST(name) cmocka_unit_test_setup_teardown(name, reset_card, check_nothing_held)
+#include "standin_rig.h"
 
 static void count_loss(void *context)
 {
@@ -70,29 +54,6 @@ TEST(every_call_may_fail)
             assert_true(n > 60);
         }
     }
-}
-
-static void post_done(struct gpu_slab *slab)
-{
-    sem_post(slab->owner);
-}
-
-/* Stalls the card with `n_slabs` submitted, and with at least one of them launched. */
-static void submit_stalled(struct subject *subject, struct gpu_slab **slabs, size_t n_slabs,
-                           sem_t *done)
-{
-    uint64_t n_launches = rig_stats(subject->gpu).n_launches;
-    sem_init(done, 0, 0);
-    standin_stall(true);
-    for (size_t i = 0; i < n_slabs; i++) {
-        slabs[i] = gpu_slab_take(subject->gpu);
-        subject_fill(subject, slabs[i], 0, 2000, true);
-        slabs[i]->on_done = post_done;
-        slabs[i]->owner = done;
-        gpu_submit(subject->gpu, slabs[i]);
-    }
-    while (rig_stats(subject->gpu).n_launches == n_launches)
-        rig_nap();
 }
 
 TEST(slabs_that_wait_share_a_launch)
@@ -222,80 +183,6 @@ TEST(memory_that_others_take_is_no_error)
     }
 }
 
-TEST(managed_tables_are_advised_and_prefetched)
-{
-    struct filter_spec spec = rig_bloom(40000, 1e-3);
-    struct gpu *gpu = rig_open(GPU_MEMORY_MANAGED, rig_table_bytes(spec) * 16 / 10);
-    struct subject *first = subject_new(gpu, spec, 1000), *second = subject_new(gpu, spec, 1000);
-    assert_int_equal(gpu_placement(first->placed), PLACEMENT_MANAGED);
-    assert_int_equal(gpu_placement(second->placed), PLACEMENT_SIEVE);
-    assert_int_equal(standin_counts().managed_bytes, rig_table_bytes(spec));
-    assert_int_equal(standin_counts().n_advised, 1);
-    assert_int_equal(standin_counts().n_prefetches, 1);
-
-    subject_add(first, 1000, 1000);
-    while (standin_counts().n_prefetches < 2) /* once writes pause */
-        rig_nap();
-    subject_free(first);
-    gpu_settle(second->placed);
-    assert_int_equal(gpu_placement(second->placed), PLACEMENT_MIRROR);
-    subject_free(second);
-    rig_close(gpu);
-}
-
-TEST(a_write_that_grows_a_managed_filter_is_prefetched_whole)
-{
-    struct filter_spec spec = rig_bloom(1000, 1e-3);
-    spec.expansion = 2;
-    struct gpu *gpu = rig_open(GPU_MEMORY_MANAGED, 0);
-    struct subject *subject = subject_new(gpu, spec, 0);
-    uint64_t before_bytes = standin_counts().prefetched_bytes;
-    subject_add(subject, 0, 1500); /* changes the first layer too */
-    gpu_settle(subject->placed);
-    assert_int_equal(filter_n_layers(subject->filter), 2);
-    assert_true(standin_counts().prefetched_bytes - before_bytes >= standin_counts().managed_bytes);
-    subject_free(subject);
-    rig_close(gpu);
-}
-
-TEST(a_large_prefetch_is_not_one_piece_of_work)
-{
-    struct filter_spec spec = rig_cuckoo(17000000, 32);
-    struct gpu *gpu = rig_open(GPU_MEMORY_MANAGED, 0);
-    struct subject *subject = subject_new(gpu, spec, 0);
-    assert_int_equal(standin_counts().n_prefetches, 2);
-    assert_int_equal(standin_counts().prefetched_bytes, rig_table_bytes(spec));
-    subject_free(subject);
-    rig_close(gpu);
-}
-
-static void *allocate_table(void *gpu)
-{
-    const struct table_allocator *tables = gpu_table_allocator(gpu);
-    void *table;
-    return tables->alloc(tables->context, KiB, &table) == STATUS_OK ? table : NULL;
-}
-
-TEST(a_table_allocated_during_a_fault_is_not_managed)
-{
-    struct gpu *gpu = rig_open(GPU_MEMORY_MANAGED, 0);
-    pthread_t thread;
-    pthread_mutex_lock(&gpu->managed.mutex);
-    assert_int_equal(pthread_create(&thread, NULL, allocate_table, gpu), 0);
-    while (rig_stats(gpu).card_used_bytes == 0)
-        rig_nap();
-    gpu_fail(gpu);
-    pthread_mutex_unlock(&gpu->managed.mutex);
-    void *table;
-    pthread_join(thread, &table);
-
-    assert_non_null(table);
-    assert_false(gpu->tables_lost);
-    assert_int_equal(standin_counts().managed_bytes, 0);
-    gpu_table_allocator(gpu)->free(&gpu->managed, table, KiB);
-    gpu_close(gpu);
-}
-
 TEST(the_selftest_passes_no_memory_that_it_did_not_get)
 {
     standin_set_card_bytes(4 * MiB);
@@ -321,6 +208,20 @@ TEST(managed_needs_concurrent_access)
     rig_close(gpu);
 }
 
+TEST(an_integrated_card_gets_no_copy)
+{
+    standin_set_integrated(true);
+    FOR_EACH_MEMORY (memory) {
+        struct gpu *gpu = rig_open(memory, 0);
+        struct subject *subject = subject_new(gpu, rig_bloom(100000, 1e-3), 1000);
+        assert_int_equal(subject_check(subject, 0, 2000).outcome, SEGMENT_ANSWERED);
+        assert_int_equal(gpu_placement(subject->placed), PLACEMENT_PINNED);
+        assert_in_range(standin_counts().card_bytes, 0, KiB);
+        subject_free(subject);
+        rig_close(gpu);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -331,12 +232,9 @@ int main(void)
         CARD_TEST(a_card_that_lies_serves_nothing),
         CARD_TEST(the_selftest_catches_a_card_that_lies),
         CARD_TEST(memory_that_others_take_is_no_error),
-        CARD_TEST(managed_tables_are_advised_and_prefetched),
-        CARD_TEST(a_write_that_grows_a_managed_filter_is_prefetched_whole),
-        CARD_TEST(a_large_prefetch_is_not_one_piece_of_work),
-        CARD_TEST(a_table_allocated_during_a_fault_is_not_managed),
         CARD_TEST(the_selftest_passes_no_memory_that_it_did_not_get),
         CARD_TEST(managed_needs_concurrent_access),
+        CARD_TEST(an_integrated_card_gets_no_copy),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
