@@ -6,6 +6,9 @@
 
 #include "base/bytes.h"
 #include "base/cgroup.h"
+#include "base/heap.h"
+
+#define UNCOUNTED_WASTE_BYTES (16 * MiB)
 
 /* How much of the bytes from `used` to `used + size` lies past the limit. */
 static uint64_t excess_bytes(const struct budget *budget, uint64_t used_bytes, uint64_t size_bytes)
@@ -14,15 +17,27 @@ static uint64_t excess_bytes(const struct budget *budget, uint64_t used_bytes, u
     return size_bytes - min_u64(size_bytes, left_bytes);
 }
 
+static enum status refuse(const struct budget *budget, uint64_t size_bytes, uint64_t left_bytes,
+                          uint64_t gap_bytes)
+{
+    status_describe("%" PRIu64 " bytes are needed, but %s leaves %" PRIu64 " of %" PRIu64,
+                    size_bytes, budget->name, left_bytes, budget->limit_bytes);
+    if (gap_bytes > 0)
+        status_describe("%s; gaps between small filters take %" PRIu64
+                        " until they are used again, or until a restart",
+                        status_message(), gap_bytes);
+    return STATUS_NO_MEMORY;
+}
+
 static enum status count_as_used(struct budget *budget, uint64_t size_bytes)
 {
+    uint64_t waste_bytes = budget->counts_heap_waste ? heap_waste_bytes() : 0;
+    uint64_t gap_bytes = waste_bytes - min_u64(waste_bytes, UNCOUNTED_WASTE_BYTES);
     uint64_t used = atomic_load(&budget->used_bytes);
     for (;;) {
-        uint64_t excess = excess_bytes(budget, used, size_bytes);
+        uint64_t excess = excess_bytes(budget, used + gap_bytes, size_bytes);
         if (excess > 0 && !budget->overflow)
-            return fail_with(STATUS_NO_MEMORY,
-                             "%" PRIu64 " bytes are needed, but %s leaves %" PRIu64 " of %" PRIu64,
-                             size_bytes, budget->name, size_bytes - excess, budget->limit_bytes);
+            return refuse(budget, size_bytes, size_bytes - excess, gap_bytes);
         enum status status = budget_take(budget->overflow, excess);
         if (status != STATUS_OK ||
             atomic_compare_exchange_strong(&budget->used_bytes, &used, used + size_bytes))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/status.h"
@@ -10,7 +11,8 @@ struct budget {
     const char *name; /* the setting that a refusal names, such as "--max-memory" */
     uint64_t limit_bytes;
     _Atomic uint64_t used_bytes;
-    /* If set, it is charged with all past the limit, in place of refusing. */
+    bool counts_heap_waste; /* gaps in base/heap.h's memory, past a few MiB, use up the limit too */
+    /* If set, it is charged with all past the limit, in place of refusing. Not with the above. */
     struct budget *overflow;
     /* If set, it is asked once bytes are counted as used, and may still refuse them. */
     enum status (*approve)(struct budget *budget);
