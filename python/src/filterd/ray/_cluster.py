@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
+from ray._private.state import available_resources_per_node
 from ray.exceptions import GetTimeoutError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -22,8 +23,12 @@ from ._supervisor import Identity, Status, Supervisor, find_program, read_identi
 
 _NAMESPACE = "filterd"
 _STOP_TIMEOUT_S = 60
+_MIN_MEMORY_BYTES = 1 << 26
 # A shard's count of keys is binomial. One in 1e9 is this many deviations over its mean.
 _HEADROOM_DEVIATIONS = 6
+# A worker makes itself nicer as it starts, which takes privilege to undo.
+_ACTOR_ENVIRONMENT = {"env_vars": {"RAY_worker_niceness": "0"}}
+_FILTERS_SHARE = 0.8  # of a shard's memory, as a daemon takes of a machine's
 
 Node = dict[str, Any]
 # The shards on a node's disk, each with the size and time of its files.
@@ -98,6 +103,7 @@ def start(
     data_dir: str | Path,
     *,
     gpus_per_shard: float | None = None,
+    memory_per_shard: int | None = None,
     binary: str | Path = "filterd",
     options: Sequence[str] = (),
     timeout_s: float = 3600,
@@ -106,10 +112,13 @@ def start(
 
     Shard i lives in `data_dir`/`name`/shard-i on its node. If the nodes hold such directories, they
     must hold all `n_shards` of one cluster. A shard takes one GPU, if the cluster has any.
-    `options` go to `filterd serve`.
+    `memory_per_shard` is the bytes that it asks of Ray, and keeps within. `options` go to
+    `filterd serve`.
     """
     if n_shards < 1 or not Path(data_dir).is_absolute() or name != Path(name).name or not name:
         raise ValueError("a cluster needs a shard, an absolute data_dir and a name with no slash")
+    if memory_per_shard is not None and memory_per_shard < _MIN_MEMORY_BYTES:
+        raise ValueError(f"memory_per_shard is in bytes, {_MIN_MEMORY_BYTES} or more")
     with contextlib.suppress(ValueError):
         ray.get_actor(f"{name}/0", _NAMESPACE)
         raise ShardError(f"{name!r} is running: use connect()")
@@ -122,7 +131,9 @@ def start(
     held = _results([_run_on(node, _survey, root) for node in nodes])
     is_new = not any(held)
     identities = _identities(held, n_shards, root)
-    homes = _place(identities, nodes, [identities] * len(nodes) if is_new else held, gpus_per_shard)
+    reachable: Sequence[Container[Identity]] = [identities] * len(nodes) if is_new else held
+    homes = _place(identities, nodes, reachable, gpus_per_shard, memory_per_shard or 0)
+    memories = _divide_memory(homes, memory_per_shard, "--config" in " ".join(options))
     _results([_run_on(node, find_program, str(binary)) for node in homes])
     folders = [root / f"shard-{index}" for index in range(n_shards)]
     if is_new:
@@ -132,6 +143,7 @@ def start(
     shards: list[Shard] = []
     try:
         for identity, node, folder in zip(identities, homes, folders, strict=True):
+            memory_bytes, limit = memories[node["NodeID"]]
             host = node["NodeManagerAddress"]
             # A node that restarts has a new id, but the same address and disk.
             supervisor: Any = ray.remote(Supervisor)
@@ -142,9 +154,11 @@ def start(
                 max_restarts=-1,
                 num_cpus=0,
                 num_gpus=gpus_per_shard,
+                memory=memory_bytes,
+                runtime_env=_ACTOR_ENVIRONMENT,
                 resources={f"node:{host}": 0.001},
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True),
-            ).remote(identity, folder, host, str(binary), list(options), gpus_per_shard > 0)
+            ).remote(identity, folder, host, str(binary), [*limit, *options], gpus_per_shard > 0)
             shards.append(Shard(actor, identity))
         Cluster(shards)._await_start(timeout_s)
     except BaseException:
@@ -226,8 +240,9 @@ def _place(
     nodes: list[Node],
     held: Sequence[Container[Identity]],
     gpus_per_shard: float,
+    memory_bytes: int,
 ) -> list[Node]:
-    """Each shard goes to the least used of the nodes that have its data and room on a GPU."""
+    """Each shard goes to the least used of the nodes that have its data and room for it."""
     need = "GPU" if gpus_per_shard else "CPU"  # a head node with neither is not for work
     n_placed: Counter[int] = Counter()
     homes = []
@@ -238,13 +253,34 @@ def _place(
             if identity in held[at]
             and node["Resources"].get(need)
             and (n_placed[at] + 1) * gpus_per_shard <= node["Resources"].get("GPU", 0)
+            and (n_placed[at] + 1) * memory_bytes <= node["Resources"].get("memory", 0)
         ]
         if not fits:
             raise ShardError(
-                f"no node has room for shard {identity.index} ({gpus_per_shard} GPUs), "
-                "of those that can reach its data"
+                f"no node has room for shard {identity.index} ({gpus_per_shard} GPUs, "
+                f"{memory_bytes} bytes), of those that can reach its data"
             )
         chosen = min(fits, key=n_placed.__getitem__)
         n_placed[chosen] += 1
         homes.append(nodes[chosen])
     return homes
+
+
+def _divide_memory(
+    homes: list[Node], memory_per_shard: int | None, has_config: bool
+) -> dict[str, tuple[int, list[str]]]:
+    """For each node: the bytes that a shard there asks of Ray, and the option that limits it."""
+    free = available_resources_per_node()  # type: ignore[no-untyped-call, unused-ignore]
+    n_shards = Counter(node["NodeID"] for node in homes)
+    shares = {}
+    for node in homes:
+        node_id = node["NodeID"]
+        if memory_per_shard:
+            asked, limit = memory_per_shard, _FILTERS_SHARE * memory_per_shard
+        else:
+            # To ask for all would shut out the tasks that feed the shards, and other clusters.
+            asked = free.get(node_id, {}).get("memory", 0) / 2 / n_shards[node_id]
+            is_divided = n_shards[node_id] > 1 and not has_config  # a flag would override the file
+            limit = node["Resources"].get("memory", 0) / n_shards[node_id] if is_divided else 0
+        shares[node_id] = int(asked), ["--max-memory", str(int(limit))] if limit else []
+    return shares

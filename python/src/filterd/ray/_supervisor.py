@@ -65,6 +65,19 @@ def find_program(binary: str) -> list[str]:
     return ["setpriv", "--pdeathsig", "TERM", "--", binary]
 
 
+def _undo_oom_score() -> None:
+    """Ray marks its workers as the first to kill. A daemon inherits that, and dies with its actor.
+
+    Any process may go back to the score that it was started with, which is the raylet's.
+    """
+    raylet_pid = os.environ.get("RAY_RAYLET_PID", os.getppid())
+    try:
+        inherited = Path(f"/proc/{raylet_pid}/oom_score_adj").read_text()
+        Path("/proc/self/oom_score_adj").write_text(inherited)
+    except OSError as error:
+        print(f"the shard keeps a worker's OOM score: {error}", file=sys.stderr)
+
+
 @dataclass(frozen=True)
 class Status:
     identity: Identity
@@ -83,6 +96,7 @@ class Supervisor:
         options: list[str],
         gpu: bool,
     ) -> None:
+        _undo_oom_score()
         self._identity, self._folder, self._host = identity, folder, host
         self._binary, self._options = binary, options
         self._environment = os.environ | ({} if gpu else {"CUDA_VISIBLE_DEVICES": ""})
