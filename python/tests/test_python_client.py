@@ -149,16 +149,73 @@ def test_a_filter_replaced_between_calls(client, raw):
         target.contains([7])
 
 
-@pytest.mark.parametrize("method", ["contains", "add"])
-def test_a_filter_replaced_during_a_call(client, shared_daemon, raw, method):
-    client.reserve("f", 100, 1e-9, key_type="int").add([7])
-    raw("BF.ADD", "next", "7")
+@contextlib.contextmanager
+def racing(daemon, steps, **options):
+    """A filter "f" whose next packed request or FD.INFO is each preceded by one of the steps."""
+    steps = iter(steps)
     with (
-        proxy(shared_daemon.port, b"FD.M", lambda: raw("RENAME", "next", "f")) as port,
-        filterd.Client(port=port) as racing,
-        pytest.raises(filterd.FilterReplacedError, match="now has text keys"),
+        proxy(daemon.port, b"FD.", lambda: next(steps, int)()) as port,
+        filterd.Client(port=port, connections=1, **options) as client,
     ):
-        getattr(racing.filter("f"), method)([7])
+        yield filterd.Filter(client, "f")
+
+
+def swap(raw):
+    for names in ("f aside", "next f", "aside next"):
+        raw("RENAME", *names.split())
+
+
+def add_as_group(target, keys):
+    return target.add_groups(keys, [0, len(keys)]).hits
+
+
+CALLS = [filterd.Filter.contains, filterd.Filter.add, filterd.Filter.delete, add_as_group]
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize(
+    ("key_type", "key", "next_type", "next_key"),
+    [("int", 7, "text", "7"), ("text", "8 bytes.", "int", 7), ("hex", "abcd", "hex", "abcdef")],
+)
+def test_keys_that_do_not_fit_a_names_next_filter(
+    client, shared_daemon, raw, call, key_type, key, next_type, next_key
+):
+    client.reserve("f", 100, 1e-6, key_type=key_type, kind="cuckoo").add([key])
+    client.reserve("next", 100, 1e-6, key_type=next_type, kind="cuckoo").add([next_key])
+    with (
+        racing(shared_daemon, [int, lambda: swap(raw)]) as target,
+        pytest.raises(filterd.FilterReplacedError, match=f"the filter has {next_type}"),
+    ):
+        call(target, [key])
+    assert client.filter("f").info().keys == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "answers", "n_keys"),
+    [*zip(CALLS, [[1, 0, 1], [0, 1, 0], [1, 0, 1], [2]], [2, 5, 0, 5], strict=True)],
+)
+def test_a_call_starts_over_on_a_names_next_filter(
+    client, shared_daemon, raw, call, answers, n_keys
+):
+    client.reserve("f", 100, 1e-6, key_type="int", kind="cuckoo")
+    client.reserve("next", 100, 1e-6, kind="cuckoo").add(["1", "3"])
+    n_before = 1 if call is add_as_group else 2  # so that a split call is under way
+    with racing(shared_daemon, [*[int] * n_before, lambda: swap(raw)], request_bytes=8) as target:
+        keys = ["1", "2", "3"]
+        assert call(target, keys if call is add_as_group else iter(keys)).tolist() == answers
+    assert client.filter("f").info().keys == n_keys
+
+
+def test_no_key_is_deleted_twice_when_the_first_filter_comes_back(client, shared_daemon, raw):
+    client.reserve("f", 100, 1e-6, key_type="int", kind="cuckoo").add([1, 1, 2])
+    client.reserve("next", 100, 1e-6, kind="cuckoo")
+    steps = [int, int, lambda: swap(raw), lambda: swap(raw)]
+    with (
+        racing(shared_daemon, steps, request_bytes=8) as target,
+        pytest.raises(filterd.FilterReplacedError),
+    ):
+        target.delete(["1", "2"])
+    assert client.filter("f").contains([1, 2]).all()
 
 
 def test_a_password_over_tls(tmp_path):

@@ -117,7 +117,7 @@ def test_a_key_has_one_digest_in_any_form():
         sliced = pa.array(["before", *words, "after"])[1:-1]
         forms = [words, np.array(words), sliced, pa.chunked_array([sliced[:1], sliced[1:]])]
         for form in [*forms, np.array(words, "S"), sliced.cast(pa.large_binary())]:
-            assert _routing.digest(pack(form, "text", 0)).tolist() == expected
+            assert _routing.digest(pack(read(form), "text", 0)).tolist() == expected
     rows = np.arange(60, dtype=np.uint8).reshape(3, 20)
     assert np.array_equal(*(_routing.digest(read(k).parts) for k in (rows, list(map(bytes, rows)))))
 
@@ -142,6 +142,55 @@ def test_each_shard_has_a_node_a_gpu_and_a_password(cluster):
         )
         with pytest.raises(redis.AuthenticationError):
             filterd.Client(status.endpoint.host, status.endpoint.port).filter("f")
+
+
+def test_a_shard_is_not_as_nice_or_as_easily_killed_as_a_worker(cluster):
+    def standing(pid):
+        score = int(Path(f"/proc/{pid}/oom_score_adj").read_text())
+        return os.getpriority(os.PRIO_PROCESS, pid), score
+
+    own = standing(os.getpid())
+    worker = standing(ray.get(ray.remote(lambda: os.getpid()).remote()))
+    assert worker == (min(own[0] + 15, 19), 1000)
+    pids = [status.pid for status in cluster.status()] + in_actors(lambda _: os.getpid())
+    assert set(map(standing, pids)) == {own}
+
+
+def test_shards_ask_for_memory_and_keep_within_it(cluster, data_dir):
+    def memory_of(name, shards):
+        """Each shard's node, the bytes that it has of Ray, and its --max-memory."""
+        for index, status in enumerate(shards.status()):
+            node_id, resources = ray.get(
+                ray.get_actor(f"{name}/{index}", "filterd").__ray_call__.remote(
+                    lambda _: (
+                        (c := ray.get_runtime_context()).get_node_id(),
+                        c.get_assigned_resources(),
+                    )
+                )
+            )
+            words = Path(f"/proc/{status.pid}/cmdline").read_text().split("\0")
+            limit = int(words[words.index("--max-memory") + 1]) if "--max-memory" in words else None
+            yield node_id, resources["memory"], limit
+
+    totals = {node["NodeID"]: node["Resources"].get("memory") for node in ray.nodes()}
+    for node_id, asked, limit in memory_of("main", cluster):
+        assert asked == totals[node_id] // 2 and limit is None
+
+    def start(name, n_shards, **settings):
+        return filterd.ray.start(name, n_shards, data_dir, gpus_per_shard=0, **settings, **SETTINGS)
+
+    crowded = start("crowded", 4)
+    shards = list(memory_of("crowded", crowded))
+    crowded.stop()
+    assert shards[0] == shards[3] and shards[0][2] == totals[shards[0][0]] // 2
+
+    with pytest.raises(filterd.ShardError, match="no node has room for shard 0"):
+        start("sized", 1, memory_per_shard=1 << 60)
+    sized = start("sized", 1, memory_per_shard=100 << 20)
+    assert next(memory_of("sized", sized))[1:] == (100 << 20, 80 << 20)
+    with pytest.raises(redis.ResponseError, match="max-memory"):
+        sized.reserve("f", 5e7, 1e-4)
+    sized.stop()
 
 
 @pytest.mark.parametrize("kind", ["bloom", "cuckoo"])
@@ -169,6 +218,22 @@ def test_shards_answer_as_one_daemon_does(cluster, client, key_type):
         calls += [f.contains(np.array(c)), f.count_groups(c, offsets)]
         answers.append([call.tolist() for call in calls] + [f.info().keys, f.info().key_bytes])
     assert answers[0] == answers[1]
+
+
+def test_digests_are_not_sent_to_a_filter_of_another_key_type(cluster, monkeypatch):
+    target = cluster.reserve("retyped", 1000, 1e-9, key_type="int")
+    keys, digest = [str(n) for n in range(100)], _routing.digest
+
+    def replace_and_digest(parts):
+        monkeypatch.undo()
+        cluster.drop("retyped")
+        cluster.reserve("retyped", 1000, 1e-9)
+        return digest(parts)
+
+    monkeypatch.setattr("filterd.ray._sharded.digest", replace_and_digest)
+    assert target.add(keys).all()
+    assert target.info().key_type == "text"
+    assert target.contains(keys).all()
 
 
 def test_a_filter_is_made_on_all_shards_or_none(cluster):

@@ -73,15 +73,15 @@ class Client(BaseClient["Filter"]):
             raise
         return True
 
-    def _send(self, *commands: Sequence[Argument]) -> list[Any]:
-        """Pipelines the commands, once. Redis.execute_command would resend them after a failure."""
+    def _send(self, command: Sequence[Argument]) -> Any:
+        """Sends it once. Redis.execute_command would resend it after a failure."""
         pool: Any = self._redis.connection_pool
         connection = pool.get_connection()
         try:
-            connection.send_packed_command(connection.pack_commands(commands))
-            return [connection.read_response(disable_decoding=True) for _ in commands]
+            connection.send_packed_command(connection.pack_commands([command]))
+            return connection.read_response(disable_decoding=True)
         except BaseException as error:
-            connection.disconnect()  # the next caller must not read the replies that are left
+            connection.disconnect()  # the next caller must not read a reply that is left
             if isinstance(error, redis.ResponseError) and str(error).startswith("no such filter"):
                 raise NoSuchFilterError(str(error)) from None
             raise
@@ -97,7 +97,7 @@ class Filter(BaseFilter):
         self.name = name
 
     def info(self) -> Info:
-        return _parse_info(self._client._send(["FD.INFO", self.name])[0])
+        return _parse_info(self._client._send(["FD.INFO", self.name]))
 
     def clear(self) -> None:
         self._client._send(["FD.CLEAR", self.name])
@@ -105,18 +105,20 @@ class Filter(BaseFilter):
     def _drop(self) -> None:
         self._client._send(["DEL", self.name])
 
-    def _request(self, command: Command, arguments: list[Argument], info: Info) -> Any:
-        """Packed keys carry no type, so the reply counts only if the type is the same after it."""
-        reply, after = self._client._send([command, self.name, *arguments], ["FD.INFO", self.name])
-        key_type = _parse_info(after).key_type
-        if key_type != info.key_type:
-            raise FilterReplacedError(
-                f"{self.name!r} had {info.key_type} keys when the call began, "
-                f"and now has {key_type} keys"
+    def _request(
+        self, command: Command, keys: Packed, key_format: str, groups: Sequence[Argument] = ()
+    ) -> Any:
+        try:
+            return self._client._send(
+                [command, self.name, *groups, "KEYS", key_format, *keys.arguments()]
             )
-        return reply
+        except redis.ResponseError as error:
+            code, _, cause = str(error).partition(" ")
+            if code == "WRONGKEYS":
+                raise FilterReplacedError(f"{self.name!r} was replaced: {cause}") from None
+            raise
 
-    def _apply(self, command: Command, parts: Sequence[Packed], info: Info) -> Bools:
+    def _apply(self, command: Command, parts: Sequence[Packed], key_format: str) -> Bools:
         limit_bytes = self._client._request_bytes
         if command == "FD.MEXISTS" and parts and isinstance(parts[0], Varied):
             limit_bytes = min(limit_bytes, _OFFSETS_LOOKUP_BYTES)
@@ -129,7 +131,7 @@ class Filter(BaseFilter):
 
         def answer(piece: tuple[int, Packed]) -> None:
             start, keys = piece
-            bitmap = self._request(command, keys.arguments(), info)
+            bitmap = self._request(command, keys, key_format)
             answers[start : start + len(keys)] = unpack_bits(bitmap, len(keys))
 
         if command == "FD.MEXISTS":
@@ -141,7 +143,7 @@ class Filter(BaseFilter):
         return answers
 
     def _add_groups(
-        self, keys: Packed, offsets: Indices, max_seen: float, info: Info
+        self, keys: Packed, offsets: Indices, max_seen: float, key_format: str
     ) -> GroupAnswers:
         def size_bytes(start: int, end: int) -> int:
             return keys.wire_bytes(int(offsets[start]), int(offsets[end])) + 4 * (end - start)
@@ -149,11 +151,11 @@ class Filter(BaseFilter):
         n_groups = len(offsets) - 1
         answers = GroupAnswers(np.empty(n_groups, np.bool_), np.empty(n_groups, np.int64))
         for start, end in spans(n_groups, size_bytes, self._client._request_bytes):
-            groups = wire_offsets(offsets[start : end + 1])
-            packed = keys.cut(int(offsets[start]), int(offsets[end])).arguments()
+            bounds = wire_offsets(offsets[start : end + 1])
+            packed = keys.cut(int(offsets[start]), int(offsets[end]))
             with _writing(start, n_groups, "groups"):
                 added, hits = self._request(
-                    "FD.MADD", ["GROUPS", groups, "MAXSEEN", max_seen, *packed], info
+                    "FD.MADD", packed, key_format, ["GROUPS", bounds, "MAXSEEN", max_seen]
                 )
             answers.added[start:end] = unpack_bits(added, end - start)
             answers.hits[start:end] = np.frombuffer(hits, "<u4")

@@ -12,7 +12,7 @@ class NoSuchFilterError(Error):
 
 
 class FilterReplacedError(Error):
-    """A filter of another key type took the name during the call."""
+    """A filter of another key format took the name during the call, and the keys do not fit it."""
 
 
 class WriteError(Error):

@@ -1,19 +1,21 @@
 """What one daemon and a set of shards both offer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._errors import Error
-from ._inputs import Keys
-from ._key_types import pack
+from ._errors import Error, FilterReplacedError
+from ._inputs import Column, Keys, read
+from ._key_types import format_of, pack
 from ._packed import Argument, Bools, Indices, Packed, join
 
 Command = Literal["FD.MEXISTS", "FD.MADD", "FD.MDEL"]
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class BaseFilter(ABC):
     """A named filter. Threads may share it.
 
     Each call reads the filter's key type afresh. Keys that do not fit it raise TypeError or
-    ValueError, before any is sent.
+    ValueError, before any is sent. Each request states the type, and the daemon checks it.
     """
 
     @abstractmethod
@@ -62,15 +64,15 @@ class BaseFilter(ABC):
 
     def contains(self, keys: Keys) -> Bools:
         """Whether each key may be present. False proves that it is absent."""
-        return self._apply("FD.MEXISTS", *self._pack(keys))
+        return self._with_packed(keys, partial(self._apply, "FD.MEXISTS"))
 
     def add(self, keys: Keys) -> Bools:
         """Adds the keys in order, and says which were new."""
-        return self._apply("FD.MADD", *self._pack(keys))
+        return self._with_packed(keys, partial(self._apply, "FD.MADD"))
 
     def delete(self, keys: Keys) -> Bools:
         """Removes a copy of each key from a cuckoo filter, and says which were found."""
-        return self._apply("FD.MDEL", *self._pack(keys))
+        return self._with_packed(keys, partial(self._apply, "FD.MDEL"))
 
     def count_groups(self, keys: Keys, offsets: ArrayLike) -> NDArray[np.int64]:
         """How many keys of each group are present. Group i is keys[offsets[i]:offsets[i + 1]]."""
@@ -81,23 +83,43 @@ class BaseFilter(ABC):
         """Takes the groups in order, and adds one if at most `max_seen` of its keys are present."""
         if not 0 <= max_seen <= 1:
             raise ValueError(f"max_seen is a share from 0 to 1, not {max_seen}")
-        parts, info = self._pack(keys)
-        packed = join(parts)
-        return self._add_groups(packed, _check_offsets(offsets, len(packed)), float(max_seen), info)
 
-    def _pack(self, keys: Keys) -> tuple[Sequence[Packed], Info]:
+        def add(parts: Sequence[Packed], key_format: str) -> GroupAnswers:
+            packed = join(parts)
+            bounds = _check_offsets(offsets, len(packed))
+            return self._add_groups(packed, bounds, float(max_seen), key_format)
+
+        return self._with_packed(keys, add)
+
+    def _pack(self, column: Column) -> tuple[Sequence[Packed], str]:
         info = self.info()
-        return pack(keys, info.key_type, info.key_bytes), info
+        parts = pack(column, info.key_type, info.key_bytes)
+        return parts, format_of(parts, info.key_type)
+
+    def _with_packed(self, keys: Keys, work: Callable[[Sequence[Packed], str], Result]) -> Result:
+        """Starts over, once, if a filter of another key format takes the name meanwhile."""
+        column = read(keys)
+        parts, key_format = self._pack(column)
+        try:
+            return work(parts, key_format)
+        except FilterReplacedError as replaced:
+            try:
+                parts, next_format = self._pack(column)
+            except (TypeError, ValueError) as misfit:
+                raise replaced from misfit
+            if next_format == key_format:
+                raise  # the first filter may be back, with part of a write already applied
+            return work(parts, next_format)
 
     @abstractmethod
     def _drop(self) -> None: ...
 
     @abstractmethod
-    def _apply(self, command: Command, parts: Sequence[Packed], info: Info) -> Bools: ...
+    def _apply(self, command: Command, parts: Sequence[Packed], key_format: str) -> Bools: ...
 
     @abstractmethod
     def _add_groups(
-        self, keys: Packed, offsets: Indices, max_seen: float, info: Info
+        self, keys: Packed, offsets: Indices, max_seen: float, key_format: str
     ) -> GroupAnswers: ...
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ._inputs import Column, Keys, pack_ints, read, strip_padding
+from ._inputs import Column, pack_ints, strip_padding
 from ._packed import Fixed, Packed, Varied, join
 
 _DECIMAL = re.compile(rb"-?[0-9]+")
@@ -20,9 +20,8 @@ _HEX_DIGITS = re.compile(rb"[0-9a-fA-F]*")
 _SURE_HEX_DIGITS = 16
 
 
-def pack(keys: Keys, key_type: str, key_bytes: int) -> Sequence[Packed]:
+def pack(column: Column, key_type: str, key_bytes: int) -> Sequence[Packed]:
     """`key_bytes` is 0 for a hex filter that no key has fixed yet."""
-    column = read(keys)
     if not column.parts or (column.form == "int" and key_type == "int"):
         return column.parts
     if column.form == "int":
@@ -31,6 +30,13 @@ def pack(keys: Keys, key_type: str, key_bytes: int) -> Sequence[Packed]:
         return _pack_hex(column, key_bytes)
     parts = [_unpad(column.parts[0])] if column.form == "padded" else column.parts
     return [_parse_decimals(join(parts))] if key_type == "int" else parts
+
+
+def format_of(parts: Sequence[Packed], key_type: str) -> str:
+    """What a request states about keys from pack(), for the daemon to check."""
+    if key_type == "hex" and parts and isinstance(parts[0], Fixed):
+        return f"hex:{parts[0].width}"
+    return key_type
 
 
 def _unpad(keys: Packed) -> Packed:

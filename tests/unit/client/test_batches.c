@@ -2,6 +2,7 @@
 #include "mock.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -57,6 +58,39 @@ TEST(split_batches_give_the_same_bits)
         mock_stop(&mock);
         assert_true(mock.largest_request_bytes <= split_bytes);
     }
+}
+
+/* Refuses every batch, with the words that follow the name. */
+static bool answer_with_statement(struct mock *mock __attribute__((unused)),
+                                  const struct bytes *args, size_t n_args,
+                                  struct resp_writer *reply)
+{
+    resp_error(reply, "WRONGKEYS %zu %.*s %.*s.", n_args, (int)args[2].size, args[2].data,
+               (int)args[3].size, args[3].data);
+    return true;
+}
+
+TEST(each_name_states_the_format_last_assumed_of_it)
+{
+    struct mock mock = {.answer = answer_with_statement};
+    struct filterd_keys keys = filterd_keys_width(words, 8, 3);
+    assert_done(mock_connect(&mock, small_parts));
+    const char *formats[] = {NULL, "text", "int", "hex:8"}, *assumed[20] = {0};
+    uint64_t seed = 3;
+    for (int round = 0; round < 300; round++) {
+        char name[] = {(char)('a' + random_below(&seed, COUNT_OF(assumed))), '\0'};
+        const char **format = &assumed[name[0] - 'a'];
+        if (random_below(&seed, 2)) {
+            *format = formats[random_below(&seed, COUNT_OF(formats))];
+            assert_done(filterd_client_assume_keys(mock.client, name, *format));
+        }
+        char expected[32] = "5 WIDTH 8.";
+        if (*format)
+            snprintf(expected, sizeof expected, "7 KEYS %s.", *format);
+        assert_fails((enum status)filterd_client_add(mock.client, name, &keys, NULL, NULL),
+                     STATUS_WRONG_KEYS, expected);
+    }
+    mock_stop(&mock);
 }
 
 TEST(a_key_larger_than_a_part_goes_alone)
@@ -251,6 +285,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(split_batches_give_the_same_bits),
+        cmocka_unit_test(each_name_states_the_format_last_assumed_of_it),
         cmocka_unit_test(a_key_larger_than_a_part_goes_alone),
         cmocka_unit_test(a_refused_write_stops_and_counts_the_keys_applied),
         cmocka_unit_test(a_write_without_a_reply_is_not_sent_again),

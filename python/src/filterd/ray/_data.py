@@ -79,18 +79,18 @@ def _first_of_each(digests: Words, eligible: Bools) -> Indices:
 
 
 def _kept_rows(seen: ShardedFilter, claims: ShardedFilter, keys: Any, ids: Any) -> Indices:
-    parts, info = seen._pack(keys)
-    seen._fix_hex_length(parts, info)
+    parts, key_format = seen._pack(read(keys))
+    seen._fix_hex_length(key_format)
     digests = digest(parts)
     tickets = mix(digests ^ mix(digest(read(ids).parts)))
-    contenders = _first_of_each(digests, ~seen._apply_digests("FD.MEXISTS", digests, info))
+    contenders = _first_of_each(digests, ~seen._apply_digests("FD.MEXISTS", digests, key_format))
 
     # A contender that finds its key just added has lost to another row, unless that was another
     # live attempt at this row. One of two such attempts finds the claim made, and makes a second.
     is_first_attempt = claims.add(tickets[contenders])
     tickets[contenders] = ~tickets[contenders]
     claims.add(tickets[contenders[~is_first_attempt]])
-    has_won = seen._apply_digests("FD.MADD", digests[contenders], info)
+    has_won = seen._apply_digests("FD.MADD", digests[contenders], key_format)
 
     keep = np.zeros(len(digests), np.bool_)
     keep[contenders] = has_won

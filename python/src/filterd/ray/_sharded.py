@@ -85,18 +85,18 @@ class ShardedFilter(BaseFilter):
             raise ShardError(f"{self._shards[found.index(None)]} has no part of {self.name!r}")
         return [info for info in found if info]
 
-    def _fix_hex_length(self, parts: Sequence[Packed], info: Info) -> None:
-        """Digests have no length, so the first shard is told it, and refuses a second."""
-        if info.key_type == "hex" and info.key_bytes == 0 and parts and len(parts[0]) > 0:
-            no_keys = parts[0].cut(0, 0).arguments()
-            self._on(0, lambda part, _: part._request("FD.MADD", no_keys, info))
+    def _fix_hex_length(self, key_format: str) -> None:
+        """Of two clients that add first keys of different lengths, the first shard picks one."""
+        if key_format.startswith("hex:"):
+            no_keys = Digests(np.empty(0, np.uint8), 8)
+            self._on(0, lambda part, _: part._request("FD.MADD", no_keys, key_format))
 
-    def _apply(self, command: Command, parts: Sequence[Packed], info: Info) -> Bools:
+    def _apply(self, command: Command, parts: Sequence[Packed], key_format: str) -> Bools:
         if command == "FD.MADD":
-            self._fix_hex_length(parts, info)
-        return self._apply_digests(command, digest(parts), info)
+            self._fix_hex_length(key_format)
+        return self._apply_digests(command, digest(parts), key_format)
 
-    def _apply_digests(self, command: Command, digests: Words, info: Info) -> Bools:
+    def _apply_digests(self, command: Command, digests: Words, key_format: str) -> Bools:
         answers = np.empty(len(digests), np.bool_)
 
         def answer_slice(start: int) -> None:
@@ -105,7 +105,9 @@ class ShardedFilter(BaseFilter):
 
             def answer(part: Filter, index: int) -> None:
                 own = Fixed.of(words[places[index]].astype("<u8", copy=False))
-                out[places[index]] = part._apply(command, [Digests(own.data, own.width)], info)
+                out[places[index]] = part._apply(
+                    command, [Digests(own.data, own.width)], key_format
+                )
 
             self._on_each(answer)
 
@@ -114,13 +116,15 @@ class ShardedFilter(BaseFilter):
         return answers
 
     def _add_groups(
-        self, keys: Packed, offsets: Indices, max_seen: float, info: Info
+        self, keys: Packed, offsets: Indices, max_seen: float, key_format: str
     ) -> GroupAnswers:
-        self._fix_hex_length([keys], info)
+        self._fix_hex_length(key_format)
         digests = digest([keys])
-        present = self._apply_digests("FD.MEXISTS", digests, info)
+        present = self._apply_digests("FD.MEXISTS", digests, key_format)
         answers = _choose_groups(digests, present, offsets, max_seen)
-        self._apply_digests("FD.MADD", digests[np.repeat(answers.added, np.diff(offsets))], info)
+        self._apply_digests(
+            "FD.MADD", digests[np.repeat(answers.added, np.diff(offsets))], key_format
+        )
         return answers
 
 
