@@ -1,9 +1,9 @@
 /* bench.c: `filterd bench`, from its options to a sweep. */
 #include <limits.h>
-#include <omp.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "base/thread.h"
 #include "cli/bench/series.h"
 #include "cli/subcommand.h"
 
@@ -87,8 +87,8 @@ static enum status read_ports(const char *list, struct target *remote)
 /* A power of two that this machine fills in seconds, or in a moment for the quick suite. */
 static uint64_t default_size_bytes(bool is_quick)
 {
-    uint64_t most = min_u64((uint64_t)omp_get_num_procs() * (is_quick ? 32 : 512) * MiB,
-                            budget_machine_bytes() / 8);
+    uint64_t most =
+        min_u64((is_quick ? 32 : 512) * MiB * thread_usable_cores(), budget_machine_bytes() / 8);
     uint64_t size_bytes = 8 * GiB;
     while (size_bytes > most)
         size_bytes /= 2;

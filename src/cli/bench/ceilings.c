@@ -42,7 +42,7 @@ enum status ceilings_measure_card(const struct bench_setup *setup, uint64_t filt
 enum status ceilings_measure_tcp(const struct bench_setup *setup, const struct workload *workload,
                                  double *keys_per_s)
 {
-    struct target target = {.n_ports = 1};
+    struct target target = {.n_ports = 1, .takes_key_format = workload->target->takes_key_format};
     memcpy(target.name, workload->target->name, sizeof target.name);
     struct workload discarded = {.cell = workload->cell,
                                  .target = &target,

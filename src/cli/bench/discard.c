@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <omp.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -169,7 +168,7 @@ enum status discard_start(size_t n_connections, size_t reply_bytes, uint16_t *po
     if (status != STATUS_OK)
         return status;
 
-    size_t n_readers = min_u64(n_connections, (uint64_t)omp_get_num_procs());
+    size_t n_readers = min_u64(n_connections, thread_usable_cores());
     char *zeros = resp_bulk_space(&(struct resp_writer){&discard->reply, RESP2}, reply_bytes);
     discard->peers = calloc(n_connections, sizeof *discard->peers);
     discard->readers = calloc(n_readers, sizeof *discard->readers);

@@ -2,7 +2,6 @@
 #include "cli/bench/load.h"
 
 #include <errno.h>
-#include <omp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -280,8 +279,7 @@ enum status load_new(struct workload *workload, struct load **out)
     struct load *load = *out = calloc(1, sizeof *load);
     if (!load)
         return fail_no_memory();
-    size_t n_threads =
-        cell->n_client_threads ? cell->n_client_threads : (uint64_t)omp_get_num_procs();
+    size_t n_threads = cell->n_client_threads ? cell->n_client_threads : thread_usable_cores();
     size_t n_lanes = cell->path == PATH_LIBRARY ? n_threads : cell->n_connections;
     load->workload = workload;
     load->n_workers = min_u64(n_threads, n_lanes);

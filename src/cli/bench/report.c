@@ -3,11 +3,12 @@
 
 #include <json.h>
 #include <math.h>
-#include <omp.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <uv.h>
+
+#include "base/thread.h"
 
 enum unit { UNIT_HIDDEN, UNIT_COUNT, UNIT_MICROSECONDS, UNIT_SHARE, UNIT_PLAIN };
 
@@ -115,12 +116,12 @@ static void put_hardware(struct report *report, const struct card_ceilings *card
     const char *model = uv_cpu_info(&cpus, &n_cpus) == 0 && n_cpus > 0 ? cpus->model : "unknown";
     struct utsname system = {0};
     uname(&system);
-    fprintf(report->table, "%s, %d cores, %s. %s\n", model, omp_get_num_procs(),
+    fprintf(report->table, "%s, %u cores, %s. %s\n", model, thread_usable_cores(),
             text_size(budget_machine_bytes()).text, card->description);
 
     json_object *hardware = put(report, report->document, "hardware", json_object_new_object());
     put_text(report, hardware, "cpu", model);
-    put_number(report, hardware, "cores", omp_get_num_procs());
+    put_number(report, hardware, "cores", thread_usable_cores());
     put_number(report, hardware, "memory_bytes", (double)budget_machine_bytes());
     put_text(report, hardware, "kernel", system.release);
     if (card->is_usable)

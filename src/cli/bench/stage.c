@@ -83,6 +83,7 @@ static enum status start_server(struct stage *stage)
         return status;
     stage->target.ports[0] = server_port(stage->server);
     stage->target.n_ports = 1;
+    stage->target.takes_key_format = true;
     stage->target.tls_ca_file = pem;
     return STATUS_OK;
 }

@@ -10,6 +10,7 @@ struct target {
     uint16_t ports[TARGET_MAX_PORTS]; /* on loopback; each server holds the same keys */
     size_t n_ports;
     const char *tls_ca_file; /* NULL for plain TCP */
+    bool takes_key_format;   /* in packed requests, which another server may not know */
     struct engine *engine;   /* both NULL if the filter is in another process */
     struct entry *entry;
 };

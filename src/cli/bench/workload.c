@@ -73,13 +73,17 @@ void workload_queue(const struct workload *workload, const struct request_batch 
         channel_queue_encoded(channel, buffer_bytes(&batch->encoded));
         return;
     }
+    bool states_format = workload->target->takes_key_format;
     write_head(workload, &writer,
-               (batch->group_offsets ? 2 : 0) + client_keys_n_args(&batch->keys));
+               (batch->group_offsets ? 2 : 0) + (states_format ? 2 : 0) +
+                   client_keys_n_args(&batch->keys));
     if (batch->group_offsets) {
         size_t size = (request_batch_n_groups(batch) + 1) * sizeof(uint32_t);
         channel_queue_argument(channel, bytes_of("GROUPS"));
         channel_queue_argument(channel, (struct bytes){(const char *)batch->group_offsets, size});
     }
+    if (states_format)
+        client_queue_key_format(channel, "text");
     client_queue_keys(channel, &batch->keys);
 }
 
