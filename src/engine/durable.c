@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "engine/naming.h"
+#include "engine/records.h"
 #include "engine/save.h"
 
 static enum status take_recovered(void *context, const struct stored *stored, struct bytes name,
@@ -149,11 +150,25 @@ enum status engine_writable(struct engine *engine)
 
 #define NEVER_LOGGED UINT64_MAX
 
+struct buffer engine_new_record(struct engine *engine)
+{
+    return (struct buffer){.budget = engine->store ? store_record_budget(engine->store) : NULL};
+}
+
 uint64_t engine_log(struct engine *engine, struct bytes record)
+{
+    struct buffer copy = {0};
+    buffer_append(&copy, record.data, record.size);
+    uint64_t position = copy.failed ? NEVER_LOGGED : engine_log_record(engine, &copy);
+    buffer_free(&copy);
+    return position;
+}
+
+uint64_t engine_log_record(struct engine *engine, struct buffer *record)
 {
     if (engine->tables_lost)
         return NEVER_LOGGED;
-    return engine->store && record.size > 0 ? store_append(engine->store, record) : 0;
+    return engine->store && record->size > 0 ? store_append(engine->store, record) : 0;
 }
 
 enum durability engine_durability(struct engine *engine, uint64_t log_position)

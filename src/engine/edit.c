@@ -3,11 +3,12 @@
 
 #include <inttypes.h>
 
+#include "engine/records.h"
 #include "engine/turning.h"
 
 /* ---- Each thread keeps one record between writes, so that a write allocates nothing ---- */
 
-#define KEPT_RECORD_BYTES MiB
+#define KEPT_RECORD_BYTES (384 * KiB) /* a step of a merge */
 
 static _Thread_local struct buffer thread_record;
 static pthread_key_t record_key;
@@ -23,6 +24,16 @@ static void make_record_key(void)
     has_record_key = pthread_key_create(&record_key, free_record) == 0;
 }
 
+/* What it kept is charged only while it is in use. */
+static struct buffer *take_record(struct engine *engine)
+{
+    struct budget *budget = engine_new_record(engine).budget;
+    if (budget_take(budget, thread_record.capacity) != STATUS_OK)
+        buffer_free(&thread_record);
+    thread_record.budget = budget;
+    return &thread_record;
+}
+
 static void keep_record(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -31,6 +42,8 @@ static void keep_record(void)
         pthread_once(&once, make_record_key);
         freed_at_exit = has_record_key && pthread_setspecific(record_key, &thread_record) == 0;
     }
+    budget_give(thread_record.budget, thread_record.capacity);
+    thread_record.budget = NULL;
     thread_record.size = 0;
     if (!freed_at_exit || thread_record.capacity > KEPT_RECORD_BYTES)
         buffer_free(&thread_record);
@@ -47,13 +60,16 @@ enum status edit_allowed(const struct entry *entry)
 
 static enum status open_effects(struct edit *edit)
 {
-    const struct engine *engine = edit->access->engine;
+    struct engine *engine = edit->access->engine;
     struct transaction *transaction = edit->access->transaction;
     if (!engine->store && !engine->gpu)
         return STATUS_OK;
-    edit->effects = transaction && engine->store ? &transaction->record : &thread_record;
+    edit->effects = transaction && engine->store ? &transaction->record : take_record(engine);
     edit->effects->failed = false;
-    return record_begin_effects(edit->effects, &edit->entry->stored, &edit->mark);
+    enum status status = record_begin_effects(edit->effects, &edit->entry->stored, &edit->mark);
+    if (status != STATUS_OK && edit->effects == &thread_record)
+        keep_record();
+    return status;
 }
 
 enum status edit_open(struct edit *edit, struct access *access, struct entry *entry)
@@ -84,7 +100,7 @@ void edit_close(struct edit *edit)
     if (effects.size > 0 && entry->placed)
         gpu_note_effects(entry->placed, effects);
     if (edit->effects == &thread_record) {
-        uint64_t log_position = engine_log(entry->engine, buffer_bytes(&thread_record));
+        uint64_t log_position = engine_log_record(entry->engine, &thread_record);
         entry->log_position = max_u64(entry->log_position, log_position);
         keep_record();
     }

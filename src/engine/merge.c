@@ -1,12 +1,14 @@
 /* merge.c: FD.MERGE, a step at a time under both filters' locks. */
 #include "engine/merge.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "engine/edit.h"
 #include "engine/info.h"
 #include "engine/naming.h"
 #include "filter/merge.h"
+#include "store/operation.h"
 
 struct pair {
     struct access *access;
@@ -37,10 +39,14 @@ static void unlock_pair(struct pair pair)
     entry_end_write(pair.access, pair.into);
 }
 
-static enum status begin(struct pair pair, struct merge *merge)
+/* *table_bytes is what the merge has to go through. */
+static enum status begin(struct pair pair, struct merge *merge, uint64_t *table_bytes)
 {
     lock_pair(pair);
     enum status status = merge_begin(pair.into->filter, pair.from->filter, merge);
+    struct filter_stats stats;
+    filter_stats(pair.from->filter, &stats);
+    *table_bytes = stats.table_bytes;
     access_rests_on(pair.access, pair.into->log_position);
     unlock_pair(pair);
     return status;
@@ -59,20 +65,64 @@ static enum status step(struct pair pair, struct merge *merge)
     return status;
 }
 
+/* The log's room for all of the source is secured first, so that it is not refused half way. */
+static enum status merge_pair(struct pair pair, bool *began)
+{
+    enum { STEP_BYTES = 256 * KiB };
+    struct merge merge;
+    uint64_t left_bytes;
+    enum status status = begin(pair, &merge, &left_bytes);
+    if (status != STATUS_OK || pair.from == pair.into)
+        return status;
+    left_bytes += left_bytes / 1024 + 16 * KiB; /* headers and counts */
+    struct store *store = pair.access->engine->store;
+    struct transaction *transaction = pair.access->transaction;
+    bool promises = store && !transaction;
+    if (store)
+        status = promises ? store_promise_room(store, left_bytes)
+                          : operation_reserve(&transaction->record, left_bytes);
+    for (bool is_last = status != STATUS_OK; !is_last;) {
+        status = step(pair, &merge);
+        *began |= status == STATUS_OK;
+        is_last = status != STATUS_OK || merge.done;
+        uint64_t used_bytes = is_last ? left_bytes : min_u64(left_bytes, STEP_BYTES);
+        left_bytes -= used_bytes;
+        if (promises)
+            store_use_room(store, used_bytes, is_last);
+    }
+    return status;
+}
+
+/* `hex_bytes` is the length of the keys of the sources before this one, or 0. */
+static enum status check_source(struct pair pair, uint32_t *hex_bytes)
+{
+    struct merge merge;
+    uint64_t table_bytes;
+    uint32_t own_bytes = pair.from->hex_bytes;
+    if (own_bytes != 0 && *hex_bytes != 0 && own_bytes != *hex_bytes)
+        return fail_with(STATUS_INVALID,
+                         "the key lengths differ: %" PRIu32 " and %" PRIu32 " hex digits",
+                         2 * *hex_bytes, 2 * own_bytes);
+    *hex_bytes = own_bytes ? own_bytes : *hex_bytes;
+    return begin(pair, &merge, &table_bytes);
+}
+
 static enum status merge_entries(struct access *access, struct entry *into,
                                  const struct bytes *names, struct entry **sources,
                                  size_t n_sources)
 {
-    struct merge merge;
+    uint32_t hex_bytes = 0;
     enum status status = edit_allowed(into);
     for (size_t i = 0; status == STATUS_OK && i < n_sources; i++)
-        if ((status = begin((struct pair){access, into, sources[i]}, &merge)) != STATUS_OK)
+        if ((status = check_source((struct pair){access, into, sources[i]}, &hex_bytes)) !=
+            STATUS_OK)
             status_describe("cannot merge %s: %s", text_quote(names[i]).text, status_message());
     for (size_t i = 0; status == STATUS_OK && i < n_sources; i++) {
-        struct pair pair = {access, into, sources[i]};
-        status = begin(pair, &merge);
-        while (status == STATUS_OK && pair.from != into && !merge.done)
-            status = step(pair, &merge);
+        bool began = false;
+        status = merge_pair((struct pair){access, into, sources[i]}, &began);
+        if (status != STATUS_OK && (i > 0 || began))
+            status_describe("merged %zu of %zu sources%s: %s", i, n_sources,
+                            began ? " and part of the next" : "", status_message());
     }
     return status;
 }

@@ -2,7 +2,8 @@
  *
  * One is due when it would free as much disk as it writes, counting the log and the files of
  * filters that are gone. So snapshots at most double what is written, and the log stays near the
- * size of the filters that change. */
+ * size of the filters that change. It is due sooner if the disk would otherwise be too full for it.
+ */
 #include "store/compactor.h"
 
 #include <stdio.h>
@@ -58,6 +59,25 @@ static void retry_later(struct compactor *compactor)
     schedule_review(compactor, 0);
 }
 
+/* The position by which a snapshot of this size must begin, or find no room. Until the log has
+ * some length, though, it would free nothing. */
+static uint64_t last_chance(const struct compactor *compactor, uint64_t to_write_bytes,
+                            uint64_t dead_bytes)
+{
+    const struct room *room = journal_room(compactor->context->journal);
+    uint64_t needed_bytes = to_write_bytes + 2 * room->ahead_bytes, limit = room->limit;
+    uint64_t least_bytes = room->reserve_bytes - min_u64(dead_bytes, room->reserve_bytes);
+    return max_u64(limit - min_u64(needed_bytes, limit), compactor->head.position + least_bytes);
+}
+
+/* With no estimate to go by, the next review comes when the log may have taken half of its room. */
+static uint64_t first_review_position(const struct compactor *compactor)
+{
+    const struct room *room = journal_room(compactor->context->journal);
+    return min_u64(compactor->head.position + compactor->min_log_bytes,
+                   last_chance(compactor, room_left_bytes(room) / 2, 0));
+}
+
 /* These two are called with the mutex held, and let it go while they work. */
 
 static void review(struct compactor *compactor)
@@ -77,6 +97,7 @@ static void review(struct compactor *compactor)
     uint64_t dead_bytes = on_disk_bytes - min_u64(sizes.file_bytes, on_disk_bytes);
     uint64_t worth_bytes = max_u64(compactor->min_log_bytes, sizes.to_write_bytes);
     uint64_t due = compactor->head.position + worth_bytes - min_u64(dead_bytes, worth_bytes);
+    due = min_u64(due, last_chance(compactor, sizes.to_write_bytes, dead_bytes));
     if (journal_position(compactor->context->journal) >= due)
         compactor->n_wanted = compactor->n_started + 1;
     else
@@ -112,7 +133,7 @@ static void take_snapshot(struct compactor *compactor)
         compactor->last_published = compactor->n_finished;
         compactor->file_bytes += new_file_bytes - old_file_bytes;
         compactor->quiet_until_ns = 0;
-        review_at_position(compactor, head.position + compactor->min_log_bytes);
+        review_at_position(compactor, first_review_position(compactor));
     } else {
         snprintf(compactor->last_failure, sizeof compactor->last_failure, "%s", status_message());
         retry_later(compactor);
@@ -157,7 +178,7 @@ enum status compactor_start(struct snapshot_context *context, uint64_t min_log_b
         .head = *head,
     };
     /* Files of filters that an earlier run dropped are looked for at the first append. */
-    compactor->review_position = file_bytes ? 0 : head->position + compactor->min_log_bytes;
+    compactor->review_position = file_bytes ? 0 : first_review_position(compactor);
     enum status status = thread_start(&compactor->thread, "snapshot", run, compactor);
     if (status == STATUS_OK)
         *out = compactor;
@@ -179,25 +200,19 @@ void compactor_stop(struct compactor *compactor)
     free(compactor);
 }
 
-static bool drops_filters(struct bytes record)
-{
-    struct operation operation;
-    while (record.size > 0 && operation_take(&record, &operation) == STATUS_OK)
-        if (operation.type == OPERATION_DROP || operation.type == OPERATION_FLUSH)
-            return true;
-    return false;
-}
-
-void compactor_note_record(struct compactor *compactor, struct bytes record, uint64_t position)
+void compactor_note_record(struct compactor *compactor, bool drops, uint64_t position)
 {
     bool is_due = position >= compactor->review_position;
-    if (!is_due && !drops_filters(record))
+    bool is_full = room_is_full(journal_room(compactor->context->journal));
+    if (!is_due && !drops && !is_full)
         return;
     pthread_mutex_lock(&compactor->mutex);
     if (is_due)
         compactor->review_position = UINT64_MAX;
+    if (is_full && drops) /* the last snapshot's failure says nothing about the next */
+        compactor->quiet_until_ns = 0;
     /* With no files to free, a drop matters only if it makes a snapshot of a long log cheaper. */
-    if (is_due || compactor->file_bytes > 0 ||
+    if (is_due || is_full || compactor->file_bytes > 0 ||
         position >= compactor->head.position + compactor->min_log_bytes ||
         compactor->n_started > compactor->n_finished)
         schedule_review(compactor, is_due ? 0 : DROP_DELAY_NS);

@@ -14,8 +14,10 @@
 #include "base/log.h"
 #include "base/text.h"
 
-static const char *const stems[] = {
-    [ROLE_SNAPSHOT] = "snapshot", [ROLE_LOG] = "log-", [ROLE_FILTER] = "filter-"};
+static const char *const stems[] = {[ROLE_SNAPSHOT] = "snapshot",
+                                    [ROLE_LOG] = "log-",
+                                    [ROLE_FILTER] = "filter-",
+                                    [ROLE_LOCK] = ".lock"};
 
 static enum status make_with_parents(const char *path)
 {
@@ -36,9 +38,32 @@ static enum status make_with_parents(const char *path)
     return STATUS_OK;
 }
 
+enum status directory_lock_file(const struct directory *directory, int fd)
+{
+    if (flock(fd, (directory->to_write ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0)
+        return STATUS_OK;
+    if (errno == EWOULDBLOCK)
+        return fail_with(STATUS_BUSY, "the data directory %s is in use by another filterd",
+                         directory->path);
+    return fail_errno("cannot lock the data directory %s", directory->path);
+}
+
+/* A reader makes no file, since it may be looking at a read-only copy. */
+static enum status take_lock_file(struct directory *directory)
+{
+    struct path path = directory_path(directory, ROLE_LOCK, 0);
+    int access = directory->to_write ? O_RDWR | O_CREAT : O_RDONLY;
+    directory->lock_fd = open(path.text, access | O_CLOEXEC, MODE_PRIVATE);
+    if (directory->lock_fd >= 0)
+        return directory_lock_file(directory, directory->lock_fd);
+    return !directory->to_write && errno == ENOENT ? STATUS_OK
+                                                   : fail_errno("cannot open %s", path.text);
+}
+
 enum status directory_open(struct directory *directory, const char *path, bool to_write)
 {
-    directory->fd = -1;
+    directory->fd = directory->lock_fd = -1;
+    directory->to_write = to_write;
     if (strlen(path) >= sizeof directory->path)
         return fail_with(STATUS_INVALID, "the path %.64s... is too long", path);
     memcpy(directory->path, path, strlen(path) + 1);
@@ -48,18 +73,17 @@ enum status directory_open(struct directory *directory, const char *path, bool t
     directory->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (directory->fd < 0)
         return fail_errno("cannot open the data directory %s", path);
-    if (flock(directory->fd, (to_write ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0)
-        return STATUS_OK;
-    if (errno == EWOULDBLOCK)
-        return fail_with(STATUS_BUSY, "the data directory %s is in use by another filterd", path);
-    return fail_errno("cannot lock the data directory %s", path);
+    status = directory_lock_file(directory, directory->fd);
+    return status == STATUS_BUSY ? status : take_lock_file(directory);
 }
 
 void directory_close(struct directory *directory)
 {
+    if (directory->lock_fd >= 0)
+        close(directory->lock_fd);
     if (directory->fd >= 0)
         close(directory->fd);
-    directory->fd = -1;
+    directory->fd = directory->lock_fd = -1;
 }
 
 enum status directory_check_in_place(const struct directory *directory)
@@ -77,7 +101,7 @@ struct path directory_path(const struct directory *directory, enum file_role rol
 {
     struct path path;
     int size = snprintf(path.text, sizeof path.text, "%s/%s", directory->path, stems[role]);
-    if (role != ROLE_SNAPSHOT)
+    if (role == ROLE_LOG || role == ROLE_FILTER)
         snprintf(path.text + size, sizeof path.text - (size_t)size, "%010" PRIu64, number);
     return path;
 }

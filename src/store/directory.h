@@ -2,23 +2,31 @@
  *
  *   snapshot     the filters at one position of the log
  *   log-N        the log from there on, in segments
- *   filter-N     a large or pushed filter that one of those two refers to */
+ *   filter-N     a large or pushed filter that one of those two refers to
+ *   .lock        empty
+ *
+ * The lock is on `.lock`, since NFS keeps one on a directory to one machine. It is also on the open
+ * segment, in case that file is deleted, and on the directory, where filterd 0.1 looks for it. */
 #pragma once
 
 #include "base/buffer.h"
 #include "store/disk.h"
 
 struct directory {
-    int fd; /* holds the lock; -1 if closed */
+    int fd, lock_fd; /* -1 if closed */
+    bool to_write;
     char path[PATH_MAX - 64];
 };
 
-enum file_role { ROLE_SNAPSHOT, ROLE_LOG, ROLE_FILTER, ROLE_DRAFT };
+enum file_role { ROLE_SNAPSHOT, ROLE_LOG, ROLE_FILTER, ROLE_LOCK, ROLE_DRAFT };
 
 /* A writer makes the directory if need be, and shares it with nobody (STATUS_BUSY). Call
  * directory_close() whatever follows. */
 enum status directory_open(struct directory *directory, const char *path, bool to_write);
 void directory_close(struct directory *directory);
+
+/* Extends the lock to a file of the directory, until that is closed. */
+enum status directory_lock_file(const struct directory *directory, int fd);
 
 /* Fails if the path no longer leads to the directory that was locked: files written by that path
  * would land among another daemon's, or a restored backup's. */

@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -17,8 +16,6 @@
 #include "base/mix.h"
 
 #define FLUSH_BYTES (8 * MiB)
-#define LOG_ROOM_BYTES (256 * MiB) /* or a fiftieth of a small disk */
-#define UNCHECKED_BYTES (16 * KiB)
 #define ACCESS_LIST "system.posix_acl_access"
 #define OPEN_FILES "/proc/self/fd"
 
@@ -94,6 +91,11 @@ enum status disk_write(const struct disk_file *file, uint64_t offset, const void
 enum status disk_sync(const struct disk_file *file)
 {
     return fdatasync(file->fd) == 0 ? STATUS_OK : fail_errno("cannot sync %s", file->path);
+}
+
+bool disk_was_full(enum status status)
+{
+    return status == STATUS_IO && (errno == ENOSPC || errno == EDQUOT);
 }
 
 void disk_uncache(const struct disk_file *file, uint64_t from, uint64_t to)
@@ -204,23 +206,6 @@ enum status draft_open(struct draft *draft, const char *path, mode_t mode)
     return inherits ? inherit_access(&draft->file, &earlier) : STATUS_OK;
 }
 
-/* A snapshot or a push that fails can be tried again, but a log that finds the disk full stops.
- * Small files may come closer, since it takes a snapshot to free anything. */
-static enum status spare_room_for_log(const struct draft *draft, size_t size)
-{
-    struct statvfs disk;
-    if (draft->mode == MODE_BY_UMASK || draft->file.size_bytes + size < UNCHECKED_BYTES ||
-        fstatvfs(draft->file.fd, &disk) < 0)
-        return STATUS_OK;
-    uint64_t room_bytes = min_u64(LOG_ROOM_BYTES, disk.f_blocks / 50 * disk.f_frsize);
-    if (draft->file.size_bytes < FLUSH_BYTES)
-        room_bytes /= 8;
-    if (disk.f_blocks == 0 || disk.f_bavail * disk.f_frsize >= room_bytes + size)
-        return STATUS_OK;
-    errno = ENOSPC;
-    return fail_errno("cannot write %s and leave room for the log", draft->file.path);
-}
-
 /* Keeps the disk busy and little in the page cache unwritten. Gigabytes left to the final sync
  * would hold up the log's syncs. An error seen here is not reported again by that sync. */
 static enum status write_behind(struct draft *draft)
@@ -244,9 +229,7 @@ static enum status write_behind(struct draft *draft)
 
 enum status draft_append(struct draft *draft, const void *from, size_t size)
 {
-    enum status status = spare_room_for_log(draft, size);
-    if (status == STATUS_OK)
-        status = disk_write(&draft->file, draft->file.size_bytes, from, size);
+    enum status status = disk_write(&draft->file, draft->file.size_bytes, from, size);
     draft->file.size_bytes += size;
     return status == STATUS_OK ? write_behind(draft) : status;
 }

@@ -24,6 +24,8 @@ enum status disk_write(const struct disk_file *file, uint64_t offset, const void
                        size_t size);
 enum status disk_sync(const struct disk_file *file);
 
+bool disk_was_full(enum status status); /* of the call that has just failed */
+
 /* Reads past the page cache, from a file opened with O_DIRECT, into `room`, which is aligned to a
  * block and has two to spare. Returns where the bytes start, or NULL: then use disk_read(). */
 enum { DISK_BLOCK_BYTES = 4096 };
@@ -44,7 +46,7 @@ enum status disk_sync_parent(const char *path); /* makes the name itself durable
 enum status disk_blame(const struct disk_file *file, enum status status);
 enum status disk_blame_at(const struct disk_file *file, uint64_t offset, enum status status);
 
-/* Private files are the daemon's. A draft of one fails sooner than take the log's room on disk. */
+/* Private files are the daemon's. */
 enum { MODE_PRIVATE = 0600, MODE_BY_UMASK = 0666 };
 
 /* A file that is written front to back with no name, so that even SIGKILL leaves nothing behind,

@@ -8,44 +8,39 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "store/frame.h"
+#include "store/backlog.h"
 
 #define SYNC_INTERVAL_NS UINT64_C(1000000000)
 #define DOZE_NS UINT64_C(1000000)
+#define FULL_DISK_POLL_NS UINT64_C(50000000)
 #define WAKING_BYTES (256 * KiB)
 #define WRITEBACK_BYTES (4 * MiB)
-#define BULK_BACKLOG_BYTES (FRAME_MAX_PAYLOAD_BYTES / 2)
-#define SMALL_BACKLOG_BYTES (FRAME_MAX_PAYLOAD_BYTES - 2 * MiB)
-
-struct batch {
-    char *frame; /* a header's room, then the payload; pages that were never needed are untouched */
-    size_t payload_bytes;
-    bool continued;
-};
+#define BULK_BACKLOG_BYTES (BATCH_BYTES - 4 * MiB)
+#define SMALL_BACKLOG_BYTES (BATCH_BYTES - MiB)
 
 struct journal {
+    struct room room; /* first, for on_refusal() */
     const struct directory *directory;
     uint64_t directory_id;
     enum fsync_policy policy;
     pthread_t thread;
 
-    pthread_mutex_t turnstile; /* keeps a record together while it waits for room */
-    pthread_mutex_t mutex;     /* guards the next group */
+    pthread_mutex_t mutex; /* guards the next group, and is never held across disk I/O */
     pthread_cond_t has_work, progressed;
-    struct batch filling;
-    uint64_t sync_wanted;
-    struct segment *next_segment; /* the thread takes it, and sets this to NULL */
-    struct log_start start;       /* of the present segment */
-    bool stopping;
+    struct backlog backlog;
+    uint64_t sync_wanted, look_due_ns;
+    struct segment next_segment; /* the thread takes it if it is open, and marks it closed */
+    struct log_start start;      /* of the present segment */
+    bool wants_lending, lending, stopping;
 
     /* The thread's own. */
-    struct batch writing;
     struct segment segment;
     uint64_t written, sync_due_ns, writeback_offset;
+    bool needs_mending;
 
-    _Atomic uint64_t appended, done, synced;
-    _Atomic size_t backlog_bytes; /* in `filling`, or 0 while that is little */
+    _Atomic uint64_t appended, taken, done, synced;
     atomic_bool dozing, failed;
+    atomic_bool stuck;                  /* it has a batch that the disk has no space for */
     char failure[STATUS_MESSAGE_BYTES]; /* written once, before `failed` */
 
     pthread_mutex_t watch_mutex;
@@ -87,12 +82,12 @@ static void start_writeback(struct journal *journal)
 
 static enum status write_batch(struct journal *journal)
 {
-    struct batch *batch = &journal->writing;
+    const struct batch *batch = &journal->backlog.taken;
     enum status status =
         segment_append(&journal->segment, batch->frame, batch->payload_bytes, batch->continued);
     if (status != STATUS_OK)
         return status;
-    journal->written += batch->payload_bytes;
+    journal->written = journal->taken;
     note_unsynced(journal);
     if (journal->policy != FSYNC_ALWAYS)
         announce_written(journal);
@@ -115,17 +110,70 @@ static enum status sync_written(struct journal *journal)
     return STATUS_OK;
 }
 
-static enum status switch_segment(struct journal *journal, const struct segment *next)
+/* The next segment gets room before this one gives its own back, which others might take. */
+static enum status switch_segment(struct journal *journal)
 {
     enum status status = segment_seal(&journal->segment);
     if (status != STATUS_OK)
         return status;
+    struct segment next = journal->next_segment;
+    segment_allocate(&next, segment_held_bytes(&journal->segment));
+    segment_release(&journal->segment);
     disk_close(&journal->segment.file);
-    journal->segment = *next;
-    journal->writeback_offset = 0;
+    journal->segment = next;
+    journal->writeback_offset = journal->room.look_offset = 0;
     journal->synced = journal->written;
     announce_written(journal);
     return STATUS_OK;
+}
+
+enum ending { END_UNSYNCED, END_SYNCED, END_SEGMENT };
+
+static enum status try_batch(struct journal *journal, enum ending ending)
+{
+    enum status status = journal->backlog.taken.payload_bytes ? write_batch(journal) : STATUS_OK;
+    if (status != STATUS_OK || ending == END_UNSYNCED)
+        return status;
+    if (journal->needs_mending && (status = segment_mend(&journal->segment)) != STATUS_OK)
+        return status;
+    journal->needs_mending = false;
+    return ending == END_SEGMENT ? switch_segment(journal) : sync_written(journal);
+}
+
+/* Returns whether to try again. */
+static bool await_space(struct journal *journal)
+{
+    journal->room.limit = journal->room.look_offset = 0;
+    journal->needs_mending = true;
+    if (!atomic_exchange(&journal->stuck, true))
+        log_warning("%s; the writes that were taken wait for space, and others are refused",
+                    status_message());
+    uint64_t until_ns = clock_monotonic_ns() + FULL_DISK_POLL_NS;
+    pthread_mutex_lock(&journal->mutex);
+    bool goes_on = !journal->stopping;
+    pthread_cond_broadcast(&journal->progressed);
+    pthread_mutex_unlock(&journal->mutex);
+    journal_notify(journal);
+    pthread_mutex_lock(&journal->mutex);
+    while (!journal->stopping && clock_monotonic_ns() < until_ns)
+        thread_wait_until(&journal->has_work, &journal->mutex, until_ns);
+    pthread_mutex_unlock(&journal->mutex);
+    return goes_on;
+}
+
+/* The disk may run out in spite of the room that was secured. The batch's changes stand, so it is
+ * kept until it fits: neither an answer nor a refusal is given meanwhile. */
+static enum status commit_batch(struct journal *journal, enum ending ending)
+{
+    uint64_t start = journal->segment.end;
+    enum status status;
+    while (disk_was_full(status = try_batch(journal, ending)) && await_space(journal))
+        journal->segment.end = start;
+    if (status == STATUS_OK && journal->stuck) {
+        journal->stuck = false;
+        journal->room.was_full = true;
+    }
+    return status;
 }
 
 static bool is_sync_due(const struct journal *journal)
@@ -133,33 +181,55 @@ static bool is_sync_due(const struct journal *journal)
     return journal->sync_wanted > journal->synced || clock_monotonic_ns() >= journal->sync_due_ns;
 }
 
+static void tend_room(struct journal *journal, bool lends, bool is_due)
+{
+    struct room *room = &journal->room;
+    bool changes = lends != journal->lending;
+    room->lent &= lends;
+    if (changes && lends)
+        room_lend(room, &journal->segment, journal->written);
+    else if (changes || is_due || journal->segment.end >= room->look_offset)
+        room_look(room, &journal->segment, journal->written);
+}
+
 /* Does all that is waiting. Called with the mutex held, which it lets go meanwhile. */
 static void work(struct journal *journal)
 {
-    struct batch empty = {.frame = journal->writing.frame};
-    journal->writing = journal->filling;
-    journal->filling = empty;
-    journal->backlog_bytes = 0;
+    bool was_behind = journal_is_behind(journal, WRITE_SMALL);
+    backlog_take(&journal->backlog);
+    journal->taken += journal->backlog.taken.payload_bytes;
+    enum ending ending = END_UNSYNCED;
+    if ((journal->policy == FSYNC_ALWAYS && journal->taken > journal->synced) ||
+        is_sync_due(journal))
+        ending = END_SYNCED;
+    if (journal->next_segment.file.fd >= 0)
+        ending = END_SEGMENT;
     /* Marks and the ends of segments fall only between records. */
-    bool at_boundary = !journal->writing.continued;
-    const struct segment *next = at_boundary ? journal->next_segment : NULL;
-    bool syncs = at_boundary && (journal->policy == FSYNC_ALWAYS || is_sync_due(journal));
+    if (journal->backlog.taken.continued)
+        ending = END_UNSYNCED;
+    bool lends = journal->wants_lending, looks = clock_monotonic_ns() >= journal->look_due_ns;
+    if (looks)
+        journal->look_due_ns = THREAD_FOREVER;
     pthread_cond_broadcast(&journal->progressed);
     pthread_mutex_unlock(&journal->mutex);
 
-    enum status status = journal->writing.payload_bytes ? write_batch(journal) : STATUS_OK;
-    if (status == STATUS_OK && next)
-        status = switch_segment(journal, next);
-    else if (status == STATUS_OK && syncs)
-        status = sync_written(journal);
+    if (was_behind)
+        journal_notify(journal);
+    backlog_tidy(&journal->backlog);
+    enum status status = commit_batch(journal, ending);
+    if (status == STATUS_OK)
+        tend_room(journal, lends, looks);
 
     pthread_mutex_lock(&journal->mutex);
+    journal->lending = lends;
+    if (room_is_full(&journal->room) && journal->look_due_ns == THREAD_FOREVER)
+        journal->look_due_ns = clock_monotonic_ns() + FULL_DISK_POLL_NS;
     if (status != STATUS_OK) {
         snprintf(journal->failure, sizeof journal->failure, "%s", status_message());
         journal->failed = true;
-    } else if (next) {
+    } else if (ending == END_SEGMENT) {
         journal->start = (struct log_start){journal->segment.number, journal->written};
-        journal->next_segment = NULL;
+        journal->next_segment.file.fd = -1;
     }
     pthread_cond_broadcast(&journal->progressed);
 }
@@ -179,9 +249,10 @@ static void *run(void *argument)
     struct journal *journal = argument;
     pthread_mutex_lock(&journal->mutex);
     for (bool worked = false; !journal->failed;) {
-        bool mid_record = journal->writing.continued;
-        bool has_work = journal->filling.payload_bytes ||
-                        (!mid_record && (journal->next_segment || is_sync_due(journal)));
+        bool has_work = journal->backlog.filling.payload_bytes ||
+                        journal->next_segment.file.fd >= 0 || is_sync_due(journal) ||
+                        journal->wants_lending != journal->lending ||
+                        clock_monotonic_ns() >= journal->look_due_ns;
         if (has_work)
             work(journal);
         else if (journal->stopping)
@@ -190,7 +261,7 @@ static void *run(void *argument)
             doze(journal);
         else
             thread_wait_until(&journal->has_work, &journal->mutex,
-                              mid_record ? THREAD_FOREVER : journal->sync_due_ns);
+                              min_u64(journal->sync_due_ns, journal->look_due_ns));
         worked = has_work;
     }
     pthread_mutex_unlock(&journal->mutex);
@@ -205,14 +276,25 @@ static void *run(void *argument)
 
 static void journal_free(struct journal *journal)
 {
-    free(journal->filling.frame);
-    free(journal->writing.frame);
+    backlog_free(&journal->backlog);
     free(journal);
 }
 
+/* Space may have been freed since the last look. On a full disk one is due already. */
+static void on_refusal(struct room *room)
+{
+    struct journal *journal = (struct journal *)room;
+    pthread_mutex_lock(&journal->mutex);
+    if (journal->look_due_ns == THREAD_FOREVER) {
+        journal->look_due_ns = 0;
+        pthread_cond_signal(&journal->has_work);
+    }
+    pthread_mutex_unlock(&journal->mutex);
+}
+
 enum status journal_start(const struct directory *directory, uint64_t directory_id,
-                          struct segment *segment, uint64_t position, enum fsync_policy policy,
-                          struct journal **out)
+                          struct segment *segment, uint64_t position,
+                          const struct store_options *options, struct journal **out)
 {
     struct journal *journal = malloc(sizeof *journal);
     if (!journal)
@@ -220,26 +302,29 @@ enum status journal_start(const struct directory *directory, uint64_t directory_
     *journal = (struct journal){
         .directory = directory,
         .directory_id = directory_id,
-        .policy = policy,
-        .turnstile = PTHREAD_MUTEX_INITIALIZER,
+        .policy = options->fsync,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .watch_mutex = PTHREAD_MUTEX_INITIALIZER,
         .has_work = PTHREAD_COND_INITIALIZER,
         .progressed = PTHREAD_COND_INITIALIZER,
-        .filling.frame = malloc(FRAME_HEADER_BYTES + FRAME_MAX_PAYLOAD_BYTES),
-        .writing.frame = malloc(FRAME_HEADER_BYTES + FRAME_MAX_PAYLOAD_BYTES),
+        .next_segment.file.fd = -1,
         /* Only an empty segment's position is ever used. */
         .start = {segment->number, segment->end == SEGMENT_HEADER_BYTES ? position : UINT64_MAX},
         .segment = *segment,
         .written = position,
         .sync_due_ns = THREAD_FOREVER,
         .appended = position,
+        .taken = position,
         .done = position,
         .synced = position,
     };
-    enum status status = journal->filling.frame && journal->writing.frame
-                             ? thread_start(&journal->thread, "log", run, journal)
-                             : fail_no_memory();
+    room_init(&journal->room, directory->path, &journal->appended, options->record_memory);
+    journal->room.on_refusal = on_refusal;
+    room_look(&journal->room, &journal->segment, position);
+    journal->look_due_ns = room_is_full(&journal->room) ? 0 : THREAD_FOREVER;
+    enum status status = backlog_init(&journal->backlog);
+    if (status == STATUS_OK)
+        status = thread_start(&journal->thread, "log", run, journal);
     if (status != STATUS_OK) {
         journal_free(journal);
         return status;
@@ -259,11 +344,20 @@ enum status journal_stop(struct journal *journal)
     pthread_join(journal->thread, NULL);
 
     enum status status = journal_writable(journal);
+    /* On a disk that is nearly full, the next start will need the room. */
+    if (status == STATUS_OK && journal->room.free_bytes > journal->room.ahead_bytes)
+        segment_release(&journal->segment);
     if (status == STATUS_OK)
         status = disk_sync(&journal->segment.file); /* for the last mark */
+    disk_close(&journal->next_segment.file);
     disk_close(&journal->segment.file);
     journal_free(journal);
     return status;
+}
+
+struct room *journal_room(struct journal *journal)
+{
+    return &journal->room;
 }
 
 enum status journal_writable(struct journal *journal)
@@ -272,36 +366,27 @@ enum status journal_writable(struct journal *journal)
                            : STATUS_OK;
 }
 
-uint64_t journal_append(struct journal *journal, struct bytes record)
+uint64_t journal_append(struct journal *journal, struct buffer *record)
 {
-    pthread_mutex_lock(&journal->turnstile);
+    size_t size = record->size;
     pthread_mutex_lock(&journal->mutex);
-    struct batch *batch = &journal->filling;
-    for (size_t done = 0; done < record.size && !journal->failed;) {
-        size_t size = min_u64(record.size - done, FRAME_MAX_PAYLOAD_BYTES);
-        if (batch->payload_bytes + size > FRAME_MAX_PAYLOAD_BYTES) {
-            pthread_cond_wait(&journal->progressed, &journal->mutex);
-            continue;
-        }
-        if (!journal->dozing || batch->payload_bytes + size >= WAKING_BYTES)
-            pthread_cond_signal(&journal->has_work);
-        memcpy(batch->frame + FRAME_HEADER_BYTES + batch->payload_bytes, record.data + done, size);
-        done += size;
-        batch->payload_bytes += size;
-        batch->continued = done < record.size;
-        if (batch->payload_bytes > BULK_BACKLOG_BYTES)
-            journal->backlog_bytes = batch->payload_bytes;
-    }
-    uint64_t position = atomic_fetch_add(&journal->appended, record.size) + record.size;
+    while (!journal->failed && !backlog_add(&journal->backlog, record))
+        thread_wait_until(&journal->progressed, &journal->mutex, clock_monotonic_ns() + DOZE_NS);
+    uint64_t position = atomic_fetch_add(&journal->appended, size) + size;
+    if (!journal->dozing || position - journal->taken >= WAKING_BYTES)
+        pthread_cond_signal(&journal->has_work);
     pthread_mutex_unlock(&journal->mutex);
-    pthread_mutex_unlock(&journal->turnstile);
     return position;
 }
 
+/* Bulk writes also stay within the room that is allocated: the free disk may be taken meanwhile. */
 bool journal_is_behind(struct journal *journal, enum write_size size)
 {
-    size_t limit_bytes = size == WRITE_BULK ? BULK_BACKLOG_BYTES : SMALL_BACKLOG_BYTES;
-    return journal->backlog_bytes > limit_bytes && !journal->failed;
+    uint64_t limit_bytes = size == WRITE_BULK
+                               ? min_u64(BULK_BACKLOG_BYTES, journal->room.ahead_bytes / 4)
+                               : SMALL_BACKLOG_BYTES;
+    uint64_t taken = journal->taken;
+    return journal->appended - taken > limit_bytes && !journal->failed && !journal->stuck;
 }
 
 void journal_throttle(struct journal *journal, enum write_size size)
@@ -338,6 +423,7 @@ void journal_stats(struct journal *journal, struct store_stats *out)
     uint64_t synced = journal->synced, appended = journal->appended;
     out->unsynced_bytes = appended - min_u64(synced, appended);
     out->failed = journal->failed;
+    out->full = room_is_full(&journal->room);
 }
 
 uint64_t journal_position(struct journal *journal)
@@ -347,15 +433,34 @@ uint64_t journal_position(struct journal *journal)
 
 /* Under FSYNC_NO gigabytes may be unsynced. Syncing most of them from the caller's thread keeps
  * writes flowing. The kernel reports an error to the log's own descriptor as well. */
-static void sync_ahead(const struct journal *journal)
+static void sync_ahead(struct journal *journal)
 {
     if (journal->policy != FSYNC_NO)
         return;
-    struct disk_file file;
+    pthread_mutex_lock(&journal->mutex);
     struct path path = directory_path(journal->directory, ROLE_LOG, journal->start.segment);
+    pthread_mutex_unlock(&journal->mutex);
+    struct disk_file file;
     if (disk_open(&file, path.text, O_RDONLY) == STATUS_OK)
         disk_sync(&file);
     disk_close(&file);
+}
+
+/* Called with the mutex held, which it lets go. A snapshot must not wait for a log that is stuck,
+ * since its own files may be what fills the disk. */
+static enum status await(struct journal *journal, bool (*is_met)(const struct journal *))
+{
+    pthread_cond_signal(&journal->has_work);
+    while (!is_met(journal) && !journal->failed && !journal->stuck)
+        pthread_cond_wait(&journal->progressed, &journal->mutex);
+    bool gave_up = !is_met(journal) && !journal->failed;
+    pthread_mutex_unlock(&journal->mutex);
+    return gave_up ? room_fail_full(&journal->room) : journal_writable(journal);
+}
+
+static bool is_synced(const struct journal *journal)
+{
+    return journal->synced >= journal->sync_wanted;
 }
 
 enum status journal_sync(struct journal *journal, uint64_t position)
@@ -363,39 +468,64 @@ enum status journal_sync(struct journal *journal, uint64_t position)
     sync_ahead(journal);
     pthread_mutex_lock(&journal->mutex);
     journal->sync_wanted = position;
-    pthread_cond_signal(&journal->has_work);
-    while (journal->synced < position && !journal->failed)
-        pthread_cond_wait(&journal->progressed, &journal->mutex);
-    pthread_mutex_unlock(&journal->mutex);
-    return journal_writable(journal);
+    return await(journal, is_synced);
+}
+
+static bool is_lending_as_wanted(const struct journal *journal)
+{
+    return journal->lending == journal->wants_lending;
+}
+
+enum status journal_lend_room(struct journal *journal, bool lends)
+{
+    pthread_mutex_lock(&journal->mutex);
+    journal->wants_lending = lends;
+    return await(journal, is_lending_as_wanted);
+}
+
+static bool has_switched(const struct journal *journal)
+{
+    return journal->next_segment.file.fd < 0;
+}
+
+/* Its file may have been deleted, cut or replaced meanwhile. Ours is the one that is locked. */
+static bool is_in_order(const struct journal *journal, uint64_t number)
+{
+    struct segment segment;
+    enum status status =
+        segment_open(&segment, journal->directory, journal->directory_id, number, O_RDWR);
+    bool is_ours = status == STATUS_OK &&
+                   directory_lock_file(journal->directory, segment.file.fd) == STATUS_BUSY;
+    disk_close(&segment.file);
+    return is_ours && !segment.is_old;
 }
 
 enum status journal_rotate(struct journal *journal, struct log_start *out)
 {
-    *out = journal->start; /* which changes only during this call */
-    enum status status = journal_writable(journal);
-    if (status != STATUS_OK || out->position == journal->appended)
+    pthread_mutex_lock(&journal->mutex);
+    enum status status = await(journal, has_switched); /* the last call may have given up */
+    if (status != STATUS_OK)
         return status;
+    *out = journal->start; /* which changes only with a switch */
+    if (out->position == journal->appended && is_in_order(journal, out->segment))
+        return STATUS_OK;
 
     struct segment next = {.file.fd = -1};
     uint64_t number = out->segment + 1;
     status = segment_create(journal->directory, journal->directory_id, number);
     if (status == STATUS_OK)
         status = segment_open(&next, journal->directory, journal->directory_id, number, O_RDWR);
-    if (status == STATUS_OK) {
-        sync_ahead(journal);
-        pthread_mutex_lock(&journal->mutex);
-        journal->next_segment = &next;
-        pthread_cond_signal(&journal->has_work);
-        while (journal->next_segment && !journal->failed)
-            pthread_cond_wait(&journal->progressed, &journal->mutex);
-        if (!journal->next_segment)
-            next.file.fd = -1;
-        journal->next_segment = NULL;
-        *out = journal->start;
-        pthread_mutex_unlock(&journal->mutex);
-        status = journal_writable(journal);
+    if (status == STATUS_OK)
+        status = directory_lock_file(journal->directory, next.file.fd);
+    if (status != STATUS_OK) {
+        disk_close(&next.file);
+        return status;
     }
-    disk_close(&next.file);
+    sync_ahead(journal);
+    pthread_mutex_lock(&journal->mutex);
+    journal->next_segment = next;
+    status = await(journal, has_switched);
+    if (status == STATUS_OK)
+        *out = journal->start;
     return status;
 }

@@ -5,7 +5,7 @@
  * store.h describes the calls that it passes on. */
 #pragma once
 
-#include "store/segment.h"
+#include "store/room.h"
 #include "store/store.h"
 
 struct journal;
@@ -17,12 +17,13 @@ struct log_start {
 
 /* Goes on at `position`, the end of `segment`, which it takes on STATUS_OK. Borrows `directory`. */
 enum status journal_start(const struct directory *directory, uint64_t directory_id,
-                          struct segment *segment, uint64_t position, enum fsync_policy policy,
-                          struct journal **out);
+                          struct segment *segment, uint64_t position,
+                          const struct store_options *options, struct journal **out);
 enum status journal_stop(struct journal *journal);
 
+struct room *journal_room(struct journal *journal);
 enum status journal_writable(struct journal *journal);
-uint64_t journal_append(struct journal *journal, struct bytes record);
+uint64_t journal_append(struct journal *journal, struct buffer *record);
 bool journal_is_behind(struct journal *journal, enum write_size size);
 void journal_throttle(struct journal *journal, enum write_size size);
 enum durability journal_durability(struct journal *journal, uint64_t position);
@@ -32,7 +33,13 @@ void journal_stats(struct journal *journal, struct store_stats *out);
 
 uint64_t journal_position(struct journal *journal); /* the end of the last record; lock-free */
 
-/* These two block, and are for one thread. The first syncs up to `position` whatever the policy;
- * the second moves the log to a new segment, unless the present one is empty. */
+/* These block, are for one thread, and fail while the log is stuck on a full disk. */
+
+/* Syncs up to `position`, whatever the policy. */
 enum status journal_sync(struct journal *journal, uint64_t position);
+
+/* Moves the log to a new segment, unless the present one is empty and in order. */
 enum status journal_rotate(struct journal *journal, struct log_start *out);
+
+/* Starts or ends room_lend(). */
+enum status journal_lend_room(struct journal *journal, bool lends);

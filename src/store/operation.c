@@ -1,16 +1,28 @@
 /* operation.c: operations to bytes and back. */
 #include "store/operation.h"
 
+#include <errno.h>
+
 #include "store/piece.h"
 
 enum { NAME_BYTES_AT = 4, ID_AT = 8, BODY_BYTES_AT = 16 };
+
+enum status operation_reserve(struct buffer *out, size_t size_bytes)
+{
+    errno = 0;
+    if (buffer_reserve(out, size_bytes))
+        return STATUS_OK;
+    return errno == ENOSPC ? STATUS_IO : STATUS_NO_MEMORY;
+}
 
 enum status operation_append(struct buffer *out, struct operation operation)
 {
     if (operation.name.size > UINT32_MAX)
         return fail_with(STATUS_INVALID, "the name is too long");
-    if (!buffer_reserve(out, OPERATION_HEADER_BYTES + operation.name.size + operation.body.size))
-        return STATUS_NO_MEMORY;
+    enum status status =
+        operation_reserve(out, OPERATION_HEADER_BYTES + operation.name.size + operation.body.size);
+    if (status != STATUS_OK)
+        return status;
     char header[OPERATION_HEADER_BYTES];
     store_u32(header, operation.type);
     store_u32(header + NAME_BYTES_AT, (uint32_t)operation.name.size);

@@ -3,6 +3,7 @@
 
 #include "store/operation.h"
 #include "store/piece.h"
+#include "store/room.h"
 
 enum status record_create(struct buffer *record, const struct stored *stored, struct bytes name,
                           const struct filter *filter)
@@ -29,9 +30,17 @@ enum status record_adopt(struct buffer *record, const struct stored *stored, str
         record, (struct operation){OPERATION_ADOPT, stored->id, name, OPERATION_BODY(body)});
 }
 
+static enum status append_drop(struct buffer *record, struct operation operation)
+{
+    enum room_use use = room_use(ROOM_FOR_DROPS);
+    enum status status = operation_append(record, operation);
+    room_use(use);
+    return status;
+}
+
 enum status record_drop(struct buffer *record, const struct stored *stored)
 {
-    return operation_append(record, (struct operation){.type = OPERATION_DROP, .id = stored->id});
+    return append_drop(record, (struct operation){.type = OPERATION_DROP, .id = stored->id});
 }
 
 enum status record_rename(struct buffer *record, const struct stored *stored, struct bytes name)
@@ -51,7 +60,7 @@ enum status record_expiry(struct buffer *record, const struct stored *stored, in
 
 enum status record_flush(struct buffer *record)
 {
-    return operation_append(record, (struct operation){.type = OPERATION_FLUSH});
+    return append_drop(record, (struct operation){.type = OPERATION_FLUSH});
 }
 
 enum status record_begin_effects(struct buffer *record, const struct stored *stored, size_t *mark)

@@ -1,9 +1,9 @@
 /* record.h: operations on stored filters, gathered in a buffer for store_append().
  *
  * Recovery finds all of a record's operations or none. Each call adds a whole operation, or fails
- * for want of memory and adds nothing, so make it before the change that it describes. A name that
- * passes to another filter needs a record_drop() of its holder first. Operations on a filter that
- * was dropped are ignored. */
+ * for want of memory or disk and adds nothing, so make it before the change that it describes. A
+ * name that passes to another filter needs a record_drop() of its holder first. Operations on a
+ * filter that was dropped are ignored. */
 #pragma once
 
 #include "base/rwlock.h"

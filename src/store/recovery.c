@@ -115,6 +115,8 @@ static enum status read_segment(struct recovery *recovery, uint64_t number, int 
                                       recovery->replay.head.directory_id, number, access);
     if (status == STATUS_NOT_FOUND)
         return fail_with(STATUS_DAMAGED, "%s is missing from the log", segment->file.path);
+    if (status == STATUS_OK)
+        status = directory_lock_file(recovery->replay.directory, segment->file.fd);
     while (status == STATUS_OK) {
         uint64_t offset = segment->end;
         status = segment_read(segment, batch);

@@ -1,6 +1,8 @@
 /* segment.c: a log file's marks, and the line that they draw between damage and a torn tail. */
 #include "store/segment.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -64,6 +66,9 @@ enum status segment_open(struct segment *segment, const struct directory *direct
     if (status != STATUS_OK)
         return status;
 
+    char current[PREAMBLE_BYTES];
+    preamble_write(PREAMBLE_LOG, current);
+    segment->is_old = memcmp(header.preamble, current, sizeof current) != 0;
     for (unsigned i = 0; i < COUNT_OF(header.marks); i++) {
         struct mark mark = header.marks[i];
         if (mark.checksum != make_mark(segment->salt, mark.synced_bytes, mark.sealed).checksum)
@@ -123,6 +128,45 @@ enum status segment_resume(struct segment *segment)
     return status == STATUS_OK ? segment_sync(segment) : status;
 }
 
+enum status segment_mend(const struct segment *segment)
+{
+    struct disk_file file = segment->file;
+    file.size_bytes = segment->end;
+    struct buffer batch = {0};
+    enum status status = STATUS_OK;
+    uint64_t offset = segment->marked;
+    while (status == STATUS_OK && offset < segment->end)
+        status = frame_read_batch(&file, segment->salt, &offset, &batch);
+    buffer_free(&batch);
+    return status == STATUS_OK ? rewrite_unmarked(segment) : disk_blame_at(&file, offset, status);
+}
+
+uint64_t segment_held_bytes(const struct segment *segment)
+{
+    return segment->held - min_u64(segment->end, segment->held);
+}
+
+bool segment_allocate(struct segment *segment, uint64_t size_bytes)
+{
+    for (uint64_t step = size_bytes; segment_held_bytes(segment) < size_bytes;) {
+        uint64_t held_bytes = segment_held_bytes(segment), from = segment->end + held_bytes;
+        step = min_u64(step, size_bytes - held_bytes);
+        if (fallocate(segment->file.fd, FALLOC_FL_KEEP_SIZE, (off_t)from, (off_t)step) == 0)
+            segment->held = from + step;
+        else if (!disk_was_full(STATUS_IO))
+            break;
+        else if ((step /= 2) < DISK_BLOCK_BYTES / 2)
+            return false;
+    }
+    return true;
+}
+
+void segment_release(struct segment *segment)
+{
+    if (ftruncate(segment->file.fd, (off_t)segment->end) == 0)
+        segment->held = 0;
+}
+
 enum status segment_append(struct segment *segment, char *frame, size_t payload_bytes,
                            bool continued)
 {
@@ -140,6 +184,7 @@ static enum status check_linked(const struct disk_file *file)
     struct stat facts;
     if (fstat(file->fd, &facts) != 0)
         return fail_errno("cannot examine %s", file->path);
+    errno = ENOENT;
     return facts.st_nlink > 0 ? STATUS_OK
                               : fail_with(STATUS_IO, "%s was deleted while in use", file->path);
 }
@@ -147,16 +192,19 @@ static enum status check_linked(const struct disk_file *file)
 enum status segment_sync(struct segment *segment)
 {
     enum status status = disk_sync(&segment->file);
-    if (status == STATUS_OK)
+    if (status == STATUS_OK && segment->marked != segment->end)
         status = check_linked(&segment->file);
     if (status != STATUS_OK || (segment->marked == segment->end && !segment->sealed))
         return status;
     struct mark mark = make_mark(segment->salt, segment->end, segment->sealed);
     uint64_t offset = offsetof(struct header, marks) + segment->next_mark * sizeof mark;
+    status = disk_write(&segment->file, offset, &mark, sizeof mark);
+    if (status != STATUS_OK)
+        return status;
     disk_uncache(&segment->file, segment->marked, segment->end);
     segment->marked = segment->end;
     segment->next_mark = !segment->next_mark;
-    return disk_write(&segment->file, offset, &mark, sizeof mark);
+    return STATUS_OK;
 }
 
 enum status segment_seal(struct segment *segment)

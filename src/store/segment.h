@@ -19,7 +19,9 @@ struct segment {
     uint64_t number, salt;
     uint64_t end;    /* of the frames read or written so far */
     uint64_t marked; /* bytes known to be synced */
+    uint64_t held;   /* how far the disk has allocated it, where that is past `end` */
     bool sealed;
+    bool is_old; /* of an earlier format version */
     unsigned next_mark;
 };
 
@@ -40,6 +42,16 @@ enum status segment_resume(struct segment *segment);
 /* `frame` has room for a header before its payload. */
 enum status segment_append(struct segment *segment, char *frame, size_t payload_bytes,
                            bool continued);
+
+/* Allocates up to `size_bytes` past the end, without lengthening the file. False if the disk has
+ * less; one that cannot allocate ahead is taken to have enough. */
+bool segment_allocate(struct segment *segment, uint64_t size_bytes);
+uint64_t segment_held_bytes(const struct segment *segment);
+void segment_release(struct segment *segment);
+
+/* After a write or sync that failed for lack of space, and before the next sync. Fails if the
+ * kernel has dropped any of what was not yet synced. */
+enum status segment_mend(const struct segment *segment);
 
 /* Each is for the end of a batch. The mark that segment_sync() leaves is durable after the next. */
 enum status segment_sync(struct segment *segment);

@@ -294,15 +294,12 @@ static size_t n_new_files(const struct writing *writing)
 /* Failed attempts must not fill the disk that the log needs. */
 static void delete_new_files(const struct writing *writing)
 {
-    char cause[STATUS_MESSAGE_BYTES];
-    memcpy(cause, status_message(), sizeof cause);
     const struct new_file *new_files = (const void *)writing->new_files.data;
     for (size_t i = 0; i < n_new_files(writing); i++)
         if (new_files[i].file.number != 0)
             disk_delete(
                 directory_path(writing->context->directory, ROLE_FILTER, new_files[i].file.number)
                     .text);
-    status_describe("%s", cause);
 }
 
 static enum status tell_of_file(void *state, const struct snapshot_item *item)
@@ -332,6 +329,8 @@ enum status snapshot_write(struct snapshot_context *context, uint64_t first_new_
     struct log_start start = {0};
     enum status status = directory_check_in_place(context->directory);
     if (status == STATUS_OK)
+        status = journal_lend_room(context->journal, true);
+    if (status == STATUS_OK)
         status = journal_rotate(context->journal, &start);
     *head = (struct snapshot_head){context->directory_id, start.segment, start.position,
                                    .unix_ms = clock_unix_ms()};
@@ -342,6 +341,8 @@ enum status snapshot_write(struct snapshot_context *context, uint64_t first_new_
     if (status == STATUS_OK)
         status = write_filters(&writing);
 
+    char cause[STATUS_MESSAGE_BYTES];
+    memcpy(cause, status_message(), sizeof cause);
     /* Past the rename, a restart may find either snapshot. */
     if (status != STATUS_OK && writing.file.draft.file.fd >= 0)
         delete_new_files(&writing);
@@ -350,6 +351,8 @@ enum status snapshot_write(struct snapshot_context *context, uint64_t first_new_
         commit_files(&writing);
         directory_sweep(context->directory, &writing.in_use);
     }
+    journal_lend_room(context->journal, false);
+    status_describe("%s", cause);
     *file_bytes = writing.file_bytes;
     buffer_free(&writing.new_files);
     buffer_free(&writing.in_use.filters);

@@ -90,7 +90,11 @@ static enum status start(struct store *store, const struct store_options *option
     context->last_number = recovery.replay.highest_number;
     if (status == STATUS_OK)
         status = journal_start(&store->directory, context->directory_id, &recovery.segment,
-                               recovery.position, options->fsync, &context->journal);
+                               recovery.position, options, &context->journal);
+    /* An earlier filterd should find a newer format, not damage. But a full disk stops no start. */
+    if (status == STATUS_OK && recovery.segment.is_old &&
+        journal_rotate(context->journal, &(struct log_start){0}) != STATUS_OK)
+        log_warning("%s", status_message());
     if (status == STATUS_OK)
         status = compactor_start(context, options->snapshot_log_bytes, &recovery.replay.head,
                                  recovery.replay.file_bytes, &store->compactor);
@@ -136,10 +140,40 @@ enum status store_writable(struct store *store)
     return journal_writable(store->context.journal);
 }
 
-uint64_t store_append(struct store *store, struct bytes record)
+struct budget *store_record_budget(struct store *store)
 {
+    return &journal_room(store->context.journal)->records;
+}
+
+enum status store_promise_room(struct store *store, uint64_t size_bytes)
+{
+    enum status status = room_promise(journal_room(store->context.journal), size_bytes);
+    if (status == STATUS_OK)
+        room_use(ROOM_PROMISED);
+    return status;
+}
+
+void store_use_room(struct store *store, uint64_t size_bytes, bool is_last)
+{
+    room_end_promise(journal_room(store->context.journal), size_bytes);
+    if (is_last)
+        room_use(ROOM_FOR_WRITES);
+}
+
+static bool drops_filters(struct bytes record)
+{
+    struct operation operation;
+    while (record.size > 0 && operation_take(&record, &operation) == STATUS_OK)
+        if (operation.type == OPERATION_DROP || operation.type == OPERATION_FLUSH)
+            return true;
+    return false;
+}
+
+uint64_t store_append(struct store *store, struct buffer *record)
+{
+    bool drops = drops_filters(buffer_bytes(record));
     uint64_t position = journal_append(store->context.journal, record);
-    compactor_note_record(store->compactor, record, position);
+    compactor_note_record(store->compactor, drops, position);
     return position;
 }
 

@@ -47,8 +47,9 @@ enum status snapshot_list_add(struct snapshot_list *list, const struct snapshot_
 struct store_options {
     const char *path; /* created, with its parents, if need be */
     enum fsync_policy fsync;
-    uint64_t snapshot_log_bytes; /* the least log that sets off a snapshot; 0 is the default */
-    struct filter_memory memory; /* for recovered filters */
+    uint64_t snapshot_log_bytes;  /* the least log that sets off a snapshot; 0 is the default */
+    struct filter_memory memory;  /* for recovered filters */
+    struct budget *record_memory; /* for records past a few MiB in all; may be NULL */
     struct store_catalog catalog;
 };
 
@@ -64,18 +65,26 @@ enum status store_close(struct store *store);
 
 void store_enrol(struct store *store, struct stored *out); /* a new id */
 
-/* Lock-free. Once a write or sync of the log has failed, gives the cause for good: ask before
- * changing anything. */
+/* Lock-free. Once a write or sync of the log has failed, other than for lack of space, gives the
+ * cause for good: ask before changing anything. */
 enum status store_writable(struct store *store);
 
-/* Copies a record into the log and returns the position of its end, which is above 0. Call it
- * with the locks of all that the record changed still held. It allocates nothing; if the store
- * has failed, so will the position. It waits only if the disk is 64 MiB behind. */
-uint64_t store_append(struct store *store, struct bytes record);
+/* The budget for a record's buffer. It refuses what the disk has no room for, so that a change
+ * whose record found room is sure to be logged. */
+struct budget *store_record_budget(struct store *store);
 
-/* Waits while the disk is far behind. Call it before taking a lock to write, so that lookups do
- * not wait behind store_append(). A bulk write stops sooner, which leaves room for the small ones
- * that run on event loops. */
+/* Sets room aside for a change of many records. This thread's records use it, and are not refused,
+ * until the last call of store_use_room(). Those calls must add up to the promise. */
+enum status store_promise_room(struct store *store, uint64_t size_bytes);
+void store_use_room(struct store *store, uint64_t size_bytes, bool is_last);
+
+/* Puts a record in the log and returns the position of its end, which is above 0. Call it with the
+ * locks of all that the record changed still held. It never waits for the disk: it may take the
+ * record's memory instead, and leave it empty. If the store has failed, so will the position. */
+uint64_t store_append(struct store *store, struct buffer *record);
+
+/* Waits while the disk is far behind, which bounds what waits for it. Call it before taking a lock
+ * to write. A bulk write stops sooner, which leaves room for the small ones of event loops. */
 enum write_size { WRITE_SMALL, WRITE_BULK };
 void store_throttle(struct store *store, enum write_size size);
 bool store_is_behind(struct store *store, enum write_size size); /* it would wait; lock-free */
@@ -84,7 +93,8 @@ bool store_is_behind(struct store *store, enum write_size size); /* it would wai
  * kernel. FAILED sets the status message. Position 0 is always DONE. */
 enum durability store_durability(struct store *store, uint64_t position);
 
-/* `notify` is called, from the store's threads, whenever a pending position may have been decided.
+/* `notify` is called, from the store's threads, whenever a pending position may have been decided
+ * or small writes may have stopped being behind.
  * There is one watcher; NULL removes it and waits for a call in progress. */
 void store_watch(struct store *store, void (*notify)(void *context), void *context);
 
@@ -114,6 +124,7 @@ struct store_stats {
     int64_t last_snapshot_unix_ms; /* of the one on disk; at first, when the directory was made */
     bool snapshot_running, last_snapshot_failed;
     bool failed; /* store_writable() has the cause */
+    bool full;   /* the disk is, so writes are refused or soon will be */
 };
 
 void store_stats(struct store *store, struct store_stats *out);

@@ -190,18 +190,18 @@ def test_nothing_is_acknowledged_into_a_deleted_directory(tmp_path, serve):
     assert daemon.stop() == 1
 
 
-def test_a_full_disk_stops_writes_and_not_lookups(tmp_path, serve):
-    root, full = tmp_path.resolve() / "data", tmp_path / "full"
-    env = preload("fail_file", root=root, full_if=full)
+def test_a_failed_disk_stops_writes_and_not_lookups(tmp_path, serve):
+    root, broken = tmp_path.resolve() / "data", tmp_path / "broken"
+    env = preload("fail_file", root=root, broken_if=broken)
     daemon = serve("--data-dir", root, "--engine", "cpu", env=env)
     with contextlib.closing(daemon.connect()) as connection:
         connection("BF.MADD", "f", "a", "b")
-        full.touch()
+        broken.touch()
         for command in [("SAVE",), ("BF.ADD", "f", "c"), ("BF.ADD", "f", "c"), ("DEL", "f")]:
-            with pytest.raises(ReplyError, match="No space left on device"):
+            with pytest.raises(ReplyError, match="Input/output error"):
                 connection(*command)
-        full.unlink()
-        with pytest.raises(ReplyError, match="No space left on device"):
+        broken.unlink()
+        with pytest.raises(ReplyError, match="Input/output error"):
             connection("CF.ADD", "g", "d")
         assert connection("BF.MEXISTS", "f", "a", "b") == [1, 1]
         assert connection("FD.MEXISTS", "f", "WIDTH", 1, "ab") == b"\x03"
@@ -212,15 +212,3 @@ def test_a_full_disk_stops_writes_and_not_lookups(tmp_path, serve):
     assert "torn tail" in daemon.log()
     with contextlib.closing(daemon.connect()) as connection:
         assert connection("BF.MADD", "f", "a", "b", "c") == [0, 0, 1]
-
-
-def test_a_snapshot_leaves_the_last_of_the_disk_to_the_log(tmp_path, serve):
-    root = tmp_path.resolve() / "data"
-    env = preload("fail_file", root=root, nearly_full=1)
-    daemon = serve("--data-dir", root, "--engine", "cpu", env=env)
-    with contextlib.closing(daemon.connect()) as connection:
-        connection(*reserve("f", BLOOM, 2_000_000))
-        with pytest.raises(ReplyError, match="leave room for the log: No space left"):
-            connection("SAVE")
-        assert connection("BF.ADD", "f", "a") == 1
-    assert not list(root.glob("filter-*"))

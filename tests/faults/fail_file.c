@@ -2,15 +2,13 @@
  *
  *   FAULT_FAIL_AT=n       call n fails; a write is first done in part
  *   FAULT_KILL_AT=n       the process is killed instead of making call n
- *   FAULT_FULL_IF=path    every write fails while that file exists
- *   FAULT_NEARLY_FULL=1   the disk says that it has one block left */
+ *   FAULT_BROKEN_IF=path  every write fails while that file exists */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include "preload.h"
 
@@ -45,6 +43,8 @@ static bool fails(const char *name, bool is_watched)
 FAILING(int, fsync, (int fd), (fd), fd_is_watched(fd), -1)
 FAILING(int, fdatasync, (int fd), (fd), fd_is_watched(fd), -1)
 FAILING(int, ftruncate, (int fd, off_t size), (fd, size), fd_is_watched(fd), -1)
+FAILING(int, fallocate, (int fd, int how, off_t at, off_t size), (fd, how, at, size),
+        fd_is_watched(fd), -1)
 FAILING(int, flock, (int fd, int how), (fd, how), fd_is_watched(fd), -1)
 FAILING(int, fstat, (int fd, struct stat *out), (fd, out), fd_is_watched(fd), -1)
 FAILING(int, sync_file_range, (int fd, off_t at, off_t size, unsigned how), (fd, at, size, how),
@@ -79,22 +79,14 @@ int open(const char *path, int flags, ...)
 ssize_t pwrite(int fd, const void *from, size_t size, off_t at)
 {
     DECLARE_NEXT(pwrite);
-    const char *full_if = getenv("FAULT_FULL_IF");
+    const char *broken_if = getenv("FAULT_BROKEN_IF");
     bool is_watched = fd_is_watched(fd);
-    if (!fails("pwrite", is_watched) && !(is_watched && full_if && access(full_if, F_OK) == 0))
+    bool is_broken = is_watched && broken_if && access(broken_if, F_OK) == 0;
+    if (!fails("pwrite", is_watched) && !is_broken)
         return next(fd, from, size, at);
     next(fd, from, size / 2, at);
-    errno = ENOSPC;
+    errno = is_broken || setting("FAULT_FAIL_AT") % 2 ? EIO : ENOSPC;
     return -1;
-}
-
-int fstatvfs(int fd, struct statvfs *out)
-{
-    DECLARE_NEXT(fstatvfs);
-    int result = next(fd, out);
-    if (setting("FAULT_NEARLY_FULL"))
-        out->f_bavail = 1;
-    return result;
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

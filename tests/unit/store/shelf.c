@@ -75,7 +75,7 @@ enum status shelf_close(struct shelf *shelf)
 
 uint64_t shelf_append(struct shelf *shelf, struct buffer *record)
 {
-    uint64_t position = store_append(shelf->store, buffer_bytes(record));
+    uint64_t position = store_append(shelf->store, record);
     buffer_free(record);
     return position;
 }

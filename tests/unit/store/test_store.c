@@ -1,7 +1,6 @@
 /* test_store.c: what is logged comes back, through restarts, snapshots and concurrent writes. */
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "shelf.h"
@@ -96,18 +95,25 @@ TEST(a_slow_disk_holds_up_bulk_writes_before_small_ones)
     while (!stall.begun)
         usleep(100);
     struct buffer record = {0};
-    while (record.size < 20 * MiB)
+    while (record.size < 10 * MiB)
         assert_ok(record_expiry(&record, &slot->stored, 0));
     shelf_append(&shelf, &record);
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, write_bulk, &stall), 0);
     shelf_churn(&shelf, slot, 10); /* a wrong store would hang here */
+    bool small_passed = !store_is_behind(shelf.store, WRITE_SMALL);
+    while (record.size < 2 * FRAME_MAX_PAYLOAD_BYTES)
+        assert_ok(record_expiry(&record, &slot->stored, 0));
+    shelf_append(&shelf, &record); /* or here */
+    bool small_held = store_is_behind(shelf.store, WRITE_SMALL);
     usleep(10000);
     bool passed_early = stall.bulk_write_passed;
     stall.over = true;
     pthread_join(thread, NULL);
+    shelf_churn(&shelf, slot, 10);
+    shelf_reopen(&shelf, defaults);
     assert_ok(shelf_close(&shelf));
-    assert_false(passed_early);
+    assert_true(!passed_early && small_passed && small_held);
 }
 
 static atomic_bool writers_stop;
@@ -259,35 +265,6 @@ static void end_blocked_snapshot(struct slot *slot)
         usleep(100);
 }
 
-static _Atomic uint64_t free_mib = 1000;
-
-/* Takes the place of the C library's. */
-int fstatvfs(int fd, struct statvfs *out) /* NOLINT(readability-inconsistent-declaration-*) */
-{
-    (void)fd;
-    *out = (struct statvfs){.f_frsize = MiB, .f_blocks = 100000, .f_bavail = free_mib};
-    return 0;
-}
-
-TEST(snapshots_leave_the_last_of_the_disk_to_the_log)
-{
-    assert_ok(shelf_open(&shelf, defaults));
-    struct slot *large = shelf_create(&shelf, "large", FILTER_BLOOM, 8000000);
-    struct slot *medium = shelf_create(&shelf, "medium", FILTER_BLOOM, 300000);
-    shelf_churn(&shelf, large, 1000);
-    free_mib = 100;
-    assert_fails(store_snapshot(shelf.store), STATUS_IO, "room for the log");
-    shelf_drop(&shelf, large);
-    assert_ok(store_snapshot(shelf.store));
-    shelf_churn(&shelf, medium, 10);
-    free_mib = 10;
-    assert_fails(store_snapshot(shelf.store), STATUS_IO, "room for the log");
-    shelf_drop(&shelf, medium);
-    assert_ok(store_snapshot(shelf.store));
-    free_mib = 1000;
-    assert_ok(shelf_close(&shelf));
-}
-
 TEST(nothing_is_written_to_a_directory_that_took_the_place_of_ours)
 {
     assert_ok(shelf_open(&shelf, defaults));
@@ -328,7 +305,6 @@ int main(void)
         SCRATCH_TEST(long_logs_and_dropped_files_are_cleared_unasked),
         SCRATCH_TEST(the_directory_is_private_and_locked_and_other_files_are_left),
         SCRATCH_TEST(a_failed_snapshot_passes_but_a_failed_log_write_sticks),
-        SCRATCH_TEST(snapshots_leave_the_last_of_the_disk_to_the_log),
         SCRATCH_TEST(nothing_is_written_to_a_directory_that_took_the_place_of_ours),
         SCRATCH_TEST(a_snapshot_in_progress_can_be_restarted),
     };

@@ -1,0 +1,32 @@
+/* backlog.h: the records that wait for the log's thread. The caller locks.
+ *
+ * Records are copied into a batch. One that does not fit waits in its own memory, so that nobody
+ * waits for the disk to make room. */
+#pragma once
+
+#include "base/buffer.h"
+
+#define BATCH_BYTES (12 * MiB)
+
+struct batch {
+    char *frame; /* a header's room, then the payload; pages that were never needed are untouched */
+    size_t payload_bytes;
+    bool continued; /* it ends within a record */
+};
+
+struct backlog {
+    struct batch filling; /* empty only if nothing waits */
+    struct batch taken;
+    struct waiting_record *waiting, *spent;
+};
+
+enum status backlog_init(struct backlog *backlog); /* call backlog_free() whatever follows */
+void backlog_free(struct backlog *backlog);
+
+/* May take the record's memory and leave it empty. False if it must be tried again. */
+bool backlog_add(struct backlog *backlog, struct buffer *record);
+
+/* Makes the next batch `taken`, in place of the last. Only the taker may touch `taken` and call
+ * backlog_tidy(), which frees the records that are done with, and it needs no lock for either. */
+void backlog_take(struct backlog *backlog);
+void backlog_tidy(struct backlog *backlog);

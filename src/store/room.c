@@ -1,0 +1,144 @@
+/* room.c: how much the log allocates ahead, and who may use it. */
+#include "store/room.h"
+
+#include <errno.h>
+#include <sys/statvfs.h>
+
+#include "base/log.h"
+
+#define OWN_RECORD_BYTES (4 * MiB)
+#define MAX_RESERVE_BYTES MiB /* or a 32nd of a small disk */
+#define MIN_RESERVE_BYTES (32 * KiB)
+#define FRAMING_BYTES KiB /* for the headers of the frames that are not yet written */
+
+/* In reserves. */
+enum { FULL_BELOW = 3, MIN_AHEAD = 4, MAX_AHEAD = 32 };
+
+static _Thread_local enum room_use thread_use;
+
+enum room_use room_use(enum room_use use)
+{
+    enum room_use before = thread_use;
+    thread_use = use;
+    return before;
+}
+
+uint64_t room_left_bytes(const struct room *room)
+{
+    uint64_t appended = *room->appended, limit = room->limit;
+    return limit - min_u64(appended, limit);
+}
+
+bool room_is_full(const struct room *room)
+{
+    return room_left_bytes(room) < FULL_BELOW * room->reserve_bytes;
+}
+
+enum status room_fail_full(const struct room *room)
+{
+    errno = ENOSPC;
+    return fail_errno("the log in %s has no room", room->path);
+}
+
+/* A record is appended before its charge is given back, so the charges are read first. */
+static enum status approve(struct budget *records)
+{
+    struct room *room = (struct room *)records;
+    uint64_t needed_bytes = records->used_bytes + FRAMING_BYTES;
+    if (thread_use == ROOM_FOR_WRITES)
+        needed_bytes += room->promised_bytes + room->reserve_bytes;
+    if (thread_use == ROOM_PROMISED ? room->limit > 0 : needed_bytes <= room_left_bytes(room))
+        return STATUS_OK;
+    room->on_refusal(room);
+    return room_fail_full(room);
+}
+
+enum status room_promise(struct room *room, uint64_t size_bytes)
+{
+    room->promised_bytes += size_bytes;
+    enum status status = approve(&room->records);
+    if (status != STATUS_OK)
+        room_end_promise(room, size_bytes);
+    return status;
+}
+
+void room_end_promise(struct room *room, uint64_t size_bytes)
+{
+    room->promised_bytes -= size_bytes;
+}
+
+void room_init(struct room *room, const char *path, const _Atomic uint64_t *appended,
+               struct budget *memory)
+{
+    *room = (struct room){
+        .records = {.limit_bytes = memory ? OWN_RECORD_BYTES : UINT64_MAX,
+                    .overflow = memory,
+                    .approve = approve},
+        .path = path,
+        .appended = appended,
+        .first_position = *appended,
+    };
+}
+
+struct disk_size {
+    uint64_t total_bytes, free_bytes;
+};
+
+/* A disk that does not say is taken to be large. */
+static struct disk_size measure(const struct segment *segment)
+{
+    struct statvfs disk;
+    if (fstatvfs(segment->file.fd, &disk) < 0 || disk.f_blocks == 0)
+        return (struct disk_size){UINT64_MAX / 4, UINT64_MAX / 4};
+    return (struct disk_size){disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize};
+}
+
+/* A log that has seen little keeps little from the rest of the disk. */
+static void plan(struct room *room, uint64_t disk_bytes, uint64_t position)
+{
+    uint64_t reserve_bytes =
+        max_u64(min_u64(disk_bytes / 32, MAX_RESERVE_BYTES), MIN_RESERVE_BYTES);
+    uint64_t least_bytes = MIN_AHEAD * reserve_bytes;
+    uint64_t most_bytes = max_u64(min_u64(MAX_AHEAD * reserve_bytes, disk_bytes / 8), least_bytes);
+    room->reserve_bytes = reserve_bytes;
+    room->ahead_bytes = min_u64(least_bytes + 4 * (position - room->first_position), most_bytes);
+}
+
+static void report(struct room *room)
+{
+    bool is_full = room_is_full(room);
+    if (is_full && !room->was_full)
+        log_warning("the disk under %s is full: writes are refused until there is space",
+                    room->path);
+    if (!is_full && room->was_full)
+        log_info("the disk under %s has space again", room->path);
+    room->was_full = is_full;
+}
+
+void room_look(struct room *room, struct segment *segment, uint64_t position)
+{
+    plan(room, measure(segment).total_bytes, position);
+    uint64_t wanted_bytes = room->ahead_bytes;
+    if (room->lent)
+        wanted_bytes = *room->appended - position + room->records.used_bytes +
+                       room->promised_bytes + room->reserve_bytes / 4;
+    /* A quota shows only in a refusal to allocate. */
+    bool fits = segment_allocate(segment, wanted_bytes);
+    room->free_bytes = fits && !room->lent ? measure(segment).free_bytes : 0;
+    uint64_t held_bytes = segment_held_bytes(segment);
+    room->limit = position + held_bytes + room->free_bytes;
+    room->look_offset = segment->end + wanted_bytes / 4;
+    if (!room->lent)
+        report(room);
+}
+
+void room_lend(struct room *room, struct segment *segment, uint64_t position)
+{
+    room_look(room, segment, position);
+    if (room->free_bytes >= MIN_AHEAD * room->reserve_bytes || segment_held_bytes(segment) == 0)
+        return;
+    room->lent = true;
+    room->limit = 1; /* nothing more is taken while the room moves */
+    segment_release(segment);
+    room_look(room, segment, position);
+}
