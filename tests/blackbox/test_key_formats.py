@@ -1,6 +1,7 @@
 """Packed keys state their format, so a name that passes to another key type causes no miss."""
 
 import random
+import select
 import struct
 import subprocess
 from itertools import product
@@ -127,7 +128,7 @@ def test_a_write_that_is_overtaken_by_a_rename_adds_nothing_to_the_next_filter(d
         make(call, "f", "int", "BLOOM", 1e6)
         make(call, "next", "text", "BLOOM", 1e6)
         writer.send("FD.MADD", "f", "KEYS", "int", "DIGESTS", digests)
-        while n_keys(call) == 0:
+        while n_keys(call) == 0 and not select.select([writer.socket], [], [], 0)[0]:
             pass
         call("RENAME", "next", "f")
         n_overtaken += str(writer.read()).startswith("WRONGKEYS")
