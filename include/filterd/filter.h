@@ -71,6 +71,16 @@ FILTERD_API enum filterd_status filterd_filter_open(struct filterd_engine *engin
                                                     struct filterd_filter **out);
 FILTERD_API void filterd_filter_close(struct filterd_filter *filter); /* NULL is fine */
 
+enum filterd_filter_flags {
+    FILTERD_NORENEW = 1 /* the window counts from a key's first add, not its last */
+};
+
+FILTERD_API enum filterd_status
+filterd_filter_create_with_flags(struct filterd_engine *engine,
+                                 const struct filterd_filter_spec *spec, unsigned flags,
+                                 struct filterd_filter **out);
+FILTERD_API unsigned filterd_filter_get_flags(struct filterd_filter *filter);
+
 /* A clear bit proves that the key is absent. `present` is void on failure. */
 FILTERD_API enum filterd_status filterd_filter_query(struct filterd_filter *filter,
                                                      const struct filterd_keys *keys,

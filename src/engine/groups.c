@@ -1,7 +1,6 @@
 /* groups.c: hit counts, and the conditional add. */
 #include "engine/groups.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/bitmap.h"
@@ -69,36 +68,17 @@ struct group_add {
     uint8_t *bits;
 };
 
-/* A filter that may not grow refuses a group whole, or the part left in it would later make the
- * rest look seen. */
-static enum status check_room(const struct filter *filter, size_t n_keys, size_t n_hits)
-{
-    const struct filter_spec *spec = filter_spec(filter);
-    if (spec->expansion != 0 || spec->window_ms != 0)
-        return STATUS_OK;
-    const struct layer *layer = filter_layer(filter, 0);
-    uint64_t n_needed = spec->kind == FILTER_CUCKOO ? n_keys : n_keys - n_hits;
-    uint64_t n_free = layer->capacity - min_u64(layer->n_keys, layer->capacity);
-    if (n_needed <= n_free)
-        return STATUS_OK;
-    return fail_with(STATUS_FULL,
-                     "the filter is full: a group needs room for %" PRIu64
-                     " keys, and there is room for %" PRIu64,
-                     n_needed, n_free);
-}
-
+/* The part of a refused group that was left in the filter would later make the rest look seen. */
 static enum status add_group(struct edit *edit, struct group_add *add, const uint64_t *digests)
 {
     struct filter *filter = edit->entry->filter;
-    size_t group = add->n_applied, n_keys = n_keys_in(add->groups, group, group + 1), n_added;
+    size_t group = add->n_applied, n_keys = n_keys_in(add->groups, group, group + 1);
     filter_query(filter, digests, n_keys, add->bits);
     size_t n_hits = bitmap_count(add->bits, 0, n_keys);
     /* The quotient rounds as the share's decimal did; 0.57 * 100 would fall short of 57. */
     bool wanted = n_keys == 0 || (double)n_hits / (double)n_keys <= add->max_seen_share;
-    enum status status = wanted ? check_room(filter, n_keys, n_hits) : STATUS_OK;
-    if (wanted && status == STATUS_OK)
-        status =
-            filter_add(filter, digests, n_keys, ADD_ALWAYS, add->bits, &n_added, edit->effects);
+    enum status status =
+        wanted ? filter_add_whole(filter, digests, n_keys, add->bits, edit->effects) : STATUS_OK;
     if (status != STATUS_OK)
         return status;
     put_hits(add->hits, group, n_hits);
@@ -123,11 +103,15 @@ static enum status add_slice(struct access *access, struct entry *entry, struct 
     enum status status = edit_begin(&edit, access, entry);
     if (status != STATUS_OK)
         return status;
-    status = edit_fix_format(&edit, add->format);
+    status = filter_check_hex_bytes(entry->filter, add->format.hex_bytes);
     while (status == STATUS_OK && add->n_applied < end)
         status = add_group(&edit, add, add->digests + n_keys_in(groups, first, add->n_applied));
+    enum status fixed =
+        add->n_applied > first
+            ? filter_fix_hex_bytes(entry->filter, add->format.hex_bytes, edit.effects)
+            : STATUS_OK;
     edit_end(&edit);
-    return status;
+    return status == STATUS_OK ? fixed : status;
 }
 
 enum status engine_add_groups(struct access *access, struct entry *entry, const struct keys *keys,

@@ -124,13 +124,23 @@ enum filterd_status filterd_filter_create(struct filterd_engine *engine,
                                           const struct filterd_filter_spec *spec,
                                           struct filterd_filter **out)
 {
+    return filterd_filter_create_with_flags(engine, spec, 0, out);
+}
+
+enum filterd_status filterd_filter_create_with_flags(struct filterd_engine *engine,
+                                                     const struct filterd_filter_spec *spec,
+                                                     unsigned flags, struct filterd_filter **out)
+{
     if ((unsigned)spec->kind > FILTERD_CUCKOO || (unsigned)spec->key_type > FILTERD_KEY_INT)
         return public_status(fail_with(STATUS_INVALID, "unknown kind of filter or key type"));
+    if (flags & ~(unsigned)FILTERD_NORENEW)
+        return public_status(fail_with(STATUS_INVALID, "unknown flags %#x", flags));
     struct filter_spec own = {.kind = (enum filter_kind)spec->kind,
                               .key_format.type = (enum key_type)spec->key_type,
                               .capacity = spec->capacity,
                               .error_rate = spec->error_rate,
                               .expansion = spec->nonscaling ? 0 : EXPANSION,
+                              .no_renew = flags & FILTERD_NORENEW,
                               .window_ms = spec->window_ms};
     struct filter *contents;
     enum status status = filter_new(&own, engine_filter_memory(engine->engine), &contents);
@@ -227,6 +237,14 @@ enum filterd_status filterd_filter_save(struct filterd_filter *filter, const cha
         status = filter_file_save(filter->entry->filter, path);
     entry_end_read(&access, filter->entry);
     return public_status(status);
+}
+
+unsigned filterd_filter_get_flags(struct filterd_filter *filter)
+{
+    struct access access = access_to(filter);
+    struct entry_info info;
+    entry_info(&access, filter->entry, &info, NULL);
+    return info.spec.no_renew ? FILTERD_NORENEW : 0;
 }
 
 void filterd_filter_get_info(struct filterd_filter *filter, struct filterd_filter_info *out)

@@ -8,3 +8,7 @@ void turning_schedule(struct entry *entry);
 
 /* For the upkeep thread, with no lock held. Blocks. */
 enum status turning_turn(struct access *access, struct entry *entry);
+
+/* The card answers from hidden layers too, and knows nothing of shed ones. This says how far its
+ * answers hold. Call it with no lock held. */
+enum segment_outcome turning_judge(struct entry *entry, enum segment_outcome outcome);

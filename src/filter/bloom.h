@@ -8,6 +8,8 @@
 void bloom_set_chunk(const struct loops *loops, const struct layer *layer, const uint64_t *digests,
                      size_t n_keys, struct chunk_bits *changed);
 
-/* As filter_add(), with `was_new` zeroed. */
+/* As filter_add() and filter_add_whole(), with `was_new` zeroed. */
 enum status bloom_add(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
                       uint8_t *was_new, size_t *n_applied);
+enum status bloom_add_whole(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
+                            uint8_t *was_new);

@@ -9,6 +9,7 @@
 #include "filter/bloom_probe.h"
 #include "filter/cuckoo.h"
 #include "filter/cuckoo_table.h"
+#include "filter/growth.h"
 #include "filter/loops.h"
 
 enum { PARTS = 64, PART_RUN_BLOCKS = 8, BIN_KEYS = 5 * BULK_BATCH_KEYS / PARTS / 4 };
@@ -219,7 +220,7 @@ enum status bulk_begin(struct filter *filter, uint64_t n_keys, struct bulk **out
     const struct layer_state *first = filter->layers[0];
     if (filter->spec.window_ms != 0 || filter->n_layers > 1)
         return fail_with(STATUS_WRONG_KIND, "a windowed or grown filter cannot be filled in bulk");
-    if (n_keys + first->n_repeats > layer_room(&first->layer))
+    if (n_keys > growth_room(filter))
         return fail_with(STATUS_FULL, "%" PRIu64 " keys do not fit a capacity of %" PRIu64,
                          first->layer.n_keys + first->n_repeats + n_keys, first->layer.capacity);
     struct bulk *bulk = aligned_alloc(_Alignof(struct bulk), sizeof *bulk);

@@ -9,6 +9,7 @@
 
 #include "base/bitmap.h"
 #include "filter/cuckoo_table.h"
+#include "filter/growth.h"
 #include "filter/loops.h"
 
 enum {
@@ -53,9 +54,29 @@ static inline uint64_t first_slot(uint64_t bucket, unsigned slots)
     return bucket * CUCKOO_BUCKET_SLOTS + (unsigned)__builtin_ctz(slots);
 }
 
+/* What takes back one change. It is no larger than the change's effect. */
+struct __attribute__((packed)) undo {
+    uint64_t place : 56; /* a slot, or the bucket of a copy count */
+    uint64_t serial : 7;
+    uint64_t is_count : 1;
+    uint32_t tag; /* that the slot held, or whose count rose by one */
+};
+
+_Static_assert(sizeof(struct undo) <= STORED_SLOT_BYTES && FILTER_MAX_LAYERS <= 1 << 7,
+               "record_reserve() makes room for it, and it names any layer");
+
+static inline void note_undo(struct recorder *recorder, struct undo undo)
+{
+    buffer_append(recorder->undo, &undo, sizeof undo);
+}
+
 static inline void put_tag(struct recorder *recorder, const struct layer *layer, uint64_t slot,
                            uint32_t tag)
 {
+    if (recorder->undo)
+        note_undo(recorder,
+                  (struct undo){slot, layer->serial, false,
+                                cuckoo_slot_get(layer->table, layer->shape.tag_bits, slot)});
     cuckoo_slot_put(layer->table, layer->shape.tag_bits, slot, tag);
     if (!recorder->effects)
         return;
@@ -181,8 +202,13 @@ static enum status add_copy(struct recorder *recorder, const struct match *match
     if (max_u64(count.n_further++, match->state->n_repeats) >= FILTER_MAX_COUNT)
         return fail_with(STATUS_FULL, "the filter is full: it can count no more copies");
     enum status status = put_count(recorder, match->state, count);
-    match->state->n_repeats += status == STATUS_OK;
-    return status;
+    if (status != STATUS_OK)
+        return status;
+    match->state->n_repeats++;
+    if (recorder->undo)
+        note_undo(recorder,
+                  (struct undo){count.bucket, match->state->layer.serial, true, count.tag});
+    return STATUS_OK;
 }
 
 /* Older layers have room again after deletes. */
@@ -203,7 +229,7 @@ static inline enum status add_tag(struct recorder *recorder, uint64_t digest,
                 return STATUS_OK;
             }
         }
-        enum status status = record_grow(recorder, filter->n_layers);
+        enum status status = growth_add_layer(recorder, filter->n_layers);
         if (status != STATUS_OK)
             return status;
     }
@@ -221,9 +247,8 @@ static inline enum status add_one(struct recorder *recorder, uint64_t digest,
     enum status status = record_reserve(recorder, KEY_EFFECT_BYTES);
     if (status != STATUS_OK)
         return status;
-    const struct layer_state *first = filter->layers[0];
-    if (filter->spec.expansion == 0 && layer_room(&first->layer) <= first->n_repeats)
-        return record_grow(recorder, filter->n_layers); /* which refuses, and says why */
+    if (filter->spec.expansion == 0 && growth_room(filter) == 0)
+        return growth_add_layer(recorder, filter->n_layers); /* which refuses, and says why */
     return match.state ? add_copy(recorder, &match) : add_tag(recorder, digest, in_newest);
 }
 
@@ -309,12 +334,10 @@ static size_t add_usual_keys(struct recorder *recorder, const struct cuckoo_plac
                              size_t n_keys)
 {
     const struct filter *filter = recorder->filter;
-    const struct layer_state *first = filter->layers[0];
-    uint64_t n_copies = filter->spec.expansion == 0 ? first->n_repeats : 0;
-    if (filter->n_layers > 1 || layer_room(&first->layer) < n_keys + n_copies ||
+    if (filter->n_layers > 1 || growth_room(filter) < n_keys ||
         record_reserve(recorder, n_keys * KEY_EFFECT_BYTES) != STATUS_OK)
         return 0;
-    unsigned tag_bits = first->layer.shape.tag_bits;
+    unsigned tag_bits = filter->layers[0]->layer.shape.tag_bits;
     return tag_bits == 8    ? add_new_keys(recorder, 8, places, n_keys)
            : tag_bits == 16 ? add_new_keys(recorder, 16, places, n_keys)
                             : add_new_keys(recorder, 32, places, n_keys);
@@ -365,6 +388,54 @@ enum status cuckoo_add(struct recorder *recorder, const uint64_t *digests, size_
     enum status status = STATUS_OK;
     while (status == STATUS_OK && *n_applied < n_keys)
         status = write_run(recorder, digests, n_keys, false, mode, was_new, n_applied);
+    return status;
+}
+
+static void undo_changes(const struct filter *filter, const struct buffer *changes)
+{
+    for (size_t end = changes->size; end > 0; end -= sizeof(struct undo)) {
+        struct undo undo;
+        memcpy(&undo, changes->data + end - sizeof undo, sizeof undo);
+        struct layer_state *state = filter->layers[undo.serial];
+        if (!undo.is_count) {
+            cuckoo_slot_put(state->layer.table, state->layer.shape.tag_bits, undo.place, undo.tag);
+            continue;
+        }
+        uint64_t n_further = copies_get(&state->copies, undo.place, undo.tag) - 1;
+        (void)copies_set(&state->copies, (struct copy_count){undo.place, undo.tag, n_further});
+    }
+}
+
+/* Whether a key finds a slot shows only when it is tried, so a refusal takes back the keys before
+ * it. The counts are still recorded: an effect tells the card that the table was not at rest. */
+enum status cuckoo_add_whole(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
+                             uint8_t *was_new)
+{
+    struct filter *filter = recorder->filter;
+    size_t n_layers = filter->n_layers, mark = recorder->effects ? recorder->effects->size : 0;
+    struct {
+        uint64_t n_keys, n_repeats;
+    } before[FILTER_MAX_LAYERS];
+    for (size_t i = 0; i < n_layers; i++) {
+        before[i].n_keys = filter->layers[i]->layer.n_keys;
+        before[i].n_repeats = filter->layers[i]->n_repeats;
+    }
+    struct buffer changes = {0};
+    recorder->undo = &changes;
+    enum status status = cuckoo_add(recorder, digests, n_keys, ADD_ALWAYS, was_new, &(size_t){0});
+    recorder->undo = NULL;
+    if (status != STATUS_OK) {
+        undo_changes(filter, &changes);
+        while (filter->n_layers > n_layers)
+            state_free_layer(filter->memory.budget, filter->layers[--filter->n_layers]);
+        for (size_t i = 0; i < n_layers; i++) {
+            filter->layers[i]->layer.n_keys = before[i].n_keys;
+            filter->layers[i]->n_repeats = before[i].n_repeats;
+        }
+        if (recorder->effects)
+            recorder->effects->size = mark;
+    }
+    buffer_free(&changes);
     return status;
 }
 

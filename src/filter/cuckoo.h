@@ -3,9 +3,11 @@
 
 #include "filter/record.h"
 
-/* As filter_add() and filter_delete(), with the answers zeroed. */
+/* As filter_add(), filter_add_whole() and filter_delete(), with the answers zeroed. */
 enum status cuckoo_add(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
                        enum add_mode mode, uint8_t *was_new, size_t *n_applied);
+enum status cuckoo_add_whole(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
+                             uint8_t *was_new);
 enum status cuckoo_delete(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
                           uint8_t *removed, size_t *n_applied);
 

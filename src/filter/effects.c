@@ -7,6 +7,7 @@
 #include "filter/bloom.h"
 #include "filter/bloom_probe.h"
 #include "filter/cuckoo_table.h"
+#include "filter/window.h"
 
 struct effect {
     enum effect_type type;
@@ -17,16 +18,20 @@ struct effect {
 /* An effect's body is a head and then any number of items. */
 static const struct effect_layout {
     size_t head_bytes, item_bytes;
-    bool for_bloom, for_cuckoo;
+    bool for_bloom, for_cuckoo, needs_window;
 } layouts[] = {
-    [EFFECT_NEW_LAYER] = {STORED_SHAPE_BYTES, 0, true, true},
-    [EFFECT_RETIRE_BEFORE] = {0, 0, true, false},
-    [EFFECT_LAYER_COUNTS] = {STORED_COUNTS_BYTES, 0, true, true},
-    [EFFECT_FILTER_COUNTS] = {STORED_FILTER_COUNTS_BYTES, 0, true, true},
-    [EFFECT_BLOOM_KEYS] = {0, sizeof(uint64_t), true, false},
-    [EFFECT_BLOOM_LINES] = {sizeof(uint64_t), LINE_BYTES, true, false},
-    [EFFECT_CUCKOO_SLOTS] = {0, STORED_SLOT_BYTES, false, true},
-    [EFFECT_CUCKOO_COPIES] = {0, COPY_COUNT_BYTES, false, true},
+    [EFFECT_NEW_LAYER] = {STORED_SHAPE_BYTES, 0, true, true, false},
+    [EFFECT_RETIRE_BEFORE] = {0, 0, true, false, true},
+    [EFFECT_LAYER_COUNTS] = {STORED_COUNTS_BYTES, 0, true, true, false},
+    [EFFECT_FILTER_COUNTS] = {STORED_FILTER_COUNTS_BYTES, 0, true, true, false},
+    [EFFECT_BLOOM_KEYS] = {0, sizeof(uint64_t), true, false, false},
+    [EFFECT_BLOOM_LINES] = {sizeof(uint64_t), LINE_BYTES, true, false, false},
+    [EFFECT_CUCKOO_SLOTS] = {0, STORED_SLOT_BYTES, false, true, false},
+    [EFFECT_CUCKOO_COPIES] = {0, COPY_COUNT_BYTES, false, true, false},
+    [EFFECT_WINDOW_COUNTS] = {STORED_WINDOW_COUNTS_BYTES, 0, true, false, true},
+    [EFFECT_RETIRE] = {0, 0, true, false, true},
+    [EFFECT_REPLACE_LAYER] = {STORED_SHAPE_BYTES, 0, true, false, true},
+    [EFFECT_SHED] = {STORED_AGE_BYTES, 0, true, false, true},
 };
 
 static enum status take_effect(enum filter_kind kind, struct bytes *rest, struct effect *out)
@@ -58,14 +63,16 @@ static enum status replay_new_layer(struct filter *filter, const struct effect *
     const struct layer *last = &state_newest(filter)->layer;
     if (effect->serial <= last->serial)
         return STATUS_OK; /* the copy was described after this */
-    if (effect->serial != last->serial + 1 || filter->n_layers == FILTER_MAX_LAYERS)
+    if (effect->serial != last->serial + 1 ||
+        (effect->type == EFFECT_NEW_LAYER && filter->n_layers == FILTER_MAX_LAYERS))
         return fail_with(STATUS_DAMAGED, "a new layer does not follow the filter's last");
     struct layer planned;
     enum status status = record_load_shape(effect->body.data, filter->spec.kind, last, &planned);
     if (status != STATUS_OK)
         return status;
     planned.serial = effect->serial;
-    return state_append_layer(filter, &planned);
+    return effect->type == EFFECT_REPLACE_LAYER ? state_replace_newest(filter, &planned)
+                                                : state_append_layer(filter, &planned);
 }
 
 static void replay_bloom_keys(const struct filter *filter, const struct layer *layer,
@@ -108,26 +115,36 @@ static enum status replay_cuckoo_slots(const struct layer *layer, struct bytes b
 
 static enum status replay(struct filter *filter, const struct effect *effect)
 {
+    if (layouts[effect->type].needs_window && filter->spec.window_ms == 0)
+        return fail_with(STATUS_DAMAGED, "a filter with no window has no effect of type %u",
+                         effect->type);
     if (effect->type == EFFECT_FILTER_COUNTS)
         return record_load_filter_counts(effect->body.data, filter);
-    if (effect->type == EFFECT_NEW_LAYER)
+    if (effect->type == EFFECT_SHED)
+        return record_load_age(effect->body.data, &filter->spec, &filter->shed);
+    if (effect->type == EFFECT_NEW_LAYER || effect->type == EFFECT_REPLACE_LAYER)
         return replay_new_layer(filter, effect);
-    if (effect->serial < filter->layers[0]->layer.serial)
-        return STATUS_OK; /* retired before the copy was described */
-    struct layer_state *state = state_find_layer(filter, effect->serial);
-    if (!state)
+    if (effect->serial > state_newest(filter)->layer.serial)
         return fail_with(STATUS_DAMAGED, "an effect names layer %" PRIu64 ", which does not exist",
                          effect->serial);
+    size_t index = state_index_of(filter, effect->serial);
+    if (index == filter->n_layers)
+        return STATUS_OK; /* retired before the copy was described */
+    struct layer_state *state = filter->layers[index];
 
     switch (effect->type) {
     case EFFECT_RETIRE_BEFORE:
-        if (filter->spec.window_ms == 0)
-            return fail_with(STATUS_DAMAGED, "a filter with no window retires no layer");
-        state_retire_before(filter, effect->serial);
-        filter_free_retired(filter);
+        while (index-- > 0)
+            state_retire(filter, index);
+        return STATUS_OK;
+    case EFFECT_RETIRE:
+        if (state == state_newest(filter))
+            return fail_with(STATUS_DAMAGED, "an effect retires the newest layer");
+        state_retire(filter, index);
         return STATUS_OK;
     case EFFECT_LAYER_COUNTS:
-        return record_load_counts(effect->body.data, state);
+    case EFFECT_WINDOW_COUNTS:
+        return record_load_counts(effect->body, &filter->spec, state);
     case EFFECT_BLOOM_KEYS:
         replay_bloom_keys(filter, &state->layer, effect->body);
         return STATUS_OK;
@@ -149,7 +166,9 @@ enum status effects_replay(struct filter *filter, struct bytes effects)
         status = take_effect(filter->spec.kind, &effects, &effect);
         if (status == STATUS_OK)
             status = replay(filter, &effect);
+        filter_free_retired(filter);
     }
+    window_resume(filter);
     return status;
 }
 

@@ -1,7 +1,8 @@
 /* effects.h: what a write changed, as bytes for the log and for the card's copy.
  *
- * Effects hold no keys. Runs of them may be joined. Replaying, in order, all effects since some
- * moment onto a copy whose pieces were each taken at any later time gives the filter exactly. */
+ * Effects hold digests, from which short keys can be worked out. Runs of them may be joined.
+ * Replaying, in order, all effects since some moment onto a copy whose pieces were each taken at
+ * any later time gives the filter exactly. */
 #pragma once
 
 #include "filter/filter.h"

@@ -7,7 +7,9 @@
 #include "base/bitmap.h"
 #include "filter/bloom.h"
 #include "filter/cuckoo.h"
+#include "filter/growth.h"
 #include "filter/sizing.h"
+#include "filter/window.h"
 
 const char *filter_kind_name(enum filter_kind kind)
 {
@@ -50,20 +52,27 @@ const struct layer *filter_layer(const struct filter *filter, size_t index)
 
 void filter_stats(const struct filter *filter, struct filter_stats *out)
 {
-    struct filter_stats stats = {
-        .n_deletes = filter->n_deletes, .n_layers = filter->n_layers, .host_bytes = sizeof *filter};
+    struct shown shown;
+    window_show(filter, filter_now(filter), &shown);
+    struct filter_stats stats = {.n_deletes = filter->n_deletes,
+                                 .n_layers = filter->n_layers,
+                                 .host_bytes = state_own_bytes(filter),
+                                 .estimated_error_rate = shown.everything};
     bool is_cuckoo = filter->spec.kind == FILTER_CUCKOO;
     for (size_t i = 0; i < filter->n_layers; i++) {
-        const struct layer_state *state = filter->layers[i];
+        const struct layer *layer = &filter->layers[i]->layer;
+        stats.n_buckets += is_cuckoo ? layer->shape.n_cells : 0;
+        stats.capacity += layer->capacity;
+        stats.table_bytes += layer->size_bytes;
+        stats.host_bytes += state_charged_bytes(filter->layers[i]);
+    }
+    for (size_t i = 0; i < shown.n_layers; i++) {
+        const struct layer_state *state = shown.layers[i];
         const struct layer *layer = &state->layer;
         uint64_t n_distinct =
             is_cuckoo ? layer->n_keys : layer->n_keys - min_u64(state->n_repeats, layer->n_keys);
         stats.estimated_distinct_keys += n_distinct;
         stats.n_keys += n_distinct + (is_cuckoo ? state->n_repeats : 0);
-        stats.n_buckets += is_cuckoo ? layer->shape.n_cells : 0;
-        stats.capacity += layer->capacity;
-        stats.table_bytes += layer->size_bytes;
-        stats.host_bytes += state_charged_bytes(state);
         double rate = sizing_rate(&layer->shape, layer->n_keys);
         rate += (1 - rate) * sizing_floor(layer->n_keys);
         stats.estimated_error_rate += (1 - stats.estimated_error_rate) * rate;
@@ -83,7 +92,7 @@ uint64_t filter_unwritten_bytes(const struct filter *filter, size_t n_keys)
     if (newest->n_keys / 16 < divide_up(newest->size_bytes, 2 * MiB))
         return newest->size_bytes;
     uint64_t factor = filter->spec.window_ms ? 2 : min_u64(filter->spec.expansion, 1024);
-    return layer_room(newest) < n_keys ? factor * newest->size_bytes : 0;
+    return growth_room(filter) < n_keys ? factor * newest->size_bytes : 0;
 }
 
 static void clear_answers(uint8_t *answers, size_t n_keys, size_t *n_applied)
@@ -106,6 +115,19 @@ enum status filter_add(struct filter *filter, const uint64_t *digests, size_t n_
     return status;
 }
 
+enum status filter_add_whole(struct filter *filter, const uint64_t *digests, size_t n_keys,
+                             uint8_t *was_new, struct buffer *effects)
+{
+    size_t n_applied;
+    clear_answers(was_new, n_keys, &n_applied);
+    struct recorder recorder = {.filter = filter, .effects = effects};
+    enum status status = filter->spec.kind == FILTER_BLOOM
+                             ? bloom_add_whole(&recorder, digests, n_keys, was_new)
+                             : cuckoo_add_whole(&recorder, digests, n_keys, was_new);
+    record_finish(&recorder);
+    return status;
+}
+
 enum status filter_delete(struct filter *filter, const uint64_t *digests, size_t n_keys,
                           uint8_t *removed, size_t *n_applied, struct buffer *effects)
 {
@@ -118,10 +140,10 @@ enum status filter_delete(struct filter *filter, const uint64_t *digests, size_t
     return status;
 }
 
-enum status filter_fix_hex_bytes(struct filter *filter, uint32_t hex_bytes, struct buffer *effects)
+enum status filter_check_hex_bytes(const struct filter *filter, uint32_t hex_bytes)
 {
-    struct key_format *format = &filter->spec.key_format;
-    if (format->hex_bytes == hex_bytes)
+    const struct key_format *format = &filter->spec.key_format;
+    if (format->hex_bytes == hex_bytes || hex_bytes == 0)
         return STATUS_OK;
     if (format->type != KEY_HEX || hex_bytes > KEY_MAX_HEX_BYTES)
         return fail_with(STATUS_INVALID, "this filter takes no hex keys of %" PRIu32 " bytes",
@@ -130,12 +152,19 @@ enum status filter_fix_hex_bytes(struct filter *filter, uint32_t hex_bytes, stru
         return fail_with(STATUS_INVALID,
                          "this filter's keys have %" PRIu32 " hex digits, not %" PRIu32,
                          2 * format->hex_bytes, 2 * hex_bytes);
-    struct recorder recorder = {
-        .filter = filter, .effects = effects, .filter_counts_changed = true};
-    enum status status = record_reserve(&recorder, 0);
+    return STATUS_OK;
+}
+
+enum status filter_fix_hex_bytes(struct filter *filter, uint32_t hex_bytes, struct buffer *effects)
+{
+    enum status status = filter_check_hex_bytes(filter, hex_bytes);
+    if (status != STATUS_OK || hex_bytes <= filter->spec.key_format.hex_bytes)
+        return status;
+    status = record_reserve_exactly(effects, EFFECT_HEADER_BYTES + STORED_FILTER_COUNTS_BYTES);
     if (status != STATUS_OK)
         return status;
-    format->hex_bytes = hex_bytes;
-    record_finish(&recorder);
+    filter->spec.key_format.hex_bytes = hex_bytes;
+    record_finish(
+        &(struct recorder){.filter = filter, .effects = effects, .filter_counts_changed = true});
     return STATUS_OK;
 }

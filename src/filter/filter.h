@@ -28,12 +28,13 @@ struct filter_spec {
     uint32_t expansion; /* each layer's capacity over the last's; 0 if the filter may not grow */
     bool default_sized; /* nobody chose the capacity, so the first layer gets no larger share */
     uint8_t tag_bits;   /* cuckoo: the first layer's, or 0 to choose by the rate */
+    bool no_renew;      /* with a window: an add of a key that seems present does not count */
     uint64_t window_ms; /* Bloom: 0, or how long a key is remembered after its last add */
     uint32_t reported_bucket_size, reported_max_iterations; /* kept only for CF.INFO */
 };
 
 struct layer {
-    uint64_t serial; /* never reused within a filter */
+    uint64_t serial; /* rises along the list, and is never reused within a filter */
     struct layer_shape shape;
     void *table;
     const struct table_allocator *allocator; /* frees the table */
@@ -88,6 +89,14 @@ int64_t filter_next_generation_ms(const struct filter *filter); /* by filter_clo
 void filter_query(const struct filter *filter, const uint64_t *digests, size_t n_keys,
                   uint8_t *present);
 
+/* The same from all that filter_layer() lists, hidden or not, as a copy of the tables answers. */
+void filter_query_layers(const struct filter *filter, const uint64_t *digests, size_t n_keys,
+                         uint8_t *present);
+
+/* How filter_query() differs from that just now. */
+enum filter_view { VIEW_ALL_LAYERS, VIEW_FEWER_LAYERS, VIEW_EVERY_KEY };
+enum filter_view filter_view(const struct filter *filter);
+
 /* Cuckoo: at least how many copies of the key were added and not deleted. */
 uint64_t filter_count(const struct filter *filter, uint64_t digest);
 
@@ -102,21 +111,59 @@ enum status filter_add(struct filter *filter, const uint64_t *digests, size_t n_
                        enum add_mode mode, uint8_t *was_new, size_t *n_applied,
                        struct buffer *effects);
 
+/* As filter_add() with ADD_ALWAYS, but takes all the keys or none. */
+enum status filter_add_whole(struct filter *filter, const uint64_t *digests, size_t n_keys,
+                             uint8_t *was_new, struct buffer *effects);
+
 /* Cuckoo: removes one copy of each key. Stops as filter_add() does. */
 enum status filter_delete(struct filter *filter, const uint64_t *digests, size_t n_keys,
                           uint8_t *removed, size_t *n_applied, struct buffer *effects);
 
-/* Records the length of a hex filter's keys, once. */
+/* The first hex keys fix the length; 0 fixes none. Check before an add, and fix unless it was
+ * refused whole. An add that changed anything leaves room for that in `effects`. */
+enum status filter_check_hex_bytes(const struct filter *filter, uint32_t hex_bytes);
 enum status filter_fix_hex_bytes(struct filter *filter, uint32_t hex_bytes, struct buffer *effects);
 
-/* The time for windows: Unix time as of the first call, plus the time that has really passed since,
- * so that a step of the system's clock cannot make a running filter forget early. */
+/* ---- Windows. Lookups, adds and statistics read the clocks themselves. ---- */
+
+/* The steady clock: Unix time as of the first call, plus the time that has really passed since. */
 int64_t filter_clock_ms(void);
 
-/* Brings a windowed filter to `now_ms`; call it before each add. Others are left as they are.
- * Layers that fell out of the window are unlinked but keep their memory, since a card may be
- * reading them, until filter_free_retired(). */
-enum status filter_advance(struct filter *filter, int64_t now_ms, struct buffer *effects);
-/* When filter_advance() next has keys to forget; INT64_MAX if it has none. Adds may change it. */
-int64_t filter_next_advance_ms(const struct filter *filter);
-void filter_free_retired(struct filter *filter);
+struct filter_time {
+    int64_t wall_ms, steady_ms;
+};
+
+struct filter_time filter_now(const struct filter *filter);
+
+/* Stores how much time has passed, and retires the layers that it has put past the window. With
+ * `sheds_hidden`, also those that only the wall clock has. Adds do what they need of this. */
+enum status filter_turn(struct filter *filter, bool sheds_hidden, struct buffer *effects);
+
+/* When that is next due, by the steady clock; INT64_MAX if never. Adds may change it. */
+int64_t filter_next_turn_ms(const struct filter *filter);
+
+/* Retired layers leave the budget at once, but keep their memory, since a card may be reading them.
+ * Taking them needs the filter, and freeing them does not. */
+struct layer_state;
+bool filter_has_retired(const struct filter *filter);
+struct layer_state *filter_take_retired(struct filter *filter);
+void filter_free_layers(struct layer_state *retired);
+
+static inline void filter_free_retired(struct filter *filter)
+{
+    filter_free_layers(filter_take_retired(filter));
+}
+
+/* Says that no card reads the filter, so that an add frees old tables before it fills a new one. */
+void filter_free_at_once(struct filter *filter);
+
+/* For tests and benchmarks: the filter's clocks stand at `now` until the next call. The first call
+ * counts as a start. */
+void filter_simulate_time(struct filter *filter, struct filter_time now);
+
+static inline enum status filter_advance(struct filter *filter, int64_t now_ms,
+                                         struct buffer *effects)
+{
+    filter_simulate_time(filter, (struct filter_time){now_ms, now_ms});
+    return filter_turn(filter, false, effects);
+}

@@ -2,33 +2,55 @@
  *
  *    0  u8   kind                  24  u64  window_ms
  *    1  u8   key type              32  u32  reported_bucket_size
- *    2  u8   default_sized         36  u32  reported_max_iterations
+ *    2  u8   flags                 36  u32  reported_max_iterations
  *    3  u8   tag_bits              40  u32  hex_bytes
  *    4  u32  expansion             44  u64  n_deletes
  *    8  u64  capacity              52  u64  the first layer's serial
  *   16  f64  error_rate            60  u32  the number of layers
  *
- * Each layer's stored shape and counts (record.h) follow, oldest first. */
+ * Each layer's stored shape and counts (record.h) follow, oldest first. With HAS_AGES, the counts
+ * are a window's and have the layer's serial after them, and the age of what was shed comes last.
+ */
 #include "filter/image.h"
 
 #include "filter/plan.h"
-#include "filter/record.h"
+#include "filter/window.h"
 
-enum { HEAD_BYTES = 64, LAYER_BYTES = STORED_SHAPE_BYTES + STORED_COUNTS_BYTES };
+enum { DEFAULT_SIZED = 1, HAS_AGES = 2, NO_RENEW = 4 }; /* version 1 had only the first */
 
-_Static_assert(HEAD_BYTES + FILTER_MAX_LAYERS * LAYER_BYTES <= IMAGE_MAX_DESCRIPTION_BYTES,
+enum {
+    HEAD_BYTES = 64,
+    LAYER_BYTES = STORED_SHAPE_BYTES + STORED_COUNTS_BYTES,
+    SERIAL_AT = STORED_SHAPE_BYTES + STORED_WINDOW_COUNTS_BYTES,
+    AGED_LAYER_BYTES = SERIAL_AT + sizeof(uint64_t),
+};
+
+_Static_assert(HEAD_BYTES + FILTER_MAX_LAYERS * AGED_LAYER_BYTES + STORED_AGE_BYTES <=
+                   IMAGE_MAX_DESCRIPTION_BYTES,
                "every description fits");
 _Static_assert((int)IMAGE_COPY_BYTES == (int)COPY_COUNT_BYTES, "pieces are stored copy counts");
 
+static size_t layer_at(size_t index, bool has_ages)
+{
+    return HEAD_BYTES + index * (has_ages ? AGED_LAYER_BYTES : LAYER_BYTES);
+}
+
+static size_t description_bytes(size_t n_layers, bool has_ages)
+{
+    return layer_at(n_layers, has_ages) + (has_ages ? STORED_AGE_BYTES : 0);
+}
+
 void image_describe(const struct filter *filter, struct buffer *out)
 {
-    char *to = buffer_extend(out, HEAD_BYTES + filter->n_layers * LAYER_BYTES);
+    const struct filter_spec *spec = &filter->spec;
+    bool has_ages = spec->window_ms != 0;
+    char *to = buffer_extend(out, description_bytes(filter->n_layers, has_ages));
     if (!to)
         return;
-    const struct filter_spec *spec = &filter->spec;
     to[0] = (char)spec->kind;
     to[1] = (char)spec->key_format.type;
-    to[2] = (char)spec->default_sized;
+    to[2] = (char)(spec->default_sized * DEFAULT_SIZED | has_ages * HAS_AGES |
+                   spec->no_renew * NO_RENEW);
     to[3] = (char)spec->tag_bits;
     store_u32(to + 4, spec->expansion);
     store_u64(to + 8, spec->capacity);
@@ -40,10 +62,14 @@ void image_describe(const struct filter *filter, struct buffer *out)
     store_u64(to + 52, filter->layers[0]->layer.serial);
     store_u32(to + 60, (uint32_t)filter->n_layers);
     for (size_t i = 0; i < filter->n_layers; i++) {
-        char *layer = to + HEAD_BYTES + i * LAYER_BYTES;
+        char *layer = to + layer_at(i, has_ages);
         record_store_shape(layer, &filter->layers[i]->layer);
-        record_store_counts(layer + STORED_SHAPE_BYTES, filter->layers[i]);
+        record_store_counts(layer + STORED_SHAPE_BYTES, filter->layers[i], has_ages);
+        if (has_ages)
+            store_u64(layer + SERIAL_AT, filter->layers[i]->layer.serial);
     }
+    if (has_ages)
+        record_store_age(to + layer_at(filter->n_layers, true), &filter->shed);
 }
 
 const struct layer *image_find_layer(const struct filter *filter, uint64_t serial)
@@ -62,6 +88,7 @@ bool image_next_copies(const struct filter *filter, uint64_t serial, uint64_t *c
 struct description {
     struct filter_spec spec;
     uint64_t n_deletes;
+    struct age shed;
     size_t n_layers;
     struct layer_state layers[FILTER_MAX_LAYERS];
 };
@@ -71,7 +98,8 @@ static enum status parse_spec(const char *from, struct filter_spec *spec)
     *spec = (struct filter_spec){
         .kind = (uint8_t)from[0],
         .key_format = {.type = (uint8_t)from[1], .hex_bytes = load_u32(from + 40)},
-        .default_sized = from[2] == 1,
+        .default_sized = from[2] & DEFAULT_SIZED,
+        .no_renew = from[2] & NO_RENEW,
         .tag_bits = (uint8_t)from[3],
         .expansion = load_u32(from + 4),
         .capacity = load_u64(from + 8),
@@ -80,7 +108,8 @@ static enum status parse_spec(const char *from, struct filter_spec *spec)
         .reported_max_iterations = load_u32(from + 36),
     };
     memcpy(&spec->error_rate, from + 16, sizeof spec->error_rate);
-    if ((uint8_t)from[2] > 1 || spec->capacity > FILTER_MAX_COUNT)
+    unsigned known_flags = DEFAULT_SIZED | (spec->window_ms ? HAS_AGES | NO_RENEW : 0);
+    if (((uint8_t)from[2] & ~known_flags) != 0 || spec->capacity > FILTER_MAX_COUNT)
         return fail_with(STATUS_DAMAGED, "the filter has an impossible flag or capacity");
     return plan_check_spec(spec) == STATUS_OK ? STATUS_OK : STATUS_DAMAGED;
 }
@@ -95,24 +124,33 @@ static enum status parse(struct bytes bytes, struct description *out)
     out->n_deletes = load_u64(bytes.data + 44);
     uint64_t first_serial = load_u64(bytes.data + 52);
     out->n_layers = load_u32(bytes.data + 60);
-    bool windowed = out->spec.window_ms != 0;
+    bool windowed = out->spec.window_ms != 0, has_ages = bytes.data[2] & HAS_AGES;
     if (out->n_layers == 0 ||
         out->n_layers > (windowed || out->spec.expansion ? FILTER_MAX_LAYERS : 1) ||
         first_serial > (windowed ? FILTER_MAX_COUNT : 0))
         return fail_with(STATUS_DAMAGED, "the filter has an impossible list of layers");
-    if (bytes.size != HEAD_BYTES + out->n_layers * LAYER_BYTES)
+    if (bytes.size != description_bytes(out->n_layers, has_ages))
         return fail_with(STATUS_DAMAGED, "the description's size does not fit its %zu layers",
                          out->n_layers);
 
     for (size_t i = 0; status == STATUS_OK && i < out->n_layers; i++) {
-        const char *from = bytes.data + HEAD_BYTES + i * LAYER_BYTES;
+        const char *from = bytes.data + layer_at(i, has_ages);
         struct layer_state *state = &out->layers[i];
         status =
             record_load_shape(from, out->spec.kind, i > 0 ? &state[-1].layer : NULL, &state->layer);
+        struct bytes counts = {from + STORED_SHAPE_BYTES, record_counts_bytes(has_ages)};
         if (status == STATUS_OK)
-            status = record_load_counts(from + STORED_SHAPE_BYTES, state);
-        state->layer.serial = first_serial + i;
+            status = record_load_counts(counts, &out->spec, state);
+        uint64_t serial = state->layer.serial =
+            has_ages ? load_u64(from + SERIAL_AT) : first_serial + i;
+        if (i == 0 ? serial != first_serial
+                   : serial <= state[-1].layer.serial || serial > 2 * FILTER_MAX_COUNT)
+            return fail_with(STATUS_DAMAGED, "the filter has an impossible list of layers");
     }
+    out->shed = (struct age){0};
+    if (status == STATUS_OK && has_ages)
+        status =
+            record_load_age(bytes.data + layer_at(out->n_layers, true), &out->spec, &out->shed);
     return status;
 }
 
@@ -127,6 +165,7 @@ enum status image_new_filter(struct bytes description, struct filter_memory memo
     if (status != STATUS_OK)
         return status;
     filter->n_deletes = parsed.n_deletes;
+    filter->shed = parsed.shed;
     for (size_t i = 0; i < parsed.n_layers; i++) {
         status = state_append_layer(filter, &parsed.layers[i].layer);
         if (status != STATUS_OK) {
@@ -134,8 +173,9 @@ enum status image_new_filter(struct bytes description, struct filter_memory memo
             return status;
         }
         filter->layers[i]->n_repeats = parsed.layers[i].n_repeats;
-        filter->layers[i]->closes_ms = parsed.layers[i].closes_ms;
+        filter->layers[i]->age = parsed.layers[i].age;
     }
+    window_resume(filter);
     *out = filter;
     return STATUS_OK;
 }

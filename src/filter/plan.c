@@ -28,6 +28,8 @@ enum status plan_check_spec(const struct filter_spec *spec)
         return fail_with(STATUS_INVALID, "only a cuckoo filter has tags, of 8, 16 or 32 bits");
     if (spec->window_ms != 0 && spec->kind != FILTER_BLOOM)
         return fail_with(STATUS_INVALID, "only a Bloom filter can have a window");
+    if (spec->no_renew && spec->window_ms == 0)
+        return fail_with(STATUS_INVALID, "NORENEW needs a window");
     if (spec->window_ms > FILTER_MAX_WINDOW_MS)
         return fail_with(STATUS_INVALID, "a window is at most %" PRIu64 " ms",
                          FILTER_MAX_WINDOW_MS);

@@ -3,6 +3,7 @@
 #include "base/bitmap.h"
 #include "filter/bloom_probe.h"
 #include "filter/chunk.h"
+#include "filter/window.h"
 
 /* The last stage goes first: keys that come from a sieve are known to pass the first one, so only
  * the others can rule them out. `passed` starts zeroed. */
@@ -77,13 +78,33 @@ void chunk_query(const struct loops *loops, struct layer_state *const *layers, s
     }
 }
 
-void filter_query(const struct filter *filter, const uint64_t *digests, size_t n_keys,
-                  uint8_t *present)
+static void query_all(const struct loops *loops, struct layer_state *const *layers, size_t n_layers,
+                      const uint64_t *digests, size_t n_keys, uint8_t *present)
 {
     for (size_t at = 0; at < n_keys; at += CHUNK_KEYS) {
         size_t n_chunk = min_u64(n_keys - at, CHUNK_KEYS);
         struct chunk_bits found;
-        chunk_query(filter->loops, filter->layers, filter->n_layers, digests + at, n_chunk, &found);
+        chunk_query(loops, layers, n_layers, digests + at, n_chunk, &found);
         memcpy(present + at / 8, found.words, bitmap_bytes(n_chunk));
     }
+}
+
+void filter_query_layers(const struct filter *filter, const uint64_t *digests, size_t n_keys,
+                         uint8_t *present)
+{
+    query_all(filter->loops, filter->layers, filter->n_layers, digests, n_keys, present);
+}
+
+void filter_query(const struct filter *filter, const uint64_t *digests, size_t n_keys,
+                  uint8_t *present)
+{
+    if (filter->spec.window_ms == 0) {
+        filter_query_layers(filter, digests, n_keys, present);
+        return;
+    }
+    struct shown shown;
+    window_show(filter, filter_now(filter), &shown);
+    query_all(filter->loops, shown.layers, shown.n_layers, digests, n_keys, present);
+    for (size_t i = 0; shown.everything && i < n_keys; i++)
+        bitmap_put(present, i, true);
 }

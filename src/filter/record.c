@@ -56,23 +56,52 @@ enum status record_load_shape(const char *from, enum filter_kind kind, const str
     return STATUS_OK;
 }
 
-void record_store_counts(char *to, const struct layer_state *state)
+void record_store_age(char *to, const struct age *age)
+{
+    store_u64(to, (uint64_t)age->closes_ms);
+    store_u64(to + 8, (uint64_t)age->left_ms);
+}
+
+static enum status set_age(int64_t closes_ms, int64_t left_ms, const struct filter_spec *spec,
+                           struct age *age)
+{
+    if (closes_ms > MAX_TIME_MS || closes_ms < -MAX_TIME_MS || left_ms < 0 ||
+        left_ms > age_max_left_ms(spec))
+        return fail_with(STATUS_DAMAGED, "a layer has an impossible time");
+    *age = (struct age){.closes_ms = closes_ms, .left_ms = left_ms};
+    return STATUS_OK;
+}
+
+enum status record_load_age(const char *from, const struct filter_spec *spec, struct age *age)
+{
+    return set_age((int64_t)load_u64(from), (int64_t)load_u64(from + 8), spec, age);
+}
+
+void record_store_counts(char *to, const struct layer_state *state, bool windowed)
 {
     store_u64(to, state->layer.n_keys);
     store_u64(to + 8, state->n_repeats);
-    store_u64(to + 16, (uint64_t)state->closes_ms);
+    if (windowed)
+        record_store_age(to + 16, &state->age);
+    else
+        store_u64(to + 16, 0);
 }
 
-enum status record_load_counts(const char *from, struct layer_state *state)
+enum status record_load_counts(struct bytes from, const struct filter_spec *spec,
+                               struct layer_state *state)
 {
-    uint64_t n_keys = load_u64(from), n_repeats = load_u64(from + 8);
-    int64_t closes_ms = (int64_t)load_u64(from + 16);
-    if (n_keys > FILTER_MAX_COUNT || n_repeats > FILTER_MAX_COUNT || closes_ms > MAX_TIME_MS ||
-        closes_ms < -MAX_TIME_MS)
-        return fail_with(STATUS_DAMAGED, "a layer has an impossible count or time");
+    uint64_t n_keys = load_u64(from.data), n_repeats = load_u64(from.data + 8);
+    if (n_keys > FILTER_MAX_COUNT || n_repeats > FILTER_MAX_COUNT)
+        return fail_with(STATUS_DAMAGED, "a layer has an impossible count");
+    /* Version 1 stored no proof that any time has passed. */
+    enum status status =
+        from.size == STORED_WINDOW_COUNTS_BYTES
+            ? record_load_age(from.data + 16, spec, &state->age)
+            : set_age((int64_t)load_u64(from.data + 16), age_max_left_ms(spec), spec, &state->age);
+    if (status != STATUS_OK)
+        return status;
     state->layer.n_keys = n_keys;
     state->n_repeats = n_repeats;
-    state->closes_ms = closes_ms;
     return STATUS_OK;
 }
 
@@ -93,18 +122,31 @@ enum status record_load_filter_counts(const char *from, struct filter *filter)
     return STATUS_OK;
 }
 
+enum status record_reserve_exactly(struct buffer *buffer, size_t size_bytes)
+{
+    if (!buffer)
+        return STATUS_OK;
+    bool had_failed = buffer->failed;
+    if (buffer_reserve(buffer, size_bytes))
+        return STATUS_OK;
+    buffer->failed = had_failed; /* nothing is missing from it: the change is refused instead */
+    return STATUS_NO_MEMORY;
+}
+
 enum status record_reserve(struct recorder *recorder, size_t size_bytes)
 {
-    struct buffer *effects = recorder->effects;
-    if (!effects)
+    enum {
+        FILTER_BYTES = 2 * EFFECT_HEADER_BYTES + STORED_FILTER_COUNTS_BYTES + STORED_AGE_BYTES,
+        OLD_LAYER_BYTES = EFFECT_HEADER_BYTES + STORED_WINDOW_COUNTS_BYTES, /* or its retirement */
+        NEW_LAYER_BYTES = OLD_LAYER_BYTES + 2 * EFFECT_HEADER_BYTES + STORED_SHAPE_BYTES,
+    };
+    if (recorder->has_all_room)
         return STATUS_OK;
-    size_bytes += 4 * EFFECT_HEADER_BYTES + STORED_SHAPE_BYTES + STORED_FILTER_COUNTS_BYTES +
-                  (recorder->filter->n_layers + 1) * (EFFECT_HEADER_BYTES + STORED_COUNTS_BYTES);
-    bool had_failed = effects->failed;
-    if (buffer_reserve(effects, size_bytes))
-        return STATUS_OK;
-    effects->failed = had_failed; /* nothing is missing from it: the change is refused instead */
-    return STATUS_NO_MEMORY;
+    if (record_reserve_exactly(recorder->undo, size_bytes) != STATUS_OK)
+        return STATUS_NO_MEMORY;
+    size_bytes += FILTER_BYTES + recorder->filter->n_layers * OLD_LAYER_BYTES +
+                  (recorder->n_spares + 1) * NEW_LAYER_BYTES;
+    return record_reserve_exactly(recorder->effects, size_bytes);
 }
 
 char *record_append(struct recorder *recorder, enum effect_type type, uint64_t serial,
@@ -132,43 +174,32 @@ char *record_append(struct recorder *recorder, enum effect_type type, uint64_t s
     return effects->data + effects->size - size_bytes;
 }
 
-enum status record_grow(struct recorder *recorder, size_t n_siblings)
+void record_newest_layer(struct recorder *recorder, enum effect_type type)
 {
-    struct filter *filter = recorder->filter;
-    struct layer planned;
-    enum status status = plan_next_layer(
-        &filter->spec, filter->layers + filter->n_layers - n_siblings, n_siblings, &planned);
-    if (status != STATUS_OK)
-        return status;
-    if (filter->n_layers == FILTER_MAX_LAYERS)
-        return fail_with(STATUS_FULL, "the filter is full: it has no room for a generation");
-
-    const struct layer_state *last = state_newest(filter);
-    planned.serial = last->layer.serial + 1;
-    status = state_append_layer(filter, &planned);
-    if (status != STATUS_OK)
-        return status;
-    state_newest(filter)->closes_ms = last->closes_ms;
-    state_newest(filter)->unrecorded = true;
-    char *to = record_append(recorder, EFFECT_NEW_LAYER, planned.serial, STORED_SHAPE_BYTES);
+    struct layer_state *newest = state_newest(recorder->filter);
+    newest->unrecorded = true;
+    char *to = record_append(recorder, type, newest->layer.serial, STORED_SHAPE_BYTES);
     if (to)
-        record_store_shape(to, &planned);
-    return STATUS_OK;
+        record_store_shape(to, &newest->layer);
 }
 
 void record_finish(struct recorder *recorder)
 {
     struct filter *filter = recorder->filter;
+    bool windowed = filter->spec.window_ms != 0;
+    state_free_layers(filter->memory.budget, recorder->spares);
     for (size_t i = 0; i < filter->n_layers; i++) {
         struct layer_state *state = filter->layers[i];
         if (!state->unrecorded)
             continue;
         state->unrecorded = false;
-        char *to =
-            record_append(recorder, EFFECT_LAYER_COUNTS, state->layer.serial, STORED_COUNTS_BYTES);
+        char *to = record_append(recorder, windowed ? EFFECT_WINDOW_COUNTS : EFFECT_LAYER_COUNTS,
+                                 state->layer.serial, record_counts_bytes(windowed));
         if (to)
-            record_store_counts(to, state);
+            record_store_counts(to, state, windowed);
     }
+    if (recorder->shed_changed && recorder->effects)
+        record_store_age(record_append(recorder, EFFECT_SHED, 0, STORED_AGE_BYTES), &filter->shed);
     if (recorder->filter_counts_changed && recorder->effects)
         record_store_filter_counts(
             record_append(recorder, EFFECT_FILTER_COUNTS, 0, STORED_FILTER_COUNTS_BYTES), filter);

@@ -2,86 +2,143 @@
 #include "filter/state.h"
 
 #include <assert.h>
-#include <stdlib.h>
 
+#include "base/heap.h"
 #include "filter/loops.h"
+
+#define LONG_LIST_BYTES (FILTER_MAX_LAYERS * sizeof(struct layer_state *))
+
+/* Charges `budget` with `charge_bytes` for it. */
+static void *take_memory(struct budget *budget, uint64_t charge_bytes, size_t size_bytes)
+{
+    if (budget_take(budget, charge_bytes) != STATUS_OK)
+        return NULL;
+    void *memory = heap_alloc(size_bytes);
+    if (!memory) {
+        budget_give(budget, charge_bytes);
+        (void)fail_no_memory();
+    }
+    return memory;
+}
 
 enum status state_new(const struct filter_spec *spec, struct filter_memory memory,
                       struct filter **out)
 {
-    enum status status = budget_take(memory.budget, sizeof **out);
-    if (status != STATUS_OK)
-        return status;
-    struct filter *filter = malloc(sizeof *filter);
-    if (!filter) {
-        budget_give(memory.budget, sizeof *filter);
-        return fail_no_memory();
-    }
+    struct filter *filter = take_memory(memory.budget, sizeof *filter, sizeof *filter);
+    if (!filter)
+        return STATUS_NO_MEMORY;
     if (!memory.tables)
         memory.tables = &host_table_allocator;
-    *filter = (struct filter){.spec = *spec, .memory = memory, .loops = loops_fastest()};
+    *filter = (struct filter){
+        .spec = *spec, .memory = memory, .loops = loops_fastest(), .layers = filter->short_list};
     *out = filter;
     return STATUS_OK;
 }
 
-enum status state_append_layer(struct filter *filter, const struct layer *planned)
+uint64_t state_own_bytes(const struct filter *filter)
 {
-    assert(filter->n_layers < FILTER_MAX_LAYERS);
-    struct filter_memory memory = filter->memory;
-    uint64_t charge_bytes = planned->size_bytes + sizeof(struct layer_state);
-    enum status status = budget_take(memory.budget, charge_bytes);
-    if (status != STATUS_OK)
-        return status;
+    return sizeof *filter + (filter->layers == filter->short_list ? 0 : LONG_LIST_BYTES);
+}
 
-    struct layer_state *state = malloc(sizeof *state);
-    if (!state) {
-        status = fail_no_memory();
-        goto fail;
-    }
-    *state = (struct layer_state){
+static enum status reserve_list(struct filter *filter, size_t n_layers)
+{
+    if (n_layers > FILTER_MAX_LAYERS)
+        return fail_with(STATUS_FULL, "the filter is full: it has no room for a generation");
+    if (n_layers <= COUNT_OF(filter->short_list) || filter->layers != filter->short_list)
+        return STATUS_OK;
+    struct layer_state **list =
+        take_memory(filter->memory.budget, LONG_LIST_BYTES, LONG_LIST_BYTES);
+    if (!list)
+        return STATUS_NO_MEMORY;
+    filter->layers = memcpy(list, filter->short_list, sizeof filter->short_list);
+    return STATUS_OK;
+}
+
+/* The caller has paid for `paid_bytes` of it. */
+static enum status make_layer(struct filter_memory memory, const struct layer *planned,
+                              uint64_t paid_bytes, struct layer_state **out)
+{
+    struct layer_state made = {
         .layer = *planned,
         .copies = {.budget = memory.budget, .n_buckets = planned->shape.n_cells}};
-    state->layer.allocator = memory.tables;
-    status = memory.tables->alloc(memory.tables->context, planned->size_bytes, &state->layer.table);
-    if (status != STATUS_OK)
-        goto fail;
-    filter->layers[filter->n_layers++] = state;
+    made.layer.allocator = memory.tables;
+    uint64_t charge_bytes = state_charged_bytes(&made) - paid_bytes;
+    struct layer_state *state = take_memory(memory.budget, charge_bytes, sizeof *state);
+    if (!state)
+        return STATUS_NO_MEMORY;
+    enum status status =
+        memory.tables->alloc(memory.tables->context, planned->size_bytes, &made.layer.table);
+    if (status != STATUS_OK) {
+        heap_free(state, sizeof *state);
+        budget_give(memory.budget, charge_bytes);
+        return status;
+    }
+    *state = made;
+    *out = state;
     return STATUS_OK;
-fail:
-    free(state);
-    budget_give(memory.budget, charge_bytes);
+}
+
+enum status state_new_layer(struct filter *filter, const struct layer *planned, size_t n_ahead,
+                            struct layer_state **out)
+{
+    enum status status = reserve_list(filter, filter->n_layers + n_ahead + 1);
+    return status == STATUS_OK ? make_layer(filter->memory, planned, 0, out) : status;
+}
+
+enum status state_append_layer(struct filter *filter, const struct layer *planned)
+{
+    struct layer_state *state;
+    enum status status = state_new_layer(filter, planned, 0, &state);
+    if (status == STATUS_OK)
+        filter->layers[filter->n_layers++] = state;
     return status;
 }
 
-void state_retire_before(struct filter *filter, uint64_t serial)
+/* Only windowed layers retire, and they have no copy counts. */
+static void set_aside(struct filter *filter, struct layer_state *state, uint64_t kept_bytes)
 {
-    assert(serial <= state_newest(filter)->layer.serial);
-    size_t n_retired = 0;
-    for (; filter->layers[n_retired]->layer.serial < serial; n_retired++) {
-        filter->layers[n_retired]->next_retired = filter->retired;
-        filter->retired = filter->layers[n_retired];
-    }
-    filter->n_layers -= n_retired;
-    memmove(filter->layers, filter->layers + n_retired, filter->n_layers * sizeof *filter->layers);
+    budget_give(filter->memory.budget, state_charged_bytes(state) - kept_bytes);
+    state->next = filter->retired;
+    filter->retired = state;
 }
 
-struct layer_state *state_find_layer(const struct filter *filter, uint64_t serial)
+enum status state_replace_newest(struct filter *filter, const struct layer *planned)
 {
-    uint64_t index = serial - filter->layers[0]->layer.serial;
-    return index < filter->n_layers ? filter->layers[index] : NULL;
+    struct layer_state *old = state_newest(filter), **place = &filter->layers[filter->n_layers - 1];
+    uint64_t kept_bytes = min_u64(state_charged_bytes(old),
+                                  state_charged_bytes(&(struct layer_state){.layer = *planned}));
+    enum status status = make_layer(filter->memory, planned, kept_bytes, place);
+    if (status != STATUS_OK)
+        return status;
+    (*place)->layer.serial = old->layer.serial + 1;
+    set_aside(filter, old, kept_bytes);
+    return STATUS_OK;
+}
+
+void state_retire(struct filter *filter, size_t index)
+{
+    assert(index + 1 < filter->n_layers);
+    set_aside(filter, filter->layers[index], 0);
+    memmove(filter->layers + index, filter->layers + index + 1,
+            (--filter->n_layers - index) * sizeof *filter->layers);
+}
+
+size_t state_index_of(const struct filter *filter, uint64_t serial)
+{
+    for (size_t i = filter->n_layers; i-- > 0;)
+        if (filter->layers[i]->layer.serial == serial)
+            return i;
+    return filter->n_layers;
 }
 
 uint64_t filter_swap_budget(struct filter *filter, struct budget *budget)
 {
-    uint64_t charged_bytes = sizeof *filter;
+    uint64_t charged_bytes = state_own_bytes(filter);
     filter->memory.budget = budget;
     for (size_t i = 0; i < filter->n_layers; i++) {
         filter->layers[i]->copies.budget = budget;
         charged_bytes += state_charged_bytes(filter->layers[i]);
     }
-    /* Only windowed layers retire, and they have no copy counts. */
-    for (const struct layer_state *state = filter->retired; state; state = state->next_retired)
-        charged_bytes += state_charged_bytes(state);
     return charged_bytes;
 }
 
@@ -93,22 +150,44 @@ void filter_replace_table(struct filter *filter, size_t index, void *table,
     filter->layers[index]->layer.allocator = allocator;
 }
 
-static void free_layer(struct filter_memory memory, struct layer_state *state)
+void state_free_layer(struct budget *budget, struct layer_state *state)
 {
-    copies_free(&state->copies);
     const struct layer *layer = &state->layer;
+    copies_free(&state->copies);
     layer->allocator->free(layer->allocator->context, layer->table, layer->size_bytes);
-    budget_give(memory.budget, state->layer.size_bytes + sizeof *state);
-    free(state);
+    budget_give(budget, state_charged_bytes(state));
+    heap_free(state, sizeof *state);
 }
 
-void filter_free_retired(struct filter *filter)
+void state_free_layers(struct budget *budget, struct layer_state *list)
 {
-    while (filter->retired) {
-        struct layer_state *state = filter->retired;
-        filter->retired = state->next_retired;
-        free_layer(filter->memory, state);
+    while (list) {
+        struct layer_state *next = list->next;
+        state_free_layer(budget, list);
+        list = next;
     }
+}
+
+void filter_free_at_once(struct filter *filter)
+{
+    filter->frees_at_once = true;
+}
+
+bool filter_has_retired(const struct filter *filter)
+{
+    return filter->retired != NULL;
+}
+
+struct layer_state *filter_take_retired(struct filter *filter)
+{
+    struct layer_state *retired = filter->retired;
+    filter->retired = NULL;
+    return retired;
+}
+
+void filter_free_layers(struct layer_state *retired)
+{
+    state_free_layers(NULL, retired);
 }
 
 void filter_free(struct filter *filter)
@@ -117,7 +196,9 @@ void filter_free(struct filter *filter)
         return;
     filter_free_retired(filter);
     for (size_t i = 0; i < filter->n_layers; i++)
-        free_layer(filter->memory, filter->layers[i]);
-    budget_give(filter->memory.budget, sizeof *filter);
-    free(filter);
+        state_free_layer(filter->memory.budget, filter->layers[i]);
+    budget_give(filter->memory.budget, state_own_bytes(filter));
+    if (filter->layers != filter->short_list)
+        heap_free(filter->layers, LONG_LIST_BYTES);
+    heap_free(filter, sizeof *filter);
 }

@@ -1,19 +1,17 @@
 /* state.h: the inside of a filter, and its list of layers. For src/filter only. */
 #pragma once
 
+#include "filter/age.h"
 #include "filter/copies.h"
-#include "filter/filter.h"
-
-#define MAX_TIME_MS (INT64_C(1) << 60) /* either way, so that no sum of times wraps */
 
 struct layer_state {
     struct layer layer; /* a cuckoo layer's n_keys counts its tags */
     /* Cuckoo: the sum of `copies`. Windowed: how many of n_keys a newer generation has too. */
     uint64_t n_repeats;
-    int64_t closes_ms; /* windowed: when its generation stops taking keys */
+    struct age age; /* windowed */
     struct copies copies;
-    bool unrecorded; /* the write in progress changed n_keys, n_repeats or closes_ms */
-    struct layer_state *next_retired;
+    bool unrecorded;          /* the write in progress changed n_keys, n_repeats or the age */
+    struct layer_state *next; /* among retired or spare layers */
 };
 
 struct filter {
@@ -21,20 +19,40 @@ struct filter {
     struct filter_memory memory;
     const struct loops *loops;
     uint64_t n_deletes;
-    bool generation_overdue; /* its time is up, but the next could not be made */
+    struct age shed; /* of the keys whose layers went before their age was proven */
+    struct filter_time simulated;
+    bool is_simulated, frees_at_once;
+    bool has_opened; /* this process has added to the window */
     struct layer_state *retired;
-    size_t n_layers; /* at least 1, with serials that rise by 1 */
-    struct layer_state *layers[FILTER_MAX_LAYERS];
+    size_t n_layers; /* at least 1 */
+    struct layer_state **layers;
+    struct layer_state *short_list[8]; /* what `layers` points to in most filters */
 };
 
 /* With no layer yet. */
 enum status state_new(const struct filter_spec *spec, struct filter_memory memory,
                       struct filter **out);
+uint64_t state_own_bytes(const struct filter *filter); /* all but its layers */
 
-/* Appends a layer like `planned`, with a zeroed table. There must be room in the list. */
+/* Makes a layer like `planned`, with a zeroed table, and room in the list for it and `n_ahead`
+ * others. The caller lists or frees it. */
+enum status state_new_layer(struct filter *filter, const struct layer *planned, size_t n_ahead,
+                            struct layer_state **out);
 enum status state_append_layer(struct filter *filter, const struct layer *planned);
-void state_retire_before(struct filter *filter, uint64_t serial);
-struct layer_state *state_find_layer(const struct filter *filter, uint64_t serial); /* or NULL */
+void state_free_layer(struct budget *budget, struct layer_state *state);
+void state_free_layers(struct budget *budget, struct layer_state *list);
+
+/* Retires the newest layer, whose share of the budget and whose next serial go to a new one. */
+enum status state_replace_newest(struct filter *filter, const struct layer *planned);
+void state_retire(struct filter *filter, size_t index); /* any but the newest */
+
+size_t state_index_of(const struct filter *filter, uint64_t serial); /* or n_layers */
+
+static inline struct layer_state *state_find_layer(const struct filter *filter, uint64_t serial)
+{
+    size_t index = state_index_of(filter, serial);
+    return index < filter->n_layers ? filter->layers[index] : NULL;
+}
 
 static inline struct layer_state *state_newest(const struct filter *filter)
 {

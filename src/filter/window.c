@@ -1,55 +1,98 @@
 /* window.c: forgetting keys by age.
  *
- * A generation is a run of layers with one closing time. It takes keys for one span, and is retired
- * a whole window after that. Spans do not overlap, so at most WINDOW_GENERATIONS are alive. */
+ * A generation is a run of layers with one age (age.h). It takes keys for one span, and is hidden a
+ * whole window after that. Spans do not overlap, so a clock that was always right shows at most
+ * WINDOW_GENERATIONS. After downtime, hidden ones wait until their age is proven. One whose room is
+ * needed before then is *shed*: only its age is kept, and while that is shown, so is every key. */
 #include "filter/window.h"
 
-#include <pthread.h>
-
 #include "base/clock.h"
+#include "filter/growth.h"
 #include "filter/plan.h"
-#include "filter/record.h"
 
-/* A caller may read the clock and then wait for a lock, so a time this much too early is no step.
- */
-enum { MAX_LOCK_WAIT_MS = 60000 };
+/* Enough to keep all that one wrong start hides. */
+enum { MAX_GENERATIONS = 2 * WINDOW_GENERATIONS };
 
-static int64_t boot_unix_ms;
+/* ---- The time ---- */
 
-/* Unlike the monotonic clock, this one runs while the machine is suspended. */
-static int64_t since_boot_ms(void)
+struct filter_time filter_now(const struct filter *filter)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_BOOTTIME, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    if (filter->is_simulated || filter->spec.window_ms == 0)
+        return filter->simulated;
+    int64_t wall_ms = clock_unix_ms(); /* first, so that a delay cannot look like a step forward */
+    return (struct filter_time){wall_ms, filter_clock_ms()};
 }
 
-static void find_boot_time(void)
+void window_resume(struct filter *filter)
 {
-    boot_unix_ms = clock_unix_ms() - since_boot_ms();
+    if (filter->spec.window_ms == 0)
+        return;
+    struct filter_time now = filter_now(filter);
+    for (size_t i = 0; i < filter->n_layers; i++)
+        age_resume(&filter->spec, &filter->layers[i]->age, now);
+    age_resume(&filter->spec, &filter->shed, now);
+    filter->shed.held_ms = -MAX_TIME_MS;
+    filter->has_opened = false;
 }
 
-int64_t filter_clock_ms(void)
+static int64_t clamp_time(int64_t time_ms)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, find_boot_time);
-    return boot_unix_ms + since_boot_ms();
+    return max_i64(min_i64(time_ms, MAX_TIME_MS / 2), -MAX_TIME_MS / 2);
 }
 
-/* A little more than the window, since an add ends after the time that it was given. */
-static int64_t keep_ms(const struct filter *filter)
+void filter_simulate_time(struct filter *filter, struct filter_time now)
 {
-    return (int64_t)(filter->spec.window_ms + filter->spec.window_ms / 64);
+    bool is_start = !filter->is_simulated;
+    filter->is_simulated = true;
+    filter->simulated = (struct filter_time){clamp_time(now.wall_ms), clamp_time(now.steady_ms)};
+    if (is_start)
+        window_resume(filter);
 }
 
-static int64_t span_ms(const struct filter *filter)
+/* ---- What lookups see ---- */
+
+static bool is_shown(const struct filter *filter, size_t index, struct filter_time now)
 {
-    return (int64_t)divide_up((uint64_t)keep_ms(filter), WINDOW_SPANS);
+    return filter->spec.window_ms == 0 ||
+           age_is_shown(&filter->spec, &filter->layers[index]->age, now);
 }
 
-static int64_t clamp_time(int64_t time_ms, int64_t limit_ms)
+void window_show(const struct filter *filter, struct filter_time now, struct shown *out)
 {
-    return time_ms > limit_ms ? limit_ms : time_ms < -limit_ms ? -limit_ms : time_ms;
+    out->everything = age_is_shown(&filter->spec, &filter->shed, now);
+    out->n_layers = 0;
+    for (size_t i = 0; i < filter->n_layers; i++)
+        if (is_shown(filter, i, now))
+            out->layers[out->n_layers++] = filter->layers[i];
+}
+
+enum filter_view filter_view(const struct filter *filter)
+{
+    struct filter_time now = filter_now(filter);
+    if (age_is_shown(&filter->spec, &filter->shed, now))
+        return VIEW_EVERY_KEY;
+    for (size_t i = 0; i < filter->n_layers; i++)
+        if (filter->layers[i]->layer.n_keys > 0 && !is_shown(filter, i, now))
+            return VIEW_FEWER_LAYERS;
+    return VIEW_ALL_LAYERS;
+}
+
+/* ---- Generations ---- */
+
+static bool starts_generation(const struct filter *filter, size_t index)
+{
+    if (index == 0)
+        return true;
+    const struct age *a = &filter->layers[index - 1]->age, *b = &filter->layers[index]->age;
+    return a->closes_ms != b->closes_ms || a->left_ms != b->left_ms;
+}
+
+static size_t count_generations(const struct filter *filter)
+{
+    size_t n_generations = 0;
+    for (size_t i = 0; i < filter->n_layers; i++)
+        n_generations += starts_generation(filter, i);
+    return n_generations;
 }
 
 size_t window_generation_layers(const struct filter *filter)
@@ -57,7 +100,7 @@ size_t window_generation_layers(const struct filter *filter)
     if (filter->spec.window_ms == 0)
         return filter->n_layers;
     size_t first = filter->n_layers - 1;
-    while (first > 0 && filter->layers[first - 1]->closes_ms == state_newest(filter)->closes_ms)
+    while (!starts_generation(filter, first))
         first--;
     return filter->n_layers - first;
 }
@@ -68,76 +111,197 @@ static bool newest_generation_is_empty(const struct filter *filter)
     return window_generation_layers(filter) == 1 && state_newest(filter)->layer.n_keys == 0;
 }
 
-static void set_closing(struct layer_state *state, int64_t closes_ms)
+/* ---- Giving up layers ---- */
+
+/* For a layer that is about to go. */
+static void keep_age(struct recorder *recorder, const struct layer_state *state)
 {
-    state->closes_ms = clamp_time(closes_ms, MAX_TIME_MS);
-    state->unrecorded = true;
+    const struct age *age = &state->age;
+    struct age *shed = &recorder->filter->shed;
+    if (age_is_dead(age, recorder->now) || state->layer.n_keys == 0)
+        return;
+    if (age_is_dead(shed, recorder->now))
+        *shed = *age;
+    int64_t dies_ms = max_i64(shed->dies_ms, age->dies_ms);
+    *shed = (struct age){.closes_ms = max_i64(shed->closes_ms, age->closes_ms),
+                         .left_ms = min_i64(dies_ms - recorder->now.steady_ms,
+                                            age_max_left_ms(&recorder->filter->spec)),
+                         .dies_ms = dies_ms,
+                         .held_ms = -MAX_TIME_MS};
+    recorder->shed_changed = true;
 }
 
-/* The clock was set back, so no generation would close until it caught up. Dating the newest from
- * now, and the others by as much, only makes their keys last longer. */
-static void follow_clock_back(struct filter *filter, int64_t now_ms)
+static void retire(struct recorder *recorder, size_t index)
 {
-    int64_t step_ms = state_newest(filter)->closes_ms - span_ms(filter) - now_ms;
-    for (size_t i = 0; i < filter->n_layers; i++)
-        set_closing(filter->layers[i], filter->layers[i]->closes_ms - step_ms);
+    const struct layer_state *state = recorder->filter->layers[index];
+    keep_age(recorder, state);
+    record_append(recorder, EFFECT_RETIRE, state->layer.serial, 0);
+    state_retire(recorder->filter, index);
 }
 
 /* Spares the newest layer, since a filter always has one. */
-static void retire_expired(struct recorder *recorder, int64_t now_ms)
+static bool shed_oldest_hidden(struct recorder *recorder)
 {
-    struct filter *filter = recorder->filter;
-    size_t n_expired = 0;
-    while (n_expired + 1 < filter->n_layers &&
-           filter->layers[n_expired]->closes_ms + keep_ms(filter) <= now_ms)
-        n_expired++;
-    if (n_expired == 0)
-        return;
-    uint64_t serial = filter->layers[n_expired]->layer.serial;
-    state_retire_before(filter, serial);
-    record_append(recorder, EFFECT_RETIRE_BEFORE, serial, 0);
+    for (size_t i = 0; i + 1 < recorder->filter->n_layers; i++)
+        if (!is_shown(recorder->filter, i, recorder->now)) {
+            retire(recorder, i);
+            return true;
+        }
+    return false;
 }
 
-static enum status rotate(struct recorder *recorder, int64_t now_ms)
+static uint64_t hidden_bytes(const struct filter *filter, struct filter_time now)
 {
-    struct filter *filter = recorder->filter;
-    enum status status = newest_generation_is_empty(filter) ? STATUS_OK : record_grow(recorder, 0);
-    if (status != STATUS_OK)
-        return status;
-    set_closing(state_newest(filter), now_ms + span_ms(filter));
-    retire_expired(recorder, now_ms);
-    return STATUS_OK;
+    uint64_t size_bytes = 0;
+    for (size_t i = 0; i < filter->n_layers; i++)
+        size_bytes += is_shown(filter, i, now) ? 0 : state_charged_bytes(filter->layers[i]);
+    return size_bytes;
 }
 
-enum status filter_advance(struct filter *filter, int64_t now_ms, struct buffer *effects)
+/* Nothing is shed for a layer that would not fit anyway. */
+static bool hidden_room_suffices(const struct recorder *recorder, const struct layer *planned)
 {
-    if (filter->spec.window_ms == 0)
-        return STATUS_OK;
-    now_ms = clamp_time(now_ms, MAX_TIME_MS / 2);
-    struct recorder recorder = {.filter = filter, .effects = effects};
-    int64_t open_ms = state_newest(filter)->closes_ms - now_ms;
-    enum status status = record_reserve(&recorder, 0);
-    if (status == STATUS_OK) {
-        if (open_ms > span_ms(filter) + MAX_LOCK_WAIT_MS)
-            follow_clock_back(filter, now_ms);
-        retire_expired(&recorder, now_ms);
-        if (open_ms <= 0)
-            status = rotate(&recorder, now_ms);
-        record_finish(&recorder);
-    }
-    filter->generation_overdue = open_ms <= 0 && status != STATUS_OK;
+    struct budget *budget = recorder->filter->memory.budget;
+    uint64_t size_bytes = state_charged_bytes(&(struct layer_state){.layer = *planned});
+    uint64_t room_bytes = hidden_bytes(recorder->filter, recorder->now);
+    uint64_t lacking_bytes = size_bytes - min_u64(size_bytes, room_bytes);
+    if (room_bytes == 0 || budget_take(budget, lacking_bytes) != STATUS_OK)
+        return false;
+    budget_give(budget, lacking_bytes);
+    return true;
+}
+
+enum status window_new_layer(struct recorder *recorder, const struct layer *planned,
+                             struct layer_state **out)
+{
+    enum status status;
+    do
+        status = state_new_layer(recorder->filter, planned, recorder->n_spares, out);
+    while (status != STATUS_OK && hidden_room_suffices(recorder, planned) &&
+           shed_oldest_hidden(recorder));
     return status;
 }
 
-int64_t filter_next_advance_ms(const struct filter *filter)
+/* ---- Turning ---- */
+
+static enum status replace_newest(struct recorder *recorder)
 {
-    if (filter->spec.window_ms == 0 ||
-        (filter->n_layers == 1 && newest_generation_is_empty(filter)))
+    struct filter *filter = recorder->filter;
+    const struct layer_state old = *state_newest(filter);
+    struct layer planned;
+    enum status status = plan_next_layer(&filter->spec, NULL, 0, &planned);
+    if (status == STATUS_OK)
+        status = state_replace_newest(filter, &planned);
+    if (status != STATUS_OK)
+        return status;
+    keep_age(recorder, &old);
+    record_newest_layer(recorder, EFFECT_REPLACE_LAYER);
+    return STATUS_OK;
+}
+
+static enum status add_generation(struct recorder *recorder)
+{
+    struct filter *filter = recorder->filter;
+    if (age_is_dead(&state_newest(filter)->age, recorder->now))
+        return replace_newest(recorder);
+    enum status status = growth_add_layer(recorder, 0);
+    return status == STATUS_OK || is_shown(filter, filter->n_layers - 1, recorder->now)
+               ? status
+               : replace_newest(recorder);
+}
+
+static enum status rotate(struct recorder *recorder)
+{
+    struct filter *filter = recorder->filter;
+    enum status status = newest_generation_is_empty(filter) ? STATUS_OK : add_generation(recorder);
+    if (status != STATUS_OK)
+        return status;
+    for (size_t i = 0; i < filter->n_layers; i++) {
+        age_close(&filter->spec, &filter->layers[i]->age, recorder->now);
+        filter->layers[i]->unrecorded = true;
+    }
+    state_newest(filter)->age = age_begin(&filter->spec, recorder->now);
+    while (count_generations(filter) > MAX_GENERATIONS && shed_oldest_hidden(recorder))
+        ;
+    return STATUS_OK;
+}
+
+static enum status update_ages(struct recorder *recorder)
+{
+    struct filter *filter = recorder->filter;
+    enum status status = record_reserve(recorder, 0);
+    if (status != STATUS_OK)
+        return status;
+    recorder->now = filter_now(filter);
+    recorder->shed_changed |= age_update(&filter->spec, &filter->shed, recorder->now);
+    for (size_t i = filter->n_layers; i-- > 0;) {
+        struct layer_state *state = filter->layers[i];
+        state->unrecorded |= age_update(&filter->spec, &state->age, recorder->now);
+        if (i + 1 < filter->n_layers && age_is_dead(&state->age, recorder->now))
+            retire(recorder, i);
+    }
+    return STATUS_OK;
+}
+
+/* If the clock is earlier than in the last run, keys that join that run's generation would take
+ * its date, and outlast any downtime until then. That is only a fallback. */
+static bool clock_went_back(const struct filter *filter, struct filter_time now)
+{
+    return !filter->has_opened &&
+           state_newest(filter)->age.closes_ms - now.wall_ms > 2 * age_span_ms(&filter->spec) &&
+           count_generations(filter) < MAX_GENERATIONS;
+}
+
+enum status window_open(struct recorder *recorder)
+{
+    struct filter *filter = recorder->filter;
+    if (filter->spec.window_ms == 0)
+        return STATUS_OK;
+    enum status status = update_ages(recorder);
+    if (status != STATUS_OK)
+        return status;
+    if (recorder->now.steady_ms >= filter_next_generation_ms(filter))
+        status = rotate(recorder);
+    else if (clock_went_back(filter, recorder->now))
+        (void)rotate(recorder);
+    filter->has_opened = true;
+    if (filter->frees_at_once)
+        filter_free_retired(filter);
+    return status;
+}
+
+enum status filter_turn(struct filter *filter, bool sheds_hidden, struct buffer *effects)
+{
+    if (filter->spec.window_ms == 0)
+        return STATUS_OK;
+    struct recorder recorder = {.filter = filter, .effects = effects};
+    enum status status = update_ages(&recorder);
+    if (status != STATUS_OK)
+        return status;
+    while (sheds_hidden && shed_oldest_hidden(&recorder))
+        ;
+    if (age_is_dead(&state_newest(filter)->age, recorder.now) &&
+        !newest_generation_is_empty(filter))
+        status = replace_newest(&recorder);
+    record_finish(&recorder);
+    return status;
+}
+
+int64_t filter_next_turn_ms(const struct filter *filter)
+{
+    if (filter->spec.window_ms == 0)
         return INT64_MAX;
-    return filter->layers[0]->closes_ms + keep_ms(filter);
+    int64_t next_ms =
+        filter->shed.left_ms > 0 ? age_next_update_ms(&filter->spec, &filter->shed) : INT64_MAX;
+    for (size_t i = 0; i < filter->n_layers - newest_generation_is_empty(filter); i++)
+        next_ms = min_i64(next_ms, age_next_update_ms(&filter->spec, &filter->layers[i]->age));
+    return next_ms;
 }
 
 int64_t filter_next_generation_ms(const struct filter *filter)
 {
-    return filter->spec.window_ms == 0 ? INT64_MAX : state_newest(filter)->closes_ms;
+    if (filter->spec.window_ms == 0)
+        return INT64_MAX;
+    const struct age *age = &state_newest(filter)->age;
+    return age->left_ms == 0 ? -MAX_TIME_MS : age_open_until_ms(&filter->spec, age);
 }

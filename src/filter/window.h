@@ -1,7 +1,27 @@
 /* window.h: a windowed filter's generations. For src/filter only. */
 #pragma once
 
-#include "filter/state.h"
+#include "filter/record.h"
+
+/* The layers that a lookup reads at one moment, oldest first: all, if there is no window. */
+struct shown {
+    bool everything; /* the time has come back for keys that were shed, so any key may be one */
+    size_t n_layers;
+    struct layer_state *layers[FILTER_MAX_LAYERS];
+};
+
+void window_show(const struct filter *filter, struct filter_time now, struct shown *out);
 
 /* How many layers the newest generation has: all of them, if there is no window. */
 size_t window_generation_layers(const struct filter *filter);
+
+/* Call after stored ages were loaded. */
+void window_resume(struct filter *filter);
+
+/* Call before an add. Sets recorder->now, and sees that the newest generation takes keys. */
+enum status window_open(struct recorder *recorder);
+
+/* Makes a layer like `planned`, as state_new_layer() does, in the room of hidden ones if need be.
+ */
+enum status window_new_layer(struct recorder *recorder, const struct layer *planned,
+                             struct layer_state **out);

@@ -24,9 +24,12 @@ enum status filter_file_info(const char *path, struct filter_file_info *out)
 {
     struct piece_reader reader;
     enum status status = piece_reader_open(&reader, path);
+    char preamble[PREAMBLE_BYTES];
+    if (status == STATUS_OK)
+        status = disk_read(&reader.file, 0, preamble, sizeof preamble);
     if (status == STATUS_OK) {
         *out = (struct filter_file_info){
-            .format_version = FORMAT_VERSION,
+            .format_version = preamble_version(preamble),
             .hash_name = PIECE_HASH_NAME,
             .layout_name = piece_layout_name(reader.plan.kind),
             .file_bytes = reader.file.size_bytes,

@@ -22,6 +22,11 @@ void preamble_write(enum preamble_kind kind, char *to)
     store_u32(to + CHECKSUM_AT, (uint32_t)checksum(to, CHECKSUM_AT, 0));
 }
 
+uint32_t preamble_version(const char *preamble)
+{
+    return load_u32(preamble + VERSION_AT);
+}
+
 enum status preamble_check(enum preamble_kind kind, struct bytes start)
 {
     if (start.size == 0)
@@ -32,10 +37,10 @@ enum status preamble_check(enum preamble_kind kind, struct bytes start)
         return fail_with(STATUS_DAMAGED, "cut short at offset %zu", start.size);
     if (load_u32(start.data + CHECKSUM_AT) != (uint32_t)checksum(start.data, CHECKSUM_AT, 0))
         return fail_with(STATUS_DAMAGED, "damaged at offset 0: wrong checksum");
-    uint32_t version = load_u32(start.data + VERSION_AT);
-    if (version != FORMAT_VERSION)
+    uint32_t version = preamble_version(start.data);
+    if (version == 0 || version > FORMAT_VERSION)
         return fail_with(STATUS_UNSUPPORTED,
-                         "format version %u needs a newer filterd; this one reads version %d",
+                         "format version %u needs a newer filterd; this one reads versions 1 to %d",
                          version, FORMAT_VERSION);
     return STATUS_OK;
 }

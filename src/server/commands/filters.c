@@ -59,6 +59,10 @@ static enum status parse_spec(const struct call *call, struct filter_spec *spec)
             spec->expansion = 0;
             continue;
         }
+        if (bytes_is_word(option, "NORENEW")) {
+            spec->no_renew = true;
+            continue;
+        }
         struct bytes value = ++i < call->n_args ? call->args[i] : bytes_of("");
         enum status status = take_option(spec, option, value);
         if (status != STATUS_OK)
@@ -118,6 +122,7 @@ static void reply_info(struct call *call, const struct entry_info *info)
         {"placement", .text = gpu_placement_name(info->placement)},
         {"passed_share", .real = &info->passed_share},
         {"read_only", .count = info->read_only},
+        {"window_norenew", .count = info->spec.no_renew},
     };
     resp_map(&call->reply, COUNT_OF(fields));
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
@@ -144,10 +149,10 @@ static void run_info(struct call *call)
 const struct command filter_commands[] = {
     {"FD.RESERVE", run_reserve, 2, ARGS_ANY, CMD_WRITES, .names = NAMES_FIRST,
      .usage = "name BLOOM|CUCKOO CAPACITY n ERROR rate [KEYS text|hex|int] [NONSCALING] "
-              "[WINDOW seconds]",
+              "[WINDOW seconds [NORENEW]]",
      .summary = "Creates a filter."},
-    {"FD.CLEAR", run_clear, 1, 1, CMD_WRITES | CMD_CATALOG, .names = NAMES_FIRST, .usage = "name",
-     .summary = "Empties a filter, and keeps its settings."},
+    {"FD.CLEAR", run_clear, 1, 1, CMD_WRITES | CMD_CATALOG | CMD_SLOW, .names = NAMES_FIRST,
+     .usage = "name", .summary = "Empties a filter, and keeps its settings."},
     {"FD.MERGE", run_merge, 2, ARGS_ANY, CMD_WRITES | CMD_SLOW, .names = NAMES_ALL,
      .usage = "name source [source ...]",
      .summary = "Adds all the keys of Bloom filters of the same shape."},

@@ -26,6 +26,7 @@ struct filter *make_filter(struct filter_spec spec)
 {
     struct filter *filter = NULL;
     assert_ok(filter_new(&spec, (struct filter_memory){0}, &filter));
+    filter_simulate_time(filter, (struct filter_time){0});
     return filter;
 }
 

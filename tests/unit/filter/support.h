@@ -24,7 +24,7 @@ static inline uint64_t digest_of(uint64_t key)
 void *allocate(size_t size_bytes);                       /* zeroed */
 uint64_t *digests_of(uint64_t first_key, size_t n_keys); /* the caller frees them */
 
-struct filter *make_filter(struct filter_spec spec);
+struct filter *make_filter(struct filter_spec spec); /* its clocks stand still */
 struct filter_stats stats_of(const struct filter *filter);
 
 /* Each must succeed, and returns how many answers were set. */

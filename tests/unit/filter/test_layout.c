@@ -42,7 +42,7 @@ TEST(the_probe_arithmetic_is_pinned)
 TEST(tables_descriptions_and_effects_are_pinned)
 {
     const uint64_t expected[COUNT_OF(specs)] = {
-        0x6F46637FF2E85905, 0xF4737B4C7C94987B, 0xC2DAFEBF44D79DD4, 0xE51631D5B06F69B2,
+        0x6F46637FF2E85905, 0xF4737B4C7C94987B, 0xC2DAFEBF44D79DD4, 0x92D785BA1FB2F092,
         0x61DA32E8EF7749EA, 0x386786EDF513CC85, 0x7ECE27D16F4665A7, 0x24AE0F022BBA5FA2,
     };
     for (size_t i = 0; i < COUNT_OF(specs); i++) {

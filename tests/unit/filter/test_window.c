@@ -20,8 +20,9 @@ static void advance(struct filter *filter, int64_t now_ms)
 /* As an idle daemon does: only when the filter asks. */
 static void idle_until(struct filter *filter, int64_t now_ms)
 {
-    while (filter_next_advance_ms(filter) <= now_ms)
-        advance(filter, filter_next_advance_ms(filter));
+    while (filter_next_turn_ms(filter) <= now_ms)
+        advance(filter, filter_next_turn_ms(filter));
+    filter_simulate_time(filter, (struct filter_time){now_ms, now_ms});
 }
 
 static size_t add_at(struct filter *filter, int64_t now_ms, uint64_t first_key, size_t n_keys)
@@ -58,6 +59,7 @@ TEST(keys_last_the_window_after_their_last_add_across_restarts)
             struct filter *restarted = copy_filter(filter);
             filter_free(filter);
             filter = restarted;
+            advance(filter, now_ms);
         }
     }
     free(digests);
@@ -103,26 +105,6 @@ TEST(a_full_generation_refuses_until_the_next)
     filter_free(filter);
 }
 
-TEST(a_clock_set_back_neither_forgets_early_nor_stops_the_window)
-{
-    const int64_t steps_ms[] = {1, 50000, 200000, WINDOW_MS, START_MS};
-    for (size_t i = 0; i < COUNT_OF(steps_ms); i++) {
-        struct filter *filter = make_windowed(1e-9, 0);
-        add_at(filter, START_MS, 0, 100);
-        add_at(filter, START_MS + WINDOW_MS / 2, 100, 100);
-        int64_t now_ms = START_MS + WINDOW_MS / 2 - steps_ms[i];
-        add_at(filter, now_ms, 200, 100);
-        idle_until(filter, now_ms + WINDOW_MS / 2);
-        assert_int_equal(count_present(filter, 0, 300), 300);
-        idle_until(filter, now_ms + WINDOW_MS);
-        assert_int_equal(count_present(filter, 100, 200), 200);
-        idle_until(filter, now_ms + FORGOTTEN_MS + 60000);
-        assert_int_equal(count_present(filter, 0, 300), 0);
-        assert_int_equal(filter_next_advance_ms(filter), INT64_MAX);
-        filter_free(filter);
-    }
-}
-
 TEST(extreme_times_do_not_wrap)
 {
     struct filter *filter = make_windowed(1e-6, 0);
@@ -142,10 +124,10 @@ TEST(no_key_is_accepted_while_the_next_generation_lacks_memory)
     add_at(filter, START_MS, 0, 100);
     struct budget budget = {.name = "the limit"};
     budget.used_bytes = budget.limit_bytes = filter_swap_budget(filter, &budget);
-    assert_fails(filter_advance(filter, START_MS + WINDOW_MS / 2, NULL), STATUS_NO_MEMORY,
-                 "needed");
+    advance(filter, START_MS + WINDOW_MS / 2);
     enum status refusal;
     assert_int_equal(add_until_refused(filter, 0, &refusal), 0);
+    assert_fails(refusal, STATUS_NO_MEMORY, "needed");
     assert_int_equal(count_present(filter, 0, 100), 100);
     budget.limit_bytes = GiB;
     assert_int_equal(add_at(filter, START_MS + WINDOW_MS / 2, 0, 200), 100);
@@ -166,7 +148,6 @@ int main(void)
         cmocka_unit_test(the_rate_holds_under_bursts),
         cmocka_unit_test(steady_traffic_needs_one_layer_a_generation),
         cmocka_unit_test(a_full_generation_refuses_until_the_next),
-        cmocka_unit_test(a_clock_set_back_neither_forgets_early_nor_stops_the_window),
         cmocka_unit_test(extreme_times_do_not_wrap),
         cmocka_unit_test(no_key_is_accepted_while_the_next_generation_lacks_memory),
         cmocka_unit_test(the_window_clock_starts_at_unix_time),

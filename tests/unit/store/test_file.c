@@ -109,10 +109,10 @@ TEST(newer_versions_hashes_and_layouts_are_named)
         write_file("f", buffer_bytes(&file));
         assert_fails(filter_file_load("f", no_memory, &filter), STATUS_UNSUPPORTED, messages[i]);
     }
-    store_u32(file.data + 8, 2);
+    store_u32(file.data + 8, 3);
     store_u32(file.data + 12, (uint32_t)checksum(file.data, 12, 0));
     write_file("f", buffer_bytes(&file));
-    assert_fails(filter_file_load("f", no_memory, &filter), STATUS_UNSUPPORTED, "version 2 needs");
+    assert_fails(filter_file_load("f", no_memory, &filter), STATUS_UNSUPPORTED, "version 3 needs");
     buffer_free(&file);
 }
 
