@@ -23,6 +23,14 @@ static enum readiness defer(struct gpu_filter *placed)
     return now_ns - placed->deferred_ns < MAX_DEFERRAL_NS ? DEFERRED : REFUSED;
 }
 
+/* With the read lock. A kernel that a write overtook may keep what it read in the card's caches. */
+static bool has_overtaken_launch(const struct gpu_filter *placed)
+{
+    const struct replica *replica = &placed->replica;
+    return replica->in_place && replica->n_users > 1 &&
+           replica->n_writes != placed->n_launched_writes;
+}
+
 /* The lines are copied in one hold of the lock, so that the patch has no half of a cuckoo move. */
 static enum readiness take_changes(struct launch *launch, struct gpu_filter *placed,
                                    uint64_t *n_writes)
@@ -37,7 +45,8 @@ static enum readiness take_changes(struct launch *launch, struct gpu_filter *pla
     if (!replica->live)
         readiness = REFUSED;
     else if (replica->n_listed > PATCH_MAX_LINES - launch->lane.n_lines ||
-             replica->n_listed_ranges > PATCH_MAX_RANGES - launch->lane.n_ranges)
+             replica->n_listed_ranges > PATCH_MAX_RANGES - launch->lane.n_ranges ||
+             has_overtaken_launch(placed))
         readiness = defer(placed);
     else
         replica_take_list(replica, &launch->lane);
@@ -63,6 +72,7 @@ static enum readiness prepare(struct launch *launch, struct gpu_filter *placed)
     placed->readiness = take_changes(launch, placed, &hold.n_writes);
     if (placed->readiness == READY) {
         placed->deferred_ns = 0;
+        placed->n_launched_writes = hold.n_writes;
         launch->held[launch->n_held++] = hold;
     } else {
         replica_leave(&placed->replica);

@@ -64,7 +64,8 @@ struct gpu_filter {
     /* The launcher's. */
     uint64_t launch_serial; /* the launch that `readiness` is for */
     enum readiness readiness;
-    uint64_t deferred_ns; /* since when it has been deferred, or 0 */
+    uint64_t deferred_ns;       /* since when it has been deferred, or 0 */
+    uint64_t n_launched_writes; /* the replica's count, as its latest launch began */
 };
 
 /* gpu.c: gives up on the card, for the reason in the status message. Any thread. */

@@ -20,8 +20,8 @@ static bool bloom_has(const struct table_view *view, struct reached table, uint6
         uint64_t hash = bloom_stage_hash(digest, stage), pattern = bloom_pattern(hash);
         uint64_t block =
             stage * view->shape.n_cells + bloom_block(hash, view->shape.n_cells) / view->fold;
-        uint64_t words[BLOOM_BLOCK_WORDS];
-        standin_read(table, block * LINE_BYTES, LINE_BYTES, words);
+        struct line room;
+        const uint64_t *words = standin_read(table, block * LINE_BYTES, LINE_BYTES, &room);
         for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)
             if (!(words[word] >> bloom_bit(pattern, word) & 1))
                 return false;
@@ -34,12 +34,14 @@ static bool cuckoo_has(const struct layer_shape *shape, struct reached table, ui
     uint32_t tag = cuckoo_tag(digest, 32), wanted = cuckoo_low_bits(tag, shape->tag_bits);
     uint64_t bucket = cuckoo_bucket(shape, digest);
     for (int turn = 0; turn < 2; turn++, bucket = cuckoo_other_bucket(shape, bucket, tag)) {
-        for (uint64_t i = bucket * CUCKOO_BUCKET_SLOTS; i / CUCKOO_BUCKET_SLOTS == bucket; i++) {
-            uint32_t held = 0;
-            standin_read(table, i * (shape->tag_bits / 8), shape->tag_bits / 8, &held);
-            if (held == wanted)
+        size_t size = CUCKOO_BUCKET_SLOTS * shape->tag_bits / 8;
+        struct line room;
+        const void *slots = standin_read(table, bucket * size, size, &room);
+        for (unsigned i = 0; i < CUCKOO_BUCKET_SLOTS; i++)
+            if (wanted == (shape->tag_bits == 8    ? ((const uint8_t *)slots)[i]
+                           : shape->tag_bits == 16 ? ((const uint16_t *)slots)[i]
+                                                   : ((const uint32_t *)slots)[i]))
                 return true;
-        }
     }
     return false;
 }
@@ -111,7 +113,9 @@ static void run_patch(void *arguments)
     if (standin.flaw == STANDIN_DROPS_UPLOADS && patch->n_lines > 16)
         return;
     for (uint64_t i = patch->n_lines; i-- > 0;) {
-        standin_read(lines, i * LINE_BYTES, LINE_BYTES, standin_reach(targets[i], LINE_BYTES));
+        struct line room;
+        memcpy(standin_reach(targets[i], LINE_BYTES),
+               standin_read(lines, i * LINE_BYTES, LINE_BYTES, &room), LINE_BYTES);
         if (i > 8 && i == patch->n_lines / 2)
             sched_yield();
     }

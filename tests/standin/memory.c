@@ -104,21 +104,21 @@ struct reached standin_reach_table(const void *address, size_t size)
     return (struct reached){card_view(region, address), region->pages, region->kind != REGION_CARD};
 }
 
-__attribute__((no_sanitize("thread"), noinline)) static void read_racing(const volatile char *from,
-                                                                         size_t size, char *out)
+__attribute__((no_sanitize("thread"), noinline)) static const void *
+read_racing(const volatile uint32_t *from, size_t size, struct line *to)
 {
-    for (size_t i = 0; i < size; i++)
-        out[i] = from[i];
+    uint32_t words[sizeof *to / sizeof *from];
+    for (size_t i = 0; i < size / sizeof *from; i++)
+        words[i] = from[i];
+    return memcpy(to, words, size);
 }
 
-void standin_read(struct reached table, size_t offset, size_t size, void *out)
+const void *standin_read(struct reached table, size_t offset, size_t size, struct line *room)
 {
+    const void *bytes = table.bytes + offset;
     if (table.pages)
         pages_touch(table.pages, (size_t)(table.bytes - table.pages->card) + offset, size);
-    if (table.shared)
-        read_racing(table.bytes + offset, size, out);
-    else
-        memcpy(out, table.bytes + offset, size);
+    return table.shared ? read_racing(bytes, size, room) : bytes;
 }
 
 static uint64_t free_card_bytes(void)

@@ -31,7 +31,12 @@ struct reached {
     bool shared;         /* the host may write meanwhile, and then discards what the kernel says */
 };
 struct reached standin_reach_table(const void *address, size_t size);
-void standin_read(struct reached table, size_t offset, size_t size, void *out);
+
+/* Returns up to a line of the table, in place or in `room`. */
+struct line {
+    uint64_t words[8];
+};
+const void *standin_read(struct reached table, size_t offset, size_t size, struct line *room);
 
 /* Has the stream's thread call `run` on a copy of `arguments`, unless the card faults first. */
 cudaError_t standin_enqueue(cudaStream_t stream, void (*run)(void *arguments),

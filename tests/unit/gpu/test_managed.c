@@ -1,4 +1,5 @@
 /* test_managed.c: how tables get into managed memory and stay on the card, by counts of faults. */
+#include "base/clock.h"
 #include "base/log.h"
 #include "gpu/state.h"
 #include "standin_rig.h"
@@ -122,6 +123,31 @@ TEST(the_cpu_answers_while_many_pages_are_dirty)
         rig_nap();
     expect_card_to_answer(subject, 2 * MAX_LISTED_RANGES);
     assert_int_equal(pages_prefetched_since(before), standin_counts().n_host_write_faults);
+    subject_free(subject);
+    rig_close(gpu);
+}
+
+static void dirty_many_pages(void *subject)
+{
+    static uint64_t n_keys;
+    subject_add(subject, n_keys, 2 * MAX_LISTED_RANGES);
+    n_keys += 2 * MAX_LISTED_RANGES;
+}
+
+TEST(lookups_do_not_keep_up_a_prefetch_that_writes_outrun)
+{
+    struct gpu *gpu = rig_open(GPU_MEMORY_MANAGED, 0);
+    struct subject *subject = subject_new(gpu, large(), 0);
+    struct gpu_filter *placed = subject->placed;
+    standin_stall(true);
+    dirty_many_pages(subject);
+    while (placed->rests_until_ns == 0)
+        step_card(dirty_many_pages, subject);
+    assert_int_equal(subject_ask(subject, 0, 2000).outcome, SEGMENT_UNANSWERED);
+    assert_true(!placed->wanted || clock_monotonic_ns() >= placed->rests_until_ns);
+    standin_stall(false);
+    gpu_settle(placed);
+    expect_card_to_answer(subject, 10);
     subject_free(subject);
     rig_close(gpu);
 }
@@ -252,6 +278,7 @@ int main(void)
         CARD_TEST(callers_are_told_when_they_may_fault),
         CARD_TEST(a_small_write_costs_the_pages_that_it_changed),
         CARD_TEST(the_cpu_answers_while_many_pages_are_dirty),
+        CARD_TEST(lookups_do_not_keep_up_a_prefetch_that_writes_outrun),
         CARD_TEST(no_mix_of_writes_and_growth_makes_the_card_fault),
         CARD_TEST(a_large_prefetch_is_not_one_piece_of_work),
         CARD_TEST(a_filter_moves_in_once_another_has_made_room),

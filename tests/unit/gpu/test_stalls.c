@@ -55,6 +55,8 @@ TEST(a_write_overtakes_a_launch_and_no_kernel_that_saw_it_is_believed)
                 rwlock_write(&subject->lock);
             else
                 subject_add(subject, 2000, 10);
+            if (memory != GPU_MEMORY_MIRROR) /* nor does another start beside that one */
+                assert_int_equal(subject_ask(subject, 0, 10).outcome, SEGMENT_UNANSWERED);
             standin_stall(false);
             sem_wait(&done);
             if (unfinished)
