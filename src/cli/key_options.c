@@ -6,13 +6,31 @@ const struct option_spec key_options[] = {
      .default_help = "the filter's own type, or text for a new filter",
      .help = "What a key is: the bytes as they are, hex digits in either case and of one length, "
              "or a decimal 64-bit integer."},
+    {"format", 0, OPTION_CHOICE(struct key_settings, format, "lines", "csv", "jsonl", "hibp"),
+     .default_help = "the one that other options imply, or else lines, with a stop if the file "
+                     "looks like something else",
+     .help = "Where the keys are: each line's bytes as they are, a column of a table, a field of "
+             "JSON lines, or Pwned Passwords as one file or a directory of ranges."},
     {"column", 0, OPTION_TEXT(struct key_settings, column), .value_name = "NUMBER|NAME",
      .default_help = "the whole line, or column 1 with --separator",
      .help = "Read CSV and take the key from this column: a number from 1, or a name in the "
              "header, in any letter case."},
     {"separator", 0, OPTION_TEXT(struct key_settings, separator), .value_name = "C",
      .default_help = "whichever of comma, semicolon, tab and bar the first row uses",
-     .help = "The character between columns. A tab may be typed as tab or \\t."},
+     .help = "The character between columns. A tab may be typed as tab or \\t. A space stands "
+             "for any run of spaces and tabs."},
+    {"field", 0, OPTION_TEXT(struct key_settings, field), .value_name = "NAME",
+     .help = "Read JSON lines and take the key from this field, such as url or user.id."},
+    {"comment", 0, OPTION_TEXT(struct key_settings, comment), .value_name = "C",
+     .default_help = "#, where that cannot be part of a key",
+     .help = "Skip the lines that start with this, and drop what follows it after a key and a "
+             "space. If it is empty, nothing is a comment."},
+    {"trim", 0, OPTION_FLAG(struct key_settings, trims),
+     .help = "Drop the spaces around text keys, no-break ones too."},
+    {"no-trim", 0, OPTION_FLAG(struct key_settings, keeps_spaces),
+     .help = "Keep the spaces around text keys."},
+    {"min-count", 0, OPTION_COUNT(struct key_settings, min_count), .default_value = "1",
+     .help = "Read Pwned Passwords and skip the hashes that were seen fewer times."},
     {0},
 };
 
@@ -38,14 +56,59 @@ static enum status resolve_column(struct invocation *call, const char *text,
     return STATUS_OK;
 }
 
+/* Each of these options belongs to one format, and implies it. */
+static enum status resolve_format(struct invocation *call, struct keyfile_options *out)
+{
+    static const struct {
+        const char *option;
+        enum file_format format;
+    } owners[] = {{"column", FORMAT_CSV},
+                  {"separator", FORMAT_CSV},
+                  {"field", FORMAT_JSONL},
+                  {"min-count", FORMAT_HIBP}};
+    const char *chosen_by = out->file_format_is_given ? "format" : NULL;
+    for (size_t i = 0; i < COUNT_OF(owners); i++) {
+        if (!option_given(call, owners[i].option))
+            continue;
+        if (chosen_by && out->file_format != owners[i].format)
+            return fail_usage(call, "--%s is for another format than --%s chose", owners[i].option,
+                              chosen_by);
+        chosen_by = owners[i].option;
+        out->file_format = owners[i].format;
+    }
+    if (out->file_format == FORMAT_JSONL && !out->field)
+        return fail_usage(call, "--format jsonl needs --field NAME");
+    if (out->file_format == FORMAT_HIBP) {
+        if (out->type_is_given && out->format.type != KEY_HEX)
+            return fail_usage(call, "Pwned Passwords are hex keys: leave out --keys");
+        out->format.type = KEY_HEX;
+    }
+    return STATUS_OK;
+}
+
 enum status key_settings_resolve(const struct key_settings *settings, struct invocation *call,
                                  size_t first_input, struct keyfile_options *out)
 {
-    *out = (struct keyfile_options){.n_paths = call->arguments.n_items - first_input,
-                                    .format.type = settings->type};
+    *out = (struct keyfile_options){
+        .n_paths = call->arguments.n_items - first_input,
+        .format.type = settings->type,
+        .type_is_given = option_given(call, "keys"),
+        .file_format = settings->format,
+        .file_format_is_given = option_given(call, "format"),
+        .trimming = settings->trims          ? SPACES_TRIMMED
+                    : settings->keeps_spaces ? SPACES_KEPT
+                                             : SPACES_STOP,
+        .comment = settings->comment,
+        .field = settings->field,
+        .min_count = settings->min_count,
+    };
     if (out->n_paths > 0)
         out->paths = call->arguments.items + first_input;
-    enum status status = settings->column ? resolve_column(call, settings->column, out) : STATUS_OK;
+    if (settings->trims && settings->keeps_spaces)
+        return fail_usage(call, "give --trim or --no-trim, not both");
+    enum status status = resolve_format(call, out);
+    if (status == STATUS_OK && settings->column)
+        status = resolve_column(call, settings->column, out);
     if (status == STATUS_OK && settings->separator)
         status = resolve_separator(call, settings->separator, &out->separator);
     return status;
@@ -57,6 +120,10 @@ enum status key_settings_adopt(const struct invocation *call, struct key_format 
     if (option_given(call, "keys") && options->format.type != format.type)
         return fail_with(STATUS_INVALID, "the filter holds %s keys, not %s: leave out --keys",
                          key_type_name(format.type), key_type_name(options->format.type));
+    if (options->file_format == FORMAT_HIBP && format.type != KEY_HEX)
+        return fail_with(STATUS_INVALID, "the filter holds %s keys, but Pwned Passwords are hex",
+                         key_type_name(format.type));
     options->format = format;
+    options->type_is_stored = true;
     return STATUS_OK;
 }

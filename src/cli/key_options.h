@@ -6,7 +6,10 @@
 
 struct key_settings {
     enum key_type type;
-    const char *column, *separator;
+    enum file_format format;
+    const char *column, *separator, *field, *comment;
+    bool trims, keeps_spaces;
+    uint64_t min_count;
 };
 
 extern const struct option_spec key_options[];

@@ -1,41 +1,52 @@
 /* block.h: a run of whole lines from one file, and the keys in it. One thread has it at a time. */
 #pragma once
 
+#include "input/json_field.h"
 #include "input/layout.h"
+#include "input/source.h"
 
-/* What is read by the rules, but perhaps not as the user expects. */
-enum surprise { SURPRISE_SPACES, SURPRISE_RETURN, SURPRISE_MULTILINE, N_SURPRISES };
+enum { BLOCK_PADDING_BYTES = JSON_PADDING_BYTES }; /* that may be read past the text */
 
 struct block {
     /* From the cutter. */
     struct buffer text; /* empty, or ends with a line feed */
-    const char *file_name;
+    struct buffer name; /* a string */
+    struct buffer header;
     struct layout layout;
+    struct source_state source; /* but for its name */
+    uint64_t file_number;       /* within the input, from 1 */
     bool starts_file, ends_file;
-    bool is_unverified;  /* decompressed, with the checksum still to come */
-    uint64_t read_bytes; /* of all inputs, up to here */
 
     /* From block_parse(). */
+    const struct keyfile_options *options;
     struct key_batch batch;
     struct key_format format;
-    size_t n_lines;                  /* before the bad or unfinished row, if there is one */
-    size_t parsed_bytes;             /* likewise */
-    size_t first_lines[N_SURPRISES]; /* where each is first seen, from 1 in the block; or 0 */
+    size_t n_lines;      /* before the bad or unfinished row, if there is one */
+    size_t parsed_bytes; /* likewise */
+    size_t n_skipped[N_SKIPS];
+    struct buffer sample; /* see survey.h */
+    size_t n_samples_wanted;
 
     enum status status;
     bool is_line_error; /* rather than the whole file's */
     char message[STATUS_MESSAGE_BYTES];
 
-    struct buffer digests, lines, answers;
-    struct row_splitter splitter;
+    struct buffer digests, lines, answers, scratch;
+    struct json_parser *json;
 };
 
 /* Takes the text to start outside quotes. Stops at a bad line, or at a row that the text ends in.
- */
+ * Keeps a sample of the keys only if `is_surveyed`. */
 void block_parse(struct block *block, const struct keyfile_options *options,
-                 struct key_format format);
+                 struct key_format format, bool is_surveyed);
 
 /* Keeps this thread's status message for the thread that will report it. */
 void block_fail(struct block *block, enum status status, bool is_line_error);
+
+/* Then it gives no keys, whereas a bad line leaves those before it. */
+static inline bool block_has_failed_whole(const struct block *block)
+{
+    return block->status != STATUS_OK && !block->is_line_error;
+}
 
 void block_free(struct block *block); /* leaves it usable */

@@ -2,10 +2,15 @@
 #include "input/cutter.h"
 
 #include "base/text.h"
+#include "input/format.h"
 
 /* Keeps offsets within a block under 2^32. */
 #define MAX_LINE_BYTES GiB
 #define MAX_HEAD_BYTES (16 * MiB)
+
+/* How long a pause in a file's first block is sat out, once. A short file in a pipe is then judged
+ * whole before any of its keys is used. */
+enum { FIRST_PAUSE_MS = 20 };
 
 /* Returns the last line end among the newest bytes of `text`, or NULL. A file that starts with
  * lines that end in a carriage return, as Macs write, has those turned into line feeds. */
@@ -14,7 +19,7 @@ static const char *find_last_line_end(struct cutter *cutter, struct buffer *text
     char *end = text->data + text->size, *start = end - new_bytes;
     if (cutter->line_ends == LINE_ENDS_UNKNOWN) {
         bool has_feed = memchr(start, '\n', new_bytes);
-        if (!has_feed && text->size < cutter->block_bytes && !stream_has_ended(cutter->stream))
+        if (!has_feed && text->size < cutter->block_bytes && !stream_has_ended(cutter->source.text))
             return NULL;
         start = text->data;
         bool has_returns = has_feed ? line_hides_lines(line_at(start, end).content)
@@ -30,19 +35,23 @@ static const char *find_last_line_end(struct cutter *cutter, struct buffer *text
  * ends. Sets *whole_bytes to the size of its whole lines. */
 static enum status read_lines(struct cutter *cutter, struct buffer *text, size_t *whole_bytes)
 {
-    struct stream *stream = cutter->stream;
+    struct stream *stream = cutter->source.text;
     size_t full_bytes = *whole_bytes + max_u64(*whole_bytes, cutter->block_bytes);
     bool has_line = false;
+    int pause_ms = cutter->line_ends == LINE_ENDS_UNKNOWN ? FIRST_PAUSE_MS : 0;
     while (!stream_has_ended(stream) && !(has_line && text->size >= full_bytes)) {
         if (text->size - *whole_bytes > MAX_LINE_BYTES)
             return fail_with(STATUS_INVALID, "a line is longer than the limit of %s",
                              text_size(MAX_LINE_BYTES).text);
-        size_t room_bytes = text->size < full_bytes ? full_bytes - text->size : cutter->block_bytes;
-        if (!buffer_reserve(text, room_bytes))
+        size_t room_bytes = text->size < full_bytes
+                                ? max_u64(full_bytes - text->size, STREAM_MIN_ROOM_BYTES)
+                                : cutter->block_bytes;
+        if (!buffer_reserve(text, room_bytes + BLOCK_PADDING_BYTES))
             return STATUS_NO_MEMORY;
         size_t size;
-        enum status status =
-            stream_read(stream, !has_line, text->data + text->size, room_bytes, &size);
+        enum status status = stream_read(stream, has_line ? pause_ms : STREAM_WAIT,
+                                         text->data + text->size, room_bytes, &size);
+        pause_ms = has_line ? 0 : pause_ms;
         if (status != STATUS_OK)
             return status;
         if (size == 0 && has_line)
@@ -61,34 +70,41 @@ static enum status read_lines(struct cutter *cutter, struct buffer *text, size_t
     return text->failed ? STATUS_NO_MEMORY : STATUS_OK;
 }
 
-/* Opens the next file and reads past its header. */
-static enum status start_file(struct cutter *cutter, const char *path, struct buffer *text,
-                              size_t *whole_bytes)
+/* Reads past the header. */
+static enum status start_file(struct cutter *cutter, struct buffer *text, size_t *whole_bytes)
 {
+    const struct format *format = formats[cutter->options->file_format];
+    struct layout *layout = &cutter->layout;
+    struct file_head head = {.name = source_state(&cutter->source).own_name};
     cutter->line_ends = LINE_ENDS_UNKNOWN;
-    enum status status = stream_open(path, cutter->stop_fd, &cutter->stream);
-    for (bool is_found = false; status == STATUS_OK && !is_found;) {
+    enum status status;
+    do {
         status = read_lines(cutter, text, whole_bytes);
-        struct bytes head = {text->data, *whole_bytes};
-        bool is_all = stream_has_ended(cutter->stream) || head.size > MAX_HEAD_BYTES;
-        if (status == STATUS_OK && head.size > 0)
-            status = layout_check_text(head);
+        head.text = (struct bytes){text->data, *whole_bytes};
+        head.is_all = stream_has_ended(cutter->source.text) || *whole_bytes > MAX_HEAD_BYTES;
+        *layout = (struct layout){.trimming = cutter->options->trimming};
         if (status == STATUS_OK)
-            status = layout_find(cutter->options, head, is_all, &cutter->layout, &is_found);
-    }
-    if (status == STATUS_OK && cutter->layout.header_bytes > 0) {
-        buffer_drop_front(text, cutter->layout.header_bytes);
-        *whole_bytes -= cutter->layout.header_bytes;
+            status = format_check_text(head.text);
+        if (status == STATUS_OK && format->find_layout)
+            status = format->find_layout(cutter->options, &head, layout);
+    } while (status == STATUS_OK && layout->needs_more_lines && !head.is_all);
+
+    cutter->header.size = 0;
+    if (status == STATUS_OK && layout->header_end > 0) {
+        buffer_append(&cutter->header, text->data + layout->header_start,
+                      layout->header_end - layout->header_start);
+        buffer_drop_front(text, layout->header_end);
+        *whole_bytes -= layout->header_end;
     }
     return status;
 }
 
-static enum status cut(struct cutter *cutter, const char *path, struct block *block)
+static enum status cut(struct cutter *cutter, struct block *block)
 {
     struct buffer *text = &block->text, *partial = &cutter->partial_line;
     size_t whole_bytes = 0;
     buffer_append(text, partial->data, partial->size);
-    enum status status = block->starts_file ? start_file(cutter, path, text, &whole_bytes)
+    enum status status = block->starts_file ? start_file(cutter, text, &whole_bytes)
                                             : read_lines(cutter, text, &whole_bytes);
     if (status != STATUS_OK)
         return status;
@@ -97,38 +113,37 @@ static enum status cut(struct cutter *cutter, const char *path, struct block *bl
         buffer_append(partial, text->data + whole_bytes, text->size - whole_bytes);
     text->size = whole_bytes;
     block->layout = cutter->layout;
-    block->read_bytes = cutter->earlier_files_bytes + stream_stored_bytes(cutter->stream);
-    block->ends_file = stream_has_ended(cutter->stream);
-    block->is_unverified = stream_is_compressed(cutter->stream) && !block->ends_file;
-    return partial->failed ? STATUS_NO_MEMORY : STATUS_OK;
-}
-
-const char *cutter_file_name(const char *path)
-{
-    return strcmp(path, "-") == 0 ? "(standard input)" : path;
+    buffer_append(&block->header, cutter->header.data, cutter->header.size);
+    block->ends_file = stream_has_ended(cutter->source.text);
+    cutter->is_inside_file = !block->ends_file;
+    bool failed = partial->failed || cutter->header.failed || block->header.failed;
+    return failed ? STATUS_NO_MEMORY : STATUS_OK;
 }
 
 void cutter_cut(struct cutter *cutter, struct block *block)
 {
-    const char *path = cutter->options->paths[cutter->path_index];
-    block->file_name = cutter_file_name(path);
-    block->starts_file = !cutter->stream;
-    block->text.size = 0;
+    block->text.size = block->header.size = block->name.size = 0;
+    block->layout = (struct layout){0};
+    block->starts_file = block->ends_file = !cutter->is_inside_file;
+    block->file_number = cutter->n_files += block->starts_file;
     block->status = STATUS_OK;
-    enum status status = cut(cutter, path, block);
-    if (status != STATUS_OK) {
+    enum status status = block->starts_file ? source_next_text(&cutter->source) : STATUS_OK;
+    if (status == STATUS_OK && cutter->source.text)
+        status = cut(cutter, block);
+    if (status != STATUS_OK)
         block_fail(block, status, false);
-        cutter->is_done = true;
-    } else if (block->ends_file) {
-        cutter->earlier_files_bytes = block->read_bytes;
-        stream_close(cutter->stream);
-        cutter->stream = NULL;
-        cutter->is_done = ++cutter->path_index == cutter->options->n_paths;
-    }
+    block->source = source_state(&cutter->source);
+    source_name(&cutter->source, &block->name);
+    if (block->name.failed)
+        block_fail(block, fail_no_memory(), false);
+    cutter->is_done = block->status != STATUS_OK || !cutter->source.text;
+    if (cutter->is_done)
+        cutter_free(cutter);
 }
 
 void cutter_free(struct cutter *cutter)
 {
-    stream_close(cutter->stream);
+    source_close(&cutter->source);
+    buffer_free(&cutter->header);
     buffer_free(&cutter->partial_line);
 }

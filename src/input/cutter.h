@@ -1,27 +1,24 @@
-/* cutter.h: cutting the inputs, one after another, into blocks. One thread may call at a time. */
+/* cutter.h: cutting one input into blocks. One thread may call at a time. */
 #pragma once
 
 #include "input/block.h"
-#include "input/stream.h"
+#include "input/source.h"
 
 /* Set the first three fields and zero the rest. */
 struct cutter {
-    const struct keyfile_options *options; /* with at least one path */
+    const struct keyfile_options *options;
     size_t block_bytes;
-    int stop_fd; /* see stream_open() */
+    struct source source;
 
-    size_t path_index;
-    struct stream *stream;
+    uint64_t n_files; /* begun so far: an archive has several */
+    bool is_inside_file;
     struct layout layout;
+    struct buffer header, partial_line;
     enum { LINE_ENDS_UNKNOWN, LINE_ENDS_FEED, LINE_ENDS_RETURN } line_ends;
-    struct buffer partial_line;
-    uint64_t earlier_files_bytes;
-    bool is_done; /* after the last block, or an error */
+    bool is_done; /* after the last block, which is empty, or an error */
 };
-
-const char *cutter_file_name(const char *path); /* for messages */
 
 /* Gives a full block, or as soon as the input pauses, the whole lines so far. An error is left in
  * the block. */
 void cutter_cut(struct cutter *cutter, struct block *block);
-void cutter_free(struct cutter *cutter);
+void cutter_free(struct cutter *cutter); /* again is fine */

@@ -1,8 +1,8 @@
 /* keyfile.c: the reader's threads, and putting their blocks back in order.
  *
- * A thread cuts a block in its turn and then parses it while others cut. It cannot know whether
- * the block starts inside a quoted cell, nor the length of earlier hex keys, so it assumes the
- * usual. keyfile_next() does know, and parses the block again if the thread was wrong. */
+ * A thread cuts a block from an input that no other is cutting, and parses it while others cut.
+ * Decompressing is slower than all the rest, so while one input is at it, the next is opened too.
+ */
 #include "input/keyfile.h"
 
 #include <errno.h>
@@ -12,104 +12,201 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/queue.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/log.h"
-#include "base/text.h"
 #include "input/cutter.h"
+#include "input/lane.h"
 
 enum {
-    MAX_THREADS = 16, /* more would only wait for their turn to read */
-    SPARE_SLOTS = 6,  /* beyond one a thread: for the caller to hold, and to even out the pace */
+    MAX_THREADS = 16,        /* more would only wait for their turn to read */
+    SPARE_BLOCKS = 4,        /* beyond one a thread, to even out the pace */
     BLOCK_BYTES = 512 * KiB, /* stays in a core's cache while it is parsed */
     LARGE_BATCH_FACTOR = 8,
-    MAX_MULTILINE_ROW_BYTES = 16 * MiB,
+    WAITING_BYTES = 64 * MiB, /* of all the inputs whose turn has not come */
 };
 
 struct slot {
     struct block block;
-    bool is_parsed;
+    enum { SLOT_CUT, SLOT_PARSING, SLOT_PARSED } state;
+    size_t weight; /* in blocks: a long line counts for many */
+    STAILQ_ENTRY(slot) link;
+};
+
+STAILQ_HEAD(slot_queue, slot);
+
+struct input {
+    struct cutter cutter; /* the thread's that set `is_being_cut` */
+    struct lane lane;     /* the caller's thread's */
+
+    struct slot_queue slots; /* cut, and not yet given out */
+    size_t weight;           /* of those */
+    bool is_being_cut, is_all_cut, allows_next;
+    uint64_t n_surveyed_files;
 };
 
 struct keyfile {
     struct keyfile_options options;
     pthread_t threads[MAX_THREADS];
-    size_t n_threads, n_slots;
-    struct slot slots[MAX_THREADS + SPARE_SLOTS]; /* block i is in slot i % n_slots */
+    size_t n_threads, n_started, block_bytes;
+    bool *is_regular; /* for each path */
+    int stop_fd;
 
-    pthread_mutex_t cutter_mutex;
-    struct cutter cutter;
-
-    pthread_mutex_t mutex; /* guards this group and is_parsed */
-    pthread_cond_t parsed, released;
-    uint64_t n_cut, n_released;
-    uint64_t oversized_end; /* to bound memory, cutting waits until this many are released */
-    bool is_all_cut, is_closing;
+    pthread_mutex_t mutex; /* guards this group */
+    pthread_cond_t has_work, has_parsed;
+    struct input inputs[MAX_THREADS]; /* path i is read in inputs[i % n_threads] */
+    size_t n_opened, n_finished, n_idle;
+    struct slot_queue free_slots;
+    bool is_closing, lacks_memory;
 
     /* The caller's thread alone. */
-    uint64_t n_given;
-    uint64_t line_number; /* of the first line not yet given out */
-    struct buffer unfinished_row;
+    struct slot_queue given_slots;
     struct keyfile_totals totals;
-    bool has_logged[N_SURPRISES];
-    enum status status;
-    char message[STATUS_MESSAGE_BYTES];
+    struct buffer header; /* given last */
 };
 
-/* Only a long line or row makes a block this large. */
-static bool is_oversized(const struct keyfile *keyfile, size_t size_bytes)
+/* ---- The threads. Call these with the mutex held. ---- */
+
+static struct input *input_at(struct keyfile *keyfile, size_t index)
 {
-    return size_bytes > 4 * keyfile->cutter.block_bytes;
+    return &keyfile->inputs[index % keyfile->n_threads];
 }
 
-static struct slot *wait_for_free_slot(struct keyfile *keyfile)
+static bool can_cut(struct keyfile *keyfile, const struct input *input)
 {
-    pthread_mutex_lock(&keyfile->mutex);
-    while (!keyfile->is_closing && (keyfile->n_cut - keyfile->n_released == keyfile->n_slots ||
-                                    keyfile->n_released < keyfile->oversized_end))
-        pthread_cond_wait(&keyfile->released, &keyfile->mutex);
-    struct slot *slot =
-        keyfile->is_closing ? NULL : &keyfile->slots[keyfile->n_cut % keyfile->n_slots];
-    pthread_mutex_unlock(&keyfile->mutex);
-    return slot;
+    size_t most = SPARE_BLOCKS;
+    if (input == input_at(keyfile, keyfile->n_finished))
+        most += keyfile->n_threads;
+    else if (keyfile->options.wants_lines)
+        most = WAITING_BYTES / keyfile->block_bytes / (keyfile->n_threads - 1);
+    return !input->is_being_cut && !input->is_all_cut && input->weight < most &&
+           !keyfile->is_closing && !keyfile->lacks_memory;
 }
 
-static struct slot *cut_next_block(struct keyfile *keyfile)
+/* A pipe waits for its turn: two paths may name one, and it could keep a thread for good. */
+static bool can_open(struct keyfile *keyfile)
 {
-    pthread_mutex_lock(&keyfile->cutter_mutex);
-    struct slot *slot = keyfile->cutter.is_done ? NULL : wait_for_free_slot(keyfile);
-    if (slot) {
-        cutter_cut(&keyfile->cutter, &slot->block);
-        pthread_mutex_lock(&keyfile->mutex);
-        keyfile->n_cut++;
-        keyfile->is_all_cut = keyfile->cutter.is_done;
-        if (is_oversized(keyfile, slot->block.text.size))
-            keyfile->oversized_end = keyfile->n_cut;
-        pthread_mutex_unlock(&keyfile->mutex);
+    size_t next = keyfile->n_opened, n_open = next - keyfile->n_finished;
+    if (next == keyfile->options.n_paths || n_open == keyfile->n_threads)
+        return false;
+    return n_open == 0 || (keyfile->is_regular[next] && input_at(keyfile, next - 1)->allows_next);
+}
+
+static struct input *find_input_to_cut(struct keyfile *keyfile)
+{
+    const struct keyfile_options *options = &keyfile->options;
+    if (can_open(keyfile)) {
+        struct input *input = input_at(keyfile, keyfile->n_opened);
+        input->cutter =
+            (struct cutter){.options = options,
+                            .block_bytes = keyfile->block_bytes,
+                            .source = {.path = options->paths[keyfile->n_opened++],
+                                       .stop_fd = keyfile->stop_fd,
+                                       .holds_ranges = options->file_format == FORMAT_HIBP}};
+        input->is_all_cut = input->allows_next = false;
+        input->n_surveyed_files = 0;
     }
-    pthread_mutex_unlock(&keyfile->cutter_mutex);
+    for (size_t i = keyfile->n_finished; i < keyfile->n_opened; i++)
+        if (can_cut(keyfile, input_at(keyfile, i)))
+            return input_at(keyfile, i);
+    return NULL;
+}
+
+static struct slot *cut_slot(struct keyfile *keyfile, struct input *input)
+{
+    struct slot *slot = STAILQ_FIRST(&keyfile->free_slots);
+    if (slot)
+        STAILQ_REMOVE_HEAD(&keyfile->free_slots, link);
+    else if (!(slot = calloc(1, sizeof *slot))) {
+        keyfile->lacks_memory = true;
+        pthread_cond_signal(&keyfile->has_parsed);
+        return NULL;
+    }
+    input->is_being_cut = true;
+    if (find_input_to_cut(keyfile))
+        pthread_cond_signal(&keyfile->has_work);
+    pthread_mutex_unlock(&keyfile->mutex);
+    const struct block *block = &slot->block;
+    cutter_cut(&input->cutter, &slot->block);
+    pthread_mutex_lock(&keyfile->mutex);
+
+    slot->state = SLOT_CUT;
+    slot->weight = max_u64(block->text.size / keyfile->block_bytes, 1);
+    STAILQ_INSERT_TAIL(&input->slots, slot, link);
+    input->weight += slot->weight;
+    input->is_being_cut = false;
+    input->is_all_cut = input->cutter.is_done;
+    input->allows_next =
+        input->is_all_cut || (block->source.is_compressed && !block->source.is_heavy);
+    pthread_cond_signal(&keyfile->has_work);
     return slot;
+}
+
+static void parse_slot(struct keyfile *keyfile, const struct input *input, struct slot *slot)
+{
+    struct block *block = &slot->block;
+    bool is_surveyed =
+        survey_is_needed(&keyfile->options) && block->file_number > input->n_surveyed_files;
+    slot->state = SLOT_PARSING;
+    pthread_mutex_unlock(&keyfile->mutex);
+    if (block->status == STATUS_OK)
+        block_parse(block, &keyfile->options, keyfile->options.format, is_surveyed);
+    pthread_mutex_lock(&keyfile->mutex);
+    slot->state = SLOT_PARSED;
+    pthread_cond_signal(&keyfile->has_parsed);
+}
+
+static bool parse_any_slot(struct keyfile *keyfile)
+{
+    for (size_t i = keyfile->n_finished; i < keyfile->n_opened; i++) {
+        struct input *input = input_at(keyfile, i);
+        for (struct slot *slot = STAILQ_FIRST(&input->slots); slot; slot = STAILQ_NEXT(slot, link))
+            if (slot->state == SLOT_CUT) {
+                parse_slot(keyfile, input, slot);
+                return true;
+            }
+    }
+    return false;
+}
+
+static bool cut_any_input(struct keyfile *keyfile)
+{
+    struct input *input = find_input_to_cut(keyfile);
+    if (!input)
+        return false;
+    /* A decompressor stays on its thread, so that it never waits for another to wake. */
+    struct slot *slot = cut_slot(keyfile, input);
+    while (slot && slot->block.source.is_compressed && keyfile->n_idle > 0 &&
+           can_cut(keyfile, input))
+        slot = cut_slot(keyfile, input);
+    if (slot)
+        parse_slot(keyfile, input, slot);
+    return true;
 }
 
 static void *run_thread(void *argument)
 {
     struct keyfile *keyfile = argument;
-    for (struct slot *slot; (slot = cut_next_block(keyfile));) {
-        if (slot->block.status == STATUS_OK)
-            block_parse(&slot->block, &keyfile->options, keyfile->options.format);
-        pthread_mutex_lock(&keyfile->mutex);
-        slot->is_parsed = true;
-        pthread_mutex_unlock(&keyfile->mutex);
-        pthread_cond_signal(&keyfile->parsed);
-    }
+    pthread_mutex_lock(&keyfile->mutex);
+    while (!keyfile->is_closing)
+        if (!parse_any_slot(keyfile) && !cut_any_input(keyfile)) {
+            keyfile->n_idle++;
+            pthread_cond_wait(&keyfile->has_work, &keyfile->mutex);
+            keyfile->n_idle--;
+        }
+    pthread_mutex_unlock(&keyfile->mutex);
     return NULL;
 }
 
+/* ---- Opening and closing ---- */
+
 /* Also reports a missing file now, rather than after reading all those before it, and one that
  * the output would replace or feed without end. */
-static enum status measure_inputs(const struct keyfile_options *options, uint64_t *size_bytes)
+static enum status measure_inputs(struct keyfile *keyfile)
 {
+    const struct keyfile_options *options = &keyfile->options;
+    uint64_t *size_bytes = &keyfile->totals.input_bytes;
     struct stat output;
     bool has_output = options->output_path
                           ? stat(options->output_path, &output) == 0
@@ -123,7 +220,8 @@ static enum status measure_inputs(const struct keyfile_options *options, uint64_
         if (has_output && S_ISREG(file.st_mode) && file.st_dev == output.st_dev &&
             file.st_ino == output.st_ino)
             return fail_with(STATUS_INVALID, "%s is both an input and the output",
-                             cutter_file_name(path));
+                             source_path_name(path));
+        keyfile->is_regular[i] = S_ISREG(file.st_mode) && strcmp(path, "-") != 0;
         is_known &= S_ISREG(file.st_mode);
         *size_bytes = is_known ? *size_bytes + (uint64_t)file.st_size : 0;
     }
@@ -132,16 +230,17 @@ static enum status measure_inputs(const struct keyfile_options *options, uint64_
 
 static enum status start_threads(struct keyfile *keyfile)
 {
-    keyfile->cutter.stop_fd = eventfd(0, EFD_CLOEXEC);
-    if (keyfile->cutter.stop_fd < 0)
+    keyfile->stop_fd = eventfd(0, EFD_CLOEXEC);
+    if (keyfile->stop_fd < 0)
         return fail_errno("cannot start reading");
     size_t factor = keyfile->options.wants_large_batches ? LARGE_BATCH_FACTOR : 1;
-    size_t n_threads = min_u64((uint64_t)omp_get_max_threads(), MAX_THREADS / factor);
-    keyfile->cutter.block_bytes = BLOCK_BYTES * factor;
-    keyfile->n_slots = n_threads + SPARE_SLOTS;
-    for (; keyfile->n_threads < n_threads; keyfile->n_threads++) {
+    keyfile->n_threads = min_u64((uint64_t)omp_get_max_threads(), MAX_THREADS / factor);
+    keyfile->block_bytes = BLOCK_BYTES * factor;
+    for (size_t i = 0; i < keyfile->n_threads; i++)
+        STAILQ_INIT(&keyfile->inputs[i].slots);
+    for (; keyfile->n_started < keyfile->n_threads; keyfile->n_started++) {
         /* Not thread_start(): with SIGTTIN blocked, a background job's read would fail. */
-        errno = pthread_create(&keyfile->threads[keyfile->n_threads], NULL, run_thread, keyfile);
+        errno = pthread_create(&keyfile->threads[keyfile->n_started], NULL, run_thread, keyfile);
         if (errno != 0)
             return fail_errno("cannot start a thread");
     }
@@ -151,23 +250,25 @@ static enum status start_threads(struct keyfile *keyfile)
 enum status keyfile_open(const struct keyfile_options *options, struct keyfile **out)
 {
     static const char *const standard_input[] = {"-"};
-    struct keyfile *keyfile = malloc(sizeof *keyfile);
+    struct keyfile *keyfile = malloc(sizeof *keyfile + max_u64(options->n_paths, 1));
     if (!keyfile)
         return fail_no_memory();
     *keyfile = (struct keyfile){
         .options = *options,
-        .cutter_mutex = PTHREAD_MUTEX_INITIALIZER,
-        .cutter = {.options = &keyfile->options, .stop_fd = -1},
+        .is_regular = (bool *)(keyfile + 1),
+        .stop_fd = -1,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
-        .parsed = PTHREAD_COND_INITIALIZER,
-        .released = PTHREAD_COND_INITIALIZER,
+        .has_work = PTHREAD_COND_INITIALIZER,
+        .has_parsed = PTHREAD_COND_INITIALIZER,
         .totals.format = options->format,
     };
+    STAILQ_INIT(&keyfile->free_slots);
+    STAILQ_INIT(&keyfile->given_slots);
     if (options->n_paths == 0) {
         keyfile->options.paths = standard_input;
         keyfile->options.n_paths = 1;
     }
-    enum status status = measure_inputs(&keyfile->options, &keyfile->totals.input_bytes);
+    enum status status = measure_inputs(keyfile);
     if (status == STATUS_OK)
         status = start_threads(keyfile);
     if (status == STATUS_OK)
@@ -177,6 +278,15 @@ enum status keyfile_open(const struct keyfile_options *options, struct keyfile *
     return status;
 }
 
+static void free_slots(struct slot_queue *slots)
+{
+    for (struct slot *slot = STAILQ_FIRST(slots), *next; slot; slot = next) {
+        next = STAILQ_NEXT(slot, link);
+        block_free(&slot->block);
+        free(slot);
+    }
+}
+
 void keyfile_close(struct keyfile *keyfile)
 {
     if (!keyfile)
@@ -184,149 +294,122 @@ void keyfile_close(struct keyfile *keyfile)
     pthread_mutex_lock(&keyfile->mutex);
     keyfile->is_closing = true;
     pthread_mutex_unlock(&keyfile->mutex);
-    pthread_cond_signal(&keyfile->released);
-    if (keyfile->cutter.stop_fd >= 0) {
-        eventfd_write(keyfile->cutter.stop_fd, 1);
-        for (size_t i = 0; i < keyfile->n_threads; i++)
+    pthread_cond_broadcast(&keyfile->has_work);
+    if (keyfile->stop_fd >= 0) {
+        eventfd_write(keyfile->stop_fd, 1);
+        for (size_t i = 0; i < keyfile->n_started; i++)
             pthread_join(keyfile->threads[i], NULL);
-        close(keyfile->cutter.stop_fd);
+        close(keyfile->stop_fd);
     }
-    for (size_t i = 0; i < keyfile->n_slots; i++)
-        block_free(&keyfile->slots[i].block);
-    cutter_free(&keyfile->cutter);
-    buffer_free(&keyfile->unfinished_row);
+    for (size_t i = 0; i < keyfile->n_threads; i++) {
+        cutter_free(&keyfile->inputs[i].cutter);
+        lane_free(&keyfile->inputs[i].lane);
+        free_slots(&keyfile->inputs[i].slots);
+    }
+    free_slots(&keyfile->free_slots);
+    free_slots(&keyfile->given_slots);
+    buffer_free(&keyfile->header);
     free(keyfile);
 }
 
-/* Parses the block again if its thread assumed wrongly, and keeps its unfinished last row. */
-static void join_to_previous(struct keyfile *keyfile, struct block *block)
+/* ---- Giving out batches ---- */
+
+/* Call with the mutex held. Sets *out to the input that has a block or a failure to give, or to
+ * NULL at the end. Whatever the timing, the failure is the earliest input's, and the first key of
+ * all fixes the length of hex keys. */
+static bool next_is_known(struct keyfile *keyfile, struct input **out)
 {
-    struct buffer *row = &keyfile->unfinished_row;
     struct key_format format = keyfile->totals.format;
-    if (row->size > 0) {
-        buffer_append(row, block->text.data, block->text.size);
-        struct buffer joined = *row;
-        *row = block->text;
-        row->size = 0;
-        block->text = joined;
-        block_parse(block, &keyfile->options, format);
-    } else if (format.hex_bytes != 0 && block->format.hex_bytes != format.hex_bytes) {
-        block_parse(block, &keyfile->options, format);
-    }
-
-    size_t left_bytes = block->text.size - block->parsed_bytes;
-    if (block->status == STATUS_OK && left_bytes > 0) {
-        buffer_append(row, block->text.data + block->parsed_bytes, left_bytes);
-        if (block->ends_file)
-            block_fail(block,
-                       fail_with(STATUS_INVALID, "a quote is never closed" NO_QUOTING_ADVICE),
-                       true);
-        else if (left_bytes > MAX_MULTILINE_ROW_BYTES)
-            block_fail(block,
-                       fail_with(STATUS_INVALID, "a quote is not closed within the limit of %s",
-                                 text_size(MAX_MULTILINE_ROW_BYTES).text),
-                       true);
-    }
-    if (row->failed || block->text.failed)
-        block_fail(block, fail_no_memory(), true);
-}
-
-static void log_surprises(struct keyfile *keyfile, const struct block *block)
-{
-    static const char *const meanings[N_SURPRISES] = {
-        [SURPRISE_SPACES] = "a space or tab at either end of a text key is part of it",
-        [SURPRISE_RETURN] = "a carriage return within a text key is part of it",
-        [SURPRISE_MULTILINE] = "a quoted cell runs over several lines, which make one row",
-    };
-    size_t n_title_lines = block->starts_file ? block->layout.n_title_lines : 0;
-    if (n_title_lines > 0)
-        log_info("%s: skipped %zu line%s above the header", block->file_name, n_title_lines,
-                 n_title_lines == 1 ? "" : "s");
-    for (size_t i = 0; i < N_SURPRISES; i++)
-        if (block->first_lines[i] > 0 && !keyfile->has_logged[i]) {
-            log_warning("%s: line %" PRIu64 ": %s, here and below", block->file_name,
-                        keyfile->line_number + block->first_lines[i] - 1, meanings[i]);
-            keyfile->has_logged[i] = true;
+    bool may_mix = !keyfile->options.wants_lines && (format.type != KEY_HEX || format.hex_bytes);
+    for (size_t i = keyfile->n_finished; i < keyfile->n_opened; i++) {
+        bool is_first = i == keyfile->n_finished;
+        if (!is_first && !may_mix)
+            break;
+        struct input *input = *out = input_at(keyfile, i);
+        const struct slot *slot = STAILQ_FIRST(&input->slots);
+        if (input->lane.status != STATUS_OK ? is_first : slot && slot->state == SLOT_PARSED)
+            return true;
+        if (is_first && input->is_all_cut && !slot) {
+            lane_free(&input->lane);
+            keyfile->n_finished++;
+            pthread_cond_signal(&keyfile->has_work);
         }
-}
-
-static void count_block(struct keyfile *keyfile, struct block *block)
-{
-    if (block->starts_file)
-        keyfile->line_number = 1 + block->layout.n_header_lines;
-    log_surprises(keyfile, block);
-    block->batch.first_line_number = keyfile->line_number;
-    keyfile->line_number += block->n_lines;
-
-    struct keyfile_totals *totals = &keyfile->totals;
-    totals->format = block->format;
-    totals->n_keys += block->batch.n_keys;
-    totals->read_bytes = block->read_bytes;
-}
-
-static enum status report_failure(const struct keyfile *keyfile, const struct block *block)
-{
-    if (!block->is_line_error)
-        return fail_with(block->status, "%s: %s", block->file_name, block->message);
-    bool suspects_damage = block->is_unverified && keyfile->totals.n_keys > 0;
-    return fail_with(block->status, "%s: line %" PRIu64 ": %s%s", block->file_name,
-                     keyfile->line_number, block->message,
-                     suspects_damage ? " (or the compressed data is damaged)" : "");
-}
-
-/* Call with the mutex held. */
-static bool next_is_known(const struct keyfile *keyfile)
-{
-    if (keyfile->n_given == keyfile->n_cut)
-        return keyfile->is_all_cut;
-    return keyfile->slots[keyfile->n_given % keyfile->n_slots].is_parsed;
+    }
+    *out = NULL;
+    return keyfile->n_finished == keyfile->options.n_paths || keyfile->lacks_memory;
 }
 
 bool keyfile_is_ready(struct keyfile *keyfile)
 {
+    struct input *input;
     pthread_mutex_lock(&keyfile->mutex);
-    bool is_ready = next_is_known(keyfile);
+    bool is_ready = next_is_known(keyfile, &input);
     pthread_mutex_unlock(&keyfile->mutex);
     return is_ready;
+}
+
+/* Sets *out to NULL at the end. */
+static enum status take_slot(struct keyfile *keyfile, struct slot **out)
+{
+    struct input *input;
+    pthread_mutex_lock(&keyfile->mutex);
+    while (!next_is_known(keyfile, &input))
+        pthread_cond_wait(&keyfile->has_parsed, &keyfile->mutex);
+    enum status status = keyfile->lacks_memory ? fail_no_memory() : STATUS_OK;
+    if (input && input->lane.status != STATUS_OK)
+        status = fail_with(input->lane.status, "%s", input->lane.message);
+    struct slot *slot = *out = input && status == STATUS_OK ? STAILQ_FIRST(&input->slots) : NULL;
+    if (slot) {
+        STAILQ_REMOVE_HEAD(&input->slots, link);
+        input->weight -= slot->weight;
+        if (input->lane.survey.is_over && !slot->block.starts_file)
+            input->n_surveyed_files = slot->block.file_number;
+        pthread_cond_signal(&keyfile->has_work);
+    }
+    pthread_mutex_unlock(&keyfile->mutex);
+    if (slot)
+        lane_take(&input->lane, &slot->block, &keyfile->totals);
+    return status;
+}
+
+static void recycle(struct keyfile *keyfile, struct slot *slot)
+{
+    if (slot->block.status != STATUS_OK || slot->block.text.capacity > 4 * keyfile->block_bytes)
+        block_free(&slot->block);
+    pthread_mutex_lock(&keyfile->mutex);
+    STAILQ_INSERT_HEAD(&keyfile->free_slots, slot, link);
+    pthread_mutex_unlock(&keyfile->mutex);
 }
 
 enum status keyfile_next(struct keyfile *keyfile, struct key_batch **out)
 {
     *out = NULL;
-    if (keyfile->status != STATUS_OK)
-        return fail_with(keyfile->status, "%s", keyfile->message);
-    pthread_mutex_lock(&keyfile->mutex);
-    while (!next_is_known(keyfile))
-        pthread_cond_wait(&keyfile->parsed, &keyfile->mutex);
-    bool has_ended = keyfile->n_given == keyfile->n_cut;
-    pthread_mutex_unlock(&keyfile->mutex);
-    if (has_ended)
-        return STATUS_OK;
-
-    struct block *block = &keyfile->slots[keyfile->n_given % keyfile->n_slots].block;
-    if (block->status != STATUS_OK && !block->is_line_error)
-        return report_failure(keyfile, block);
-    join_to_previous(keyfile, block);
-    count_block(keyfile, block);
-    if (block->status != STATUS_OK) {
-        keyfile->status = report_failure(keyfile, block);
-        memcpy(keyfile->message, status_message(), strlen(status_message()) + 1);
+    struct slot *slot;
+    enum status status;
+    while ((status = take_slot(keyfile, &slot)) == STATUS_OK && slot &&
+           block_has_failed_whole(&slot->block))
+        recycle(keyfile, slot);
+    if (!slot)
+        return status;
+    STAILQ_INSERT_TAIL(&keyfile->given_slots, slot, link);
+    struct bytes header = buffer_bytes(&slot->block.header);
+    if (keyfile->options.wants_lines && header.size > 0 &&
+        !bytes_equal(header, buffer_bytes(&keyfile->header))) {
+        slot->block.batch.header = header;
+        keyfile->header.size = 0;
+        buffer_append(&keyfile->header, header.data, header.size);
     }
-    keyfile->n_given++;
-    *out = &block->batch;
+    if (keyfile->header.failed)
+        return fail_no_memory();
+    *out = &slot->block.batch;
     return STATUS_OK;
 }
 
 void keyfile_release(struct keyfile *keyfile)
 {
-    struct slot *slot = &keyfile->slots[keyfile->n_released % keyfile->n_slots];
-    if (is_oversized(keyfile, slot->block.text.capacity))
-        block_free(&slot->block);
-    pthread_mutex_lock(&keyfile->mutex);
-    slot->is_parsed = false;
-    keyfile->n_released++;
-    pthread_mutex_unlock(&keyfile->mutex);
-    pthread_cond_signal(&keyfile->released);
+    struct slot *slot = STAILQ_FIRST(&keyfile->given_slots);
+    STAILQ_REMOVE_HEAD(&keyfile->given_slots, link);
+    recycle(keyfile, slot);
 }
 
 const struct keyfile_totals *keyfile_totals(const struct keyfile *keyfile)

@@ -1,7 +1,7 @@
 /* keyfile.h: the keys of any number of key files, as batches of digests in input order.
  *
- * Threads of its own read, parse and hash ahead. One thread makes all the calls below. It
- * logs what the user may not expect: a skipped title, spaces in keys, rows of several lines. */
+ * Threads of its own read, parse and hash ahead. One thread makes all the calls below. A file that
+ * could be misread fails, with a message that names the option to settle it. */
 #pragma once
 
 #include "base/text.h"
@@ -9,20 +9,33 @@
 
 struct key_batch;
 
+enum file_format { FORMAT_LINES, FORMAT_CSV, FORMAT_JSONL, FORMAT_HIBP, N_FORMATS };
+
+/* What spaces around a text key mean. */
+enum trimming { SPACES_STOP, SPACES_TRIMMED, SPACES_KEPT };
+
 struct keyfile_options {
     const char *const *paths; /* "-" is standard input, and so is an empty list */
     size_t n_paths;
     struct key_format format;
-    /* With none of these three, each whole line is a key. */
-    uint64_t column_number; /* from 1 */
+    bool type_is_given, type_is_stored; /* by the user; by a filter that exists */
+
+    enum file_format file_format;
+    bool file_format_is_given; /* so that a file is not doubted for looking like another */
+    enum trimming trimming;
+    const char *comment; /* what opens one; "": nothing does; NULL: not given */
+
+    uint64_t column_number; /* csv: from 1; or */
     const char *column_name;
-    char separator; /* 0: whichever the file uses */
+    char separator;     /* csv; 0: whichever the file uses */
+    const char *field;  /* jsonl */
+    uint64_t min_count; /* hibp */
 
     /* No input may be the output: this file, or standard output if lines are printed there. */
     const char *output_path;
     bool prints_lines;
 
-    bool wants_lines;
+    bool wants_lines;         /* without, the batches of several inputs may come mixed */
     bool wants_large_batches; /* for a caller that waits for a disk after each */
     /* Optional: fills batch->answers on one of the reader's threads. May run twice on a batch. */
     void (*answer)(const void *context, struct key_batch *batch);
@@ -40,7 +53,7 @@ struct key_batch {
     uint8_t *answers; /* room for a bit a key, for the caller's use */
     const char *text;
     const struct line_span *lines; /* if they were asked for */
-    const char *file_name;
+    const char *file_name;         /* like the rest, valid until the batch is released */
     uint64_t first_line_number;
     /* A table's header with its line end, to print before this batch's lines. Empty unless lines
      * were asked for and it differs from the header given last. */

@@ -1,108 +1,148 @@
 /* layout.c: finding the header and the separator, and refusing to guess. */
 #include "input/layout.h"
 
-#include "base/text.h"
-
 enum { MAX_TITLE_LINES = 100 };
-
-#define UTF16_ADVICE "UTF-16 text: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8"
-#define UNPACK_ADVICE ": unpack it into a pipe, since only gzip and zstd are read directly"
-#define SIGNATURE(offset, magic, what)                                                             \
-    {                                                                                              \
-        offset, {magic, sizeof(magic) - 1}, what                                                   \
-    }
-
-/* Taken as text keys, any of these would give a filter that holds none of the real ones. */
-static const struct {
-    size_t offset;
-    struct bytes magic;
-    const char *what;
-} signatures[] = {
-    SIGNATURE(0, "\xff\xfe\0\0", "UTF-32 text: save it as UTF-8"),
-    SIGNATURE(0, "\0\0\xfe\xff", "UTF-32 text: save it as UTF-8"),
-    SIGNATURE(0, "\xff\xfe", UTF16_ADVICE),
-    SIGNATURE(0, "\xfe\xff", UTF16_ADVICE),
-    SIGNATURE(0, "FILTERDF\1\0", "a filter, not a key file: see filterd merge"),
-    SIGNATURE(0, "PK\3\4", "a zip archive or a spreadsheet: unpack it, or export it as CSV"),
-    SIGNATURE(0, "\xd0\xcf\x11\xe0", "an Office document: export it as CSV"),
-    SIGNATURE(0, "{\\rtf1", "rich text: save it as plain text"),
-    SIGNATURE(0, "SQLite format 3\0", "an SQLite database: export the column as text"),
-    SIGNATURE(0, "PAR1\x15", "a Parquet file: export the column as text"),
-    SIGNATURE(0, "\x04\x22\x4d\x18", "lz4 data" UNPACK_ADVICE),
-    SIGNATURE(0, "7z\xbc\xaf", "a 7z archive" UNPACK_ADVICE),
-    SIGNATURE(0, "\3757zXZ", "xz data" UNPACK_ADVICE),
-    SIGNATURE(4, "1AY&SY", "bzip2 data" UNPACK_ADVICE),
-    SIGNATURE(0, "\x1f\x8b", "compressed twice" UNPACK_ADVICE),
-    SIGNATURE(0, "\x28\xb5\x2f\xfd", "compressed twice" UNPACK_ADVICE),
-    SIGNATURE(257, "ustar\0", "a tar archive" UNPACK_ADVICE),
-    SIGNATURE(257, "ustar  \0", "a tar archive" UNPACK_ADVICE),
-};
-
-enum status layout_check_text(struct bytes head)
-{
-    for (size_t i = 0; i < COUNT_OF(signatures); i++) {
-        struct bytes magic = signatures[i].magic;
-        if (head.size >= signatures[i].offset + magic.size &&
-            memcmp(head.data + signatures[i].offset, magic.data, magic.size) == 0)
-            return fail_with(STATUS_INVALID, "this is %s", signatures[i].what);
-    }
-    const char *c = head.data;
-    if (head.size >= 4 && !c[0] == !c[2] && !c[1] == !c[3] && !c[0] != !c[1])
-        return fail_with(STATUS_INVALID, "this is " UTF16_ADVICE);
-    return STATUS_OK;
-}
 
 struct search {
     const struct keyfile_options *options;
+    const struct file_head *head;
     const char *separators; /* to try */
-    struct row_splitter splitter;
-    struct bytes head;
-    bool is_all;
+    struct buffer scratch;
+    struct layout *layout;
 };
 
-static bool try_split(struct search *search, struct line line, const struct row_format *format,
-                      struct row *row)
+static const char *head_end(const struct search *search)
 {
-    const char *end = search->head.data + search->head.size;
-    return row_split(&search->splitter, format, &line, end, row) == STATUS_OK && row->next;
+    return search->head->text.data + search->head->text.size;
 }
 
-/* Text keys keep their spaces, unless the header shows that this file pads its cells. */
-static bool header_is_padded(struct search *search, struct line line, struct row_format format)
+/* Moves to the next line that is not blank. */
+static bool next_line(const struct search *search, struct line *line)
+{
+    while (line->next != head_end(search)) {
+        *line = line_at(line->next, head_end(search));
+        if (line_trim(line->content).size > 0)
+            return true;
+    }
+    return false;
+}
+
+/* The size of what marks the line as a comment, or 0. */
+static size_t comment_mark_bytes(const struct search *search, struct bytes line)
+{
+    const char *marker = search->options->comment;
+    if (marker && (!*marker || line_starts_with(line, marker)))
+        return strlen(marker);
+    return line_opens_as_comment(line) ? line_span(line, "#%") : 0;
+}
+
+/* With `is_alone`, a quote that the line leaves open is a stray one. */
+static struct row split(struct search *search, struct line line, struct row_format format,
+                        bool is_alone)
 {
     struct row row;
-    format.trims = false;
-    return !try_split(search, line, &format, &row) || row.n_matches == 0 ||
-           line_trim(row.cell).size != row.cell.size;
+    row_split(&format, &line, is_alone ? line.next : head_end(search),
+              is_alone || search->head->is_all, &search->scratch, &row);
+    return row;
 }
 
-static enum status try_header(struct search *search, struct line line, struct layout *layout,
-                              bool *is_found)
+/* Takes the line for the header if it has the name, by the separator that gives most cells. */
+static enum status try_header(struct search *search, struct line line, size_t mark_bytes)
 {
-    const char *name = search->options->column_name;
+    struct layout *layout = search->layout;
+    struct line names = {line_trim(line_after(line.content, mark_bytes)), line.next};
+    struct row_format format = {.name = bytes_of(search->options->column_name)};
+    struct row best = {0};
+    char best_separator = 0;
     for (const char *separator = search->separators; *separator; separator++) {
-        struct row_format format = {.separator = *separator, .trims = true, .name = name};
-        struct row row;
-        if (!try_split(search, line, &format, &row) || row.n_matches == 0 ||
-            row.n_cells <= layout->n_header_cells)
-            continue;
-        if (row.n_matches > 1)
-            return fail_with(STATUS_INVALID, "the header has %zu columns named %s", row.n_matches,
-                             text_quote(bytes_of(name)).text);
-        layout->row_format.separator = *separator;
-        layout->row_format.column = row.column;
-        layout->row_format.trims =
-            search->options->format.type != KEY_TEXT || header_is_padded(search, line, format);
-        layout->n_header_cells = row.n_cells;
-        layout->header_bytes = (size_t)(row.next - search->head.data);
-        *is_found = true;
+        format.separator = *separator;
+        struct row row = split(search, mark_bytes ? names : line, format, mark_bytes > 0);
+        layout->needs_more_lines |= !row.next;
+        if (row.next && row.n_matches > 0 && row.n_cells > best.n_cells) {
+            best = row;
+            best_separator = *separator;
+        }
     }
+    /* Below a header in a comment, a line of the same shape is a row. */
+    if (best.n_matches == 0 ||
+        (best.n_cells == layout->n_columns && best.column == layout->row_format.column))
+        return STATUS_OK;
+    if (best.n_matches > 1)
+        return fail_with(STATUS_INVALID,
+                         "the header has %zu columns named %s: give --column NUMBER",
+                         best.n_matches, text_quote(format.name).text);
+    layout->row_format.separator = best_separator;
+    layout->row_format.column = best.column;
+    layout->n_columns = best.n_cells;
+    layout->header_start = (size_t)(line.content.data - search->head->text.data);
+    layout->header_end = (size_t)(best.next - search->head->text.data);
+    /* A header such as "id, mail" shows that the file pads its cells. */
+    if (layout->trimming == SPACES_STOP && line_trim(best.cell).size != best.cell.size)
+        layout->trimming = SPACES_TRIMMED;
     return STATUS_OK;
 }
 
-static enum status fail_without_header(const struct search *search, struct bytes first_line)
+/* Whether each separator in it is followed by a space, as commas are in a sentence. */
+static bool reads_as_prose(struct bytes line, char separator)
+{
+    size_t n_separators = 0, n_spaced = 0;
+    for (size_t i = 0; i < line.size; i++) {
+        n_separators += line.data[i] == separator;
+        n_spaced += line.data[i] == separator && line.data[i + 1] == ' ';
+    }
+    return n_separators > 0 && n_spaced == n_separators;
+}
+
+/* What stands above the header must not fit the table, or the "header" may be one of its rows. */
+static enum status check_titles(struct search *search)
+{
+    struct layout *layout = search->layout;
+    const char *text = search->head->text.data;
+    struct line header = line_at(text + layout->header_start, head_end(search));
+    size_t n_names = split(search, header, layout->row_format, false).n_used_cells;
+    char separator = layout->row_format.separator;
+    for (struct line line = {.next = text}; next_line(search, &line);) {
+        bool is_comment = comment_mark_bytes(search, line.content) > 0;
+        layout->has_comments |= is_comment;
+        if (line.next == header.next)
+            break;
+        layout->n_skipped[is_comment ? SKIP_COMMENT : SKIP_TITLE]++;
+        if (is_comment || split(search, line, layout->row_format, true).n_used_cells < n_names ||
+            (reads_as_prose(line.content, separator) && !reads_as_prose(header.content, separator)))
+            continue;
+        size_t number = 1 + line_count((struct bytes){text, layout->header_start});
+        return fail_with(STATUS_INVALID,
+                         "line %zu has %s, but may be a row, as %s above it may be: give --column "
+                         "%zu if there is no header, or pipe it through tail -n +%zu",
+                         number, text_quote(bytes_of(search->options->column_name)).text,
+                         text_quote(line.content).text, layout->row_format.column + 1, number);
+    }
+    layout->n_header_lines = line_count((struct bytes){text, layout->header_end});
+    return STATUS_OK;
+}
+
+static enum status find_header(struct search *search)
 {
     const struct keyfile_options *options = search->options;
+    struct layout *layout = search->layout;
+    struct bytes first_line = {0};
+    size_t n_titles = 0;
+    for (struct line line = {.next = search->head->text.data};
+         n_titles <= MAX_TITLE_LINES && next_line(search, &line);) {
+        size_t mark_bytes = comment_mark_bytes(search, line.content);
+        enum status status = try_header(search, line, mark_bytes);
+        if (status == STATUS_OK && layout->n_columns == 0 && line.content.data[0] == '#')
+            status = try_header(search, line, 1); /* as in "#chrom" */
+        if (status != STATUS_OK || layout->needs_more_lines)
+            return status;
+        if (mark_bytes == 0 && layout->n_columns > 0)
+            return check_titles(search);
+        if (mark_bytes == 0 && n_titles++ == 0)
+            first_line = line.content;
+    }
+    layout->needs_more_lines = !search->head->is_all && n_titles <= MAX_TITLE_LINES;
+    if (layout->needs_more_lines || n_titles == 0)
+        return layout->n_columns > 0 ? check_titles(search) : STATUS_OK;
     return fail_with(STATUS_INVALID,
                      "no header names a column %s, with %s as the separator (see --separator); "
                      "the file starts with %s",
@@ -112,80 +152,51 @@ static enum status fail_without_header(const struct search *search, struct bytes
                      text_quote(first_line).text);
 }
 
-static enum status find_header(struct search *search, struct layout *layout, bool *is_found)
+static enum status find_separator(struct search *search)
 {
-    const char *start = search->head.data, *end = start + search->head.size;
-    struct bytes first_line = {0};
-    while (start < end && layout->n_title_lines <= MAX_TITLE_LINES) {
-        struct line line = line_at(start, end);
-        start = line.next;
-        if (line_trim(line.content).size == 0)
-            continue;
-        enum status status = try_header(search, line, layout, is_found);
-        if (status != STATUS_OK || *is_found)
-            return status;
-        if (layout->n_title_lines++ == 0)
-            first_line = line.content;
-    }
-    if (layout->n_title_lines > (search->is_all ? 0 : MAX_TITLE_LINES))
-        return fail_without_header(search, first_line);
-    *is_found = search->is_all;
-    return STATUS_OK;
-}
+    const struct keyfile_options *options = search->options;
+    struct layout *layout = search->layout;
+    struct line line = {.next = search->head->text.data};
+    do
+        layout->needs_more_lines = !next_line(search, &line);
+    while (!layout->needs_more_lines && comment_mark_bytes(search, line.content) > 0);
 
-static enum status find_separator(struct search *search, struct layout *layout, bool *is_found)
-{
-    const char *start = search->head.data, *end = start + search->head.size;
-    struct line line = {.next = start};
-    while (line.next < end && line_trim(line.content).size == 0)
-        line = line_at(line.next, end);
-    *is_found = search->is_all;
-    if (line_trim(line.content).size == 0)
-        return STATUS_OK;
-
-    layout->separator_is_unseen = true;
-    bool is_unfinished = false;
-    for (const char *separator = search->separators; *separator; separator++) {
-        struct row_format format = {.separator = *separator, .trims = true};
-        struct row row;
-        if (row_split(&search->splitter, &format, &line, end, &row) != STATUS_OK)
+    layout->n_columns = 1;
+    for (const char *separator = search->separators; *separator && !layout->needs_more_lines;
+         separator++) {
+        struct row row = split(search, line, (struct row_format){.separator = *separator}, false);
+        layout->needs_more_lines = !row.next;
+        /* Under the wrong separator, a quoted cell looks like a stray quote. */
+        if (!row.next || row.n_cells < 2 || (row.stray_column == 0 && !options->separator))
             continue;
-        is_unfinished |= !row.next;
-        if (row.n_cells < 2)
-            continue;
-        if (!layout->separator_is_unseen)
+        if (layout->n_columns > 1)
             return fail_with(
                 STATUS_INVALID, "both %s and %s could separate the columns of %s: give --separator",
                 text_quote((struct bytes){&layout->row_format.separator, 1}).text,
                 text_quote((struct bytes){separator, 1}).text, text_quote(line.content).text);
         layout->row_format.separator = *separator;
-        layout->separator_is_unseen = false;
+        layout->n_columns = row.n_cells;
     }
-    *is_found |= !is_unfinished || !layout->separator_is_unseen;
+    layout->separator_is_unseen = layout->n_columns == 1;
     return STATUS_OK;
 }
 
-enum status layout_find(const struct keyfile_options *options, struct bytes head, bool is_all,
-                        struct layout *out, bool *is_found)
+enum status layout_find_table(const struct keyfile_options *options, const struct file_head *head,
+                              struct layout *out)
 {
     char given[] = {options->separator, '\0'};
     struct search search = {.options = options,
-                            .separators = options->separator ? given : LAYOUT_SEPARATORS,
                             .head = head,
-                            .is_all = is_all};
-    *out = (struct layout){
-        .is_table = options->column_name || options->column_number || options->separator,
-        .separator_is_given = options->separator != 0,
-        .row_format = {.separator = search.separators[0],
-                       .trims = options->format.type != KEY_TEXT,
-                       .column = max_u64(options->column_number, 1) - 1},
-    };
-    *is_found = !out->is_table;
-    if (*is_found)
+                            .separators = options->separator ? given : LAYOUT_SEPARATORS,
+                            .layout = out};
+    out->row_format = (struct row_format){.separator = search.separators[0],
+                                          .keeps_spaces = options->trimming == SPACES_KEPT,
+                                          .column = max_u64(options->column_number, 1) - 1};
+    if (head->text.size == 0)
         return STATUS_OK;
-    enum status status = options->column_name ? find_header(&search, out, is_found)
-                                              : find_separator(&search, out, is_found);
-    row_splitter_free(&search.splitter);
-    out->n_header_lines = line_count((struct bytes){head.data, out->header_bytes});
+    enum status status = options->column_name ? find_header(&search) : find_separator(&search);
+    if (search.scratch.failed)
+        status = fail_no_memory();
+    buffer_free(&search.scratch);
     return status;
 }

@@ -1,25 +1,36 @@
-/* layout.h: what the first lines of a file say about where its keys are. */
+/* layout.h: what the start of a file says about where its keys are. */
 #pragma once
 
 #include "input/keyfile.h"
+#include "input/ranges.h"
 #include "input/row.h"
 
 /* Those that are recognised without --separator. */
 #define LAYOUT_SEPARATORS ",;\t|"
 
-struct layout {
-    bool is_table;
-    struct row_format row_format;
-    size_t n_header_cells;    /* 0 without a header */
-    bool separator_is_unseen; /* the first row has one cell, so the separator may be wrong */
-    bool separator_is_given;
-    size_t header_bytes; /* with the title above it */
-    size_t n_header_lines, n_title_lines;
+struct file_head {
+    const char *name;
+    struct bytes text; /* the first whole lines */
+    bool is_all;
 };
 
-/* Refuses what is not lines of text. `head` is the file's first whole lines, at least one. */
-enum status layout_check_text(struct bytes head);
+struct layout {
+    bool needs_more_lines; /* than the head has, to be known */
+    enum trimming trimming;
+    size_t header_start, header_end; /* in the head; rows begin at the end */
+    size_t n_header_lines;           /* with all above it */
+    size_t n_skipped[N_SKIPS];       /* above it */
 
-/* *is_found stays false if it takes more lines than `head`, which `is_all` of the file or not. */
-enum status layout_find(const struct keyfile_options *options, struct bytes head, bool is_all,
-                        struct layout *out, bool *is_found);
+    /* csv */
+    struct row_format row_format;
+    size_t n_columns;         /* in the header, or else the first row */
+    bool has_comments;        /* above the header, so later ones are no surprise */
+    bool separator_is_unseen; /* the first row has one cell, so the separator may be wrong */
+
+    /* hibp */
+    char range[RANGE_DIGITS + 1]; /* empty if the file's name is not a range's */
+};
+
+/* Finds a table's separator and header. */
+enum status layout_find_table(const struct keyfile_options *options, const struct file_head *head,
+                              struct layout *out);

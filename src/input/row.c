@@ -1,149 +1,136 @@
-/* row.c: libcsv reads every row in which quoting matters. It takes a byte at a time, so rows whose
- * cells can be used where they lie are split with memchr() instead. */
+/* row.c: RFC 4180's quoting, cell by cell.
+ *
+ * libcsv cannot do this job: at a stray quote it either gives up without saying in which cell, or
+ * runs the cell on into the rows below. */
 #include "input/row.h"
 
-enum { CSV_GROWTH_BYTES = 64 * KiB };
-
-/* Returns whether this is the wanted cell. */
-static inline bool take_cell(const struct row_format *format, struct row *row, struct bytes cell)
-{
-    size_t column = row->n_cells++;
-    if (cell.size > 0)
-        row->n_used_cells = row->n_cells;
-    if (format->name ? !bytes_is_word(line_trim(cell), format->name) : column != format->column)
-        return false;
-    row->cell.data = cell.data; /* as a whole, it would go through the stack and stall the load */
-    row->column = column;
-    row->cell.size = cell.size;
-    row->n_matches++;
-    return true;
-}
-
-/* Gives up on a quoted cell that is anything more than text between two quotes, and on a carriage
- * return, which may hide further rows. */
-static bool split_in_place(const struct row_format *format, struct bytes line, struct row *row)
-{
-    if (memchr(line.data, '\r', line.size))
-        return false;
-    const char *end = line.data + line.size;
-    for (const char *start = line.data;;) {
-        const char *stop;
-        struct bytes cell;
-        if (*start == '"') {
-            const char *quote = memchr(start + 1, '"', (size_t)(end - start - 1));
-            if (!quote || (quote + 1 < end && quote[1] != format->separator))
-                return false;
-            cell = (struct bytes){start + 1, (size_t)(quote - start - 1)};
-            stop = quote + 1;
-        } else {
-            stop = memchr(start, format->separator, (size_t)(end - start));
-            stop = stop ? stop : end;
-            cell = (struct bytes){start, (size_t)(stop - start)};
-            struct bytes trimmed = line_trim(cell);
-            if (trimmed.size > 0 && trimmed.data[0] == '"' && format->trims)
-                return false;
-            cell = format->trims ? trimmed : cell;
-        }
-        take_cell(format, row, cell);
-        if (stop == end)
-            return true;
-        start = stop + 1;
-    }
-}
-
-struct csv_context {
+struct scan {
     const struct row_format *format;
-    struct row *row;
-    struct buffer *cell;
-    bool row_ended, hides_rows;
+    const char *line_end; /* of the row's last line so far, before any carriage return */
+    const char *end;
+    bool is_last;
 };
 
-static void on_csv_cell(void *data, size_t size, void *argument)
+static inline bool is_separator(const struct row_format *format, char c)
 {
-    struct csv_context *context = argument;
-    char separator = context->format->separator;
-    /* Lists with other separators than CSV's often have no quoting, and a quote is text in them. */
-    context->hides_rows |= separator != ',' && separator != ';' && size > 0 &&
-                           memchr(data, '\n', size) && memchr(data, separator, size);
-    if (take_cell(context->format, context->row, (struct bytes){data, size})) {
-        context->cell->size = 0;
-        buffer_append(context->cell, data, size);
-        context->row->cell = buffer_bytes(context->cell);
+    return c == format->separator || (format->separator == ' ' && c == '\t');
+}
+
+/* Like the other loops here, it is stopped by the line feed that ends the text. */
+static inline const char *skip_padding(const struct row_format *format, const char *at)
+{
+    while (line_is_space(*at) && !is_separator(format, *at) && !format->keeps_spaces)
+        at++;
+    return at;
+}
+
+static inline const char *find_separator(const struct scan *scan, const char *at)
+{
+    if (scan->format->separator == ' ') {
+        while (at < scan->line_end && !line_is_space(*at))
+            at++;
+        return at;
     }
+    const char *found = memchr(at, scan->format->separator, (size_t)(scan->line_end - at));
+    return found ? found : scan->line_end;
 }
 
-static void on_csv_row(int terminator, void *argument)
+static inline const char *find_closing_quote(const char *at, const char *limit, bool *has_pairs)
 {
-    (void)terminator;
-    ((struct csv_context *)argument)->row_ended = true;
-}
-
-static int is_never_space(unsigned char c)
-{
-    (void)c;
-    return 0;
-}
-
-static enum status feed_csv(struct csv_parser *csv, struct csv_context *context, const char *start,
-                            const char *end)
-{
-    size_t size = (size_t)(end - start);
-    if (csv_parse(csv, start, size, on_csv_cell, on_csv_row, context) == size)
-        return context->cell->failed ? fail_no_memory() : STATUS_OK;
-    if (csv_error(csv) != CSV_EPARSE)
-        return fail_no_memory();
-    return fail_with(STATUS_INVALID, "bad quoting: quotes must enclose a whole cell, and one "
-                                     "inside it is doubled" NO_QUOTING_ADVICE);
-}
-
-/* Strict, because a lenient libcsv runs a badly quoted cell on into the lines after it. */
-static enum status split_with_libcsv(struct row_splitter *splitter, const struct row_format *format,
-                                     struct line line, const char *end, struct row *row)
-{
-    struct csv_parser *csv = &splitter->csv;
-    if (csv_get_buffer_size(csv) == 0) {
-        csv_init(csv, CSV_STRICT);
-        csv_set_blk_size(csv, CSV_GROWTH_BYTES);
+    for (; at < limit && (at = memchr(at, '"', (size_t)(limit - at))); at += 2) {
+        if (at[1] != '"')
+            return at;
+        *has_pairs = true;
     }
-    csv_set_delim(csv, (unsigned char)format->separator);
-    csv_set_space_func(csv, format->trims ? NULL : is_never_space);
+    return NULL;
+}
 
-    struct csv_context context = {.format = format, .row = row, .cell = &splitter->cell};
-    enum status status;
-    for (const char *start = line.content.data;; line = line_at(start, end)) {
-        const char *content_end = line.content.data + line.content.size;
-        row->n_lines++;
-        status = feed_csv(csv, &context, start, content_end);
-        if (status == STATUS_OK && context.row_ended)
-            status = fail_with(STATUS_INVALID, "a carriage return stands outside quotes: %s",
-                               LINE_MIXED_ENDS_ADVICE);
-        if (status == STATUS_OK)
-            status = feed_csv(csv, &context, content_end, line.next);
-        start = line.next;
-        if (status != STATUS_OK || context.row_ended || start == end)
-            break;
+/* Returns where the cell that opens at `quote` stops, or NULL if the quote is a stray one. */
+static inline const char *read_quoted(struct scan *scan, const char *quote, struct row *row,
+                                      struct bytes *cell, bool *has_pairs)
+{
+    const char *close = find_closing_quote(quote + 1, scan->line_end, has_pairs);
+    struct line last = {{scan->line_end, 0}, row->next};
+    /* Programs that part cells with spaces, such as sha1sum, write one line a row. */
+    if (!close && scan->format->separator != ' ') {
+        size_t left_bytes = (size_t)(scan->end - scan->line_end);
+        close = find_closing_quote(
+            scan->line_end, scan->line_end + min_u64(left_bytes, ROW_MAX_QUOTED_BYTES), has_pairs);
+        if (close)
+            last = line_at(close, scan->end);
+        else if (!scan->is_last && left_bytes < ROW_MAX_QUOTED_BYTES)
+            row->next = NULL;
     }
-    if (status == STATUS_OK && context.hides_rows)
-        status =
-            fail_with(STATUS_INVALID, "a quoted cell seems to hold further rows" NO_QUOTING_ADVICE);
-    row->next = context.row_ended ? line.next : NULL;
-    csv_fini(csv, NULL, NULL, NULL);
-    return status;
+    if (!close)
+        return NULL;
+    const char *stop = skip_padding(scan->format, close + 1);
+    const char *line_end = last.content.data + last.content.size;
+    if (stop != line_end && !is_separator(scan->format, *stop))
+        return NULL;
+    *cell = (struct bytes){quote + 1, (size_t)(close - quote - 1)};
+    if (last.next != row->next)
+        row->n_lines += line_count(*cell);
+    scan->line_end = line_end;
+    row->next = last.next;
+    return stop;
 }
 
-enum status row_split(struct row_splitter *splitter, const struct row_format *format,
-                      const struct line *line, const char *end, struct row *out)
+static struct bytes undouble_quotes(struct bytes cell, struct buffer *scratch)
 {
-    *out = (struct row){.next = line->next, .n_lines = 1};
-    if (split_in_place(format, line->content, out))
-        return STATUS_OK;
-    *out = (struct row){0};
-    return split_with_libcsv(splitter, format, *line, end, out);
+    scratch->size = 0;
+    if (!buffer_reserve(scratch, cell.size))
+        return cell;
+    for (size_t i = 0; i < cell.size; i += cell.data[i] == '"' ? 2 : 1)
+        scratch->data[scratch->size++] = cell.data[i];
+    return buffer_bytes(scratch);
 }
 
-void row_splitter_free(struct row_splitter *splitter)
+static inline bool is_wanted(const struct row_format *format, size_t column, struct bytes cell)
 {
-    if (csv_get_buffer_size(&splitter->csv) > 0)
-        csv_free(&splitter->csv);
-    buffer_free(&splitter->cell);
+    if (format->name.size == 0)
+        return column == format->column;
+    cell = line_trim_wide(cell);
+    return cell.size == format->name.size &&
+           strncasecmp(cell.data, format->name.data, cell.size) == 0;
+}
+
+void row_split(const struct row_format *format, const struct line *line, const char *end,
+               bool is_last, struct buffer *scratch, struct row *out)
+{
+    struct bytes content = format->separator == ' ' ? line_trim(line->content) : line->content;
+    struct scan scan = {format, content.data + content.size, end, is_last};
+    bool may_hold_return = memchr(content.data, '\r', content.size);
+    *out = (struct row){.stray_column = SIZE_MAX, .next = line->next, .n_lines = 1};
+    for (const char *start = content.data;;) {
+        size_t column = out->n_cells++;
+        const char *first = skip_padding(format, start), *stop = NULL;
+        struct bytes cell;
+        bool has_pairs = false;
+        if (*first == '"' && !(stop = read_quoted(&scan, first, out, &cell, &has_pairs))) {
+            if (!out->next)
+                return;
+            out->stray_column = min_u64(out->stray_column, column);
+        }
+        bool is_quoted = stop != NULL;
+        if (!is_quoted) {
+            stop = find_separator(&scan, start);
+            cell = (struct bytes){start, (size_t)(stop - start)};
+            if (may_hold_return || out->n_lines > 1)
+                out->has_return |= memchr(cell.data, '\r', cell.size) != NULL;
+        }
+        if (is_quoted ? cell.size > 0 : first < stop)
+            out->n_used_cells = out->n_cells;
+        if (is_wanted(format, column, cell)) {
+            cell = is_quoted && has_pairs ? undouble_quotes(cell, scratch) : cell;
+            out->cell.data = cell.data; /* as a whole, it would go through the stack and stall */
+            out->column = column;
+            out->cell.size = cell.size;
+            out->is_quoted = is_quoted;
+            out->n_matches++;
+        }
+        if (stop == scan.line_end)
+            return;
+        for (start = stop + 1; format->separator == ' ' && line_is_space(*start);)
+            start++;
+    }
 }

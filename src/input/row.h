@@ -1,37 +1,33 @@
 /* row.h: splitting one row of a table into cells, to find the one that is wanted. */
 #pragma once
 
-#include <csv.h>
-
 #include "base/buffer.h"
 #include "input/line.h"
 
-#define NO_QUOTING_ADVICE " (if quotes are plain text here, pipe the column in with cut)"
+enum { ROW_MAX_QUOTED_BYTES = 16 * MiB }; /* for a cell of several lines */
 
 struct row_format {
-    char separator;
-    bool trims;       /* spaces around an unquoted cell are not part of it */
-    size_t column;    /* the wanted cell, from 0; or */
-    const char *name; /* if not NULL, the cell that holds this, in any letter case */
+    char separator;    /* a space stands for any run of spaces and tabs */
+    bool keeps_spaces; /* so a quote after a space opens no cell */
+    size_t column;     /* the wanted cell, from 0; or */
+    struct bytes name; /* if not empty, the cell that holds this, in any letter case */
 };
 
 struct row {
-    struct bytes cell; /* valid until the splitter's next use */
+    struct bytes cell; /* valid until the next use of `scratch` */
     size_t column;
     size_t n_matches; /* how many cells were the wanted one */
     size_t n_cells;
     size_t n_used_cells; /* up to the last that is not empty */
-    const char *next;    /* just past the row; NULL if the text ends inside quotes */
+    /* The first cell that opens with a quote but is not enclosed by one, or SIZE_MAX. Such a cell
+     * ends at the next separator. */
+    size_t stray_column;
+    bool is_quoted;   /* the wanted cell */
+    bool has_return;  /* outside quotes */
+    const char *next; /* just past the row; NULL if it takes more text to tell */
     size_t n_lines;
 };
 
-/* All zeros is ready for use. */
-struct row_splitter {
-    struct csv_parser csv;
-    struct buffer cell;
-};
-
-/* Splits the row that starts with `line` and may run on to `end`. */
-enum status row_split(struct row_splitter *splitter, const struct row_format *format,
-                      const struct line *line, const char *end, struct row *out);
-void row_splitter_free(struct row_splitter *splitter);
+/* Splits the row that starts with `line`. It may run on to `end`, which `is_last` or not. */
+void row_split(const struct row_format *format, const struct line *line, const char *end,
+               bool is_last, struct buffer *scratch, struct row *out);

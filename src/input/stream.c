@@ -1,216 +1,124 @@
-/* stream.c: reading without waiting longer than asked, through zlib or libzstd. */
+/* stream.c: what all streams share, and reading a file without waiting longer than asked. */
 #include "input/stream.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
-#include <zstd.h>
 
-enum encoding { ENCODING_UNKNOWN, ENCODING_PLAIN, ENCODING_GZIP, ENCODING_ZSTD };
-
-enum {
-    STORED_BUFFER_BYTES = 128 * KiB,
-    MAGIC_BYTES = 4,
-    GZIP_WINDOW_BITS = 16 + MAX_WBITS,
-    ZSTD_LONGEST_WINDOW_LOG = 31, /* zstd --long=31 */
-};
-
-struct stream {
-    int fd, stop_fd;
-    enum encoding encoding;
-    z_stream gzip;
-    ZSTD_DStream *zstd;
-    bool inside_frame; /* the input may not end here */
-    bool input_ended, ended;
-    uint64_t stored_bytes;
-    size_t start, end; /* what is unused of `stored` */
-    char stored[STORED_BUFFER_BYTES];
-};
-
-enum status stream_open(const char *path, int stop_fd, struct stream **out)
+void *stream_push(struct stream **top, const struct stream_type *type, size_t size_bytes)
 {
-    struct stream *stream = calloc(1, sizeof *stream);
+    struct stream *stream = malloc(size_bytes + STREAM_AHEAD_BYTES);
     if (!stream)
-        return fail_no_memory();
-    stream->stop_fd = stop_fd;
-    /* O_NONBLOCK moves the wait for a named pipe's writer to poll(), where it can be stopped. */
-    stream->fd = strcmp(path, "-") == 0 ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-                                        : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (stream->fd < 0) {
-        enum status status = fail_errno("cannot open");
-        free(stream);
-        return status;
-    }
-    fcntl(stream->fd, F_SETPIPE_SZ, (int)MiB); /* fuller blocks from a pipe; fails on all else */
-    *out = stream;
-    return STATUS_OK;
+        return NULL;
+    memset(stream, 0, size_bytes);
+    *stream = (struct stream){.type = type, .below = *top, .ahead = (char *)stream + size_bytes};
+    *top = stream;
+    return stream;
 }
 
-void stream_close(struct stream *stream)
+void stream_pop(struct stream **top)
 {
-    if (!stream)
-        return;
-    if (stream->encoding == ENCODING_GZIP)
-        inflateEnd(&stream->gzip);
-    ZSTD_freeDStream(stream->zstd);
-    close(stream->fd);
+    struct stream *stream = *top;
+    *top = stream->below;
+    if (stream->type->close)
+        stream->type->close(stream);
     free(stream);
 }
 
-static enum status read_stored(struct stream *stream, bool may_wait, char *to, size_t room_bytes,
-                               size_t *size_bytes)
+enum status stream_read(struct stream *stream, int wait_ms, char *to, size_t room_bytes,
+                        size_t *size_bytes)
 {
-    *size_bytes = 0;
-    struct pollfd fds[] = {{stream->fd, POLLIN, 0}, {stream->stop_fd, POLLIN, 0}};
-    if (poll(fds, COUNT_OF(fds), may_wait ? -1 : 0) < 0)
+    struct bytes ahead = stream_ahead(stream);
+    *size_bytes = min_u64(room_bytes, ahead.size);
+    if (ahead.size == 0 && !stream->is_drained)
+        return stream->type->read(stream, wait_ms, to, room_bytes, size_bytes);
+    memcpy(to, ahead.data, *size_bytes);
+    stream->start += *size_bytes;
+    return STATUS_OK;
+}
+
+enum status stream_look_ahead(struct stream *stream, int wait_ms)
+{
+    struct bytes kept = stream_ahead(stream);
+    memmove(stream->ahead, kept.data, kept.size);
+    size_t size = 0;
+    enum status status = stream->is_drained
+                             ? STATUS_OK
+                             : stream->type->read(stream, wait_ms, stream->ahead + kept.size,
+                                                  STREAM_AHEAD_BYTES - kept.size, &size);
+    stream->start = 0;
+    stream->end = kept.size + size;
+    return status;
+}
+
+struct file {
+    struct stream stream;
+    int fd, stop_fd;
+    bool can_seek;
+};
+
+static enum status read_file(struct stream *stream, int wait_ms, char *to, size_t room_bytes,
+                             size_t *size_bytes)
+{
+    const struct file *file = (struct file *)stream;
+    struct pollfd fds[] = {{file->fd, POLLIN, 0}, {file->stop_fd, POLLIN, 0}};
+    if (poll(fds, COUNT_OF(fds), wait_ms) < 0)
         return errno == EINTR ? STATUS_OK : fail_errno("cannot wait for input");
     if (fds[1].revents)
         return fail_with(STATUS_IO, "reading was stopped");
     if (!fds[0].revents)
         return STATUS_OK;
-    ssize_t size = read(stream->fd, to, room_bytes);
+    ssize_t size = read(file->fd, to, room_bytes);
+    if (size < 0 && errno == EISDIR)
+        return fail_errno("name the files in it, or give --format hibp for Pwned Passwords");
     if (size < 0)
         return errno == EINTR || errno == EAGAIN ? STATUS_OK : fail_errno("cannot read");
-    stream->input_ended = size == 0;
+    stream->is_drained = size == 0;
     stream->stored_bytes += (size_t)size;
     *size_bytes = (size_t)size;
     return STATUS_OK;
 }
 
-static enum status buffer_stored(struct stream *stream, bool may_wait)
+static void close_file(struct stream *stream)
 {
-    if (stream->start == stream->end)
-        stream->start = stream->end = 0;
-    size_t size;
-    enum status status = read_stored(stream, may_wait, stream->stored + stream->end,
-                                     sizeof stream->stored - stream->end, &size);
-    stream->end += size;
-    return status;
+    const struct file *file = (struct file *)stream;
+    if (file->fd >= 0)
+        close(file->fd);
 }
 
-/* No magic number holds a line end, so a short first line need not wait for more. */
-static enum status choose_encoding(struct stream *stream)
-{
-    if (stream->end < MAGIC_BYTES && !stream->input_ended &&
-        !memchr(stream->stored, '\n', stream->end))
-        return STATUS_OK;
-    uint32_t magic = load_u32(stream->stored);
-    if (memcmp(stream->stored, "\x1f\x8b", 2) == 0) {
-        if (inflateInit2(&stream->gzip, GZIP_WINDOW_BITS) != Z_OK)
-            return fail_no_memory();
-        stream->encoding = ENCODING_GZIP;
-    } else if (magic == ZSTD_MAGICNUMBER ||
-               (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START) {
-        stream->zstd = ZSTD_createDStream();
-        if (!stream->zstd)
-            return fail_no_memory();
-        ZSTD_DCtx_setParameter(stream->zstd, ZSTD_d_windowLogMax, ZSTD_LONGEST_WINDOW_LOG);
-        stream->encoding = ENCODING_ZSTD;
-    } else {
-        stream->encoding = ENCODING_PLAIN;
-    }
-    return STATUS_OK;
-}
+static const struct stream_type file_type = {.read = read_file, .close = close_file};
 
-/* gzread() would take whatever follows a member for the end of the file, and drop it. */
-static enum status decode_gzip(struct stream *stream, char *to, size_t room_bytes,
-                               size_t *size_bytes)
+enum status stream_push_file(struct stream **top, const char *path, int stop_fd)
 {
-    z_stream *gzip = &stream->gzip;
-    gzip->next_in = (Bytef *)stream->stored + stream->start;
-    gzip->avail_in = (uInt)(stream->end - stream->start);
-    gzip->next_out = (Bytef *)to;
-    gzip->avail_out = (uInt)min_u64(room_bytes, GiB);
-    int result = inflate(gzip, Z_NO_FLUSH);
-    stream->start = stream->end - gzip->avail_in;
-    *size_bytes = (size_t)((char *)gzip->next_out - to);
-    stream->inside_frame = result != Z_STREAM_END;
-    if (result == Z_STREAM_END)
-        inflateReset(gzip);
-    else if (result == Z_MEM_ERROR)
+    struct file *file = stream_push(top, &file_type, sizeof *file);
+    if (!file)
         return fail_no_memory();
-    else if (result != Z_OK && result != Z_BUF_ERROR)
-        return fail_with(STATUS_DAMAGED, "the gzip data is damaged (%s)",
-                         gzip->msg ? gzip->msg : zError(result));
+    file->stop_fd = stop_fd;
+    /* O_NONBLOCK moves the wait for a named pipe's writer to poll(), where it can be stopped. */
+    file->fd = strcmp(path, "-") == 0 ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                      : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat about;
+    if (file->fd < 0 || fstat(file->fd, &about) < 0)
+        return fail_errno("cannot open");
+    if (S_ISFIFO(about.st_mode))
+        fcntl(file->fd, F_SETPIPE_SZ, (int)MiB); /* for fuller blocks */
+    file->can_seek = S_ISREG(about.st_mode) && lseek(file->fd, 0, SEEK_CUR) == 0;
     return STATUS_OK;
 }
 
-static enum status decode_zstd(struct stream *stream, char *to, size_t room_bytes,
-                               size_t *size_bytes)
+bool stream_can_seek(const struct stream *stream)
 {
-    ZSTD_inBuffer in = {stream->stored, stream->end, stream->start};
-    ZSTD_outBuffer out = {to, room_bytes, 0};
-    size_t result = ZSTD_decompressStream(stream->zstd, &out, &in);
-    if (ZSTD_isError(result))
-        return fail_with(STATUS_DAMAGED, "the zstd data is damaged (%s)",
-                         ZSTD_getErrorName(result));
-    stream->start = in.pos;
-    stream->inside_frame = result != 0;
-    *size_bytes = out.pos;
-    return STATUS_OK;
+    return stream->type == &file_type && ((const struct file *)stream)->can_seek;
 }
 
-static enum status decode(struct stream *stream, char *to, size_t room_bytes, size_t *size_bytes)
+int64_t stream_seek(struct stream *stream, int64_t offset, int whence)
 {
-    if (stream->start == stream->end && !stream->inside_frame)
-        return STATUS_OK;
-    if (stream->encoding == ENCODING_GZIP)
-        return decode_gzip(stream, to, room_bytes, size_bytes);
-    if (stream->encoding == ENCODING_ZSTD)
-        return decode_zstd(stream, to, room_bytes, size_bytes);
-    *size_bytes = min_u64(room_bytes, stream->end - stream->start);
-    memcpy(to, stream->stored + stream->start, *size_bytes);
-    stream->start += *size_bytes;
-    return STATUS_OK;
-}
-
-enum status stream_read(struct stream *stream, bool may_wait, char *to, size_t room_bytes,
-                        size_t *size_bytes)
-{
-    *size_bytes = 0;
-    for (;;) {
-        uint64_t stored_bytes = stream->stored_bytes;
-        enum status status;
-        if (stream->encoding == ENCODING_UNKNOWN) {
-            status = buffer_stored(stream, may_wait);
-            if (status == STATUS_OK)
-                status = choose_encoding(stream);
-        } else {
-            status = decode(stream, to, room_bytes, size_bytes);
-            if (status != STATUS_OK || *size_bytes > 0)
-                return status;
-            if (stream->start < stream->end)
-                continue;
-            if (stream->input_ended) {
-                stream->ended = true;
-                return stream->inside_frame ? fail_with(STATUS_DAMAGED, "the %s data is cut short",
-                                                        stream->zstd ? "zstd" : "gzip")
-                                            : STATUS_OK;
-            }
-            status = stream->encoding == ENCODING_PLAIN
-                         ? read_stored(stream, may_wait, to, room_bytes, size_bytes)
-                         : buffer_stored(stream, may_wait);
-        }
-        bool is_idle = stream->stored_bytes == stored_bytes && !stream->input_ended;
-        if (status != STATUS_OK || *size_bytes > 0 || is_idle)
-            return status;
-    }
-}
-
-bool stream_is_compressed(const struct stream *stream)
-{
-    return stream->encoding == ENCODING_GZIP || stream->encoding == ENCODING_ZSTD;
-}
-
-bool stream_has_ended(const struct stream *stream)
-{
-    return stream->ended;
-}
-
-uint64_t stream_stored_bytes(const struct stream *stream)
-{
-    return stream->stored_bytes;
+    if (whence == SEEK_CUR)
+        offset -= (int64_t)stream_ahead(stream).size;
+    stream->start = stream->end;
+    stream->is_drained = false;
+    return lseek(((struct file *)stream)->fd, offset, whence);
 }

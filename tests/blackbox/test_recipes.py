@@ -169,9 +169,12 @@ def test_near_duplicate_documents(follow, daemon):
     assert struct.unpack("<2I", hits) == (2, 1)
 
 
+HEADER = b"time,event_id,kind\n"
+
+
 def write_events(folder, ids):
     rows = [b"12:00,e%d,click\n" % number for number in ids]
-    (folder / "events.csv").write_bytes(b"time,event_id,kind\n" + b"".join(rows))
+    (folder / "events.csv").write_bytes(HEADER + b"".join(rows))
     return rows
 
 
@@ -180,19 +183,19 @@ def test_events_are_remembered_across_a_restart(tmp_path, follow, serve):
     daemon = serve(*args)
     assert follow("FD.RESERVE events", daemon) == b"OK\n"
     rows = write_events(tmp_path, [*range(1000), *range(500)])
-    assert follow("event_id", daemon) == b"".join(rows[:1000])
+    assert follow("event_id", daemon) == HEADER + b"".join(rows[:1000])
     daemon.kill()
     rows = write_events(tmp_path, range(900, 1100))
-    assert follow("event_id", serve(*args)) == b"".join(rows[100:])
+    assert follow("event_id", serve(*args)) == HEADER + b"".join(rows[100:])
 
 
 def test_events_are_forgotten_after_the_window_and_not_before(tmp_path, follow, daemon):
     follow("FD.RESERVE events", daemon, edit=lambda code: code.replace("604800", "1"))
     rows = write_events(tmp_path, range(100))
     start = time.monotonic()
-    assert follow("event_id", daemon) == b"".join(rows)
+    assert follow("event_id", daemon) == HEADER + b"".join(rows)
     while count("--server", daemon.address, "events", stdin=b"e0\ne99\n") == 2:
         assert time.monotonic() < start + TIMEOUT_S
         time.sleep(0.05)
     assert time.monotonic() >= start + 1
-    assert follow("event_id", daemon) == b"".join(rows)
+    assert follow("event_id", daemon) == HEADER + b"".join(rows)

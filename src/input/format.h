@@ -1,0 +1,81 @@
+/* format.h: what a format of key files provides, and what all of them share.
+ *
+ * A new one takes a file format_NAME.c, a row in `formats`, and a word for --format. */
+#pragma once
+
+#include "input/block.h"
+
+struct format {
+    /* Optional. `out` starts zeroed, but for the options' trimming. */
+    enum status (*find_layout)(const struct keyfile_options *options, const struct file_head *head,
+                               struct layout *out);
+    enum status (*parse)(struct block *block); /* by format_walk() */
+};
+
+extern const struct format format_lines, format_csv, format_jsonl, format_hibp;
+extern const struct format *const formats[N_FORMATS];
+
+/* Refuses what is not lines of text, by a file's first whole lines. */
+enum status format_check_text(struct bytes head);
+
+/* What gives at most one key: a line, or a row of several. */
+struct record {
+    struct line line; /* the first; `next` is past the last, or NULL if the text ends too soon */
+    size_t n_lines;
+    bool has_key;
+    uint64_t digest;
+};
+
+typedef enum status record_reader(struct block *block, struct record *record, void *context);
+
+/* Inlined, so that each format gets a loop of its own with no call in it. */
+__attribute__((always_inline)) static inline enum status
+format_walk(struct block *block, record_reader *read_record, void *context)
+{
+    const char *text = block->text.data, *end = text + block->text.size, *at = text;
+    bool wants_lines = block->options->wants_lines;
+    size_t n_lines = 0;
+    enum status status = STATUS_OK;
+    while (at < end) {
+        struct record record = {.line = line_at(at, end), .n_lines = 1};
+        status = read_record(block, &record, context);
+        if (status != STATUS_OK || !record.line.next)
+            break;
+        at = record.line.next;
+        n_lines += record.n_lines;
+        if (!record.has_key)
+            continue;
+        buffer_append(&block->digests, &record.digest, sizeof record.digest);
+        struct line_span span = {(uint32_t)(record.line.content.data - text),
+                                 (uint32_t)(at - text)};
+        if (wants_lines)
+            buffer_append(&block->lines, &span, sizeof span);
+    }
+    block->n_lines = n_lines;
+    block->parsed_bytes = (size_t)(at - text);
+    return status;
+}
+
+static inline enum status format_take_key(struct block *block, struct record *record,
+                                          struct bytes key)
+{
+    enum status status = key_digest_text(&block->format, key, &record->digest);
+    record->has_key = status == STATUS_OK;
+    return status;
+}
+
+static inline enum status format_skip(struct block *block, enum skip why)
+{
+    block->n_skipped[why]++;
+    return STATUS_OK;
+}
+
+/* Whether the line opens with the marker of --comment. */
+static inline bool format_is_comment(const struct block *block, struct bytes line)
+{
+    const char *marker = block->options->comment;
+    return marker && *marker && line_starts_with(line_trim(line), marker);
+}
+
+/* Takes the key in a cell or a field, which may be empty or have spaces around it. */
+enum status format_take_value(struct block *block, struct record *record, struct bytes value);

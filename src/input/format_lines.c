@@ -1,0 +1,123 @@
+/* format_lines.c: a key on each line. */
+#include "input/doubts.h"
+#include "input/format.h"
+#include "input/survey.h"
+
+/* ---- Hex and int, which nothing else can be mistaken for ---- */
+
+/* `record` is passed as a copy, here and below, so that the loop can keep its own in registers. */
+static enum status read_odd_number(struct block *block, struct record *record)
+{
+    const char *marker = block->options->comment;
+    struct bytes line = line_trim_wide(record->line.content), key = line;
+    if (line.size == 0)
+        return STATUS_OK;
+    if (marker)
+        key = line_before_comment(key, marker);
+    if (!marker || *marker)
+        key = line_before_comment(key, line_opens_as_comment(key) && *key.data == '%' ? "%" : "#");
+    if (key.size == 0)
+        return format_skip(block, SKIP_COMMENT);
+    if (format_take_key(block, record, line_trim_wide(key)) == STATUS_OK)
+        return STATUS_OK;
+    return doubts_explain_bad_key(key, true, block->starts_file && block->digests.size == 0);
+}
+
+static inline enum status read_with(enum status (*read_odd)(struct block *, struct record *),
+                                    struct block *block, struct record *record)
+{
+    struct record copy = *record;
+    enum status status = read_odd(block, &copy);
+    record->has_key = copy.has_key;
+    record->digest = copy.digest;
+    return status;
+}
+
+static inline enum status read_number(struct block *block, struct record *record, void *context)
+{
+    (void)context;
+    struct bytes key = line_trim(record->line.content);
+    if (key.size == 0 || format_take_key(block, record, key) == STATUS_OK)
+        return STATUS_OK;
+    return read_with(read_odd_number, block, record);
+}
+
+/* ---- Text ---- */
+
+static enum status read_odd_text(struct block *block, struct record *record)
+{
+    const struct keyfile_options *options = block->options;
+    struct bytes line = record->line.content, key = line;
+    if (options->comment && (key = line_before_comment(line, options->comment)).size == 0)
+        return format_skip(block, SKIP_COMMENT);
+    struct bytes trimmed = line_trim_wide(key);
+    bool is_doubted = !options->file_format_is_given;
+    if (options->trimming == SPACES_TRIMMED || (is_doubted && options->trimming == SPACES_STOP)) {
+        if (trimmed.size == 0)
+            return STATUS_OK;
+        key = options->trimming == SPACES_TRIMMED ? trimmed : key;
+    }
+    if (is_doubted && trimmed.size > 0) {
+        survey_sample(block, trimmed);
+        if (doubts_check_line(options, trimmed) != STATUS_OK)
+            return STATUS_INVALID;
+        if (options->trimming == SPACES_STOP && trimmed.size != key.size)
+            return doubts_fail_spaces(key, "--format lines");
+    }
+    return format_take_key(block, record, key);
+}
+
+/* Where each byte that makes a line odd comes next. They are rare, so one search passes over many
+ * lines. */
+struct lookout {
+    char bytes[5];
+    const char *places[5];
+    const char *nearest, *end;
+};
+
+/* Moves the lookout past a line, and says whether one of its bytes is within that. */
+static bool pass_line(struct lookout *lookout, const char *content_end, const char *next)
+{
+    bool is_within = lookout->nearest < content_end;
+    lookout->nearest = lookout->end;
+    for (size_t i = 0; i < COUNT_OF(lookout->places); i++) {
+        const char **place = &lookout->places[i];
+        if (*place < next &&
+            !(*place = memchr(next, lookout->bytes[i], (size_t)(lookout->end - next))))
+            *place = lookout->end;
+        lookout->nearest = *place < lookout->nearest ? *place : lookout->nearest;
+    }
+    return is_within;
+}
+
+static inline enum status read_text(struct block *block, struct record *record, void *context)
+{
+    struct lookout *lookout = context;
+    struct bytes line = record->line.content;
+    bool is_odd = lookout->nearest < record->line.next &&
+                  pass_line(lookout, line.data + line.size, record->line.next);
+    if (line.size == 0)
+        return STATUS_OK;
+    if (is_odd || doubts_has_edge(line) || block->n_samples_wanted > 0)
+        return read_with(read_odd_text, block, record);
+    return format_take_key(block, record, line);
+}
+
+static enum status parse_lines(struct block *block)
+{
+    if (block->format.type != KEY_TEXT)
+        return format_walk(block, read_number, NULL);
+    const char *text = block->text.data, *marker = block->options->comment;
+    struct lookout lookout = {.bytes = {marker ? *marker : '\0', DOUBTS_BYTES},
+                              .end = text + block->text.size};
+    lookout.nearest = lookout.end;
+    for (size_t i = 0; i < COUNT_OF(lookout.places); i++) {
+        const char *place =
+            i > 0 || marker ? memchr(text, lookout.bytes[i], block->text.size) : NULL;
+        lookout.places[i] = place ? place : lookout.end;
+        lookout.nearest = lookout.places[i] < lookout.nearest ? place : lookout.nearest;
+    }
+    return format_walk(block, read_text, &lookout);
+}
+
+const struct format format_lines = {.parse = parse_lines};

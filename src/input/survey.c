@@ -1,0 +1,211 @@
+/* survey.c: telling a list of keys from the files that are mistaken for one. */
+#include "input/survey.h"
+
+#include <ctype.h>
+
+#include "input/doubts.h"
+
+enum { MAX_SAMPLE_BYTES = 1024 }; /* of one key */
+
+struct sample {
+    struct bytes keys[SURVEY_KEYS];
+    size_t n_keys;
+};
+
+static bool doubts_format(const struct keyfile_options *options)
+{
+    return options->file_format == FORMAT_LINES && !options->file_format_is_given;
+}
+
+bool survey_is_needed(const struct keyfile_options *options)
+{
+    if (options->format.type != KEY_TEXT)
+        return false;
+    if (options->file_format == FORMAT_LINES)
+        return doubts_format(options);
+    return !options->type_is_given && !options->type_is_stored;
+}
+
+void survey_add_sample(struct block *block, struct bytes key)
+{
+    size_t size = min_u64(key.size, MAX_SAMPLE_BYTES);
+    const char *feed = memchr(key.data, '\n', size);
+    buffer_append(&block->sample, key.data, feed ? (size_t)(feed - key.data) : size);
+    buffer_append(&block->sample, "\n", 1);
+    block->n_samples_wanted--;
+}
+
+/* The first key that passes, if over half of them do. */
+static const struct bytes *find_common(const struct sample *sample, bool (*test)(struct bytes))
+{
+    const struct bytes *first = NULL;
+    size_t n_passed = 0;
+    for (size_t i = 0; i < sample->n_keys; i++)
+        if (test(sample->keys[i]) && n_passed++ == 0)
+            first = &sample->keys[i];
+    return 2 * n_passed > sample->n_keys ? first : NULL;
+}
+
+/* The size of the MD5, SHA-1 or SHA-2 that the key starts with, or 0. */
+static size_t hash_size(struct bytes key)
+{
+    size_t lead = line_starts_with(key, "0x") ? 2 : line_starts_with(key, "\\");
+    key = line_after(key, lead);
+    size_t size = line_span(key, LINE_HEX_DIGITS);
+    bool fits = size == 32 || size == 40 || size == 56 || size == 64 || size == 96 || size == 128;
+    return fits && line_span(key, LINE_DIGITS) < size ? lead + size : 0;
+}
+
+static bool is_hash(struct bytes key)
+{
+    return key.size > 0 && hash_size(key) == key.size;
+}
+
+static bool is_checksum_line(struct bytes line)
+{
+    size_t size = hash_size(line);
+    return size > 0 && line_span(line_after(line, size), ": ") > 0;
+}
+
+static bool is_range_line(struct bytes line)
+{
+    size_t size = line_span(line, LINE_HEX_DIGITS);
+    return (size == 40 - RANGE_DIGITS || size == 32 - RANGE_DIGITS) &&
+           line_starts_with(line_after(line, size), ":");
+}
+
+/* An address and a name. A line of a web server's log has more. */
+static bool is_hosts_line(struct bytes line)
+{
+    struct bytes address = {line.data, line_span(line, LINE_HEX_DIGITS ".:")};
+    struct bytes rest = line_after(line, address.size), name = line_trim(rest);
+    return (line_count_byte(address, '.') == 3 || memmem(address.data, address.size, "::", 2)) &&
+           name.size > 0 && name.size < rest.size && !line_find_any(name, "\"[/");
+}
+
+/* Not the <s> and </s> that mark sentences in n-grams, nor <an@address>. */
+static bool is_markup(struct bytes line)
+{
+    return line_starts_with(line, "<") && !line_starts_with(line, "<s>") &&
+           !line_starts_with(line, "</s>") && memmem(line.data, line.size, "</", 2);
+}
+
+static bool is_json_document(const struct sample *sample)
+{
+    struct bytes first = sample->keys[0];
+    size_t n_brackets = line_span(first, "[{ ");
+    if (n_brackets < first.size)
+        return n_brackets > 0 && first.data[n_brackets] == '"';
+    return sample->n_keys > 1 && line_span(line_trim(sample->keys[1]), "\"{[" LINE_DIGITS) > 0;
+}
+
+static bool is_sequence_file(const struct sample *sample)
+{
+    if (sample->n_keys < 2)
+        return false;
+    struct bytes sequence = sample->keys[1];
+    for (size_t i = 0; i < sequence.size; i++)
+        if (!isalpha((unsigned char)sequence.data[i]) && !strchr("*-.", sequence.data[i]))
+            return false;
+    return line_starts_with(sample->keys[0], ">") ||
+           (line_starts_with(sample->keys[0], "@") && sample->n_keys > 2 &&
+            line_starts_with(sample->keys[2], "+"));
+}
+
+/* With a space after each separator, it takes short cells that are more than "Lee, Ann". */
+static bool has_cells(struct bytes line, char separator)
+{
+    size_t n_separators = 0;
+    for (size_t i = 0; i < line.size; i++)
+        if (line.data[i] == separator) {
+            if (i + 1 < line.size ? line.data[i + 1] != ' ' : i == 0 || line.data[i - 1] != ' ')
+                return true;
+            n_separators++;
+        }
+    return n_separators > 0 && line_count_byte(line, ' ') <= 2 * n_separators &&
+           line.data[0] != separator &&
+           (n_separators > 1 || line_find_any(line, "@\"" LINE_DIGITS));
+}
+
+/* Most lines have cells. URLs often hold a separator, so they count only below another row, or if
+ * nearly all of them do. */
+static bool is_table(const struct sample *sample, char separator)
+{
+    size_t n_rows = 0, n_urls = 0;
+    for (size_t i = 0; i < sample->n_keys; i++) {
+        struct bytes line = sample->keys[i];
+        bool is_url = line_starts_with(line, "http://") || line_starts_with(line, "https://");
+        if (has_cells(line, separator))
+            ++*(is_url && n_rows == 0 ? &n_urls : &n_rows);
+        else if (i == 0 && !is_url && sample->n_keys > 1 && has_cells(sample->keys[1], separator))
+            n_rows += memchr(line.data, separator, line.size) != NULL; /* "id, mail" */
+    }
+    return n_rows + n_urls >= 2 &&
+           (2 * n_rows > sample->n_keys || 10 * (n_rows + n_urls) >= 9 * sample->n_keys);
+}
+
+static enum status doubt(struct bytes line, const char *cause)
+{
+    return fail_with(STATUS_INVALID, "%s %s" DOUBTS_OR_LINES, text_quote(line).text, cause);
+}
+
+static enum status check_format(const struct sample *sample)
+{
+    struct bytes first = sample->keys[0];
+    const struct bytes *line;
+    if (is_sequence_file(sample))
+        return doubt(first, "opens FASTA or FASTQ, and no key type cuts sequences into k-mers: "
+                            "give a list of k-mers");
+    if (is_json_document(sample))
+        return doubt(first, "opens JSON: give --field NAME for an object on each line, as "
+                            "jq -c '.[]' writes them");
+    for (size_t i = 0; i < sample->n_keys; i++)
+        if (line_starts_with(first, "<") && is_markup(line_trim(sample->keys[i])))
+            return doubt(first, "opens HTML or XML: give a list of keys");
+    if ((line = find_common(sample, is_range_line)))
+        return doubt(*line, "is from a range of Pwned Passwords: give --format hibp");
+    if ((line = find_common(sample, is_checksum_line)))
+        return doubt(*line, "is a hash and more: give --keys hex with --separator : or ' '");
+    if ((line = find_common(sample, is_hosts_line)))
+        return doubt(*line, "is from a hosts file: give --separator ' ' --column 2 --comment '#'");
+    for (const char *separator = LAYOUT_SEPARATORS; *separator; separator++)
+        if (is_table(sample, *separator))
+            return doubt(first, "seems to open a table: give --column NAME or NUMBER");
+    return STATUS_OK;
+}
+
+static enum status check_type(const struct keyfile_options *options, const struct sample *sample)
+{
+    const struct bytes *key;
+    if ((key = find_common(sample, doubts_is_whole_float)))
+        return doubts_fail_float(options, *key);
+    if (!options->type_is_stored && (key = find_common(sample, is_hash)))
+        return fail_with(STATUS_INVALID,
+                         "%s is a hash, which as text would miss in the other letter case: give "
+                         "--keys hex, or --keys text to take it as it is",
+                         text_quote(*key).text);
+    return STATUS_OK;
+}
+
+enum status survey_take(struct survey *survey, const struct block *block)
+{
+    buffer_append(&survey->sample, block->sample.data, block->sample.size);
+    if (survey->sample.failed)
+        return fail_no_memory();
+    survey->n_keys += line_count(buffer_bytes(&block->sample));
+    survey->is_over =
+        survey->n_keys >= SURVEY_KEYS || block->ends_file || block->status != STATUS_OK;
+    if (!survey->is_over || survey->n_keys == 0)
+        return STATUS_OK;
+
+    struct sample sample = {.n_keys = min_u64(survey->n_keys, SURVEY_KEYS)};
+    const char *at = survey->sample.data;
+    for (size_t i = 0; i < sample.n_keys; i++) {
+        const char *feed = rawmemchr(at, '\n');
+        sample.keys[i] = (struct bytes){at, (size_t)(feed - at)};
+        at = feed + 1;
+    }
+    const struct keyfile_options *options = block->options;
+    enum status status = doubts_format(options) ? check_format(&sample) : STATUS_OK;
+    return status == STATUS_OK && !options->type_is_given ? check_type(options, &sample) : status;
+}
