@@ -34,13 +34,21 @@ static enum status check_spec(struct filter_spec spec)
     return status;
 }
 
-static enum status spool_keys(const struct keyfile_options *input, struct spool *spool,
+static enum status check_output(const struct build_settings *settings, uint64_t n_keys)
+{
+    return replace_check_file(settings->output, &(struct facts){.n_keys = n_keys}, settings->force);
+}
+
+static enum status spool_keys(const struct build_settings *settings,
+                              const struct keyfile_options *input, struct spool *spool,
                               struct keyfile_totals *totals)
 {
     struct keyfile *keyfile;
     enum status status = keyfile_open(input, &keyfile);
     if (status != STATUS_OK)
         return status;
+    /* After the reader has refused an output that is an input, which --force would not mend. */
+    status = check_output(settings, REPLACE_KEYS_UNKNOWN);
     struct progress progress = progress_start("reading");
     struct key_batch *batch;
     while (status == STATUS_OK && (status = keyfile_next(keyfile, &batch)) == STATUS_OK && batch) {
@@ -52,11 +60,6 @@ static enum status spool_keys(const struct keyfile_options *input, struct spool 
     progress_end(&progress);
     keyfile_close(keyfile);
     return status;
-}
-
-static enum status check_output(const struct build_settings *settings, uint64_t n_keys)
-{
-    return replace_check_file(settings->output, &(struct facts){.n_keys = n_keys}, settings->force);
 }
 
 static enum status choose_capacity(uint64_t n_distinct, uint64_t *capacity)
@@ -114,7 +117,7 @@ static enum status build_filter(const struct build_settings *settings,
     struct spool *spool = NULL;
     enum status status = spool_new(settings->output, &spool);
     if (status == STATUS_OK)
-        status = spool_keys(input, spool, &out->totals);
+        status = spool_keys(settings, input, spool, &out->totals);
     if (status == STATUS_OK)
         status = spool_drop_repeats(spool, &out->n_distinct);
     if (status == STATUS_OK)
@@ -152,8 +155,6 @@ static enum status run_build(struct invocation *call)
     input.output_path = settings->output;
     if (status == STATUS_OK)
         status = check_spec(settings->spec);
-    if (status == STATUS_OK)
-        status = check_output(settings, REPLACE_KEYS_UNKNOWN);
     if (status == STATUS_OK)
         status = build_filter(settings, &input, &outcome);
     if (status == STATUS_OK)
