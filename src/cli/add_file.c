@@ -37,12 +37,10 @@ static enum status load(struct add_file *file, struct key_format format)
 
 static enum status add_keys(struct filter *filter, const struct key_batch *batch)
 {
-    size_t n_applied = 0;
-    enum status status = filter_advance(filter, filter_clock_ms(), NULL);
+    size_t n_applied;
+    enum status status = filter_add(filter, batch->digests, batch->n_keys, ADD_ALWAYS,
+                                    batch->answers, &n_applied, NULL);
     filter_free_retired(filter);
-    if (status == STATUS_OK)
-        status = filter_add(filter, batch->digests, batch->n_keys, ADD_ALWAYS, batch->answers,
-                            &n_applied, NULL);
     if (status == STATUS_OK)
         return STATUS_OK;
     return fail_with(status, "%s: line %" PRIu64 ": %s%s", batch->file_name,

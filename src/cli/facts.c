@@ -10,7 +10,8 @@ struct facts facts_of_filter(const struct filter *filter)
     filter_stats(filter, &stats);
     return (struct facts){.format = spec->key_format,
                           .n_keys = stats.estimated_distinct_keys,
-                          .window_s = spec->window_ms / 1000};
+                          .window_s = spec->window_ms / 1000,
+                          .no_renew = spec->no_renew};
 }
 
 enum status facts_of_file(const char *path, struct facts *out)
@@ -39,7 +40,8 @@ enum status facts_of_name(struct filterd_client *client, const char *name, struc
     if (status != STATUS_OK)
         return status;
     *out = (struct facts){.n_keys = count_in(info, "estimated_keys"),
-                          .window_s = count_in(info, "window_seconds")};
+                          .window_s = count_in(info, "window_seconds"),
+                          .no_renew = count_in(info, "window_norenew") != 0};
     const struct filterd_reply *type = filterd_reply_field(info, "key_type");
     if (!type || type->type != FILTERD_REPLY_STRING ||
         !key_type_from_name((struct bytes){type->text, type->size}, &out->format.type))

@@ -8,6 +8,7 @@ struct facts {
     struct key_format format;
     uint64_t n_keys; /* distinct, by estimate */
     uint64_t window_s;
+    bool no_renew;
 };
 
 struct facts facts_of_filter(const struct filter *filter);

@@ -32,6 +32,7 @@ static void report_filter(struct report *report, const struct filter *filter)
     report_real(report, "bits_per_key",
                 n_distinct ? 8.0 * (double)stats.table_bytes / (double)n_distinct : 0);
     report_count(report, "window_seconds", spec->window_ms / 1000);
+    report_count(report, "window_norenew", spec->no_renew);
     report_bytes(report, "table_bytes", stats.table_bytes);
 }
 

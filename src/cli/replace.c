@@ -14,13 +14,14 @@ static struct short_text describe_window(const struct facts *facts)
 {
     struct short_text words = {"no window"};
     if (facts->window_s != 0)
-        snprintf(words.text, sizeof words.text, "WINDOW %" PRIu64, facts->window_s);
+        snprintf(words.text, sizeof words.text, "WINDOW %" PRIu64 "%s", facts->window_s,
+                 facts->no_renew ? " NORENEW" : "");
     return words;
 }
 
 static enum status compare(const char *name, const struct facts *earlier, const struct facts *later)
 {
-    if (earlier->window_s != later->window_s)
+    if (earlier->window_s != later->window_s || earlier->no_renew != later->no_renew)
         return fail_with(STATUS_EXISTS, "%s has %s, and the new filter has %s", name,
                          describe_window(earlier).text, describe_window(later).text);
     if (divide_up(earlier->n_keys, MAX_SHRINK_FACTOR) > later->n_keys)

@@ -1,6 +1,7 @@
 """add --print-new when its output fails or a signal comes, and add --filter."""
 
 import fcntl
+import json
 import os
 import random
 import re
@@ -11,6 +12,7 @@ import time
 
 import pytest
 from cli_support import build, count, feed, info, lines, read_line, reserve, sha1s, started
+from fake_clock import FakeClock
 from harness import TIMEOUT_S, run
 
 N_LINES = 200_000
@@ -181,6 +183,27 @@ def test_a_file_takes_keys_as_a_server_does(daemon, tmp_path, kind, words):
     theirs = daemon.connect().fields("FD.INFO", "pulled")
     assert (info(path)["keys"], info(path)["layers"]) == (theirs["keys"], theirs["layers"])
     assert theirs["layers"] > 1
+
+
+@pytest.mark.parametrize("renews", [True, False])
+def test_a_windowed_file_forgets(daemon, tmp_path, renews):
+    path = pulled(daemon, tmp_path / "f", "WINDOW", 3600, *([] if renews else ["NORENEW"]))
+    clock = FakeClock(tmp_path)
+
+    def printed(*args, keys=()):
+        return run(*args, stdin=lines(keys), env=os.environ | clock.env(), status=None).stdout
+
+    add = ["add", "--filter", path, "--print-new"]
+    assert printed(*add, keys="ab") == lines("ab")
+    clock.skip(3500)
+    assert printed(*add, keys="bc") == lines("c")
+    clock.skip(3500)
+    kept = "bc" if renews else "c"
+    assert printed("query", path, keys="abc") == lines(kept)
+    described = json.loads(printed("info", "--json", path))
+    assert (described["keys"], described["window_norenew"]) == (len(kept), not renews)
+    clock.skip(3500)
+    assert printed(*add, keys="abc") == lines("abc")
 
 
 @pytest.mark.parametrize("kind", ["bloom", "cuckoo"])

@@ -63,6 +63,7 @@ def test_another_window_needs_force(write, daemon, call, tmp_path):
 
 def test_push_and_pull_tell_windows_apart(daemon, call, tmp_path):
     windows = {"none": [], "hour": ["WINDOW", 3600], "day": ["WINDOW", 86400]}
+    windows["once"] = ["WINDOW", 3600, "NORENEW"]
     server = ["--server", daemon.address]
     for name, words in windows.items():
         call("FD.RESERVE", name, "BLOOM", "CAPACITY", 100, "ERROR", 0.01, *words)
@@ -111,3 +112,32 @@ def test_links_empty_files_and_special_files(write, tmp_path):
     for special in (pipe, tmp_path):
         assert b"not a regular file" in write(special, "a", "--force", status=1).stderr
     assert pipe.is_fifo()
+
+
+def test_a_replaced_file_keeps_its_mode(write, tmp_path):
+    path = tmp_path / "f"
+    write(path, "a", umask=0o027)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o640
+    if os.geteuid() == 0:
+        os.chown(path, 1234, 5678)
+    for mode in (0o600, 0o664, 0o444):
+        path.chmod(mode)
+        before = path.stat()
+        write(path, "b", umask=0o022)
+        after = path.stat()
+        assert after.st_ino != before.st_ino and after.st_mode == before.st_mode
+        assert (after.st_uid, after.st_gid) == (before.st_uid, before.st_gid)
+
+
+def test_a_replaced_file_keeps_its_access_list_and_gains_none(tmp_path):
+    # Version 2, then a tag, rights and an id for the owner, user 1234, the group, the mask, others.
+    entries = [(1, 6, -1), (2, 4, 1234), (4, 0, -1), (16, 4, -1), (32, 0, -1)]
+    access = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    listed, plain = build(tmp_path / "listed", "a"), build(tmp_path / "plain", "a")
+    try:
+        os.setxattr(listed, "system.posix_acl_access", access)
+    except OSError:
+        pytest.skip("the file system has no access lists")
+    assert os.getxattr(build(listed, "b"), "system.posix_acl_access") == access
+    os.setxattr(tmp_path, "system.posix_acl_default", access)
+    assert "system.posix_acl_access" not in os.listxattr(build(plain, "b"))
