@@ -31,6 +31,20 @@ static uint8_t *next_answers(const struct write *write)
     return write->answers ? write->answers + bitmap_bytes(write->n_applied) : NULL;
 }
 
+/* A write that is refused whole does not fix the length of hex keys. */
+static enum status add_digests(const struct write *write, const uint64_t *digests, size_t n_keys,
+                               uint8_t *was_new, size_t *n_done, struct buffer *effects)
+{
+    struct filter *filter = write->entry->filter;
+    enum status status = filter_check_hex_bytes(filter, write->format.hex_bytes);
+    if (status == STATUS_OK)
+        status = filter_add(filter, digests, n_keys, write->mode, was_new, n_done, effects);
+    if (status != STATUS_OK && *n_done == 0)
+        return status;
+    enum status fixed = filter_fix_hex_bytes(filter, write->format.hex_bytes, effects);
+    return status == STATUS_OK ? fixed : status;
+}
+
 static enum status write_slice(struct write *write)
 {
     uint64_t digests[SLICE_KEYS];
@@ -46,8 +60,8 @@ static enum status write_slice(struct write *write)
         return status;
     if (write->deletes)
         status = filter_delete(filter, digests, n_keys, answers, &n_done, edit.effects);
-    else if ((status = edit_fix_format(&edit, write->format)) == STATUS_OK)
-        status = filter_add(filter, digests, n_keys, write->mode, answers, &n_done, edit.effects);
+    else
+        status = add_digests(write, digests, n_keys, answers, &n_done, edit.effects);
     if (n_keys >= CONVOY_MIN_KEYS)
         write->entry->has_striped_room = stripes_room(filter) >= STRIPED_MAX_KEYS;
     edit_end(&edit);

@@ -80,7 +80,7 @@ static enum status verify_sample(struct replica *replica, struct lane *lane, uin
     enum status status = begin_snapshot(replica, &n_writes);
     if (status != STATUS_OK)
         return status;
-    filter_query(replica->filter, digests, SAMPLE_KEYS, (uint8_t *)present);
+    filter_query_layers(replica->filter, digests, SAMPLE_KEYS, (uint8_t *)present);
     status = end_snapshot(replica, lane);
     if (status != STATUS_OK)
         return status;

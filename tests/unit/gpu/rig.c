@@ -196,7 +196,7 @@ void subject_check_segment(const struct subject *subject, const struct gpu_slab 
     if (segment->needs_hashing)
         keys_digest_words(digests, segment->n_keys);
     uint8_t present[SLAB_KEYS / 8];
-    filter_query(subject->filter, digests, segment->n_keys, present);
+    filter_query_layers(subject->filter, digests, segment->n_keys, present);
     free(digests);
 
     const uint8_t *bits = slab->bits + segment->first_key / 8;
