@@ -28,6 +28,7 @@ static enum status load(struct add_file *file, struct key_format format)
         status = filter_file_load(file->path, filter_files_memory(), &file->filter);
     if (status != STATUS_OK)
         return status;
+    filter_free_at_once(file->filter);
     enum key_type type = filter_spec(file->filter)->key_format.type;
     if (type != format.type)
         return fail_with(STATUS_WRONG_KEYS, "the filter now holds %s keys, not %s",
@@ -40,7 +41,6 @@ static enum status add_keys(struct filter *filter, const struct key_batch *batch
     size_t n_applied;
     enum status status = filter_add(filter, batch->digests, batch->n_keys, ADD_ALWAYS,
                                     batch->answers, &n_applied, NULL);
-    filter_free_retired(filter);
     if (status == STATUS_OK)
         return STATUS_OK;
     return fail_with(status, "%s: line %" PRIu64 ": %s%s", batch->file_name,

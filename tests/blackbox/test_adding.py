@@ -155,11 +155,10 @@ def test_named_lines_count_those_that_were_not_new(seen, tmp_path):
     run("add", *seen, stdin=b"a\nb\n")
     (tmp_path / "old").write_bytes(b"a\n")
     (tmp_path / "new").write_bytes(b"a\n\nb\nc\na\nd\n")
-    inputs = [tmp_path / "old", tmp_path / "new"]
-    with open("/dev/full", "wb") as full:
-        with started("add", *seen, *inputs, "--print-new", stdout=full) as add:
-            assert add.wait(TIMEOUT_S) == 1
-            assert re.search(rb"/new: lines? 4 .* added but not printed", add.stderr.read())
+    words = ["add", *seen, tmp_path / "old", tmp_path / "new", "--print-new"]
+    with open("/dev/full", "wb") as full, started(*words, stdout=full) as add:
+        assert add.wait(TIMEOUT_S) == 1
+        assert re.search(rb"/new: lines? 4 .* added but not printed", add.stderr.read())
 
 
 def pulled(daemon, path, *words, **shape):
