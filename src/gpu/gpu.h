@@ -55,8 +55,7 @@ const char *gpu_placement_name(enum gpu_placement placement);
 
 /* Returns at once; the filter is placed and checked in the background. Borrows `filter` and the
  * `lock` that guards it until gpu_detach(). No write may run during the call. From then on even
- * reads need the lock: GPU_MEMORY_MANAGED moves the tables, and freeing those waits for the card.
- */
+ * reads need the lock: tables may move to managed memory, whose freeing waits for the card. */
 enum status gpu_attach(struct gpu *gpu, struct filter *filter, struct rwlock *lock,
                        struct gpu_filter **out);
 

@@ -32,7 +32,9 @@ bool replica_begin_move(struct replica *replica)
         table->vacated = table->layer;
         table->layer = *filter_layer(replica->filter, i);
         table->home = HOME_MANAGED;
-        replica->in_place = replica->has_moved = replica->moving = true;
+        replica->in_place = true;
+        replica->moving = true;
+        replica->has_moved = true;
     }
     return replica->moving;
 }

@@ -81,6 +81,7 @@ struct arrays {
 
 static enum status arrays_new(struct gpu *gpu, struct lane *lane, struct arrays *arrays)
 {
+    static const _Atomic bool never;
     enum status status;
     switch (gpu->options.memory) {
     case GPU_MEMORY_PINNED:
@@ -88,7 +89,7 @@ static enum status arrays_new(struct gpu *gpu, struct lane *lane, struct arrays 
         arrays->address = arrays->pinned.address;
         return status;
     case GPU_MEMORY_MANAGED:
-        return managed_alloc(lane, arrays->size_bytes, &(_Atomic bool){false}, &arrays->address);
+        return managed_alloc(lane, arrays->size_bytes, &never, &arrays->address);
     default:
         return card_alloc(arrays->size_bytes, &arrays->address);
     }

@@ -27,7 +27,6 @@ void rig_skip_without_card(void)
 
 struct gpu *rig_open(enum gpu_memory memory, uint64_t card_bytes)
 {
-    assert(RIG_MANAGED || memory != GPU_MEMORY_MANAGED);
     struct gpu_options options = {
         .memory = memory, .card_bytes = card_bytes, .slab_pool_bytes = 8 * MiB, .quiet = true};
     struct gpu *gpu = NULL;
