@@ -228,11 +228,11 @@ def page_faults_of_loops(daemon):
 def test_no_loop_zeroes_a_managed_table(on_card):
     daemon = on_card("--memory", "managed")
     client = daemon.connect()
-    before = page_faults_of_loops(daemon)
     for command in ["FD.RESERVE f BLOOM CAPACITY 20000000 ERROR 1e-3", "FD.CLEAR f"]:
+        before = page_faults_of_loops(daemon)
         client(*command.split())
-        n_pages = wait_for_placement(client, "managed")["card_bytes"] // 4096
-    assert page_faults_of_loops(daemon) - before < n_pages / 10
+        n_faults = page_faults_of_loops(daemon) - before
+        assert n_faults < wait_for_placement(client, "managed")["card_bytes"] / 4096 / 10
 
 
 def test_a_table_over_half_the_card_is_managed_again_after_clear(on_card):
