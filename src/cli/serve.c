@@ -82,6 +82,10 @@ static enum status choose_data_dir(struct daemon *daemon)
     options->read_only = !options->data_dir && daemon->settings->loads.n_items > 0;
     if (options->read_only) {
         log_info("--load without --data-dir: taking no writes and keeping no state");
+        if (find_default_data_dir(daemon->default_data_dir) == STATUS_OK &&
+            store_was_used(daemon->default_data_dir))
+            log_warning("what is stored in %s is not served: to serve it too, add --data-dir",
+                        daemon->default_data_dir);
         return STATUS_OK;
     }
     if (!options->data_dir) {

@@ -1,6 +1,7 @@
 /* durable.c: the engine's side of the data directory: recovery, snapshots and waiting for syncs. */
 #include <inttypes.h>
 
+#include "base/log.h"
 #include "engine/naming.h"
 #include "engine/records.h"
 #include "engine/save.h"
@@ -11,6 +12,13 @@ static enum status take_recovered(void *context, const struct stored *stored, st
     struct engine *engine = context;
     struct entry *entry;
     struct bytes copy;
+    if (stored->lost && entry_named(engine, name)) { /* damage hid its drop or its renaming */
+        filter_free(filter);
+        return STATUS_OK;
+    }
+    if (stored->lost)
+        log_warning("%s is lost: it answers with an error until it is dropped or replaced",
+                    text_quote(name).text);
     enum status status = entry_new(engine, filter, 0, &entry);
     if (status != STATUS_OK)
         return status;
@@ -116,21 +124,15 @@ enum status engine_recover(struct engine *engine, const struct engine_options *o
                                           .snapshot_log_bytes = options->snapshot_log_bytes,
                                           .memory = engine_filter_memory(engine),
                                           .catalog = {take_recovered, list_catalog, engine}};
-    /* A dropped filter's memory serves others at once, so the directory may show them side by side
-     * for a while. And a table of copy counts may come back a size larger than it was. */
+    /* A table of copy counts may come back a size larger than it was. */
     struct budget *memory = &engine->memory;
-    const char *name = memory->name;
     uint64_t limit_bytes = memory->limit_bytes;
-    memory->name = "a start's allowance of twice --max-memory";
-    memory->limit_bytes += min_u64(limit_bytes, UINT64_MAX - limit_bytes);
+    memory->limit_bytes += min_u64(limit_bytes / 64, UINT64_MAX - limit_bytes);
     enum status status = store_open(&store_options, &engine->store);
-    memory->name = name;
     memory->limit_bytes = limit_bytes;
-    uint64_t used_bytes = memory->used_bytes;
-    if (status == STATUS_OK && used_bytes - used_bytes / 64 > limit_bytes)
-        return fail_with(STATUS_NO_MEMORY,
-                         "the filters in %s need %" PRIu64 " bytes, but %s is %" PRIu64,
-                         options->data_dir, used_bytes, name, limit_bytes);
+    if (status == STATUS_NO_MEMORY)
+        status_describe("cannot load the filters in %s within %s of %" PRIu64 ": %s",
+                        options->data_dir, memory->name, limit_bytes, status_message());
     return status;
 }
 

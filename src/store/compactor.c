@@ -114,6 +114,8 @@ static void take_snapshot(struct compactor *compactor)
     uint64_t old_file_bytes = compactor->file_bytes, new_file_bytes = 0;
     pthread_mutex_unlock(&compactor->mutex);
 
+    if (old_file_bytes > 0)
+        snapshot_delete_dead_files(compactor->context, first_new_file);
     struct snapshot_head head;
     enum status status = snapshot_write(compactor->context, first_new_file, &head, &new_file_bytes);
     bool abandoned = status != STATUS_OK && compactor->context->abandoned;

@@ -17,7 +17,8 @@
 static const char *const stems[] = {[ROLE_SNAPSHOT] = "snapshot",
                                     [ROLE_LOG] = "log-",
                                     [ROLE_FILTER] = "filter-",
-                                    [ROLE_LOCK] = ".lock"};
+                                    [ROLE_LOCK] = ".lock",
+                                    [ROLE_ASIDE] = "damaged-"};
 
 static enum status make_with_parents(const char *path)
 {
@@ -101,7 +102,7 @@ struct path directory_path(const struct directory *directory, enum file_role rol
 {
     struct path path;
     int size = snprintf(path.text, sizeof path.text, "%s/%s", directory->path, stems[role]);
-    if (role == ROLE_LOG || role == ROLE_FILTER)
+    if (role != ROLE_SNAPSHOT && role != ROLE_LOCK)
         snprintf(path.text + size, sizeof path.text - (size_t)size, "%010" PRIu64, number);
     return path;
 }
@@ -142,7 +143,8 @@ static void survey_file(const struct directory *directory, struct listed_file fi
 {
     struct directory_survey *survey = context;
     (void)directory;
-    survey->has_filter_files |= file.role == ROLE_FILTER;
+    if (file.role == ROLE_FILTER)
+        survey->last_filter = max_u64(survey->last_filter, file.number);
     if (file.role == ROLE_LOG)
         survey->last_segment = max_u64(survey->last_segment, file.number);
 }
@@ -151,6 +153,39 @@ enum status directory_survey(const struct directory *directory, struct directory
 {
     *out = (struct directory_survey){0};
     return visit_files(directory, survey_file, out);
+}
+
+struct keeping {
+    int folder_fd;
+    enum status status;
+};
+
+static void keep_file(const struct directory *directory, struct listed_file file, void *context)
+{
+    struct keeping *keeping = context;
+    if (keeping->status == STATUS_OK && file.role != ROLE_DRAFT &&
+        linkat(directory->fd, file.name, keeping->folder_fd, file.name, 0) < 0 && errno != ENOENT)
+        keeping->status = fail_errno("cannot keep %s/%s aside", directory->path, file.name);
+}
+
+enum status directory_keep_aside(const struct directory *directory, struct path *folder)
+{
+    uint64_t number = 0;
+    int made;
+    do
+        *folder = directory_path(directory, ROLE_ASIDE, ++number);
+    while ((made = mkdir(folder->text, 0700)) < 0 && errno == EEXIST);
+    struct keeping keeping = {
+        .folder_fd = made < 0 ? -1 : open(folder->text, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    if (keeping.folder_fd < 0)
+        return fail_errno("cannot create %s", folder->text);
+    keep_file(directory, (struct listed_file){.name = stems[ROLE_SNAPSHOT]}, &keeping);
+    enum status status = visit_files(directory, keep_file, &keeping);
+    status = status == STATUS_OK ? keeping.status : status;
+    if (status == STATUS_OK && fsync(keeping.folder_fd) < 0 && errno != EINVAL)
+        status = fail_errno("cannot sync %s", folder->text);
+    close(keeping.folder_fd);
+    return status == STATUS_OK ? disk_sync_parent(folder->text) : status;
 }
 
 int directory_compare_numbers(const void *a, const void *b)

@@ -4,6 +4,7 @@
  *   log-N        the log from there on, in segments
  *   filter-N     a large or pushed filter that one of those two refers to
  *   .lock        empty
+ *   damaged-N/   all of the first three, as a salvage found them
  *
  * The lock is on `.lock`, since NFS keeps one on a directory to one machine. It is also on the open
  * segment, in case that file is deleted, and on the directory, where filterd 0.1 looks for it. */
@@ -18,7 +19,7 @@ struct directory {
     char path[PATH_MAX - 64];
 };
 
-enum file_role { ROLE_SNAPSHOT, ROLE_LOG, ROLE_FILTER, ROLE_LOCK, ROLE_DRAFT };
+enum file_role { ROLE_SNAPSHOT, ROLE_LOG, ROLE_FILTER, ROLE_LOCK, ROLE_ASIDE, ROLE_DRAFT };
 
 /* A writer makes the directory if need be, and shares it with nobody (STATUS_BUSY). Call
  * directory_close() whatever follows. */
@@ -40,11 +41,13 @@ struct path {
 struct path directory_path(const struct directory *directory, enum file_role role, uint64_t number);
 
 struct directory_survey {
-    uint64_t last_segment; /* 0 if there is none */
-    bool has_filter_files;
+    uint64_t last_segment, last_filter; /* 0 if there is none */
 };
 
 enum status directory_survey(const struct directory *directory, struct directory_survey *out);
+
+/* Links our files into a new folder, where they outlast their names in the directory. */
+enum status directory_keep_aside(const struct directory *directory, struct path *folder);
 
 /* For sorting by a leading uint64_t. */
 int directory_compare_numbers(const void *a, const void *b);

@@ -2,6 +2,7 @@
 #include "store/frame.h"
 
 #include "store/checksum.h"
+#include "store/operation.h"
 
 enum { SIZE_AT = 8, CONTINUED_AT = 12 };
 
@@ -53,4 +54,36 @@ enum status frame_read_batch(const struct disk_file *file, uint64_t salt, uint64
     for (bool continued = true; continued && status == STATUS_OK;)
         status = read_frame(file, salt, offset, batch, &continued);
     return status;
+}
+
+/* Spares the checksum at nearly every offset. */
+static bool may_start_batch(const char *header)
+{
+    const char *first = header + FRAME_HEADER_BYTES;
+    uint32_t size = load_u32(header + SIZE_AT), continued = load_u32(header + CONTINUED_AT);
+    return size >= OPERATION_HEADER_BYTES && continued <= 1 &&
+           operation_may_start(first, continued ? UINT64_MAX : size);
+}
+
+enum status frame_find(const struct disk_file *file, uint64_t salt, uint64_t *offset,
+                       struct buffer *scratch)
+{
+    enum { LOOK_BYTES = FRAME_HEADER_BYTES + OPERATION_HEADER_BYTES };
+    char window[64 * KiB];
+    while (*offset + LOOK_BYTES <= file->size_bytes) {
+        size_t size = min_u64(sizeof window, file->size_bytes - *offset);
+        enum status status = disk_read(file, *offset, window, size);
+        if (status != STATUS_OK)
+            return status;
+        for (size_t at = 0; at + LOOK_BYTES <= size; at++, ++*offset) {
+            if (!may_start_batch(window + at))
+                continue;
+            scratch->size = 0;
+            status = read_frame(file, salt, &(uint64_t){*offset}, scratch, &(bool){false});
+            if (status != STATUS_DAMAGED)
+                return status;
+        }
+    }
+    *offset = file->size_bytes;
+    return STATUS_OK;
 }

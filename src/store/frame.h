@@ -21,3 +21,7 @@ void frame_seal(char *frame, size_t payload_bytes, bool continued, uint64_t salt
  * bad frame's, and the message lacks the file's name. */
 enum status frame_read_batch(const struct disk_file *file, uint64_t salt, uint64_t *offset,
                              struct buffer *batch);
+
+/* Moves *offset on to the first sound frame that starts with an operation, or to the file's end. */
+enum status frame_find(const struct disk_file *file, uint64_t salt, uint64_t *offset,
+                       struct buffer *scratch);

@@ -41,6 +41,14 @@ void operation_extend_body(struct buffer *out, size_t mark)
               out->size - mark - OPERATION_HEADER_BYTES - load_u32(header + NAME_BYTES_AT));
 }
 
+bool operation_may_start(const char *header, uint64_t max_bytes)
+{
+    uint32_t type = load_u32(header);
+    return type >= OPERATION_IMAGE && type <= OPERATION_LOST &&
+           load_u32(header + NAME_BYTES_AT) <= max_bytes &&
+           load_u64(header + BODY_BYTES_AT) <= max_bytes;
+}
+
 enum status operation_take(struct bytes *bytes, struct operation *out)
 {
     if (bytes->size < OPERATION_HEADER_BYTES)

@@ -55,6 +55,9 @@ enum status operation_append(struct buffer *out, struct operation operation);
 /* Makes the operation that starts at `mark` reach to the end of `out`. */
 void operation_extend_body(struct buffer *out, size_t mark);
 
+/* Whether these OPERATION_HEADER_BYTES could open an operation of at most `max_bytes`. */
+bool operation_may_start(const char *header, uint64_t max_bytes);
+
 /* Takes the first operation off `bytes`. */
 enum status operation_take(struct bytes *bytes, struct operation *out);
 

@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 
 #include "store/frame.h"
-#include "store/preamble.h"
 
 static enum status segment_has_frames(const struct directory *directory, uint64_t number, bool *out)
 {
@@ -19,14 +18,19 @@ static enum status segment_has_frames(const struct directory *directory, uint64_
     return STATUS_OK;
 }
 
-/* A new directory gets an empty segment and then a snapshot, so anything more proves a loss. */
-static enum status explain_missing_snapshot(const struct directory *directory, const char *path)
+/* A new directory has one empty segment. */
+enum status recovery_was_used(const struct directory *directory, bool *out)
 {
     struct directory_survey survey;
     enum status status = directory_survey(directory, &survey);
-    bool was_used = survey.has_filter_files || survey.last_segment > 1;
-    if (status == STATUS_OK && !was_used)
-        status = segment_has_frames(directory, 1, &was_used);
+    *out = survey.last_filter > 0 || survey.last_segment > 1;
+    return status == STATUS_OK && !*out ? segment_has_frames(directory, 1, out) : status;
+}
+
+static enum status explain_missing_snapshot(const struct directory *directory, const char *path)
+{
+    bool was_used;
+    enum status status = recovery_was_used(directory, &was_used);
     if (status != STATUS_OK)
         return status;
     if (was_used)
@@ -34,97 +38,157 @@ static enum status explain_missing_snapshot(const struct directory *directory, c
     return fail_with(STATUS_NOT_FOUND, "%s holds no filterd data", directory->path);
 }
 
-struct snapshot_progress {
-    bool has_head, has_end;
-    uint64_t end_position;
+struct reading {
+    struct recovery *recovery;
+    struct buffer batch;
+    bool has_end, applies; /* the second is set for the second time through the log */
+    uint64_t snapshot_end, n_log_gaps;
 };
 
-static enum status apply_snapshot_batch(struct recovery *recovery, struct bytes batch,
-                                        struct snapshot_progress *progress)
+/* ---- The snapshot ---- */
+
+static enum status list_snapshot_batch(struct reading *reading, uint64_t offset)
 {
+    struct recovery *recovery = reading->recovery;
+    struct replay *replay = &recovery->replay;
+    struct bytes batch = buffer_bytes(&reading->batch);
     enum status status = STATUS_OK;
     while (status == STATUS_OK && batch.size > 0) {
         struct operation operation;
         status = operation_take(&batch, &operation);
         if (status != STATUS_OK)
             break;
-        if (progress->has_end || progress->has_head == (operation.type == OPERATION_HEAD))
+        if (reading->has_end || recovery->has_head == (operation.type == OPERATION_HEAD))
             return fail_with(STATUS_DAMAGED, "an operation is out of place");
-        progress->has_head = true;
-        progress->has_end = operation.type == OPERATION_END;
+        reading->has_end = operation.type == OPERATION_END;
+        uint64_t body_at =
+            FRAME_HEADER_BYTES + (uint64_t)(operation.body.data - reading->batch.data);
         if (operation.type == OPERATION_HEAD)
-            status = operation_read_body(&operation, &recovery->replay.head,
-                                         sizeof recovery->replay.head);
+            status = operation_read_body(&operation, &replay->head, sizeof replay->head);
         else if (operation.type == OPERATION_END)
-            status = operation_read_body(&operation, &progress->end_position, sizeof(uint64_t));
+            status = operation_read_body(&operation, &reading->snapshot_end, sizeof(uint64_t));
         else
-            status = replay_apply(&recovery->replay, &operation, 0);
+            status = replay_list(replay, &operation, offset + body_at);
+        recovery->has_head |= status == STATUS_OK;
     }
     return status;
 }
 
-static enum status read_snapshot(struct recovery *recovery, struct buffer *batch,
-                                 uint64_t *end_position)
+static enum status read_snapshot(struct reading *reading)
 {
-    const struct directory *directory = recovery->replay.directory;
-    struct disk_file file;
+    struct replay *replay = &reading->recovery->replay;
+    struct disk_file *file = &replay->snapshot;
     enum status status =
-        disk_open(&file, directory_path(directory, ROLE_SNAPSHOT, 0).text, O_RDONLY);
+        disk_open(file, directory_path(replay->directory, ROLE_SNAPSHOT, 0).text, O_RDONLY);
     if (status == STATUS_NOT_FOUND)
-        return explain_missing_snapshot(directory, file.path);
+        return explain_missing_snapshot(replay->directory, file->path);
     if (status == STATUS_OK)
-        status = preamble_check_file(PREAMBLE_SNAPSHOT, &file);
+        status = replay_foreign_as_damage(PREAMBLE_SNAPSHOT, file,
+                                          preamble_check_file(PREAMBLE_SNAPSHOT, file));
+    if (replay_survives(replay, status)) /* the frames have checksums of their own */
+        status = STATUS_OK;
 
-    struct snapshot_progress progress = {0};
     uint64_t offset = PREAMBLE_BYTES;
-    while (status == STATUS_OK && (!progress.has_end || offset < file.size_bytes)) {
+    while (status == STATUS_OK && (!reading->has_end || offset < file->size_bytes)) {
         uint64_t batch_offset = offset;
-        status = frame_read_batch(&file, 0, &offset, batch);
+        status = frame_read_batch(file, 0, &offset, &reading->batch);
         if (status == STATUS_DAMAGED)
-            status = disk_blame_at(&file, offset, status);
+            status = disk_blame_at(file, offset, status);
         if (status == STATUS_OK)
-            status = replay_blame(&recovery->replay, &file, batch_offset,
-                                  apply_snapshot_batch(recovery, buffer_bytes(batch), &progress));
+            status = disk_blame_at(file, batch_offset, list_snapshot_batch(reading, batch_offset));
+        if (reading->recovery->has_head && offset < file->size_bytes &&
+            replay_survives(replay, status)) {
+            status = frame_find(file, 0, &offset, &reading->batch);
+            if (status == STATUS_OK)
+                status = replay_note_gap(replay, false);
+            reading->has_end |= offset == file->size_bytes;
+        }
     }
-    disk_close(&file);
-    *end_position = progress.end_position;
     return status;
 }
 
-static enum status apply_log_batch(struct recovery *recovery, struct bytes batch)
+/* ---- The log ---- */
+
+static enum status pass_log_gap(struct reading *reading, enum status status)
 {
+    struct replay *replay = &reading->recovery->replay;
+    bool passes = reading->applies ? replay->salvages && status == STATUS_DAMAGED
+                                   : replay_survives(replay, status);
+    if (!passes)
+        return status;
+    reading->n_log_gaps++;
+    reading->recovery->log_is_broken = true;
+    return reading->applies ? STATUS_OK : replay_note_gap(replay, true);
+}
+
+static enum status replay_log_batch(struct reading *reading)
+{
+    struct replay *replay = &reading->recovery->replay;
+    struct bytes batch = buffer_bytes(&reading->batch);
     enum status status = STATUS_OK;
-    uint64_t end = recovery->position + batch.size;
+    uint64_t end = reading->recovery->position += batch.size;
     while (status == STATUS_OK && batch.size > 0) {
         uint64_t position = end - batch.size;
         struct operation operation;
         status = operation_take(&batch, &operation);
-        if (status == STATUS_OK && position >= recovery->replay.head.position)
-            status = replay_apply(&recovery->replay, &operation, position);
+        if (status == STATUS_OK && position >= replay->head.position)
+            status = reading->applies ? replay_apply(replay, &operation, position)
+                                      : replay_list(replay, &operation, 0);
     }
-    recovery->position = end;
     return status;
 }
 
-static enum status read_segment(struct recovery *recovery, uint64_t number, int access,
-                                struct buffer *batch)
+static enum status read_frames(struct reading *reading)
 {
-    struct segment *segment = &recovery->segment;
-    disk_close(&segment->file);
-    enum status status = segment_open(segment, recovery->replay.directory,
-                                      recovery->replay.head.directory_id, number, access);
-    if (status == STATUS_NOT_FOUND)
-        return fail_with(STATUS_DAMAGED, "%s is missing from the log", segment->file.path);
-    if (status == STATUS_OK)
-        status = directory_lock_file(recovery->replay.directory, segment->file.fd);
-    while (status == STATUS_OK) {
+    struct segment *segment = &reading->recovery->segment;
+    for (;;) {
         uint64_t offset = segment->end;
-        status = segment_read(segment, batch);
-        if (status != STATUS_OK || batch->size == 0)
-            break;
-        status = replay_blame(&recovery->replay, &segment->file, offset,
-                              apply_log_batch(recovery, buffer_bytes(batch)));
+        enum status status = segment_read(segment, &reading->batch);
+        if (status == STATUS_OK && reading->batch.size == 0)
+            return status;
+        if (status == STATUS_OK)
+            status = replay_blame(&reading->recovery->replay, &segment->file, offset,
+                                  replay_log_batch(reading));
+        if (status == STATUS_OK)
+            continue;
+        if ((status = pass_log_gap(reading, status)) != STATUS_OK)
+            return status;
+        segment->end = max_u64(segment->end, offset + 1);
+        status = frame_find(&segment->file, segment->salt, &segment->end, &reading->batch);
+        if (status != STATUS_OK || segment->end == segment->file.size_bytes)
+            return status;
     }
+}
+
+static enum status read_segment(struct reading *reading, uint64_t number, bool *goes_on)
+{
+    struct segment *segment = &reading->recovery->segment;
+    const struct replay *replay = &reading->recovery->replay;
+    const struct directory *directory = replay->directory;
+    disk_close(&segment->file);
+    enum status status = segment_open(segment, directory, replay->head.directory_id, number,
+                                      directory->to_write ? O_RDWR : O_RDONLY);
+    status = replay_foreign_as_damage(PREAMBLE_LOG, &segment->file, status);
+    *goes_on = segment->sealed;
+    if (status == STATUS_NOT_FOUND)
+        status = fail_with(STATUS_DAMAGED, "%s is missing from the log", segment->file.path);
+    if (status != STATUS_OK) {
+        status = pass_log_gap(reading, status);
+        return status == STATUS_OK ? segment_has_frames(directory, number + 1, goes_on) : status;
+    }
+    status = directory_lock_file(directory, segment->file.fd);
+    return status == STATUS_OK ? read_frames(reading) : status;
+}
+
+static enum status read_log(struct reading *reading)
+{
+    const struct snapshot_head *head = &reading->recovery->replay.head;
+    reading->recovery->position = head->first_segment_position;
+    reading->n_log_gaps = 0;
+    enum status status = STATUS_OK;
+    bool goes_on = true;
+    for (uint64_t number = head->first_segment; status == STATUS_OK && goes_on; number++)
+        status = read_segment(reading, number, &goes_on);
     return status;
 }
 
@@ -154,23 +218,38 @@ static enum status check_log_end(const struct recovery *recovery, uint64_t snaps
     return disk_blame_at(&last->file, last->end, status);
 }
 
-enum status recovery_read(struct recovery *recovery, const struct directory *directory,
-                          struct filter_memory memory, int access)
+static enum status read_log_twice(struct reading *reading)
 {
-    *recovery = (struct recovery){.replay = {.directory = directory, .memory = memory},
+    struct recovery *recovery = reading->recovery;
+    enum status status = read_log(reading);
+    uint64_t end = recovery->position, n_gaps = reading->n_log_gaps;
+    if (status == STATUS_OK) /* past a gap, positions mean nothing */
+        status = pass_log_gap(reading, check_log_end(recovery, n_gaps ? 0 : reading->snapshot_end));
+    reading->applies = true;
+    if (status == STATUS_OK)
+        status = read_log(reading);
+    if (status == STATUS_OK && (recovery->position != end || reading->n_log_gaps != n_gaps))
+        return fail_with(STATUS_IO, "the log in %s changed while it was read",
+                         recovery->replay.directory->path);
+    if (!recovery->log_is_broken)
+        recovery->torn_bytes = recovery->segment.file.size_bytes - recovery->segment.end;
+    return status;
+}
+
+enum status recovery_read(struct recovery *recovery, const struct directory *directory,
+                          struct filter_memory memory, bool salvages)
+{
+    *recovery = (struct recovery){.replay = {directory, memory, salvages, .snapshot.fd = -1},
                                   .segment.file.fd = -1};
-    struct buffer batch = {0};
-    uint64_t snapshot_end = 0;
-    enum status status = read_snapshot(recovery, &batch, &snapshot_end);
-    recovery->position = recovery->replay.head.first_segment_position;
-    for (uint64_t number = recovery->replay.head.first_segment; status == STATUS_OK; number++) {
-        status = read_segment(recovery, number, access, &batch);
-        if (!recovery->segment.sealed)
-            break;
-    }
-    buffer_free(&batch);
-    recovery->torn_bytes = recovery->segment.file.size_bytes - recovery->segment.end;
-    return status == STATUS_OK ? check_log_end(recovery, snapshot_end) : status;
+    struct reading reading = {.recovery = recovery};
+    enum status status = read_snapshot(&reading);
+    if (replay_survives(&recovery->replay, status))
+        status = replay_note_gap(&recovery->replay, false);
+    recovery->log_is_broken = !recovery->has_head;
+    if (status == STATUS_OK && recovery->has_head)
+        status = read_log_twice(&reading);
+    buffer_free(&reading.batch);
+    return status == STATUS_OK ? replay_load_rest(&recovery->replay) : status;
 }
 
 void recovery_free(struct recovery *recovery)

@@ -9,10 +9,15 @@ struct recovery {
     struct segment segment; /* the last one, read to its end */
     uint64_t position;      /* of that end */
     uint64_t torn_bytes;    /* what follows it in the file */
+    bool has_head;
+    bool log_is_broken; /* a salvage found that it cannot be added to */
 };
 
-/* STATUS_NOT_FOUND if the directory has never held any data. `access` is for the last segment. Call
- * recovery_free() whatever follows. */
+/* Whether anything was ever written to the directory. It reads no file. */
+enum status recovery_was_used(const struct directory *directory, bool *out);
+
+/* STATUS_NOT_FOUND if the directory has never held any data. Call recovery_free() whatever
+ * follows. */
 enum status recovery_read(struct recovery *recovery, const struct directory *directory,
-                          struct filter_memory memory, int access);
+                          struct filter_memory memory, bool salvages);
 void recovery_free(struct recovery *recovery);

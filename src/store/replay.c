@@ -1,16 +1,34 @@
 /* replay.c: applying operations to a table of filters by id. */
 #include "store/replay.h"
 
-#include <stdlib.h>
+#include <unistd.h>
 
+#include "base/heap.h"
+#include "base/log.h"
 #include "filter/effects.h"
 #include "store/piece_file.h"
+#include "store/store.h"
+
+enum { UNKNOWN_NAMES_ID = 0 }; /* no filter is given this one */
+
+static struct replayed *find(const struct replay *replay, uint64_t id)
+{
+    struct replayed *replayed;
+    HASH_FIND(hh, replay->filters, &id, sizeof id, replayed);
+    return replayed;
+}
 
 static void free_filter(struct replayed *replayed)
 {
     filter_free(replayed->filter);
-    buffer_free(&replayed->name);
-    free(replayed);
+    heap_free((void *)replayed->name.data, replayed->name.size);
+    heap_free(replayed, sizeof *replayed);
+}
+
+void replay_drop(struct replay *replay, struct replayed *replayed)
+{
+    HASH_DEL(replay->filters, replayed);
+    free_filter(replayed);
 }
 
 static void drop_all(struct replay *replay)
@@ -24,79 +42,18 @@ static void drop_all(struct replay *replay)
     }
 }
 
+/* ---- Listing ---- */
+
 static enum status set_name(struct replayed *replayed, struct bytes name)
 {
-    replayed->name.size = 0;
-    if (!buffer_reserve(&replayed->name, name.size))
-        return STATUS_NO_MEMORY;
-    buffer_append(&replayed->name, name.data, name.size);
-    return STATUS_OK;
-}
-
-static enum status load_file(struct replay *replay, struct adopt_body body,
-                             struct replayed *replayed)
-{
-    struct path path = directory_path(replay->directory, ROLE_FILTER, body.file_number);
-    struct piece_reader reader;
-    enum status status = piece_reader_open(&reader, path.text);
-    if (status == STATUS_NOT_FOUND)
-        status = fail_with(STATUS_DAMAGED, "%s is missing", path.text);
-    if (status == STATUS_OK && reader.expected_sum != body.checksum)
-        status = disk_blame_at(
-            &reader.file, reader.file.size_bytes - PIECE_FILE_TRAILER_BYTES,
-            fail_with(STATUS_DAMAGED, "it is not the file that was stored under this name"));
-    reader.uncached = true;
-    if (status == STATUS_OK)
-        status = piece_reader_load(&reader, replay->memory, &replayed->filter);
-    replayed->stored.file = (struct stored_file){body.file_number, body.checksum,
-                                                 reader.file.size_bytes, disk_stamp(path.text), 0};
-    piece_reader_close(&reader);
-    replay->file_failed = status != STATUS_OK;
-    return status;
-}
-
-static enum status adopt(struct replay *replay, const struct operation *operation,
-                         struct replayed *replayed)
-{
-    struct adopt_body body;
-    enum status status = operation_read_body(operation, &body, sizeof body);
-    if (status == STATUS_OK)
-        status = load_file(replay, body, replayed);
-    if (status != STATUS_OK)
-        return status;
-    replay->highest_number = max_u64(replay->highest_number, body.file_number);
-    replay->file_bytes += replayed->stored.file.size_bytes;
-    buffer_append(&replay->file_numbers, &body.file_number, sizeof body.file_number);
-    return replay->file_numbers.failed ? STATUS_NO_MEMORY : STATUS_OK;
-}
-
-static enum status add_filter(struct replay *replay, const struct operation *operation)
-{
-    struct replayed *replayed = calloc(1, sizeof *replayed);
-    if (!replayed)
+    if (name.size > HEAP_MAX_BYTES)
+        return fail_with(STATUS_DAMAGED, "a name has an impossible length");
+    char *copy = heap_alloc(name.size);
+    if (!copy)
         return fail_no_memory();
-    replayed->stored.id = operation->id;
-    enum status status = set_name(replayed, operation->name);
-    if (status == STATUS_OK)
-        status = operation->type == OPERATION_ADOPT
-                     ? adopt(replay, operation, replayed)
-                     : piece_load_image(operation->body, replay->memory, &replayed->filter);
-    if (status == STATUS_OK) {
-        HASH_ADD(hh, replay->filters, stored.id, sizeof(uint64_t), replayed);
-        if (!replayed->hh.tbl)
-            status = fail_no_memory();
-    }
-    if (status != STATUS_OK)
-        free_filter(replayed);
-    return status;
-}
-
-static enum status apply_effects(struct replayed *replayed, struct bytes effects)
-{
-    replayed->stored.n_changes++;
-    enum status status = effects_replay(replayed->filter, effects);
-    filter_free_retired(replayed->filter);
-    return status;
+    heap_free((void *)replayed->name.data, replayed->name.size);
+    replayed->name = (struct bytes){memcpy(copy, name.data, name.size), name.size};
+    return STATUS_OK;
 }
 
 static enum status set_expiry(const struct replay *replay, const struct operation *operation,
@@ -114,25 +71,52 @@ static enum status set_expiry(const struct replay *replay, const struct operatio
     return status;
 }
 
-enum status replay_apply(struct replay *replay, const struct operation *operation,
-                         uint64_t position)
+static enum status add_filter(struct replay *replay, const struct operation *operation,
+                              uint64_t body_offset)
+{
+    struct adopt_body file = {0};
+    enum status status = operation->type == OPERATION_ADOPT
+                             ? operation_read_body(operation, &file, sizeof file)
+                             : STATUS_OK;
+    if (status != STATUS_OK)
+        return status;
+    struct replayed *replayed = heap_alloc(sizeof *replayed);
+    if (!replayed)
+        return fail_no_memory();
+    replay->highest_number = max_u64(replay->highest_number, file.file_number);
+    replayed->stored = (struct stored){.id = operation->id,
+                                       .lost = operation->type == OPERATION_LOST,
+                                       .file = {file.file_number, file.checksum}};
+    replayed->image_offset = body_offset;
+    replayed->image_bytes = operation->body.size;
+    status = set_name(replayed, operation->name);
+    if (status == STATUS_OK) {
+        HASH_ADD(hh, replay->filters, stored.id, sizeof(uint64_t), replayed);
+        if (!replayed->hh.tbl)
+            status = fail_no_memory();
+    }
+    if (status != STATUS_OK)
+        free_filter(replayed);
+    return status;
+}
+
+enum status replay_list(struct replay *replay, const struct operation *operation,
+                        uint64_t body_offset)
 {
     replay->highest_number = max_u64(replay->highest_number, operation->id);
-    struct replayed *replayed;
-    HASH_FIND(hh, replay->filters, &operation->id, sizeof(uint64_t), replayed);
+    struct replayed *replayed = find(replay, operation->id);
     switch (operation->type) {
     case OPERATION_IMAGE:
     case OPERATION_ADOPT:
-        return replayed ? fail_with(STATUS_DAMAGED, "a filter is created twice")
-                        : add_filter(replay, operation);
+    case OPERATION_LOST:
+        if (replayed && operation->id != UNKNOWN_NAMES_ID)
+            return fail_with(STATUS_DAMAGED, "a filter is created twice");
+        return replayed ? STATUS_OK : add_filter(replay, operation, body_offset);
     case OPERATION_EFFECTS:
-        return replayed && position >= replayed->includes ? apply_effects(replayed, operation->body)
-                                                          : STATUS_OK;
+        return STATUS_OK;
     case OPERATION_DROP:
-        if (replayed) {
-            HASH_DEL(replay->filters, replayed);
-            free_filter(replayed);
-        }
+        if (replayed)
+            replay_drop(replay, replayed);
         return STATUS_OK;
     case OPERATION_RENAME:
         return replayed ? set_name(replayed, operation->name) : STATUS_OK;
@@ -149,14 +133,155 @@ enum status replay_apply(struct replay *replay, const struct operation *operatio
     }
 }
 
+/* ---- Damage ---- */
+
+bool replay_survives(struct replay *replay, enum status status)
+{
+    if (!replay->salvages || status != STATUS_DAMAGED)
+        return false;
+    log_warning("%s", status_message());
+    replay->found_damage = true;
+    return true;
+}
+
+enum status replay_foreign_as_damage(enum preamble_kind kind, const struct disk_file *file,
+                                     enum status status)
+{
+    char ours[PREAMBLE_BYTES], magic[8] = {0};
+    if (status != STATUS_UNSUPPORTED)
+        return status;
+    preamble_write(kind, ours);
+    bool is_newer =
+        pread(file->fd, magic, sizeof magic, 0) < 0 || !memcmp(magic, ours, sizeof magic);
+    return is_newer ? status : STATUS_DAMAGED;
+}
+
+enum status replay_note_gap(struct replay *replay, bool is_in_log)
+{
+    for (struct replayed *each = replay->filters; each && is_in_log; each = each->hh.next) {
+        each->stored.lost = true;
+        each->expires_at_ms = 0;
+    }
+    struct operation unknown = {OPERATION_LOST, UNKNOWN_NAMES_ID,
+                                .name = bytes_of(STORE_UNKNOWN_NAMES)};
+    return replay_list(replay, &unknown, 0);
+}
+
+/* Passes on a failure that is this filter's alone, unless it can be lost instead. */
+static enum status lose_if_damaged(struct replay *replay, struct replayed *replayed,
+                                   enum status status)
+{
+    if (!replay_survives(replay, status))
+        return status;
+    filter_free(replayed->filter);
+    replayed->filter = NULL;
+    replayed->stored.lost = true;
+    replayed->stored.file.number = 0;
+    return STATUS_OK;
+}
+
+/* ---- Loading ---- */
+
+static enum status load_file(struct replay *replay, struct replayed *replayed)
+{
+    struct stored_file *file = &replayed->stored.file;
+    struct path path = directory_path(replay->directory, ROLE_FILTER, file->number);
+    struct piece_reader reader;
+    enum status status = piece_reader_open(&reader, path.text);
+    status = replay_foreign_as_damage(PREAMBLE_FILTER, &reader.file, status);
+    if (status == STATUS_NOT_FOUND)
+        status = fail_with(STATUS_DAMAGED, "%s is missing", path.text);
+    if (status == STATUS_OK && reader.expected_sum != file->checksum)
+        status = disk_blame_at(
+            &reader.file, reader.file.size_bytes - PIECE_FILE_TRAILER_BYTES,
+            fail_with(STATUS_DAMAGED, "it is not the file that was stored under this name"));
+    reader.uncached = true;
+    if (status == STATUS_OK)
+        status = piece_reader_load(&reader, replay->memory, &replayed->filter);
+    file->size_bytes = reader.file.size_bytes;
+    piece_reader_close(&reader);
+    if (status != STATUS_OK)
+        return status;
+    file->stamp = disk_stamp(path.text);
+    replay->file_bytes += file->size_bytes;
+    buffer_append(&replay->file_numbers, &file->number, sizeof file->number);
+    return replay->file_numbers.failed ? STATUS_NO_MEMORY : STATUS_OK;
+}
+
+static enum status load_image(struct replay *replay, struct replayed *replayed)
+{
+    replay->image.size = 0;
+    char *image = buffer_extend(&replay->image, replayed->image_bytes);
+    enum status status =
+        image ? disk_read(&replay->snapshot, replayed->image_offset, image, replayed->image_bytes)
+              : STATUS_NO_MEMORY;
+    if (status != STATUS_OK)
+        return status;
+    return disk_blame_at(
+        &replay->snapshot, replayed->image_offset,
+        piece_load_image(buffer_bytes(&replay->image), replay->memory, &replayed->filter));
+}
+
+static enum status load(struct replay *replay, struct replayed *replayed)
+{
+    if (replayed->filter || replayed->stored.lost)
+        return STATUS_OK;
+    enum status status = replayed->stored.file.number != 0 ? load_file(replay, replayed)
+                                                           : load_image(replay, replayed);
+    status = lose_if_damaged(replay, replayed, status);
+    replay->is_blamed = status != STATUS_OK;
+    return status;
+}
+
+static enum status apply_effects(struct replay *replay, struct replayed *replayed,
+                                 struct bytes effects)
+{
+    enum status status = load(replay, replayed);
+    if (status != STATUS_OK || replayed->stored.lost)
+        return status;
+    replayed->stored.n_changes++;
+    status = effects_replay(replayed->filter, effects);
+    filter_free_retired(replayed->filter);
+    return status;
+}
+
+enum status replay_apply(struct replay *replay, const struct operation *operation,
+                         uint64_t position)
+{
+    struct replayed *replayed = find(replay, operation->id);
+    enum status status = STATUS_OK;
+    if (!replayed || replayed->stored.lost)
+        return status;
+    if (operation->type == OPERATION_IMAGE && !replayed->filter)
+        status = piece_load_image(operation->body, replay->memory, &replayed->filter);
+    else if (operation->type == OPERATION_EFFECTS && position >= replayed->includes)
+        status = apply_effects(replay, replayed, operation->body);
+    return lose_if_damaged(replay, replayed, status);
+}
+
+enum status replay_load_rest(struct replay *replay)
+{
+    static const struct filter_spec placeholder = {.capacity = 1, .error_rate = 0.1};
+    enum status status = STATUS_OK;
+    for (struct replayed *each = replay->filters; each && status == STATUS_OK;
+         each = each->hh.next) {
+        status = load(replay, each);
+        if (status == STATUS_OK && each->stored.lost)
+            status = filter_new(&placeholder, replay->memory, &each->filter);
+    }
+    return status;
+}
+
 enum status replay_blame(const struct replay *replay, const struct disk_file *file, uint64_t offset,
                          enum status status)
 {
-    return replay->file_failed ? status : disk_blame_at(file, offset, status);
+    return replay->is_blamed ? status : disk_blame_at(file, offset, status);
 }
 
 void replay_free(struct replay *replay)
 {
     drop_all(replay);
+    disk_close(&replay->snapshot);
     buffer_free(&replay->file_numbers);
+    buffer_free(&replay->image);
 }

@@ -70,6 +70,24 @@ enum status snapshot_estimate(struct snapshot_context *context, struct snapshot_
     return walk(context, (struct snapshot_list){.visit = add_sizes, .state = out});
 }
 
+static enum status add_file_number(void *numbers, const struct snapshot_item *item)
+{
+    if (item->stored->file.number != 0)
+        buffer_append(numbers, &item->stored->file.number, sizeof(uint64_t));
+    return STATUS_OK;
+}
+
+void snapshot_delete_dead_files(struct snapshot_context *context, uint64_t first_new_file)
+{
+    struct files_in_use in_use = {.first_new_filter = first_new_file, .keeps_drafts = true};
+    struct snapshot_list list = {.visit = add_file_number, .state = &in_use.filters};
+    if (!context->has_untold_files && directory_check_in_place(context->directory) == STATUS_OK &&
+        walk(context, list) == STATUS_OK &&
+        journal_sync(context->journal, journal_position(context->journal)) == STATUS_OK)
+        directory_sweep(context->directory, &in_use);
+    buffer_free(&in_use.filters);
+}
+
 enum status snapshot_save_filter(const struct directory *directory, const struct source *source,
                                  struct stored_file *file)
 {
@@ -91,6 +109,7 @@ struct snapshot_file {
     struct draft draft;
     struct buffer batch;  /* operations for the next frame */
     struct buffer frames; /* not yet written */
+    bool is_renamed;
 };
 
 /* A batch is at most FRAME_BYTES and one small filter, which a single frame holds. */
@@ -134,7 +153,10 @@ static enum status file_publish(struct snapshot_file *file, uint64_t synced_posi
         &file->batch, (struct operation){OPERATION_END, .body = OPERATION_BODY(synced_position)});
     if (status == STATUS_OK)
         status = file_end_frame(file, 0);
-    return status == STATUS_OK ? draft_publish(&file->draft) : status;
+    if (status == STATUS_OK)
+        status = draft_publish(&file->draft);
+    file->is_renamed = file->draft.file.fd < 0;
+    return status;
 }
 
 static void file_close(struct snapshot_file *file)
@@ -314,13 +336,13 @@ static enum status tell_of_file(void *state, const struct snapshot_item *item)
 }
 
 /* A filter that is not told has its file written again by the next snapshot. */
-static void commit_files(struct writing *writing)
+static enum status commit_files(struct writing *writing)
 {
     if (n_new_files(writing) == 0)
-        return;
+        return STATUS_OK;
     qsort(writing->new_files.data, n_new_files(writing), sizeof(struct new_file),
           directory_compare_numbers);
-    walk(writing->context, (struct snapshot_list){.visit = tell_of_file, .state = writing});
+    return walk(writing->context, (struct snapshot_list){.visit = tell_of_file, .state = writing});
 }
 
 enum status snapshot_write(struct snapshot_context *context, uint64_t first_new_file,
@@ -343,12 +365,13 @@ enum status snapshot_write(struct snapshot_context *context, uint64_t first_new_
 
     char cause[STATUS_MESSAGE_BYTES];
     memcpy(cause, status_message(), sizeof cause);
-    /* Past the rename, a restart may find either snapshot. */
-    if (status != STATUS_OK && writing.file.draft.file.fd >= 0)
+    if (status != STATUS_OK && writing.file.is_renamed) /* a restart may find either snapshot */
+        context->has_untold_files = true;
+    else if (status != STATUS_OK)
         delete_new_files(&writing);
     file_close(&writing.file);
     if (status == STATUS_OK) {
-        commit_files(&writing);
+        context->has_untold_files = commit_files(&writing) != STATUS_OK;
         directory_sweep(context->directory, &writing.in_use);
     }
     journal_lend_room(context->journal, false);

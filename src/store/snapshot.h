@@ -16,6 +16,7 @@ struct snapshot_context {
     struct store_catalog catalog;
     _Atomic uint64_t last_number; /* of any id or filter file */
     atomic_bool abandoned;        /* makes the snapshot in progress fail */
+    bool has_untold_files; /* the snapshot on disk may rest on files that no filter knows of */
 };
 
 /* Makes a directory that holds no data into one that holds no filters. */
@@ -27,6 +28,10 @@ struct snapshot_sizes {
 };
 
 enum status snapshot_estimate(struct snapshot_context *context, struct snapshot_sizes *out);
+
+/* Deletes the files of dropped filters, which no start reads, but for those numbered
+ * `first_new_file` or more. It needs no space, and may make room for a snapshot. */
+void snapshot_delete_dead_files(struct snapshot_context *context, uint64_t first_new_file);
 
 /* Publishes a snapshot, and deletes what it makes needless, but for filter files numbered
  * `first_new_file` or more. */

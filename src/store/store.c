@@ -4,8 +4,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "store/compactor.h"
 #include "store/recovery.h"
@@ -18,17 +20,23 @@ struct store {
     struct compactor *compactor;
 };
 
-static enum status read_or_create(const struct directory *directory, struct filter_memory memory,
-                                  struct recovery *recovery)
+static enum status read_or_create(const struct directory *directory,
+                                  const struct store_options *options, struct recovery *recovery,
+                                  bool *is_new)
 {
-    enum status status = recovery_read(recovery, directory, memory, O_RDWR);
-    if (status != STATUS_NOT_FOUND)
+    enum status status = recovery_read(recovery, directory, options->memory, options->salvages);
+    if (status == STATUS_DAMAGED)
+        status_describe("%s. `filterd check` lists what is sound, and --salvage starts on that",
+                        status_message());
+    *is_new = status == STATUS_NOT_FOUND;
+    if (!*is_new)
         return status;
     /* Whoever made the directory may not have synced its name, and may not let us. */
     status = disk_sync_parent(directory->path);
     if (status == STATUS_OK || errno == EACCES)
         status = snapshot_write_first(directory);
-    return status == STATUS_OK ? recovery_read(recovery, directory, memory, O_RDWR) : status;
+    return status == STATUS_OK ? recovery_read(recovery, directory, options->memory, false)
+                               : status;
 }
 
 static enum status reseal(const struct directory *directory, uint64_t directory_id, uint64_t number)
@@ -65,43 +73,107 @@ static enum status settle(const struct directory *directory, struct recovery *re
     return STATUS_OK;
 }
 
-static enum status hand_over(const struct store_catalog *catalog, struct replayed *replayed)
+/* The new log leaves a number out, so that until a snapshot leads to it the old one stays broken:
+ * an empty segment must not pass for one that is missing. */
+static enum status replace_log(const struct directory *directory, struct recovery *recovery,
+                               uint64_t last_segment)
+{
+    struct snapshot_head *head = &recovery->replay.head;
+    struct segment *segment = &recovery->segment;
+    uint64_t number = max_u64(last_segment, segment->number) + 2;
+    head->directory_id = recovery->has_head ? head->directory_id : disk_unique_number();
+    head->position = recovery->position;
+    disk_close(&segment->file);
+    enum status status = segment_create(directory, head->directory_id, number);
+    if (status == STATUS_OK)
+        status = segment_open(segment, directory, head->directory_id, number, O_RDWR);
+    return status == STATUS_OK ? directory_lock_file(directory, segment->file.fd) : status;
+}
+
+static enum status set_damage_aside(const struct directory *directory, struct recovery *recovery)
+{
+    struct directory_survey survey;
+    struct path folder;
+    enum status status = directory_survey(directory, &survey);
+    if (status == STATUS_OK)
+        status = directory_keep_aside(directory, &folder);
+    if (status != STATUS_OK)
+        return status;
+    log_warning("the files are kept as they were in %s", folder.text);
+    recovery->replay.highest_number = max_u64(recovery->replay.highest_number, survey.last_filter);
+    return recovery->log_is_broken ? replace_log(directory, recovery, survey.last_segment)
+                                   : settle(directory, recovery);
+}
+
+/* Frees each as it goes, so that the catalog's entries take its place in memory. */
+static enum status hand_over(const struct store_catalog *catalog, struct replay *replay, bool lost)
 {
     enum status status = STATUS_OK;
-    for (; replayed && status == STATUS_OK; replayed = replayed->hh.next) {
-        status =
-            catalog->recovered(catalog->context, &replayed->stored, buffer_bytes(&replayed->name),
-                               replayed->expires_at_ms, replayed->filter);
-        replayed->filter = NULL;
+    for (struct replayed *each = replay->filters, *next; each && status == STATUS_OK; each = next) {
+        next = each->hh.next;
+        if (each->stored.lost != lost)
+            continue;
+        if (lost)
+            each->stored.file = (struct stored_file){0};
+        status = catalog->recovered(catalog->context, &each->stored, each->name,
+                                    each->expires_at_ms, each->filter);
+        each->filter = NULL;
+        replay_drop(replay, each);
     }
     return status;
 }
 
-static enum status start(struct store *store, const struct store_options *options)
+static enum status start_threads(struct store *store, const struct store_options *options,
+                                 struct recovery *recovery)
 {
     struct snapshot_context *context = &store->context;
-    struct recovery recovery;
-    enum status status = read_or_create(&store->directory, options->memory, &recovery);
-    if (status == STATUS_OK)
-        status = settle(&store->directory, &recovery);
     context->directory = &store->directory;
-    context->directory_id = recovery.replay.head.directory_id;
+    context->directory_id = recovery->replay.head.directory_id;
     context->catalog = options->catalog;
-    context->last_number = recovery.replay.highest_number;
-    if (status == STATUS_OK)
-        status = journal_start(&store->directory, context->directory_id, &recovery.segment,
-                               recovery.position, options, &context->journal);
+    context->last_number = recovery->replay.highest_number;
+    enum status status = journal_start(&store->directory, context->directory_id, &recovery->segment,
+                                       recovery->position, options, &context->journal);
+    if (status != STATUS_OK)
+        return status;
     /* An earlier filterd should find a newer format, not damage. But a full disk stops no start. */
-    if (status == STATUS_OK && recovery.segment.is_old &&
+    if (recovery->segment.is_old &&
         journal_rotate(context->journal, &(struct log_start){0}) != STATUS_OK)
         log_warning("%s", status_message());
+    return compactor_start(context, options->snapshot_log_bytes, &recovery->replay.head,
+                           recovery->replay.file_bytes, &store->compactor);
+}
+
+static enum status start(struct store *store, const struct store_options *options)
+{
+    uint64_t start_ns = clock_monotonic_ns();
+    struct recovery recovery;
+    struct replay *replay = &recovery.replay;
+    bool is_new;
+    enum status status = read_or_create(&store->directory, options, &recovery, &is_new);
     if (status == STATUS_OK)
-        status = compactor_start(context, options->snapshot_log_bytes, &recovery.replay.head,
-                                 recovery.replay.file_bytes, &store->compactor);
+        status = replay->found_damage ? set_damage_aside(&store->directory, &recovery)
+                                      : settle(&store->directory, &recovery);
     if (status == STATUS_OK)
-        status = hand_over(&options->catalog, recovery.replay.filters);
+        status = start_threads(store, options, &recovery);
+    unsigned n_filters = HASH_COUNT(replay->filters);
+    if (status == STATUS_OK)
+        status = hand_over(&options->catalog, replay, false);
+    unsigned n_lost = HASH_COUNT(replay->filters);
+    if (status == STATUS_OK)
+        status = hand_over(&options->catalog, replay, true);
+    if (status == STATUS_OK && replay->found_damage)
+        status = store_snapshot(store);
     recovery_free(&recovery);
-    return status;
+    if (status != STATUS_OK)
+        return status;
+
+    if (is_new)
+        log_info("%s is a new data directory, with no filters", options->path);
+    else
+        log_info("recovered %u filter%s from %s in %.2f s", n_filters - n_lost,
+                 n_filters - n_lost == 1 ? "" : "s", options->path,
+                 (double)(clock_monotonic_ns() - start_ns) / 1e9);
+    return STATUS_OK;
 }
 
 enum status store_open(const struct store_options *options, struct store **out)
@@ -248,18 +320,41 @@ void store_stats(struct store *store, struct store_stats *out)
     compactor_stats(store->compactor, out);
 }
 
-enum status store_check(const char *path, struct filter_memory memory, struct store_report *out)
+bool store_was_used(const char *path)
+{
+    struct directory directory = {0};
+    bool was_used = false;
+    snprintf(directory.path, sizeof directory.path, "%s", path);
+    return recovery_was_used(&directory, &was_used) == STATUS_OK && was_used;
+}
+
+static void report_on(const struct recovery *recovery, struct store_report *report)
+{
+    const struct replay *replay = &recovery->replay;
+    report->is_damaged = replay->found_damage;
+    report->log_bytes = recovery->position - min_u64(replay->head.position, recovery->position);
+    report->torn_bytes = recovery->torn_bytes;
+    report->n_filters = report->n_lost = 0;
+    for (const struct replayed *each = replay->filters; each; each = each->hh.next)
+        ++*(each->stored.lost ? &report->n_lost : &report->n_filters);
+    if (!report->visit || (!report->is_damaged && report->n_lost == 0))
+        return;
+    for (const struct replayed *each = replay->filters; each; each = each->hh.next) {
+        uint64_t number = each->stored.file.number;
+        struct path file = directory_path(replay->directory, ROLE_FILTER, number);
+        report->visit(each->name, each->stored.lost, number ? file.text : NULL);
+    }
+}
+
+enum status store_check(const char *path, struct filter_memory memory, struct store_report *report)
 {
     struct directory directory;
     enum status status = directory_open(&directory, path, false);
     if (status == STATUS_OK) {
         struct recovery recovery;
-        status = recovery_read(&recovery, &directory, memory, O_RDONLY);
-        *out = (struct store_report){
-            .n_filters = HASH_COUNT(recovery.replay.filters),
-            .log_bytes = recovery.position - recovery.replay.head.position,
-            .torn_bytes = recovery.torn_bytes,
-        };
+        status = recovery_read(&recovery, &directory, memory, true);
+        if (status == STATUS_OK)
+            report_on(&recovery, report);
         recovery_free(&recovery);
     }
     directory_close(&directory);

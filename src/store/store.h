@@ -17,7 +17,8 @@ struct snapshot_list;
 /* How the store reaches the caller's catalog of names. */
 struct store_catalog {
     /* From store_open(), once for each filter, after all has been read. Takes `filter`, even on
-     * failure, and copies `stored` and `name`. The expiry may have passed. */
+     * failure, and copies `stored` and `name`. The expiry may have passed. Lost filters come last,
+     * and their names may be taken: drop such a one. */
     enum status (*recovered)(void *context, const struct stored *stored, struct bytes name,
                              int64_t expires_at_ms, struct filter *filter);
     /* From the snapshot thread. Calls snapshot_list_begin() under the lock that keeps names and
@@ -47,14 +48,15 @@ enum status snapshot_list_add(struct snapshot_list *list, const struct snapshot_
 struct store_options {
     const char *path; /* created, with its parents, if need be */
     enum fsync_policy fsync;
+    bool salvages; /* start on what is sound, keep the files aside, and mark the rest as lost */
     uint64_t snapshot_log_bytes;  /* the least log that sets off a snapshot; 0 is the default */
     struct filter_memory memory;  /* for recovered filters */
     struct budget *record_memory; /* for records past a few MiB in all; may be NULL */
     struct store_catalog catalog;
 };
 
-/* Locks the directory (STATUS_BUSY) and recovers it. Damage changes nothing on disk. No snapshot
- * starts before the first append or request. */
+/* Locks the directory (STATUS_BUSY) and recovers it. Without `salvages`, damage changes nothing on
+ * disk, and no snapshot starts before the first append or request. */
 enum status store_open(const struct store_options *options, struct store **out);
 
 /* Abandons a snapshot in progress, syncs the log and frees the store. Call it before freeing the
@@ -131,10 +133,17 @@ void store_stats(struct store *store, struct store_stats *out);
 
 /* ---- Offline ---- */
 
+/* Whether a directory is there, and has ever been written to. It takes no lock. */
+bool store_was_used(const char *path);
+
 struct store_report {
-    uint64_t n_filters, log_bytes;
-    uint64_t torn_bytes; /* what the next start will cut off the log */
+    /* The caller's, and may be NULL. It sees every filter if anything is damaged or lost. `file`,
+     * unless NULL, holds the filter as it was last saved. */
+    void (*visit)(struct bytes name, bool lost, const char *file);
+    bool is_damaged;
+    uint64_t n_filters, n_lost, log_bytes; /* the first counts those that are sound */
+    uint64_t torn_bytes;                   /* what the next start will cut off the log */
 };
 
-/* Reads the directory as store_open() would, and changes nothing. */
-enum status store_check(const char *path, struct filter_memory memory, struct store_report *out);
+/* Reads the directory as a salvage would, logs any damage, and changes nothing. */
+enum status store_check(const char *path, struct filter_memory memory, struct store_report *report);

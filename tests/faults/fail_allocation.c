@@ -1,5 +1,5 @@
 /* fail_allocation.c: fails the program's own allocation number $FAULT_FAIL_AT, and counts those
- * that it never gave back. Threads and mappings count as allocations.
+ * that it never gave back nor keeps in a global. Threads and mappings count as allocations.
  *
  * Calls from shared libraries are left alone: libuv and libgomp abort when theirs fail. */
 #include <errno.h>
@@ -12,6 +12,7 @@
 enum { MAX_LIVE = 4096 };
 
 static uintptr_t program_start = UINTPTR_MAX, program_end;
+static void *const *globals, *const *globals_end;
 static _Atomic uint64_t n_calls;
 static void *_Atomic live[MAX_LIVE];
 static _Atomic size_t n_slots_used, n_mapped_pages;
@@ -29,6 +30,11 @@ static int find_program(struct dl_phdr_info *object, size_t size, void *context)
         if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X)) {
             program_start = object->dlpi_addr + segment->p_vaddr;
             program_end = program_start + segment->p_memsz;
+        }
+        if (segment->p_type == PT_LOAD && (segment->p_flags & PF_W)) {
+            /* NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers */
+            globals = (void *const *)(object->dlpi_addr + segment->p_vaddr);
+            globals_end = globals + segment->p_memsz / sizeof *globals;
         }
     }
     return 1; /* the program comes first */
@@ -134,6 +140,15 @@ int munmap(void *address, size_t size)
     return next(address, size);
 }
 
+/* Only base/heap.c gives this advice, to the regions that it keeps for good. */
+int madvise(void *address, size_t size, int advice)
+{
+    DECLARE_NEXT(madvise);
+    if (advice == MADV_NOHUGEPAGE && is_program(CALLER))
+        n_mapped_pages -= n_pages(size);
+    return next(address, size, advice);
+}
+
 int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
                    void *argument)
 {
@@ -143,12 +158,20 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
+static bool is_in_a_global(const void *block)
+{
+    for (void *const *word = globals; word < globals_end; word++)
+        if (*word == block)
+            return true;
+    return false;
+}
+
 static void report_totals(int status, void *context)
 {
     (void)status, (void)context;
     int n_live = n_mapped_pages != 0;
     for (size_t i = 0; i < MAX_LIVE; i++)
-        n_live += live[i] != NULL;
+        n_live += live[i] && !is_in_a_global(live[i]);
     report("%llu calls, %d leaked", (unsigned long long)n_calls, n_live);
 }
 

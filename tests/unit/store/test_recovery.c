@@ -95,13 +95,14 @@ TEST(every_cut_or_missing_file_stops_the_start)
 TEST(a_torn_mark_loses_nothing)
 {
     uint64_t print = make_directory();
-    struct store_report report;
+    struct store_report report = {0};
     size_t n_refused = 0;
     for (size_t i = 1; i <= 2; i++) {
         struct buffer content = read_file(all_files[i]);
         for (uint64_t offset = 16; offset < SEGMENT_HEADER_BYTES; offset += 24) {
             flip_bit(all_files[i], offset);
-            if (store_check("data", any_memory, &report) == STATUS_OK) {
+            assert_ok(store_check("data", any_memory, &report));
+            if (!report.is_damaged) {
                 assert_ok(shelf_open(&shelf, defaults));
                 assert_int_equal(shelf_fingerprint(&shelf), print);
                 assert_ok(shelf_close(&shelf));
@@ -122,10 +123,10 @@ TEST(files_of_another_directory_or_time_are_refused)
     assert_int_equal(rename("data", "other"), 0);
     make_directory();
     struct filter *filter = sample_filter(FILTER_BLOOM, 10, 6);
-    assert_int_equal(rename("other/log-0000000003", all_files[2]), 0);
-    assert_refused(all_files[2], "from another log");
     assert_ok(filter_file_save(filter, all_files[3]));
     assert_refused(all_files[3], "not the file that was stored");
+    assert_int_equal(rename("other/log-0000000003", all_files[2]), 0);
+    assert_refused(all_files[2], "from another log");
     filter_free(filter);
 }
 
@@ -188,7 +189,7 @@ TEST(unsynced_blocks_may_land_in_any_order)
         write_file(FIRST_LOG, (struct bytes){log.data, offset % 2 ? offset : log.size});
         if (offset % 2 == 0)
             flip_bit(FIRST_LOG, offset);
-        struct store_report report;
+        struct store_report report = {0};
         assert_ok(store_check("data", any_memory, &report));
         assert_int_equal(report.torn_bytes, file_size(FIRST_LOG) - ends[n_whole - 1]);
 

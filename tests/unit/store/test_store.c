@@ -57,15 +57,14 @@ TEST(a_record_larger_than_the_backlog_is_kept_whole)
 {
     assert_ok(shelf_open(&shelf, (struct store_options){.snapshot_log_bytes = UINT64_MAX}));
     struct slot *slot = shelf_create(&shelf, "f", FILTER_BLOOM, 10);
-    struct buffer record = {0}, name = {0};
-    memset(buffer_extend(&name, FRAME_MAX_PAYLOAD_BYTES + 5), 'x', FRAME_MAX_PAYLOAD_BYTES + 5);
-    assert_ok(record_rename(&record, &slot->stored, buffer_bytes(&name)));
+    struct buffer record = {0};
+    while (record.size <= FRAME_MAX_PAYLOAD_BYTES)
+        assert_ok(record_rename(&record, &slot->stored, bytes_of("earlier")));
     assert_ok(record_rename(&record, &slot->stored, bytes_of(strcpy(slot->name, "g"))));
     shelf_append(&shelf, &record);
     shelf_churn(&shelf, slot, 10);
     shelf_reopen(&shelf, defaults);
     assert_ok(shelf_close(&shelf));
-    buffer_free(&name);
 }
 
 struct stall {
@@ -213,7 +212,7 @@ TEST(the_directory_is_private_and_locked_and_other_files_are_left)
         assert_int_equal(about.st_mode & 077, 0);
     }
     static struct shelf second;
-    struct store_report report;
+    struct store_report report = {0};
     assert_fails(shelf_open(&second, defaults), STATUS_BUSY, "in use by another filterd");
     assert_fails(store_check("data", any_memory, &report), STATUS_BUSY, "in use");
     assert_ok(shelf_close(&second));
