@@ -1,8 +1,6 @@
 /* edit.c: logging what a write changed, and telling the card. */
 #include "engine/edit.h"
 
-#include <inttypes.h>
-
 #include "engine/records.h"
 #include "engine/turning.h"
 
@@ -81,11 +79,6 @@ enum status edit_open(struct edit *edit, struct access *access, struct entry *en
     enum status status = edit_allowed(entry);
     if (status == STATUS_OK)
         status = open_effects(edit);
-    if (status != STATUS_OK || !entry->windowed)
-        return status;
-    status = filter_advance(entry->filter, filter_clock_ms(), edit->effects);
-    if (status != STATUS_OK)
-        edit_close(edit);
     return status;
 }
 
@@ -125,16 +118,4 @@ void edit_end(struct edit *edit)
 {
     edit_close(edit);
     entry_end_write(edit->access, edit->entry);
-}
-
-enum status edit_fix_format(struct edit *edit, struct key_format format)
-{
-    uint32_t hex_bytes = edit->entry->hex_bytes;
-    if (format.hex_bytes == hex_bytes || format.hex_bytes == 0)
-        return STATUS_OK;
-    if (hex_bytes == 0)
-        return filter_fix_hex_bytes(edit->entry->filter, format.hex_bytes, edit->effects);
-    return fail_with(STATUS_INVALID,
-                     "the filter's hex keys have %" PRIu32 " bytes, and these have %" PRIu32,
-                     hex_bytes, format.hex_bytes);
 }

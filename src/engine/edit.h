@@ -10,7 +10,7 @@ struct edit {
     size_t mark;
 };
 
-/* Locks, so call access_throttle() first. A windowed filter is brought to the present. On
+/* Locks, so call access_throttle() first. On
  * failure nothing is held; STATUS_BUSY says that the entry was dropped. */
 enum status edit_begin(struct edit *edit, struct access *access, struct entry *entry);
 void edit_end(struct edit *edit);
@@ -21,6 +21,3 @@ void edit_close(struct edit *edit);
 
 /* Refuses what edit_begin() would, but for a dropped entry. Needs no lock. */
 enum status edit_allowed(const struct entry *entry);
-
-/* Makes `format`, from keys_check(), the filter's, unless other hex keys have come first. */
-enum status edit_fix_format(struct edit *edit, struct key_format format);

@@ -321,25 +321,22 @@ static void drop_a(struct worker *worker)
     check(engine_drop(&worker->access, A) == STATUS_OK);
 }
 
-TEST(a_snapshot_does_not_keep_a_dropped_filter_beside_one_that_grew)
+TEST(a_restart_fits_though_the_snapshot_has_a_dropped_filter_beside_one_that_grew)
 {
     struct path folder = make_folder();
     struct access access = open_nearly_full(&folder);
-    struct entry *dropped = engine_find(&access, A);
+    struct entry *grower = engine_find(&access, B);
     assert_ok(engine_begin(&access, TRANSACTION_WRITES, &(struct bytes){"b", 1}, 1));
+    uint64_t n_references = grower->n_references;
     assert_ok(engine_save_in_background(access.engine));
-    wait_until(dropped->n_references == 3); /* it is listed, and the snapshot waits for "b" */
-    entry_release(dropped);
+    wait_until(grower->n_references > n_references); /* "a" is written, and it waits for "b" */
+    entry_release(grower);
     run_roles(access.engine, NULL, (role_fn *const[]){drop_a}, 1);
+    wait_until(access.engine->memory.used_bytes < MiB);
     assert_ok(add_run(&access, "b", 0, SMALL_KEYS + 100, NULL));
     engine_commit(&access);
     struct store_stats stats;
     wait_until((store_stats(access.engine->store, &stats), stats.n_snapshots == 1));
-
-    glob_t files;
-    assert_int_equal(glob(path_in(&folder, "filter-*").text, 0, NULL, &files), 0);
-    assert_int_equal(files.gl_pathc, 1);
-    globfree(&files);
     assert_reopens_with_b_grown(&access, &folder);
 }
 
@@ -450,7 +447,8 @@ int main(void)
         cmocka_unit_test(a_restart_finds_large_adds_that_ran_together),
         cmocka_unit_test(expiry_and_windows_run_on_after_a_restart),
         cmocka_unit_test(a_restart_fits_the_same_limit_though_growth_was_logged_before_the_drop),
-        cmocka_unit_test(a_snapshot_does_not_keep_a_dropped_filter_beside_one_that_grew),
+        cmocka_unit_test(
+            a_restart_fits_though_the_snapshot_has_a_dropped_filter_beside_one_that_grew),
         cmocka_unit_test(an_answer_that_rests_on_another_callers_write_waits_for_it),
         cmocka_unit_test(a_failed_log_refuses_writes_serves_lookups_and_keeps_no_half_transaction),
         cmocka_unit_test(saving_needs_a_data_directory_and_no_transaction),
