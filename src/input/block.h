@@ -6,6 +6,7 @@
 #include "input/source.h"
 
 enum { BLOCK_PADDING_BYTES = JSON_PADDING_BYTES }; /* that may be read past the text */
+_Static_assert((int)BLOCK_PADDING_BYTES >= ROW_PADDING_BYTES, "rows are split where they lie");
 
 struct block {
     /* From the cutter. */

@@ -114,6 +114,8 @@ static enum status cut(struct cutter *cutter, struct block *block)
     text->size = whole_bytes;
     block->layout = cutter->layout;
     buffer_append(&block->header, cutter->header.data, cutter->header.size);
+    if (block->header.size > 0)
+        buffer_reserve(&block->header, ROW_PADDING_BYTES);
     block->ends_file = stream_has_ended(cutter->source.text);
     cutter->is_inside_file = !block->ends_file;
     bool failed = partial->failed || cutter->header.failed || block->header.failed;

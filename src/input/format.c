@@ -1,8 +1,5 @@
-/* format.c: the table of formats, and the steps that they share. */
+/* format.c: the table of formats, and of what is none of them. */
 #include "input/format.h"
-
-#include "input/doubts.h"
-#include "input/survey.h"
 
 const struct format *const formats[N_FORMATS] = {
     [FORMAT_LINES] = &format_lines,
@@ -43,22 +40,4 @@ enum status format_check_text(struct bytes head)
                          "iconv -f UTF-16%s -t UTF-8",
                          c[0] ? "LE" : "BE");
     return STATUS_OK;
-}
-
-enum status format_take_value(struct block *block, struct record *record, struct bytes value)
-{
-    bool is_text = block->format.type == KEY_TEXT;
-    enum trimming trimming = is_text ? block->layout.trimming : SPACES_TRIMMED;
-    if (value.size > 0 && trimming != SPACES_KEPT && line_may_need_wide_trim(value)) {
-        struct bytes trimmed = line_trim_wide(value);
-        if (trimming == SPACES_STOP && trimmed.size != value.size && trimmed.size > 0)
-            return doubts_fail_spaces(value, "--no-trim");
-        value = trimmed;
-    }
-    if (value.size == 0)
-        return format_skip(block, SKIP_EMPTY);
-    if (is_text && !block->options->type_is_given && doubts_is_whole_float(value))
-        return doubts_fail_float(block->options, value);
-    survey_sample(block, value);
-    return format_take_key(block, record, value);
 }

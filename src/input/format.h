@@ -3,7 +3,8 @@
  * A new one takes a file format_NAME.c, a row in `formats`, and a word for --format. */
 #pragma once
 
-#include "input/block.h"
+#include "input/doubts.h"
+#include "input/survey.h"
 
 struct format {
     /* Optional. `out` starts zeroed, but for the options' trimming. */
@@ -28,9 +29,11 @@ struct record {
 
 typedef enum status record_reader(struct block *block, struct record *record, void *context);
 
-/* Inlined, so that each format gets a loop of its own with no call in it. */
-__attribute__((always_inline)) static inline enum status
-format_walk(struct block *block, record_reader *read_record, void *context)
+/* For the steps of a line, so that each format gets a loop of its own with few calls in it. */
+#define FORMAT_INLINE __attribute__((always_inline)) static inline
+
+FORMAT_INLINE enum status format_walk(struct block *block, record_reader *read_record,
+                                      void *context)
 {
     const char *text = block->text.data, *end = text + block->text.size, *at = text;
     bool wants_lines = block->options->wants_lines;
@@ -78,4 +81,21 @@ static inline bool format_is_comment(const struct block *block, struct bytes lin
 }
 
 /* Takes the key in a cell or a field, which may be empty or have spaces around it. */
-enum status format_take_value(struct block *block, struct record *record, struct bytes value);
+FORMAT_INLINE enum status format_take_value(struct block *block, struct record *record,
+                                            struct bytes value)
+{
+    bool is_text = block->format.type == KEY_TEXT;
+    enum trimming trimming = is_text ? block->layout.trimming : SPACES_TRIMMED;
+    if (value.size > 0 && trimming != SPACES_KEPT && line_may_need_wide_trim(value)) {
+        struct bytes trimmed = line_trim_wide(value);
+        if (trimming == SPACES_STOP && trimmed.size != value.size && trimmed.size > 0)
+            return doubts_fail_spaces(value, "--no-trim");
+        value = trimmed;
+    }
+    if (value.size == 0)
+        return format_skip(block, SKIP_EMPTY);
+    if (is_text && !block->options->type_is_given && doubts_is_whole_float(value))
+        return doubts_fail_float(block->options, value);
+    survey_sample(block, value);
+    return format_take_key(block, record, value);
+}

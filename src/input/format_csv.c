@@ -1,5 +1,4 @@
 /* format_csv.c: a key in one column of a table. */
-#include "input/doubts.h"
 #include "input/format.h"
 
 #define NO_QUOTING_ADVICE "if quotes are plain text here, pipe the column in with cut"
@@ -58,8 +57,8 @@ static bool may_hide_rows(const struct block *block, const struct line *first, c
     return false;
 }
 
-static enum status check_row(const struct block *block, const struct line *line,
-                             const struct row *row)
+FORMAT_INLINE enum status check_row(const struct block *block, const struct line *line,
+                                    const struct row *row)
 {
     const struct keyfile_options *options = block->options;
     const struct layout *layout = &block->layout;
@@ -173,7 +172,7 @@ static enum status check_for_header(struct block *block, const struct record *re
 
 /* ---- Rows ---- */
 
-static inline enum status take_cell(struct block *block, struct record *record,
+FORMAT_INLINE enum status take_cell(struct block *block, struct record *record,
                                     const struct row *row)
 {
     const char *marker = block->options->comment;
@@ -196,7 +195,7 @@ static inline enum status take_cell(struct block *block, struct record *record,
                                   is_at_first_key(block) && !has_header(block));
 }
 
-static inline enum status read_row(struct block *block, struct record *record,
+FORMAT_INLINE enum status read_row(struct block *block, struct record *record,
                                    const struct names *names)
 {
     struct row row;
@@ -237,7 +236,7 @@ static enum status read_row_or_comment(struct block *block, struct record *recor
     return opens_as_comment ? doubts_fail_comment(record->line.content, "--comment ''") : status;
 }
 
-static inline enum status read_csv(struct block *block, struct record *record, void *names)
+FORMAT_INLINE enum status read_csv(struct block *block, struct record *record, void *names)
 {
     struct bytes line = record->line.content;
     const char *marker = block->options->comment;

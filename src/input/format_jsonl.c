@@ -1,5 +1,4 @@
 /* format_jsonl.c: a key in one field of the JSON object on each line. */
-#include "input/doubts.h"
 #include "input/format.h"
 
 static inline enum status read_jsonl(struct block *block, struct record *record, void *context)

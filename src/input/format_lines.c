@@ -1,11 +1,19 @@
 /* format_lines.c: a key on each line. */
-#include "input/doubts.h"
 #include "input/format.h"
-#include "input/survey.h"
+
+/* Lends the slow path a copy, so that the loop can keep its own record in registers. */
+static inline enum status read_with(enum status (*read_odd)(struct block *, struct record *),
+                                    struct block *block, struct record *record)
+{
+    struct record copy = *record;
+    enum status status = read_odd(block, &copy);
+    record->has_key = copy.has_key;
+    record->digest = copy.digest;
+    return status;
+}
 
 /* ---- Hex and int, which nothing else can be mistaken for ---- */
 
-/* `record` is passed as a copy, here and below, so that the loop can keep its own in registers. */
 static enum status read_odd_number(struct block *block, struct record *record)
 {
     const char *marker = block->options->comment;
@@ -21,16 +29,6 @@ static enum status read_odd_number(struct block *block, struct record *record)
     if (format_take_key(block, record, line_trim_wide(key)) == STATUS_OK)
         return STATUS_OK;
     return doubts_explain_bad_key(key, true, block->starts_file && block->digests.size == 0);
-}
-
-static inline enum status read_with(enum status (*read_odd)(struct block *, struct record *),
-                                    struct block *block, struct record *record)
-{
-    struct record copy = *record;
-    enum status status = read_odd(block, &copy);
-    record->has_key = copy.has_key;
-    record->digest = copy.digest;
-    return status;
 }
 
 static inline enum status read_number(struct block *block, struct record *record, void *context)

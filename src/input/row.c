@@ -4,6 +4,8 @@
  * runs the cell on into the rows below. */
 #include "input/row.h"
 
+typedef uint64_t u64x2 __attribute__((vector_size(ROW_PADDING_BYTES)));
+
 struct scan {
     const struct row_format *format;
     const char *line_end; /* of the row's last line so far, before any carriage return */
@@ -24,20 +26,36 @@ static inline const char *skip_padding(const struct row_format *format, const ch
     return at;
 }
 
-static inline const char *find_separator(const struct scan *scan, const char *at)
+/* The first of two bytes, or `limit`. Most cells end sooner than a call to memchr() would. */
+static inline const char *find_either(const char *at, const char *limit, char one, char other)
 {
-    if (scan->format->separator == ' ') {
-        while (at < scan->line_end && !line_is_space(*at))
-            at++;
-        return at;
+    for (; at < limit; at += ROW_PADDING_BYTES) {
+        char text __attribute__((vector_size(ROW_PADDING_BYTES)));
+        memcpy(&text, at, sizeof text);
+        u64x2 found = (u64x2)((text == one) | (text == other));
+        if (found[0] | found[1]) {
+            at += found[0] ? __builtin_ctzll(found[0]) / 8 : 8 + __builtin_ctzll(found[1]) / 8;
+            break;
+        }
     }
-    const char *found = memchr(at, scan->format->separator, (size_t)(scan->line_end - at));
-    return found ? found : scan->line_end;
+    return at < limit ? at : limit;
+}
+
+static inline const char *find_separator(const struct scan *scan, const char *at, struct row *row)
+{
+    char separator = scan->format->separator;
+    const char *stop = find_either(at, scan->line_end, separator, '\r');
+    if (separator == ' ')
+        stop = find_either(at, stop, '\t', '\t');
+    if (stop == scan->line_end || *stop != '\r')
+        return stop;
+    row->has_return = true;
+    return scan->line_end;
 }
 
 static inline const char *find_closing_quote(const char *at, const char *limit, bool *has_pairs)
 {
-    for (; at < limit && (at = memchr(at, '"', (size_t)(limit - at))); at += 2) {
+    for (; (at = find_either(at, limit, '"', '"')) < limit; at += 2) {
         if (at[1] != '"')
             return at;
         *has_pairs = true;
@@ -75,7 +93,8 @@ static inline const char *read_quoted(struct scan *scan, const char *quote, stru
     return stop;
 }
 
-static struct bytes undouble_quotes(struct bytes cell, struct buffer *scratch)
+__attribute__((noinline)) static struct bytes undouble_quotes(struct bytes cell,
+                                                              struct buffer *scratch)
 {
     scratch->size = 0;
     if (!buffer_reserve(scratch, cell.size))
@@ -94,16 +113,16 @@ static inline bool is_wanted(const struct row_format *format, size_t column, str
            strncasecmp(cell.data, format->name.data, cell.size) == 0;
 }
 
-void row_split(const struct row_format *format, const struct line *line, const char *end,
-               bool is_last, struct buffer *scratch, struct row *out)
+static inline void split(const struct row_format *format, const struct line *line, const char *end,
+                         bool is_last, struct buffer *scratch, struct row *restrict out)
 {
     struct bytes content = format->separator == ' ' ? line_trim(line->content) : line->content;
     struct scan scan = {format, content.data + content.size, end, is_last};
-    bool may_hold_return = memchr(content.data, '\r', content.size);
+
     *out = (struct row){.stray_column = SIZE_MAX, .next = line->next, .n_lines = 1};
     for (const char *start = content.data;;) {
         size_t column = out->n_cells++;
-        const char *first = skip_padding(format, start), *stop = NULL;
+        const char *first = *start > ' ' ? start : skip_padding(format, start), *stop = NULL;
         struct bytes cell;
         bool has_pairs = false;
         if (*first == '"' && !(stop = read_quoted(&scan, first, out, &cell, &has_pairs))) {
@@ -113,10 +132,8 @@ void row_split(const struct row_format *format, const struct line *line, const c
         }
         bool is_quoted = stop != NULL;
         if (!is_quoted) {
-            stop = find_separator(&scan, start);
+            stop = find_separator(&scan, start, out);
             cell = (struct bytes){start, (size_t)(stop - start)};
-            if (may_hold_return || out->n_lines > 1)
-                out->has_return |= memchr(cell.data, '\r', cell.size) != NULL;
         }
         if (is_quoted ? cell.size > 0 : first < stop)
             out->n_used_cells = out->n_cells;
@@ -133,4 +150,16 @@ void row_split(const struct row_format *format, const struct line *line, const c
         for (start = stop + 1; format->separator == ' ' && line_is_space(*start);)
             start++;
     }
+}
+
+/* Flattened, so that the usual case gets a copy that is free of the tests for the others. */
+__attribute__((flatten)) void row_split(const struct row_format *format, const struct line *line,
+                                        const char *end, bool is_last, struct buffer *scratch,
+                                        struct row *out)
+{
+    struct row_format usual = {.separator = format->separator, .column = format->column};
+    if (usual.separator != ' ' && !format->keeps_spaces && format->name.size == 0)
+        split(&usual, line, end, is_last, scratch, out);
+    else
+        split(format, line, end, is_last, scratch, out);
 }

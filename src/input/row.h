@@ -4,7 +4,10 @@
 #include "base/buffer.h"
 #include "input/line.h"
 
-enum { ROW_MAX_QUOTED_BYTES = 16 * MiB }; /* for a cell of several lines */
+enum {
+    ROW_MAX_QUOTED_BYTES = 16 * MiB, /* for a cell of several lines */
+    ROW_PADDING_BYTES = 16,          /* that may be read past the text */
+};
 
 struct row_format {
     char separator;    /* a space stands for any run of spaces and tabs */
