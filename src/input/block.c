@@ -7,14 +7,15 @@
 #include "input/format.h"
 #include "input/survey.h"
 
-void block_parse(struct block *block, const struct keyfile_options *options,
-                 struct key_format format, bool is_surveyed)
+void block_parse(struct block *block, struct key_format format, bool is_surveyed)
 {
-    block->options = options;
+    const struct keyfile_options *options = block->options;
+
     block->format = format;
     block->digests.size = block->lines.size = block->sample.size = 0;
     block->n_lines = block->parsed_bytes = 0;
     memset(block->n_skipped, 0, sizeof block->n_skipped);
+    block->has_marked_key = false;
     block->n_samples_wanted = is_surveyed ? SURVEY_KEYS : 0;
     block->status = STATUS_OK;
 

@@ -10,6 +10,7 @@ _Static_assert((int)BLOCK_PADDING_BYTES >= ROW_PADDING_BYTES, "rows are split wh
 
 struct block {
     /* From the cutter. */
+    const struct keyfile_options *options;
     struct buffer text; /* empty, or ends with a line feed */
     struct buffer name; /* a string */
     struct buffer header;
@@ -19,12 +20,12 @@ struct block {
     bool starts_file, ends_file;
 
     /* From block_parse(). */
-    const struct keyfile_options *options;
     struct key_batch batch;
     struct key_format format;
     size_t n_lines;      /* before the bad or unfinished row, if there is one */
     size_t parsed_bytes; /* likewise */
     size_t n_skipped[N_SKIPS];
+    bool has_marked_key;  /* a comment such as #ff0000 */
     struct buffer sample; /* see survey.h */
     size_t n_samples_wanted;
 
@@ -38,8 +39,7 @@ struct block {
 
 /* Takes the text to start outside quotes. Stops at a bad line, or at a row that the text ends in.
  * Keeps a sample of the keys only if `is_surveyed`. */
-void block_parse(struct block *block, const struct keyfile_options *options,
-                 struct key_format format, bool is_surveyed);
+void block_parse(struct block *block, struct key_format format, bool is_surveyed);
 
 /* Keeps this thread's status message for the thread that will report it. */
 void block_fail(struct block *block, enum status status, bool is_line_error);

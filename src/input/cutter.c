@@ -7,6 +7,7 @@
 /* Keeps offsets within a block under 2^32. */
 #define MAX_LINE_BYTES GiB
 #define MAX_HEAD_BYTES (16 * MiB)
+#define MAX_FIRST_LINE_BYTES (512 * KiB) /* beyond which carriage returns are its end */
 
 /* How long a pause in a file's first block is sat out, once. A short file in a pipe is then judged
  * whole before any of its keys is used. */
@@ -19,7 +20,8 @@ static const char *find_last_line_end(struct cutter *cutter, struct buffer *text
     char *end = text->data + text->size, *start = end - new_bytes;
     if (cutter->line_ends == LINE_ENDS_UNKNOWN) {
         bool has_feed = memchr(start, '\n', new_bytes);
-        if (!has_feed && text->size < cutter->block_bytes && !stream_has_ended(cutter->source.text))
+        if (!has_feed && text->size < MAX_FIRST_LINE_BYTES &&
+            !stream_has_ended(cutter->source.text))
             return NULL;
         start = text->data;
         bool has_returns = has_feed ? line_hides_lines(line_at(start, end).content)
@@ -124,6 +126,7 @@ static enum status cut(struct cutter *cutter, struct block *block)
 
 void cutter_cut(struct cutter *cutter, struct block *block)
 {
+    block->options = cutter->options;
     block->text.size = block->header.size = block->name.size = 0;
     block->layout = (struct layout){0};
     block->starts_file = block->ends_file = !cutter->is_inside_file;

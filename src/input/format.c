@@ -34,7 +34,7 @@ enum status format_check_text(struct bytes head)
             return fail_with(STATUS_INVALID, "this is %s", signatures[i].what);
     }
     const char *c = head.data;
-    if (head.size >= 4 && !c[0] == !c[2] && !c[1] == !c[3] && !c[0] != !c[1])
+    if (head.size >= 4 && !memchr(c, '\n', 3) && !c[0] == !c[2] && !c[1] == !c[3] && !c[0] != !c[1])
         return fail_with(STATUS_INVALID,
                          "this is UTF-16 text without a byte-order mark: pipe it through "
                          "iconv -f UTF-16%s -t UTF-8",

@@ -38,23 +38,23 @@ static enum status check_lone_cell(const struct block *block, struct bytes line)
 }
 
 /* Two stray quotes make one cell of the rows between them. Then the first line is a whole row by
- * itself, and so is a later one, whose separators are not those of a sentence. */
+ * itself, and so are most later ones. A separator before a space may be a sentence's. */
 static bool may_hide_rows(const struct block *block, const struct line *first, const char *end)
 {
     char separator = block->layout.row_format.separator;
-    size_t n_wanted = block->layout.n_columns - 1;
+    size_t n_wanted = block->layout.n_columns - 1, n_lines = 0, n_rows = 0;
     if (line_count_byte(first->content, separator) < n_wanted)
         return false;
-    bool is_padded = memmem(first->content.data, first->content.size, (char[]){separator, ' '}, 2);
-    for (struct line line = *first; line.next < end;) {
+    const char *first_separator = memchr(first->content.data, separator, first->content.size);
+    bool is_padded = first_separator && first_separator[1] == ' ';
+    for (struct line line = *first; line.next<end; n_lines += line.content.size> 0) {
         line = line_at(line.next, end);
         size_t n_separators = 0;
         for (const char *c = line.content.data; c < line.next - 1; c++)
             n_separators += *c == separator && (is_padded || c[1] != ' ');
-        if (n_separators >= n_wanted)
-            return true;
+        n_rows += line.content.size > 0 && n_separators == n_wanted;
     }
-    return false;
+    return 2 * n_rows >= n_lines;
 }
 
 FORMAT_INLINE enum status check_row(const struct block *block, const struct line *line,

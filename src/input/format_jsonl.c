@@ -7,7 +7,7 @@ static inline enum status read_jsonl(struct block *block, struct record *record,
     struct bytes line = line_trim(record->line.content), name = bytes_of(block->options->field);
     if (line.size == 0)
         return STATUS_OK;
-    if (line.data[0] == '#' || format_is_comment(block, line))
+    if (line.data[0] == '#' || line_starts_with(line, "//") || format_is_comment(block, line))
         return format_skip(block, SKIP_COMMENT);
     struct json_field field;
     const char *error = json_field_find(block->json, line.data, line.size, name.data, &field);

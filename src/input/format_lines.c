@@ -24,8 +24,12 @@ static enum status read_odd_number(struct block *block, struct record *record)
         key = line_before_comment(key, marker);
     if (!marker || *marker)
         key = line_before_comment(key, line_opens_as_comment(key) && *key.data == '%' ? "%" : "#");
-    if (key.size == 0)
+    if (key.size == 0) {
+        struct key_format format = block->format;
+        block->has_marked_key |=
+            !marker && key_digest_text(&format, line_after(line, 1), &record->digest) == STATUS_OK;
         return format_skip(block, SKIP_COMMENT);
+    }
     if (format_take_key(block, record, line_trim_wide(key)) == STATUS_OK)
         return STATUS_OK;
     return doubts_explain_bad_key(key, true, block->starts_file && block->digests.size == 0);

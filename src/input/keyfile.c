@@ -151,7 +151,7 @@ static void parse_slot(struct keyfile *keyfile, const struct input *input, struc
     slot->state = SLOT_PARSING;
     pthread_mutex_unlock(&keyfile->mutex);
     if (block->status == STATUS_OK)
-        block_parse(block, &keyfile->options, keyfile->options.format, is_surveyed);
+        block_parse(block, keyfile->options.format, is_surveyed);
     pthread_mutex_lock(&keyfile->mutex);
     slot->state = SLOT_PARSED;
     pthread_cond_signal(&keyfile->has_parsed);

@@ -18,7 +18,7 @@ static void join_to_previous(struct lane *lane, struct block *block, struct key_
         block->text = joined;
     }
     if (is_wrong)
-        block_parse(block, block->options, format, !lane->survey.is_over);
+        block_parse(block, format, !lane->survey.is_over);
     if (block->status == STATUS_OK && block->parsed_bytes < block->text.size)
         buffer_append(row, block->text.data + block->parsed_bytes,
                       block->text.size - block->parsed_bytes);
@@ -30,7 +30,7 @@ static void add_to_totals(struct lane *lane, struct block *block, struct keyfile
 {
     block->batch.first_line_number = lane->line_number;
     lane->line_number += block->n_lines;
-    lane->has_keys |= block->batch.n_keys > 0;
+
     totals->format = block->format;
     totals->n_keys += block->batch.n_keys;
     for (size_t i = 0; i < N_SKIPS; i++)
@@ -42,21 +42,34 @@ static void add_to_totals(struct lane *lane, struct block *block, struct keyfile
     }
 }
 
+static void start_file(struct lane *lane, const struct block *block)
+{
+    lane->line_number = 1 + block->layout.n_header_lines;
+    lane->has_keys = lane->has_marked_keys = false;
+    lane->survey.n_keys = lane->survey.sample.size = 0;
+    lane->survey.is_over = !survey_is_needed(block->options);
+}
+
+/* What no single line could show. */
+static enum status check_file(struct lane *lane, const struct block *block)
+{
+    lane->has_keys |= block->batch.n_keys > 0;
+    lane->has_marked_keys |= block->has_marked_key;
+    if (block->ends_file && block->status == STATUS_OK && lane->has_marked_keys && !lane->has_keys)
+        return fail_with(STATUS_INVALID, "every key has a # before it: take that off, as with "
+                                         "tr -d '#', or give --comment '#' if they are comments");
+    return lane->survey.is_over ? STATUS_OK : survey_take(&lane->survey, block);
+}
+
 void lane_take(struct lane *lane, struct block *block, struct keyfile_totals *totals)
 {
-    if (!block_has_failed_whole(block)) {
-        if (block->starts_file) {
-            lane->line_number = 1 + block->layout.n_header_lines;
-            lane->survey.n_keys = lane->survey.sample.size = 0;
-            lane->survey.is_over = !survey_is_needed(block->options);
-        }
+    if (block->starts_file)
+        start_file(lane, block);
+    if (!block_has_failed_whole(block))
         join_to_previous(lane, block, totals->format);
-    }
-    if (!block_has_failed_whole(block) && !lane->survey.is_over) {
-        enum status status = survey_take(&lane->survey, block);
-        if (status != STATUS_OK)
-            block_fail(block, status, false);
-    }
+    enum status status = block_has_failed_whole(block) ? STATUS_OK : check_file(lane, block);
+    if (status != STATUS_OK)
+        block_fail(block, status, false);
 
     const char *name = block->name.failed ? "an input" : block->name.data;
     lane->status = block->status;

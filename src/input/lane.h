@@ -10,7 +10,7 @@
 struct lane {
     uint64_t line_number; /* of the first line not yet taken */
     uint64_t stored_bytes;
-    bool has_keys;
+    bool has_keys, has_marked_keys; /* in the file at hand */
     struct buffer unfinished_row;
     struct survey survey;
     enum status status;

@@ -93,7 +93,7 @@ static bool reads_as_prose(struct bytes line, char separator)
     return n_separators > 0 && n_spaced == n_separators;
 }
 
-/* What stands above the header must not fit the table, or the "header" may be one of its rows. */
+/* Where the column's name could be a key, what stands above the header must not fit the table. */
 static enum status check_titles(struct search *search)
 {
     struct layout *layout = search->layout;
@@ -107,7 +107,9 @@ static enum status check_titles(struct search *search)
         if (line.next == header.next)
             break;
         layout->n_skipped[is_comment ? SKIP_COMMENT : SKIP_TITLE]++;
-        if (is_comment || split(search, line, layout->row_format, true).n_used_cells < n_names ||
+        struct row row = split(search, line, layout->row_format, true);
+        if (is_comment || search->options->format.type != KEY_TEXT || row.n_used_cells < n_names ||
+            2 * row.n_filled_cells < n_names ||
             (reads_as_prose(line.content, separator) && !reads_as_prose(header.content, separator)))
             continue;
         size_t number = 1 + line_count((struct bytes){text, layout->header_start});

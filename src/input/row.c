@@ -135,8 +135,10 @@ static inline void split(const struct row_format *format, const struct line *lin
             stop = find_separator(&scan, start, out);
             cell = (struct bytes){start, (size_t)(stop - start)};
         }
-        if (is_quoted ? cell.size > 0 : first < stop)
+        if (is_quoted ? cell.size > 0 : first < stop) {
             out->n_used_cells = out->n_cells;
+            out->n_filled_cells++;
+        }
         if (is_wanted(format, column, cell)) {
             cell = is_quoted && has_pairs ? undouble_quotes(cell, scratch) : cell;
             out->cell.data = cell.data; /* as a whole, it would go through the stack and stall */

@@ -22,6 +22,7 @@ struct row {
     size_t n_matches; /* how many cells were the wanted one */
     size_t n_cells;
     size_t n_used_cells; /* up to the last that is not empty */
+    size_t n_filled_cells;
     /* The first cell that opens with a quote but is not enclosed by one, or SIZE_MAX. Such a cell
      * ends at the next separator. */
     size_t stray_column;

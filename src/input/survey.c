@@ -174,9 +174,22 @@ static enum status check_format(const struct sample *sample)
     return STATUS_OK;
 }
 
+/* As a spreadsheet shows a long number: 1.23457E+11. */
+static bool is_rounded_number(struct bytes key)
+{
+    struct bytes rest = line_after(key, line_span(key, LINE_DIGITS "."));
+    return key.size > 2 && key.data[1] == '.' && line_starts_with(rest, "E+") && rest.size == 4 &&
+           line_span(line_after(rest, 2), LINE_DIGITS) == 2;
+}
+
 static enum status check_type(const struct keyfile_options *options, const struct sample *sample)
 {
     const struct bytes *key;
+    if ((key = find_common(sample, is_rounded_number)))
+        return fail_with(STATUS_INVALID,
+                         "%s seems to have lost digits in a spreadsheet: export the column in "
+                         "full, or give --keys text to take it as it is",
+                         text_quote(*key).text);
     if ((key = find_common(sample, doubts_is_whole_float)))
         return doubts_fail_float(options, *key);
     if (!options->type_is_stored && (key = find_common(sample, is_hash)))

@@ -99,7 +99,7 @@ def test_many_blocks(tmp_path, name):
 @pytest.mark.parametrize("name", [*COMPRESSORS, "tar", "tar.gz", "utf-16"])
 def test_concatenated(tmp_path, name):
     pack = PACKERS[name]
-    check(tmp_path, pack(lines(KEYS[:100])) +  pack(lines(KEYS[100:])), KEYS)
+    check(tmp_path, pack(lines(KEYS[:100])) + pack(lines(KEYS[100:])), KEYS)
 
 
 @pytest.mark.parametrize("name", [*COMPRESSORS, "tar", "tar.gz"])

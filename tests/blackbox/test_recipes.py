@@ -53,7 +53,7 @@ def serve_block(serve, tmp_path):
 
 HUNTER2 = hashlib.sha1(b"hunter2").hexdigest().encode()
 THIS_MONTH, NEXT_MONTH = [*sha1s(0, 20_000), HUNTER2], sha1s(10_000, 20_000)
-EVIDENCE = {"system.dll": b"7", "diary.txt": b"not on the list"}
+EVIDENCE = {"system.dll": b"7", "diary.txt": b"not on the list", 'a\\b "c': b"8"}
 
 
 @pytest.fixture
