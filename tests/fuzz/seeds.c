@@ -1,5 +1,5 @@
-/* seeds.c: writes good inputs for each fuzz target into file/, dump/, log/, packed/ and request/
- * below the working directory, which should be empty. */
+/* seeds.c: writes good inputs for each fuzz target into file/, dump/, log/, packed/, request/
+ * and keys/ below the working directory, which should be empty. */
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -130,6 +130,18 @@ int main(void)
         struct buffer input = {0};
         buffer_printf(&input, "%s", requests[i]);
         put_seed("request", &input);
+    }
+    /* The first three bytes choose the options. */
+    const char *key_files[] = {"\x24\x40\1ab\r\n# c\nd,e \n",
+                               "\x28\x40\1+17\n18.0 # c\n",
+                               "\1\x40\1# c\nT\nn,k\n\"1\n2\",a\n\"x, \"b\"\"\"\nn,k\n",
+                               "\5\x1c\1\\abcd  \"a\n0xef01\tb\n",
+                               "\2\x40\1{\"a\":[1],\"k\":\"\\u00e9\"}\n{\"k\":7}",
+                               "\3\x40\1ABCDEF0123456789ABCDEF01234:5\r\n"};
+    for (size_t i = 0; i < COUNT_OF(key_files); i++) {
+        struct buffer input = {0};
+        buffer_printf(&input, "%s", key_files[i]);
+        put_seed("keys", &input);
     }
     return 0;
 }
