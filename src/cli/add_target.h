@@ -7,9 +7,7 @@
 struct add_target {
     struct key_format format; /* the filter's, when it was opened */
 
-    /* Takes the input's next batch, whose keys have `format`, and sets its answers: the key was
-     * new.
-     */
+    /* Adds the next batch, whose keys have `format`, and sets the answers of the new ones. */
     enum status (*put)(struct add_target *target, const struct key_batch *batch,
                        struct key_format format);
     /* After the last batch or a failure, which it is given. Frees `target`. */

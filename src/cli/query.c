@@ -163,8 +163,7 @@ const struct subcommand query_subcommand = {
     .description =
         "Reads the inputs, or standard input, and prints each whole line whose key is present, in "
         "order, under a table's header. As with grep, the exit status is 0 if a line was selected, "
-        "1 if none was, and 2 "
-        "after an error.\n"
+        "1 if none was, and 2 after an error.\n"
         "  filterd query words.flt -v < essay-words.txt\n"
         "  filterd query --server localhost:7379 known files.csv --column sha1",
     .groups = {{"Options", query_options, 0},
