@@ -5,6 +5,7 @@
 
 #include "base/bitmap.h"
 #include "engine/edit.h"
+#include "engine/turning.h"
 
 static size_t first_key_of(struct groups groups, size_t group)
 {
@@ -142,8 +143,11 @@ enum status engine_add_groups(struct access *access, struct entry *entry, const 
         return fail_no_memory();
     add.bits = (uint8_t *)(add.digests + max_keys);
     memset(added, 0, bitmap_bytes(groups.n_groups));
-    while (status == STATUS_OK && add.n_applied < groups.n_groups)
+    while (status == STATUS_OK && add.n_applied < groups.n_groups) {
         status = add_slice(access, entry, &add);
+        if (status == STATUS_NO_MEMORY && turning_make_room(access))
+            status = STATUS_OK;
+    }
     free(add.digests);
     *n_applied = add.n_applied;
     return status;

@@ -6,6 +6,8 @@
 
 #define AT_ONCE INT64_MIN
 
+enum { SEARCH_EVERY_MS = 1000 }; /* a search that finds no room has passed every filter */
+
 void turning_schedule(struct entry *entry)
 {
     if (!entry->windowed || entry->dropped)
@@ -43,6 +45,7 @@ static enum status turn_read_only(struct entry *entry, bool sheds_hidden)
     entry->version += effects.size > 0;
     if (effects.size > 0 && entry->placed)
         gpu_note_effects(entry->placed, buffer_bytes(&effects));
+    turning_schedule(entry);
     rwlock_end_write(&entry->lock);
     buffer_free(&effects);
     return status;
@@ -68,6 +71,36 @@ enum status turning_turn(struct access *access, struct entry *entry)
         gpu_settle(entry->placed);
     filter_free_layers(retired);
     return status;
+}
+
+/* One that is being written is passed over, since the catalog's lock must not wait. */
+static bool has_hidden_layers(struct entry *entry)
+{
+    if (!entry->windowed || !rwlock_try_read(&entry->lock))
+        return false;
+    bool has_hidden = filter_hidden_bytes(entry->filter) > 0;
+    rwlock_end_read(&entry->lock);
+    return has_hidden;
+}
+
+bool turning_make_room(struct access *access)
+{
+    static _Thread_local int64_t next_search_ms;
+    if (access->transaction || filter_clock_ms() < next_search_ms)
+        return false;
+    catalog_begin_read(access);
+    struct entry *entry = access->engine->entries;
+    while (entry && !has_hidden_layers(entry))
+        entry = entry->next;
+    if (entry)
+        entry_retain(entry);
+    catalog_end_read(access);
+
+    bool is_made = entry && turn(access, entry, true) == STATUS_OK;
+    if (!is_made)
+        next_search_ms = filter_clock_ms() + SEARCH_EVERY_MS;
+    entry_release(entry);
+    return is_made;
 }
 
 enum segment_outcome turning_judge(struct entry *entry, enum segment_outcome outcome)

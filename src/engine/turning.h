@@ -9,6 +9,10 @@ void turning_schedule(struct entry *entry);
 /* For the upkeep thread, with no lock held. Blocks. */
 enum status turning_turn(struct access *access, struct entry *entry);
 
+/* After STATUS_NO_MEMORY, with no lock held: has one window give up its hidden layers. True says to
+ * try again. */
+bool turning_make_room(struct access *access);
+
 /* The card answers from hidden layers too, and knows nothing of shed ones. This says how far its
  * answers hold. Call it with no lock held. */
 enum segment_outcome turning_judge(struct entry *entry, enum segment_outcome outcome);

@@ -188,6 +188,7 @@ void record_finish(struct recorder *recorder)
     struct filter *filter = recorder->filter;
     bool windowed = filter->spec.window_ms != 0;
     state_free_layers(filter->memory.budget, recorder->spares);
+    state_trim_list(filter);
     for (size_t i = 0; i < filter->n_layers; i++) {
         struct layer_state *state = filter->layers[i];
         if (!state->unrecorded)

@@ -54,6 +54,16 @@ static enum status reserve_list(struct filter *filter, size_t n_layers)
     return STATUS_OK;
 }
 
+void state_trim_list(struct filter *filter)
+{
+    if (filter->layers == filter->short_list || filter->n_layers > COUNT_OF(filter->short_list))
+        return;
+    memcpy(filter->short_list, filter->layers, sizeof filter->short_list);
+    heap_free(filter->layers, LONG_LIST_BYTES);
+    budget_give(filter->memory.budget, LONG_LIST_BYTES);
+    filter->layers = filter->short_list;
+}
+
 /* The caller has paid for `paid_bytes` of it. */
 static enum status make_layer(struct filter_memory memory, const struct layer *planned,
                               uint64_t paid_bytes, struct layer_state **out)
@@ -195,10 +205,9 @@ void filter_free(struct filter *filter)
     if (!filter)
         return;
     filter_free_retired(filter);
-    for (size_t i = 0; i < filter->n_layers; i++)
-        state_free_layer(filter->memory.budget, filter->layers[i]);
-    budget_give(filter->memory.budget, state_own_bytes(filter));
-    if (filter->layers != filter->short_list)
-        heap_free(filter->layers, LONG_LIST_BYTES);
+    while (filter->n_layers > 0)
+        state_free_layer(filter->memory.budget, filter->layers[--filter->n_layers]);
+    state_trim_list(filter);
+    budget_give(filter->memory.budget, sizeof *filter);
     heap_free(filter, sizeof *filter);
 }

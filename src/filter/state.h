@@ -39,6 +39,7 @@ uint64_t state_own_bytes(const struct filter *filter); /* all but its layers */
 enum status state_new_layer(struct filter *filter, const struct layer *planned, size_t n_ahead,
                             struct layer_state **out);
 enum status state_append_layer(struct filter *filter, const struct layer *planned);
+void state_trim_list(struct filter *filter); /* gives back such room that was not used */
 void state_free_layer(struct budget *budget, struct layer_state *state);
 void state_free_layers(struct budget *budget, struct layer_state *list);
 

@@ -153,9 +153,14 @@ static bool shed_oldest_hidden(struct recorder *recorder)
 static uint64_t hidden_bytes(const struct filter *filter, struct filter_time now)
 {
     uint64_t size_bytes = 0;
-    for (size_t i = 0; i < filter->n_layers; i++)
+    for (size_t i = 0; i + 1 < filter->n_layers; i++)
         size_bytes += is_shown(filter, i, now) ? 0 : state_charged_bytes(filter->layers[i]);
     return size_bytes;
+}
+
+uint64_t filter_hidden_bytes(const struct filter *filter)
+{
+    return hidden_bytes(filter, filter_now(filter));
 }
 
 /* Nothing is shed for a layer that would not fit anyway. */
@@ -284,6 +289,8 @@ enum status filter_turn(struct filter *filter, bool sheds_hidden, struct buffer 
         !newest_generation_is_empty(filter))
         status = replace_newest(&recorder);
     record_finish(&recorder);
+    if (sheds_hidden && filter->frees_at_once)
+        filter_free_retired(filter);
     return status;
 }
 
