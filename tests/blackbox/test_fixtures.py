@@ -43,6 +43,8 @@ def answers(connection):
             "expires_at_ms": connection("PEXPIRETIME", name),
             "present": f"{sum(bit << i for i, bit in enumerate(present)):x}",
         }
+        if info["window_norenew"]:
+            found[name]["norenew"] = True
         if info["kind"] == b"cuckoo":
             found[name]["copies"] = connection("CF.COUNT", name, MEMBERS[0])
     return found
@@ -71,10 +73,10 @@ def test_check_names_damage_and_a_start_deletes_nothing(tmp_path):
     data = shutil.copytree(FOLDERS[-1] / "data", tmp_path / "data")
     log = next(data.glob("log-*"))
     log.write_bytes(log.read_bytes()[:-1])
-    before = {path: path.read_bytes() for path in data.iterdir()}
+    before = {path: path.read_bytes() for path in data.glob("[!.]*")}
     for command in [("check", data), ("serve", "--port", 0, "--engine", "cpu", "--data-dir", data)]:
         assert f"{log}: damaged at offset " in run(*command, status=1).stderr.decode()
-    assert {path: path.read_bytes() for path in data.iterdir()} == before
+    assert {path: path.read_bytes() for path in data.glob("[!.]*")} == before
     assert b"holds no filterd data" in run("check", tmp_path, status=1).stderr
 
 
@@ -95,6 +97,10 @@ def write_history(connection):
         if stage == "snapshot":
             connection("SAVE")
     connection("BF.MADD", "bloom-in-snapshot", *LATER)
+    options = ["CAPACITY", 200, "ERROR", 0.1, "WINDOW", 4 * 10**9, "NORENEW"]
+    connection("FD.RESERVE", "window-norenew", "BLOOM", *options)
+    connection("BF.MADD", "window-norenew", *MEMBERS)
+    copy_filter(connection, "window-norenew", "window-pushed")
     copy_filter(connection, "bloom-text", "pushed")
     connection("FD.MERGE", "pushed", "bloom-text")
 

@@ -1,5 +1,7 @@
 /* test_window.c: windowed filters on a simulated clock. */
 #include "base/clock.h"
+#include "filter/effects.h"
+#include "filter/record.h"
 #include "support.h"
 
 enum { WINDOW_MS = 1000000, FORGOTTEN_MS = 1270000, CAPACITY = 4000 };
@@ -135,6 +137,27 @@ TEST(no_key_is_accepted_while_the_next_generation_lacks_memory)
     assert_int_equal(budget.used_bytes, 0);
 }
 
+TEST(the_effects_of_format_version_1_date_and_retire_layers)
+{
+    struct filter *filter = make_windowed(1e-9, 0);
+    for (uint64_t step = 0; step < 3; step++)
+        add_at(filter, START_MS + (int64_t)step * WINDOW_MS / 3, 10 * step, 10);
+    char effects[2 * EFFECT_HEADER_BYTES + STORED_COUNTS_BYTES] = {EFFECT_RETIRE_BEFORE, 2};
+    char *counts = effects + EFFECT_HEADER_BYTES;
+    counts[0] = EFFECT_LAYER_COUNTS;
+    store_u64(counts + 1, 2);
+    store_u32(counts + 9, STORED_COUNTS_BYTES);
+    store_u64(counts + EFFECT_HEADER_BYTES, 10);
+    store_u64(counts + EFFECT_HEADER_BYTES + 16, START_MS);
+    assert_ok(effects_replay(filter, (struct bytes){effects, sizeof effects}));
+    assert_int_equal(filter_n_layers(filter), 1);
+    idle_until(filter, START_MS + WINDOW_MS);
+    assert_int_equal(count_present(filter, 0, 30), 10);
+    idle_until(filter, START_MS + FORGOTTEN_MS);
+    assert_int_equal(count_present(filter, 0, 30), 0);
+    filter_free(filter);
+}
+
 TEST(the_window_clock_starts_at_unix_time)
 {
     int64_t before_ms = clock_unix_ms(), now_ms = filter_clock_ms();
@@ -150,6 +173,7 @@ int main(void)
         cmocka_unit_test(a_full_generation_refuses_until_the_next),
         cmocka_unit_test(extreme_times_do_not_wrap),
         cmocka_unit_test(no_key_is_accepted_while_the_next_generation_lacks_memory),
+        cmocka_unit_test(the_effects_of_format_version_1_date_and_retire_layers),
         cmocka_unit_test(the_window_clock_starts_at_unix_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
