@@ -226,13 +226,14 @@ def page_faults_of_loops(daemon):
 
 
 def test_no_loop_zeroes_a_managed_table(on_card):
+    """The margin is for a sanitizer, which touches pages of its own for each mapping."""
     daemon = on_card("--memory", "managed")
     client = daemon.connect()
     for command in ["FD.RESERVE f BLOOM CAPACITY 20000000 ERROR 1e-3", "FD.CLEAR f"]:
         before = page_faults_of_loops(daemon)
         client(*command.split())
         n_faults = page_faults_of_loops(daemon) - before
-        assert n_faults < wait_for_placement(client, "managed")["card_bytes"] / 4096 / 10
+        assert n_faults < wait_for_placement(client, "managed")["card_bytes"] / 4096 / 2
 
 
 def test_a_table_over_half_the_card_is_managed_again_after_clear(on_card):
