@@ -4,6 +4,7 @@
 #include "base/bitmap.h"
 #include "engine/convoy.h"
 #include "engine/edit.h"
+#include "engine/turning.h"
 
 /* Fewer keys do not repay a lock for each stripe. */
 enum { CONVOY_MIN_KEYS = 4096 };
@@ -45,26 +46,40 @@ static enum status add_digests(const struct write *write, const uint64_t *digest
     return status == STATUS_OK ? fixed : status;
 }
 
-static enum status write_slice(struct write *write)
+static enum status apply_digests(const struct write *write, const uint64_t *digests, size_t n_keys,
+                                 uint8_t *answers, size_t *n_done)
 {
-    uint64_t digests[SLICE_KEYS];
-    uint8_t unwanted[SLICE_KEYS / 8];
-    uint8_t *answers = write->answers ? next_answers(write) : unwanted;
-    size_t n_keys = digest_next(write, SLICE_KEYS, digests), n_done = 0;
     struct filter *filter = write->entry->filter;
-
     struct edit edit;
     access_throttle(write->access, write_size_of(write->keys));
     enum status status = edit_begin(&edit, write->access, write->entry);
     if (status != STATUS_OK)
         return status;
     if (write->deletes)
-        status = filter_delete(filter, digests, n_keys, answers, &n_done, edit.effects);
+        status = filter_delete(filter, digests, n_keys, answers, n_done, edit.effects);
     else
-        status = add_digests(write, digests, n_keys, answers, &n_done, edit.effects);
+        status = add_digests(write, digests, n_keys, answers, n_done, edit.effects);
     if (n_keys >= CONVOY_MIN_KEYS)
         write->entry->has_striped_room = stripes_room(filter) >= STRIPED_MAX_KEYS;
     edit_end(&edit);
+    return status;
+}
+
+static enum status write_slice(struct write *write)
+{
+    uint64_t digests[SLICE_KEYS];
+    uint8_t unwanted[SLICE_KEYS / 8];
+    uint8_t *answers = write->answers ? next_answers(write) : unwanted;
+    size_t n_keys = digest_next(write, SLICE_KEYS, digests), n_done = 0;
+    memset(answers, 0, bitmap_bytes(n_keys));
+    enum status status = apply_digests(write, digests, n_keys, answers, &n_done);
+    while (status == STATUS_NO_MEMORY && turning_make_room(write->access)) {
+        uint8_t later[SLICE_KEYS / 8];
+        size_t n_later = 0;
+        status = apply_digests(write, digests + n_done, n_keys - n_done, later, &n_later);
+        bitmap_copy(answers, n_done, later, 0, n_later);
+        n_done += n_later;
+    }
     write->n_applied += n_done;
     return status;
 }
