@@ -25,6 +25,7 @@ __attribute__((constructor)) static void map_offsets(void)
     offsets_ms = mapping;
 }
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): those are reserved */
 int clock_gettime(clockid_t clock, struct timespec *now)
 {
     DECLARE_NEXT(clock_gettime);
