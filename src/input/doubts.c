@@ -37,7 +37,7 @@ static bool starts_with_word(struct bytes line, const char *word)
 
 static bool is_json_object(struct bytes line)
 {
-    return line.data[0] == '{' && line_starts_with(line_trim(line_after(line, 1)), "\"") &&
+    return line_starts_with(line, "{") && line_starts_with(line_trim(line_after(line, 1)), "\"") &&
            memchr(line.data, ':', line.size);
 }
 
@@ -55,21 +55,29 @@ static bool is_quoted_cell(struct bytes line)
            line_ends_with(line, "\"");
 }
 
-bool doubts_has_note(struct bytes text)
+bool doubts_is_host_and_note(struct bytes text)
 {
-    struct bytes key = line_before_comment(text, "#");
-    struct bytes note = line_trim(line_after(text, key.size));
-    if (key.size == 0 || note.size == 0)
+    struct bytes key = line_before_comment(line_trim(text), "#");
+    return key.size < line_trim(text).size && memchr(key.data, '.', key.size) &&
+           !memchr(key.data, ' ', key.size);
+}
+
+/* Not a hashtag, nor "Store #12" or "House # 8". */
+static bool has_comment(struct bytes line)
+{
+    struct bytes key = line_before_comment(line, "#"), note = line_trim(line_after(line, key.size));
+    if (note.size == 0)
         return false;
-    bool is_host = memchr(key.data, '.', key.size) && !memchr(key.data, ' ', key.size);
-    return is_host || line_opens_as_comment(note); /* and not "Store #12" */
+    if (key.size == 0)
+        return line_opens_as_comment(line) || line_find_any(line, " \t");
+    bool is_number = line_span(line_trim(line_after(note, 1)), LINE_DIGITS) > 0;
+    return doubts_is_host_and_note(line) || (line_opens_as_comment(note) && !is_number);
 }
 
 enum status doubts_check_line(const struct keyfile_options *options, struct bytes line)
 {
     const char *cause = NULL;
-    bool is_comment =
-        line.data[0] == '#' && (line_opens_as_comment(line) || line_find_any(line, " \t"));
+
     if (memchr(line.data, '\0', line.size))
         cause = "has a NUL byte, so this may not be text: convert it, as with tr '\\0' '\\n'";
     else if (memchr(line.data, '\r', line.size))
@@ -78,7 +86,7 @@ enum status doubts_check_line(const struct keyfile_options *options, struct byte
         cause = "is JSON: give --field NAME";
     else if (opens_markup(line))
         cause = "is HTML or XML, perhaps from a failed download: give a list of keys";
-    else if (!options->comment && (is_comment || doubts_has_note(line)))
+    else if (!options->comment && has_comment(line))
         return doubts_fail_comment(line, "--format lines");
     else if (memchr(line.data, '\t', line.size))
         cause = "has a tab, so it seems to have columns: give --column NAME or NUMBER (with "
@@ -112,32 +120,35 @@ enum status doubts_fail_comment(struct bytes line, const char *option_to_keep)
                      text_quote(line).text, option_to_keep);
 }
 
-/* The mark between the groups of a key such as 1,234,567 or AA:BB:CC, or NULL. */
-static const char *find_group_mark(struct bytes key)
+/* The mark between the groups of a key such as 1,234,567 or AA:BB:CC, or 0. */
+static char find_group_mark(struct bytes key)
 {
     key = line_after(key, line_span(key, "+-"));
     size_t first_size = line_span(key, LINE_HEX_DIGITS);
     struct bytes rest = line_after(key, first_size);
     if (first_size == 0 || first_size > 4 || line_span(rest, ",.:-_' ") == 0)
-        return NULL;
-    const char *mark = rest.data;
+        return 0;
+    char mark = rest.data[0];
     size_t size = line_span(line_after(rest, 1), LINE_HEX_DIGITS);
     bool is_thousands = size == 3 && first_size <= 3;
-    if (!is_thousands && (size != first_size || size % 2 != 0 || strchr(",.", *mark)))
-        return NULL;
-    while (rest.size > 0 && rest.data[0] == *mark &&
+    if (!is_thousands && (size != first_size || size % 2 != 0 || strchr(",.", mark)))
+        return 0;
+    while (rest.size > 0 && rest.data[0] == mark &&
            line_span(line_after(rest, 1), LINE_HEX_DIGITS) == size)
         rest = line_after(rest, 1 + size);
-    return rest.size == 0 ? mark : NULL;
+    if (rest.size > 0)
+        return 0;
+    return mark;
 }
 
 enum status doubts_explain_bad_key(struct bytes key, bool may_be_row, bool may_be_header)
 {
-    const char *mark = find_group_mark(key), *advice = NULL;
+    char mark = find_group_mark(key);
+    const char *advice = NULL;
     if (mark)
         return fail_with(STATUS_INVALID,
                          "%s (if %s only groups its digits, take that out, as with tr -d%s)",
-                         status_message(), text_quote((struct bytes){mark, 1}).text,
+                         status_message(), text_quote((struct bytes){&mark, 1}).text,
                          may_be_row ? "; if it parts two values, give --format csv" : "");
     size_t n_digits = line_span(key, LINE_HEX_DIGITS);
     if (may_be_row && n_digits >= 32 - RANGE_DIGITS && line_span(line_after(key, n_digits), ":"))

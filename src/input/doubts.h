@@ -24,8 +24,8 @@ static inline bool doubts_has_edge(struct bytes line)
 /* For a line of a list whose format was not given, once it is trimmed. */
 enum status doubts_check_line(const struct keyfile_options *options, struct bytes line);
 
-/* Whether a comment seems to follow the key, as in "bad.example # note". */
-bool doubts_has_note(struct bytes text);
+/* As in "bad.example # note". */
+bool doubts_is_host_and_note(struct bytes text);
 
 /* As pandas writes the integers of a column that has a gap. */
 static inline bool doubts_is_whole_float(struct bytes key)

@@ -22,19 +22,14 @@ static struct short_text quote_separator(const struct block *block)
 static enum status check_lone_cell(const struct block *block, struct bytes line)
 {
     const struct layout *layout = &block->layout;
-    if (block->options->separator && !layout->separator_is_unseen)
+    if (block->options->separator)
         return STATUS_OK;
     if (!layout->separator_is_unseen)
         return fail_with(STATUS_INVALID,
                          "%s lacks the %s that the first row has: give --separator%s",
                          text_quote(line).text, quote_separator(block).text,
                          layout->row_format.separator == '\t' ? " (' ' for spaces and tabs)" : "");
-    const char *other =
-        line.data[0] == '"' ? NULL : line_find_any(line_trim(line), LAYOUT_SEPARATORS);
-    if (other && (!block->options->separator || is_at_first_key(block)))
-        return fail_with(STATUS_INVALID, "%s seems to have columns: try --separator %s",
-                         text_quote(line).text, text_quote((struct bytes){other, 1}).text);
-    return STATUS_OK;
+    return layout_check_lone_cell(line);
 }
 
 /* Two stray quotes make one cell of the rows between them. Then the first line is a whole row by
@@ -43,7 +38,8 @@ static bool may_hide_rows(const struct block *block, const struct line *first, c
 {
     char separator = block->layout.row_format.separator;
     size_t n_wanted = block->layout.n_columns - 1, n_lines = 0, n_rows = 0;
-    if (line_count_byte(first->content, separator) < n_wanted)
+    size_t n_in_first = line_count_byte(first->content, separator);
+    if (n_in_first < n_wanted)
         return false;
     const char *first_separator = memchr(first->content.data, separator, first->content.size);
     bool is_padded = first_separator && first_separator[1] == ' ';
@@ -54,7 +50,7 @@ static bool may_hide_rows(const struct block *block, const struct line *first, c
             n_separators += *c == separator && (is_padded || c[1] != ' ');
         n_rows += line.content.size > 0 && n_separators == n_wanted;
     }
-    return 2 * n_rows >= n_lines;
+    return 2 * n_rows >= n_lines && (n_in_first == n_wanted || n_rows > 1);
 }
 
 FORMAT_INLINE enum status check_row(const struct block *block, const struct line *line,
@@ -181,8 +177,8 @@ FORMAT_INLINE enum status take_cell(struct block *block, struct record *record,
     if (ends_line && marker)
         cell = line_before_comment(cell, marker);
     if (block->format.type == KEY_TEXT) {
-        if (ends_line && !marker && memchr(cell.data, '#', cell.size) && doubts_has_note(cell) &&
-            !line_find_any(line_trim(line_before_comment(cell, "#")), " "))
+        if (ends_line && !marker && memchr(cell.data, '#', cell.size) &&
+            doubts_is_host_and_note(cell))
             return doubts_fail_comment(cell, "--comment ''");
         return format_take_value(block, record, cell);
     }

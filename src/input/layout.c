@@ -31,8 +31,11 @@ static bool next_line(const struct search *search, struct line *line)
 static size_t comment_mark_bytes(const struct search *search, struct bytes line)
 {
     const char *marker = search->options->comment;
-    if (marker && (!*marker || line_starts_with(line, marker)))
-        return strlen(marker);
+    if (marker && !*marker)
+        return 0;
+    size_t indent_bytes = line_span(line, " \t");
+    if (marker && line_starts_with(line_after(line, indent_bytes), marker))
+        return indent_bytes + strlen(marker);
     return line_opens_as_comment(line) ? line_span(line, "#%") : 0;
 }
 
@@ -99,7 +102,10 @@ static enum status check_titles(struct search *search)
     struct layout *layout = search->layout;
     const char *text = search->head->text.data;
     struct line header = line_at(text + layout->header_start, head_end(search));
-    size_t n_names = split(search, header, layout->row_format, false).n_used_cells;
+    struct row names;
+    row_split(&layout->row_format, &header, text + layout->header_end, true, &search->scratch,
+              &names);
+    size_t n_names = names.n_used_cells;
     char separator = layout->row_format.separator;
     for (struct line line = {.next = text}; next_line(search, &line);) {
         bool is_comment = comment_mark_bytes(search, line.content) > 0;
@@ -143,8 +149,12 @@ static enum status find_header(struct search *search)
             first_line = line.content;
     }
     layout->needs_more_lines = !search->head->is_all && n_titles <= MAX_TITLE_LINES;
-    if (layout->needs_more_lines || n_titles == 0)
-        return layout->n_columns > 0 ? check_titles(search) : STATUS_OK;
+    if (layout->needs_more_lines)
+        return STATUS_OK;
+    if (layout->n_columns > 0)
+        return check_titles(search);
+    if (n_titles == 0)
+        return STATUS_OK;
     return fail_with(STATUS_INVALID,
                      "no header names a column %s, with %s as the separator (see --separator); "
                      "the file starts with %s",
@@ -152,6 +162,16 @@ static enum status find_header(struct search *search)
                      options->separator ? text_quote(bytes_of(search->separators)).text
                                         : "comma, semicolon, tab or bar",
                      text_quote(first_line).text);
+}
+
+enum status layout_check_lone_cell(struct bytes line)
+{
+    const char *other =
+        line.data[0] == '"' ? NULL : line_find_any(line_trim(line), LAYOUT_SEPARATORS);
+    if (!other)
+        return STATUS_OK;
+    return fail_with(STATUS_INVALID, "%s seems to have columns: try --separator %s",
+                     text_quote(line).text, text_quote((struct bytes){other, 1}).text);
 }
 
 static enum status find_separator(struct search *search)
@@ -180,7 +200,9 @@ static enum status find_separator(struct search *search)
         layout->n_columns = row.n_cells;
     }
     layout->separator_is_unseen = layout->n_columns == 1;
-    return STATUS_OK;
+    bool may_be_wrong =
+        options->separator && layout->separator_is_unseen && !layout->needs_more_lines;
+    return may_be_wrong ? layout_check_lone_cell(line.content) : STATUS_OK;
 }
 
 enum status layout_find_table(const struct keyfile_options *options, const struct file_head *head,

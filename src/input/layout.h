@@ -34,3 +34,6 @@ struct layout {
 /* Finds a table's separator and header. */
 enum status layout_find_table(const struct keyfile_options *options, const struct file_head *head,
                               struct layout *out);
+
+/* Fails if a row that gave one cell has another separator than the one in use. */
+enum status layout_check_lone_cell(struct bytes line);

@@ -38,8 +38,8 @@ static enum status unwrap(struct stream **top, bool *is_text)
 {
     for (;;) {
         struct stream *wrapped = *top;
-        size_t n_streams = 0;
-        for (const struct stream *stream = wrapped; stream; stream = stream->below)
+        size_t n_streams = 1;
+        for (const struct stream *stream = wrapped->below; stream; stream = stream->below)
             n_streams++;
         if (n_streams > MAX_STREAMS)
             return fail_with(STATUS_INVALID, "this is packed too many times over: unpack it first");

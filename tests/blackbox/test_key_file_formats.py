@@ -242,7 +242,7 @@ READ = {
     ),
     "cell of two lines": (b'k,n\na,"1 Elm\nAyr, UK"\n', ["--column", "k"], [b"a"], ""),
     "address with commas": (
-        b'k,n\na,"Unit 7,Block A,\nNo.2,Kefeng Road,Nanshan"\n',
+        b'k,n\na,"Unit 7,Block A,\nElm Road,Ayr"\n',
         ["--column", "k"],
         [b"a"],
         "",
@@ -297,7 +297,7 @@ LISTS = {
         "https://a/",
     ],
     "one url": ["https://a/x,y"],
-    "names": ["Lee, Ann", "Apple, Inc.", "O'Neil, Bo", "Store #12", "Cy"],
+    "names": ["Lee, Ann", "Apple, Inc.", "O'Neil, Bo", "Store #12", "House # 8", "Cy"],
     "n-grams": ["<s> well , I", '" yes "', ", and then", "the end . </s>", "1 , 2 and 3"],
     "mail": ["a@x.com", "<b@x.com>", '"c d"@x.com', "e+f@x.com"],
     "hashtags": ["#cats", "#dogs"],

@@ -165,7 +165,7 @@ def test_a_quote_within_an_unquoted_cell_is_text(tmp_path):
 @pytest.mark.parametrize(
     ("data", "args", "cause"),
     [
-        (b"a;b\nc;d\n", ["--separator", ","], "line 1: 'a;b' seems to have columns"),
+        (b"a;b\nc;d\n", ["--separator", ","], "'a;b' seems to have columns"),
         (b"Title\na\tb\n", ["--column", 1], "line 2: 'a\\x09b' seems to have columns"),
         (b"a;1,5\n", ["--column", 1], "both ',' and ';'"),
         (b"ann:x,y\nbob:z\n", ["--column", 1], "line 2: 'bob:z' lacks the ','"),

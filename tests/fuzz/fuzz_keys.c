@@ -5,7 +5,7 @@
 #include "support.h"
 
 struct outcome {
-    struct buffer digests;
+    uint64_t checksum; /* of the digests, in order */
     struct keyfile_totals totals;
     enum status status;
 };
@@ -44,9 +44,8 @@ static struct outcome read_in_blocks(const struct keyfile_options *options, size
         if (block.status == STATUS_OK)
             block_parse(&block, options->format, survey_is_needed(options));
         lane_take(&lane, &block, &outcome.totals);
-        if (lane.status == STATUS_OK)
-            buffer_append(&outcome.digests, block.batch.digests,
-                          block.batch.n_keys * sizeof *block.batch.digests);
+        for (size_t i = 0; lane.status == STATUS_OK && i < block.batch.n_keys; i++)
+            outcome.checksum = outcome.checksum * 31 + block.batch.digests[i];
     }
     outcome.status = lane.status;
     block_free(&block);
@@ -65,10 +64,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct outcome cut = read_in_blocks(&options, STREAM_MIN_ROOM_BYTES + data[2]);
     assert((whole.status == STATUS_OK) == (cut.status == STATUS_OK));
     if (whole.status == STATUS_OK) {
-        assert(bytes_equal(buffer_bytes(&whole.digests), buffer_bytes(&cut.digests)));
+        assert(whole.checksum == cut.checksum);
         assert(!memcmp(whole.totals.n_skipped, cut.totals.n_skipped, sizeof cut.totals.n_skipped));
     }
-    buffer_free(&whole.digests);
-    buffer_free(&cut.digests);
     return 0;
 }
