@@ -21,7 +21,8 @@
     X(TIMEOUT)     /* the other side did not answer in time */                                     \
     X(DENIED)      /* the password or certificate was refused */                                   \
     X(SERVER)      /* the server answered with another error */                                    \
-    X(WRONG_KEYS)  /* the filter's key format is not the one assumed */
+    X(WRONG_KEYS)  /* the filter's key format is not the one assumed */                            \
+    X(LOST)        /* damage took the filter: restore it or drop it */
 
 #ifdef __cplusplus
 extern "C" {

@@ -65,5 +65,5 @@ enum status replace_check_name(struct filterd_client *client, const char *name,
     enum status status = force ? STATUS_NOT_FOUND : facts_of_name(client, name, &earlier);
     if (status == STATUS_OK)
         return advise_force(compare(text_quote(bytes_of(name)).text, &earlier, later));
-    return status == STATUS_NOT_FOUND ? STATUS_OK : status;
+    return status == STATUS_NOT_FOUND || status == STATUS_LOST ? STATUS_OK : status;
 }

@@ -12,6 +12,7 @@ static const struct {
     {"NOPERM ", STATUS_DENIED},
     {"WRONGTYPE ", STATUS_WRONG_KIND},
     {"WRONGKEYS ", STATUS_WRONG_KEYS},
+    {"LOST ", STATUS_LOST},
     {"READONLY ", STATUS_READ_ONLY},
     {"OOM ", STATUS_NO_MEMORY},
     {"BUSY ", STATUS_BUSY},

@@ -4,6 +4,8 @@
 #include "base/bitmap.h"
 #include "base/clock.h"
 #include "engine/lookup_stats.h"
+#include "engine/quick.h"
+#include "engine/turning.h"
 
 enum {
     CONFIRM_KEYS = 1024,
@@ -33,7 +35,8 @@ size_t batch_open_segment(struct batch *batch, const struct lookup *lookup)
     used = round_up(used, SEGMENT_ALIGN_KEYS);
     if (used == SLAB_KEYS || slab->n_segments == SLAB_MAX_SEGMENTS)
         return 0;
-    entry_retain(lookup->entry);
+    batch->is_quick = lookup->is_quick;
+    (batch->is_quick ? quick_retain : entry_retain)(lookup->entry);
     batch->entries[slab->n_segments] = lookup->entry;
     slab->segments[slab->n_segments++] = (struct gpu_segment){
         .placed = entry_gpu_filter(lookup->entry),
@@ -141,9 +144,10 @@ static void note_present_share(const struct run *run)
 
 static void finish_segment(struct batch *batch, size_t index, struct engine *engine)
 {
-    const struct gpu_segment *segment = &batch->slab->segments[index];
+    struct gpu_segment *segment = &batch->slab->segments[index];
     if (segment->n_keys == 0 || segment->outcome == SEGMENT_LOST)
         return;
+    segment->outcome = turning_judge(batch->entries[index], segment->outcome);
     struct run run = {
         .access = {.engine = engine},
         .entry = batch->entries[index],
@@ -169,7 +173,7 @@ void batch_finish(struct batch *batch, struct engine *engine, const struct batch
     struct gpu_slab *slab = batch->slab;
     for (size_t i = 0; i < slab->n_segments; i++) {
         finish_segment(batch, i, engine);
-        entry_release(batch->entries[i]);
+        (batch->is_quick ? quick_release : entry_release)(batch->entries[i]);
     }
     bool all_lost = engine_check_tables(engine) != STATUS_OK;
     for (size_t i = 0; i < batch->n_parts; i++) {

@@ -17,6 +17,7 @@ struct batch {
     struct entry *entries[SLAB_MAX_SEGMENTS]; /* a reference for each segment */
     struct batch_part parts[BATCH_MAX_PARTS];
     size_t n_parts, n_keys;
+    bool is_quick;
     uint64_t started_ns;
     struct batcher *batcher;
     struct batch *next;

@@ -57,7 +57,8 @@ enum status lookup_prepare(struct entry *entry, const struct keys *keys, struct 
         .needs_hashing = needs_hashing,
         .arrives_as_words = needs_hashing || keys->form == KEYS_DIGESTS,
     };
-    return keys_check(keys, &out->format);
+    enum status status = entry_check(entry);
+    return status == STATUS_OK ? keys_check(keys, &out->format) : status;
 }
 
 enum status batcher_new(struct engine *engine, enum engine_choice choice,

@@ -33,6 +33,7 @@ struct lookup {
     size_t n_keys;
     bool needs_hashing; /* its words are 8-byte keys, not digests */
     bool arrives_as_words;
+    bool is_quick; /* added under quick_begin(); the same for all of one batcher's lookups */
 };
 
 /* Checks the keys against the filter's format. Borrows `entry`. */

@@ -1,7 +1,6 @@
 /* catalog.c: finding, listing, dropping, renaming and expiring filters by name. */
 #include "engine/catalog.h"
 
-#include "base/clock.h"
 #include "engine/naming.h"
 #include "engine/restores.h"
 
@@ -9,19 +8,13 @@
 
 struct entry *engine_find(struct access *access, struct bytes name)
 {
-    struct entry *entry;
-    if (access->transaction) {
-        if ((entry = transaction_find(access, name)))
-            entry_retain(entry);
-        return entry;
-    }
-    catalog_begin_read(access);
-    entry = entry_named(access->engine, name);
-    if (entry && entry->expires_at_ms != 0 && entry_is_expired(entry, clock_unix_ms()))
-        entry = NULL;
+    struct entry *entry = access->entered;
+    if (access->transaction)
+        entry = transaction_find(access, name);
+    else if (!entry || entry->is_gone || !bytes_equal(name, access->entered_name))
+        return catalog_find(access->engine, name);
     if (entry)
         entry_retain(entry);
-    catalog_end_read(access);
     return entry;
 }
 
@@ -34,6 +27,7 @@ uint64_t engine_count(struct access *access)
 {
     catalog_begin_read(access);
     uint64_t n_filters = access->engine->names.n_names;
+    n_filters -= min_u64(access->engine->n_hidden, n_filters);
     catalog_end_read(access);
     return n_filters;
 }
@@ -41,7 +35,7 @@ uint64_t engine_count(struct access *access)
 struct scan {
     engine_visit_fn *visit;
     void *context;
-    int64_t now_ms;
+    struct instant now;
     uint64_t n_seen;
 };
 
@@ -50,7 +44,7 @@ static void visit_live(void *context, struct name *name)
     struct scan *scan = context;
     struct entry *entry = OWNER_OF(name, struct entry, name);
     scan->n_seen++;
-    if (!entry_is_expired(entry, scan->now_ms))
+    if (!entry_is_expired(entry, scan->now))
         scan->visit(scan->context, name->text, entry);
 }
 
@@ -59,7 +53,7 @@ uint64_t engine_scan(struct access *access, uint64_t cursor, uint64_t n_wanted,
 {
     catalog_begin_read(access);
     struct scan scan = {.visit = visit, .context = context};
-    scan.now_ms = access->transaction ? access->transaction->now_ms : clock_unix_ms();
+    scan.now = access->transaction ? access->transaction->now : instant_now();
     /* A catalog that fits the request is finished by it, as clients have come to expect. */
     bool whole = access->engine->names.n_names <= n_wanted;
     do
@@ -67,6 +61,11 @@ uint64_t engine_scan(struct access *access, uint64_t cursor, uint64_t n_wanted,
     while (cursor != 0 && (whole || scan.n_seen < n_wanted));
     catalog_end_read(access);
     return cursor;
+}
+
+uint64_t entry_scan_place(const struct entry *entry)
+{
+    return entry->name.hash;
 }
 
 void engine_each(struct access *access, engine_visit_fn *visit, void *context)
@@ -84,7 +83,7 @@ enum status engine_drop(struct access *access, struct bytes name)
 {
     struct transaction own;
     struct entry *entry;
-    catalog_begin_change(access, &own);
+    catalog_begin_change(access, &own, &name, 1);
     enum status status = naming_find_existing(access, name, &entry);
     if (status == STATUS_OK)
         status = naming_drop(access, entry);
@@ -92,11 +91,21 @@ enum status engine_drop(struct access *access, struct bytes name)
     return status;
 }
 
-static void unlink_unless_read_only(void *access, struct name *name)
+void engine_drop_if_unused(struct access *access, struct bytes name, struct entry *entry)
 {
-    struct entry *entry = OWNER_OF(name, struct entry, name);
-    if (!entry->read_only)
-        naming_unlink(access, entry);
+    char cause[STATUS_MESSAGE_BYTES];
+    memcpy(cause, status_message(), strlen(status_message()) + 1);
+    struct transaction own;
+    struct entry *named;
+    catalog_begin_change(access, &own, &name, 1);
+    if (naming_find_changeable(access, name, &named) == STATUS_OK && named == entry) {
+        struct filter_stats stats;
+        filter_stats(entry->filter, &stats);
+        if (stats.n_keys == 0 && stats.n_deletes == 0 && entry->expires_at_ms == 0)
+            naming_drop(access, entry);
+    }
+    catalog_end_change(access, &own);
+    status_describe("%s", cause);
 }
 
 enum status engine_flush(struct access *access)
@@ -108,10 +117,15 @@ enum status engine_flush(struct access *access)
     restores_abandon_all(engine->restores);
 
     struct transaction own;
-    catalog_begin_change(access, &own);
-    status = record_flush(&access->transaction->record);
+    struct names empty;
+    catalog_begin_change(access, &own, NULL, 0);
+    status = names_init(&empty, engine->names.seed);
     if (status == STATUS_OK)
-        names_each(&engine->names, unlink_unless_read_only, access);
+        status = record_flush(&access->transaction->record);
+    if (status == STATUS_OK)
+        naming_flush(access, empty);
+    else
+        names_destroy(&empty);
     catalog_end_change(access, &own);
     return status;
 }
@@ -152,8 +166,10 @@ enum status engine_rename(struct access *access, struct bytes from, struct bytes
 {
     struct transaction own;
     struct entry *entry;
-    catalog_begin_change(access, &own);
+    catalog_begin_change(access, &own, (struct bytes[]){from, to}, 2);
     enum status status = naming_find_existing(access, from, &entry);
+    if (status == STATUS_OK)
+        status = entry_check_sound(entry);
     if (status == STATUS_OK)
         status = rename_entry(access, entry, to, replace);
     catalog_end_change(access, &own);
@@ -164,10 +180,16 @@ enum status engine_rename(struct access *access, struct bytes from, struct bytes
 
 static enum status change_expiry(struct access *access, struct entry *entry, int64_t at_ms)
 {
+    struct instant at = expiry_instant(at_ms);
+    int64_t old_ms = entry->stored.kept_until_ms;
+    transaction_hold(access->transaction, entry);
+    entry->stored.kept_until_ms = at.steady_ms;
     enum status status = record_expiry(&access->transaction->record, &entry->stored, at_ms);
     if (status == STATUS_OK) {
-        transaction_hold(access->transaction, entry);
-        naming_set_expiry(entry, at_ms);
+        naming_expire_at(entry, at);
+        entry->has_removal = true;
+    } else {
+        entry->stored.kept_until_ms = old_ms;
     }
     return status;
 }
@@ -187,11 +209,11 @@ enum status engine_expire(struct access *access, struct bytes name, int64_t at_u
 {
     struct transaction own;
     struct entry *entry;
-    catalog_begin_change(access, &own);
+    catalog_begin_change(access, &own, &name, 1);
     enum status status = naming_find_existing(access, name, &entry);
     *changed = status == STATUS_OK && conditions_hold(conditions, entry->expires_at_ms, at_unix_ms);
     if (*changed)
-        status = at_unix_ms <= access->transaction->now_ms
+        status = at_unix_ms <= access->transaction->now.unix_ms
                      ? naming_drop(access, entry)
                      : change_expiry(access, entry, at_unix_ms);
     catalog_end_change(access, &own);
@@ -202,7 +224,7 @@ enum status engine_persist(struct access *access, struct bytes name, bool *chang
 {
     struct transaction own;
     struct entry *entry;
-    catalog_begin_change(access, &own);
+    catalog_begin_change(access, &own, &name, 1);
     enum status status = naming_find_existing(access, name, &entry);
     *changed = status == STATUS_OK && entry->expires_at_ms != 0;
     if (*changed)

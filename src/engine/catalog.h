@@ -8,6 +8,10 @@
 /* STATUS_NOT_FOUND if there is no such filter, as below. */
 enum status engine_drop(struct access *access, struct bytes name);
 
+/* Takes back a creation whose first write was refused, unless the filter has been used since. It
+ * leaves the status message as it is. */
+void engine_drop_if_unused(struct access *access, struct bytes name, struct entry *entry);
+
 /* Drops every filter but the read-only ones. */
 enum status engine_flush(struct access *access);
 
@@ -39,6 +43,9 @@ typedef void engine_visit_fn(void *context, struct bytes name, struct entry *ent
  * ends at 0, and visits exactly once each name that is there throughout. Cursors are below 2^53. */
 uint64_t engine_scan(struct access *access, uint64_t cursor, uint64_t n_wanted,
                      engine_visit_fn *visit, void *context);
+
+/* For a visitor: the highest cursor from which a scan still visits the entry. */
+uint64_t entry_scan_place(const struct entry *entry);
 
 /* A whole scan, in steps between which the catalog may change. */
 void engine_each(struct access *access, engine_visit_fn *visit, void *context);

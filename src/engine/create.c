@@ -1,6 +1,7 @@
 /* create.c: new filters in the catalog: created, cleared, installed or loaded. */
 #include "engine/catalog.h"
 #include "engine/naming.h"
+#include "engine/turning.h"
 #include "store/file.h"
 
 /* A new entry, and what it will take the place of. */
@@ -9,7 +10,7 @@ struct arrival {
     struct bytes name;
     struct entry *replaced; /* or NULL */
     uint64_t kept_bytes;    /* of the replaced filter's charge, for the new one */
-    int64_t expires_at_ms;
+    struct instant expires;
 };
 
 static enum status record_arrival(struct buffer *record, const struct arrival *arrival)
@@ -24,8 +25,8 @@ static enum status record_arrival(struct buffer *record, const struct arrival *a
         status = entry->saving
                      ? record_adopt(record, &entry->stored, arrival->name)
                      : record_create(record, &entry->stored, arrival->name, entry->filter);
-    if (status == STATUS_OK && arrival->expires_at_ms != 0)
-        status = record_expiry(record, &entry->stored, arrival->expires_at_ms);
+    if (status == STATUS_OK && arrival->expires.unix_ms != 0)
+        status = record_expiry(record, &entry->stored, arrival->expires.unix_ms);
     if (status != STATUS_OK)
         record->size = mark;
     return status;
@@ -43,12 +44,12 @@ static enum status admit(struct access *access, const struct arrival *arrival)
         naming_free_copy(access->engine, copy);
         return status;
     }
-    if (replaced)
-        copy = naming_vacate(access, replaced, arrival->kept_bytes);
     transaction_hold(access->transaction, arrival->entry);
-    naming_link(arrival->entry, copy);
-    naming_set_expiry(arrival->entry, arrival->expires_at_ms);
-    engine_shed_dropped_filters(access->engine);
+    if (replaced)
+        naming_succeed(access, replaced, arrival->kept_bytes, arrival->entry);
+    else
+        naming_link(arrival->entry, copy);
+    naming_expire_at(arrival->entry, arrival->expires);
     return STATUS_OK;
 }
 
@@ -88,7 +89,7 @@ static enum status create(struct access *access, struct bytes name, const struct
         return status;
 
     struct transaction own;
-    catalog_begin_change(access, &own);
+    catalog_begin_change(access, &own, &name, 1);
     status = naming_find_changeable(access, name, out);
     if (status == STATUS_OK && !*out) {
         if (!arrival.entry)
@@ -112,6 +113,8 @@ enum status engine_create(struct access *access, struct bytes name, const struct
     bool created = false;
     struct entry *entry = engine_find(access, name);
     enum status status = entry ? STATUS_OK : create(access, name, spec, &entry, &created);
+    while (status == STATUS_NO_MEMORY && turning_make_room(access))
+        status = create(access, name, spec, &entry, &created);
     if (status != STATUS_OK)
         return status;
     if (!created && !or_find) {
@@ -137,14 +140,16 @@ static enum status clear(struct access *access, struct bytes name, struct entry 
 {
     struct engine *engine = access->engine;
     transaction_hold(access->transaction, full);
-    struct filter_memory uncharged = {.tables = engine_filter_memory(engine).tables};
-    struct arrival arrival = {.name = name, .replaced = full, .expires_at_ms = full->expires_at_ms};
+    struct filter_memory uncharged = {0};
+    struct arrival arrival = {
+        .name = name, .replaced = full, .expires = {full->expires_at_ms, full->expires_steady_ms}};
     enum status status =
         new_empty_entry(engine, filter_spec(full->filter), uncharged, &arrival.entry);
     if (status != STATUS_OK)
         return status;
 
     transaction_hold(access->transaction, arrival.entry);
+    arrival.entry->stored.kept_until_ms = full->stored.kept_until_ms;
     uint64_t charge_bytes = filter_swap_budget(arrival.entry->filter, NULL);
     if (!full->borrowed)
         arrival.kept_bytes =
@@ -163,8 +168,10 @@ enum status engine_clear(struct access *access, struct bytes name)
 {
     struct transaction own;
     struct entry *entry;
-    catalog_begin_change(access, &own);
+    catalog_begin_change(access, &own, &name, 1);
     enum status status = naming_find_existing(access, name, &entry);
+    if (status == STATUS_OK)
+        status = entry_check_sound(entry); /* its settings went with it */
     if (status == STATUS_OK)
         status = clear(access, name, entry);
     catalog_end_change(access, &own);
@@ -196,7 +203,7 @@ enum status engine_install(struct access *access, struct bytes name, struct filt
 
     if (status == STATUS_OK) {
         struct transaction own;
-        catalog_begin_change(access, &own);
+        catalog_begin_change(access, &own, &name, 1);
         status = naming_find_replaceable(access, name, flags, format, &arrival.replaced);
         if (status == STATUS_OK)
             status = admit(access, &arrival);
@@ -220,7 +227,10 @@ enum status engine_load_file(struct engine *engine, struct bytes name, const cha
         return status;
     status = naming_check_replaceable(&access, name, INSTALL_READ_ONLY,
                                       filter_spec(info.outline)->key_format);
+    struct filter_stats stats;
+    filter_stats(info.outline, &stats);
     filter_free(info.outline);
+    engine_await_memory(&access, stats.table_bytes, NULL);
     if (status == STATUS_OK)
         status = filter_file_load(path, engine_filter_memory(engine), &filter);
     return status == STATUS_OK ? engine_install(&access, name, filter, INSTALL_READ_ONLY) : status;

@@ -74,6 +74,7 @@ static enum status start(struct engine *engine, const struct engine_options *opt
         status = engine_recover(engine, options);
     if (status != STATUS_OK)
         return status;
+    engine->memory.counts_heap_waste = true; /* not before: what was stored must open */
     set_running_store(engine, engine->store);
     if (engine->gpu)
         names_each(&engine->names, settle, NULL);
@@ -82,9 +83,10 @@ static enum status start(struct engine *engine, const struct engine_options *opt
 
 enum status engine_open(const struct engine_options *options, struct engine **out)
 {
-    struct engine *engine = state_allocate(sizeof *engine);
+    struct engine *engine = aligned_alloc(LINE_BYTES, sizeof *engine);
     if (!engine)
         return fail_no_memory();
+    memset(engine, 0, sizeof *engine);
     engine->choice = options->choice;
     engine->read_only = options->read_only;
     engine->gpu_options = options->gpu;
@@ -93,6 +95,9 @@ enum status engine_open(const struct engine_options *options, struct engine **ou
     engine->memory.limit_bytes =
         options->max_memory_bytes ? options->max_memory_bytes : budget_default_filter_bytes();
     engine->fault_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    engine->claims_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    engine->claims_ended = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    rwlock_init(&engine->names_lock);
     rwlock_init(&engine->catalog_lock);
 
     enum status status = start(engine, options);
@@ -103,11 +108,6 @@ enum status engine_open(const struct engine_options *options, struct engine **ou
     return status;
 }
 
-static void unlink_entry(void *access, struct name *name)
-{
-    naming_unlink(access, OWNER_OF(name, struct entry, name));
-}
-
 /* Also undoes a start that failed at any step. */
 enum status engine_close(struct engine *engine)
 {
@@ -116,8 +116,8 @@ enum status engine_close(struct engine *engine)
         upkeep_stop(engine->upkeep);
         set_running_store(engine, NULL);
         status = store_close(engine->store);
-        struct access access = {.engine = engine, .transaction = &(struct transaction){0}};
-        names_each(&engine->names, unlink_entry, &access);
+        naming_drop_flushed(&(struct access){.engine = engine}, &engine->entries);
+        naming_drop_flushed(&(struct access){.engine = engine}, &engine->files);
         upkeep_close(engine->upkeep);
     }
     restores_free(engine->restores);
@@ -125,6 +125,9 @@ enum status engine_close(struct engine *engine)
         gpu_close(engine->gpu);
     names_destroy(&engine->names);
     pthread_mutex_destroy(&engine->fault_mutex);
+    pthread_mutex_destroy(&engine->claims_mutex);
+    pthread_cond_destroy(&engine->claims_ended);
+    rwlock_destroy(&engine->names_lock);
     rwlock_destroy(&engine->catalog_lock);
     free(engine);
     return status;
@@ -154,8 +157,7 @@ enum engine_choice engine_choice(const struct engine *engine)
 
 struct filter_memory engine_filter_memory(struct engine *engine)
 {
-    return (struct filter_memory){&engine->memory,
-                                  engine->gpu ? gpu_table_allocator(engine->gpu) : NULL};
+    return (struct filter_memory){.budget = &engine->memory};
 }
 
 struct lookup_stats *engine_lookup_stats(struct engine *engine)

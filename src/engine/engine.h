@@ -19,8 +19,10 @@ struct engine_options {
     const char *data_dir;      /* NULL keeps no state */
     bool read_only;            /* refuse all writes but engine_load_file() */
     enum fsync_policy fsync;
-    uint64_t snapshot_log_bytes; /* the least log that sets off a snapshot; 0 is the default */
-    uint64_t restore_timeout_ms; /* how long a restore waits for a chunk; 0 is five minutes */
+    uint64_t snapshot_log_bytes;  /* the least log that sets off a snapshot; 0 is the default */
+    struct budget *record_memory; /* for large log records; must outlive the engine. May be NULL */
+    bool salvages;                /* start on what is sound of a damaged directory */
+    uint64_t restore_timeout_ms;  /* how long a restore waits for a chunk; 0 is five minutes */
 };
 
 struct engine;
@@ -48,6 +50,13 @@ struct access {
     /* Raised by each call whose answer rests on the log. Tell no client that answer before
      * engine_durability() allows it. Stays 0 if there is nothing to wait for. */
     uint64_t log_position;
+    bool is_long; /* the caller expects to hold its locks for over a few milliseconds */
+
+    /* The engine's own. */
+    struct gate *gate;     /* set between quick_begin() and quick_end() */
+    struct entry *entered; /* a reference, if that is an entry's gate */
+    struct bytes entered_name;
+    bool has_closed_gates;
 };
 
 /* Lock-free. DURABILITY_FAILED sets the status message. */
@@ -57,10 +66,21 @@ enum durability engine_durability(struct engine *engine, uint64_t log_position);
  * There is one watcher; NULL removes it and waits for a call in progress. */
 void engine_watch_durability(struct engine *engine, void (*notify)(void *context), void *context);
 
+/* ---- Memory ---- */
+
+/* A dropped filter's share of the limit is free at once, but its pages go only after its last user.
+ * So call this before a write, with no entry retained: it blocks while those pages and
+ * `extra_bytes` more would pass the limit. `own` is for a caller that retains one after all. */
+struct entry;
+void engine_await_memory(struct access *access, uint64_t extra_bytes, const struct entry *own);
+
+/* Lock-free. Whether somebody is waiting, or would wait, for the entry's last user to let go. */
+bool entry_is_wanted_back(const struct entry *entry);
+
 /* ---- Entries ---- */
 
-/* A counted reference to a named filter. It stays usable if the name is dropped or replaced. */
-struct entry;
+/* An entry is a counted reference to a named filter. It stays usable if the name is dropped or
+ * replaced, but holds its memory: keep none for long. */
 
 struct entry *engine_find(struct access *access, struct bytes name); /* NULL if there is none */
 void entry_retain(struct entry *entry);
@@ -69,6 +89,14 @@ void entry_release(struct entry *entry); /* NULL is fine; freeing happens on ano
 /* Lock-free; rises whenever a name starts or stops meaning some entry, or gets an expiry. While it
  * stands still, an entry with no expiry that was found after reading it is what its name means. */
 uint64_t engine_catalog_version(const struct engine *engine);
+
+/* Each fails where damage took the filter, or may have taken one of this name. */
+enum status entry_check_sound(const struct entry *entry);
+enum status engine_check_unknown(struct access *access, struct bytes name);
+
+/* The same, and wherever else "absent" could not be trusted. Ask before answering a lookup. */
+enum status entry_check(const struct entry *entry);
+enum status engine_check_missing(struct access *access, struct bytes name);
 
 /* Lock-free. */
 enum filter_kind entry_kind(const struct entry *entry);

@@ -1,20 +1,13 @@
 /* entry.c: an entry's life, and lookups in it. */
-#include <stdlib.h>
-
 #include "base/bitmap.h"
+#include "base/heap.h"
 #include "engine/locking.h"
 #include "engine/upkeep.h"
-
-void *state_allocate(size_t size_bytes)
-{
-    void *memory = aligned_alloc(LINE_BYTES, size_bytes);
-    return memory ? memset(memory, 0, size_bytes) : NULL;
-}
 
 enum status entry_new(struct engine *engine, struct filter *filter, unsigned flags,
                       struct entry **out)
 {
-    struct entry *entry = state_allocate(sizeof *entry);
+    struct entry *entry = heap_alloc(sizeof *entry);
     if (!entry) {
         if (!(flags & INSTALL_BORROWED))
             filter_free(filter);
@@ -32,6 +25,7 @@ enum status entry_new(struct engine *engine, struct filter *filter, unsigned fla
     entry->n_references = 1;
     entry->version = mix64(engine->version_seed++);
     entry->next_advance_ms = INT64_MAX;
+    entry_note_write(entry, 0);
     rwlock_init(&entry->lock);
     entry->convoy_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     entry->convoy_opened = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
@@ -74,7 +68,7 @@ void entry_free(struct entry *entry)
     pthread_cond_destroy(&entry->convoy_opened);
     pthread_mutex_destroy(&entry->convoy_mutex);
     rwlock_destroy(&entry->lock);
-    free(entry);
+    heap_free(entry, sizeof *entry);
 }
 
 void entry_retain(struct entry *entry)
@@ -86,6 +80,12 @@ void entry_release(struct entry *entry)
 {
     if (entry && atomic_fetch_sub_explicit(&entry->n_references, 1, memory_order_acq_rel) == 1)
         upkeep_free(entry);
+}
+
+bool entry_is_wanted_back(const struct entry *entry)
+{
+    return entry->is_gone &&
+           (entry->engine->n_awaiting_memory > 0 || engine_is_overcommitted(entry->engine));
 }
 
 enum filter_kind entry_kind(const struct entry *entry)

@@ -15,8 +15,11 @@ struct name {
 };
 
 struct names {
-    struct name **buckets;
-    unsigned bucket_bits;
+    struct buckets {
+        struct name **heads;
+        unsigned bits;
+    } table, old; /* during a resize, hashes from `n_moved` up are still in the old table */
+    uint64_t n_moved;
     uint64_t n_names;
     uint64_t seed;
 };
@@ -30,11 +33,11 @@ struct name *names_find(const struct names *names, struct bytes text);
 void names_insert(struct names *names, struct name *name); /* with `text` set, and not taken */
 void names_remove(struct names *names, struct name *name);
 
-/* Visits the names in the bucket at `cursor`, and returns the next cursor, or 0 after the last.
- * `visit` may remove the name that it is given. */
+/* Visits the names in the bucket at `cursor`, and returns the next cursor, or 0 after the last. */
 uint64_t names_scan(struct names *names, uint64_t cursor, void (*visit)(void *, struct name *),
                     void *context);
 void names_each(struct names *names, void (*visit)(void *, struct name *), void *context);
 
-/* Suits the table to its names, after inserts and removes. Without memory it stays as it is. */
+/* Call after each insert or remove: takes a short step toward a table that suits its names. Without
+ * memory it stays as it is. */
 void names_resize(struct names *names);

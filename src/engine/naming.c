@@ -3,9 +3,9 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <utlist.h>
 
+#include "base/heap.h"
 #include "engine/turning.h"
 #include "engine/upkeep.h"
 
@@ -20,7 +20,7 @@ static enum status check_length(struct bytes name)
 enum status naming_find(struct access *access, struct bytes name, struct entry **out)
 {
     *out = entry_named(access->engine, name);
-    if (!*out || !entry_is_expired(*out, access->transaction->now_ms))
+    if (!*out || !entry_is_expired(*out, access->transaction->now))
         return STATUS_OK;
     enum status status = naming_drop(access, *out);
     access->engine->n_expired += status == STATUS_OK;
@@ -78,7 +78,7 @@ enum status naming_find_replaceable(struct access *access, struct bytes name, un
 {
     enum status status = flags & INSTALL_READ_ONLY ? naming_find(access, name, out)
                                                    : naming_find_changeable(access, name, out);
-    if (status != STATUS_OK || !*out)
+    if (status != STATUS_OK || !*out || ((*out)->stored.lost && !(flags & INSTALL_READ_ONLY)))
         return status;
     if (flags & INSTALL_IF_ABSENT)
         return naming_fail_taken(name);
@@ -98,7 +98,7 @@ enum status naming_check_replaceable(struct access *access, struct bytes name, u
     enum status status = check_length(name);
     if (status != STATUS_OK)
         return status;
-    catalog_begin_change(access, &own);
+    catalog_begin_change(access, &own, &name, 1);
     status = naming_find_replaceable(access, name, flags, format, &replaced);
     catalog_end_change(access, &own);
     return status;
@@ -128,7 +128,7 @@ enum status naming_copy(struct engine *engine, struct bytes name, struct bytes *
         status = budget_take(&engine->memory, charge_bytes(name));
     if (status != STATUS_OK)
         return status;
-    char *copy = malloc(name.size + 1); /* a name may be empty */
+    char *copy = heap_alloc(name.size);
     if (!copy) {
         budget_give(&engine->memory, charge_bytes(name));
         return fail_no_memory();
@@ -144,69 +144,145 @@ void naming_free_copy(struct engine *engine, struct bytes copy)
     if (!copy.data)
         return;
     budget_give(&engine->memory, charge_bytes(copy));
-    free((void *)copy.data);
+    heap_free((void *)copy.data, copy.size);
 }
 
-/* Returns the old copy. Either may be all zeros, for no name. */
-static struct bytes swap_name(struct entry *entry, struct bytes copy)
+/* In one step, takes its name from `from` and gives `copy` to `to`. Either may be NULL, and they
+ * may be the same. Returns the copy that `from` had. */
+static struct bytes pass_name(struct entry *from, struct entry *to, struct bytes copy)
 {
-    struct engine *engine = entry->engine;
-    struct bytes old = entry->name.text;
+    struct engine *engine = (from ? from : to)->engine;
+    struct bytes old = from ? from->name.text : (struct bytes){0};
+    rwlock_write(&engine->names_lock);
     engine->catalog_version++;
-    if (old.data)
-        names_remove(&engine->names, &entry->name);
-    entry->name.text = copy;
-    if (copy.data)
-        names_insert(&engine->names, &entry->name);
+    if (from) {
+        names_remove(&engine->names, &from->name);
+        from->name.text = (struct bytes){0};
+    }
+    if (to) {
+        to->name.text = copy;
+        to->has_removal = !to->read_only;
+        names_insert(&engine->names, &to->name);
+    }
+    names_resize(&engine->names);
     engine->n_filters = engine->names.n_names;
+    rwlock_end_write(&engine->names_lock);
     return old;
+}
+
+static struct entry **list_of(const struct entry *entry)
+{
+    return entry->read_only ? &entry->engine->files : &entry->engine->entries;
+}
+
+static void enlist(struct entry *entry)
+{
+    entry->serial = ++entry->engine->last_serial;
+    DL_APPEND(*list_of(entry), entry);
+    turning_schedule(entry);
 }
 
 void naming_link(struct entry *entry, struct bytes copy)
 {
-    entry->serial = ++entry->engine->last_serial;
-    DL_APPEND(entry->engine->entries, entry);
-    swap_name(entry, copy);
-    turning_schedule(entry);
+    pass_name(NULL, entry, copy);
+    enlist(entry);
 }
 
 void naming_move(struct entry *entry, struct bytes copy)
 {
-    naming_free_copy(entry->engine, swap_name(entry, copy));
+    naming_free_copy(entry->engine, pass_name(entry, entry, copy));
 }
 
-/* Nothing can change a dropped entry, so it is not held until the commit: a flush would otherwise
- * hold every lock at once. */
-struct bytes naming_vacate(struct access *access, struct entry *entry, uint64_t kept_bytes)
+/* Ends the hold on the entry, and releases the catalog's reference. */
+static void mark_dropped(struct access *access, struct entry *entry, uint64_t kept_bytes)
 {
-    bool held = transaction_holds(access->transaction, entry);
-    if (!held)
-        rwlock_write(&entry->lock);
-    struct bytes copy = swap_name(entry, (struct bytes){0});
-    if (entry->engine->next_to_list == entry)
-        entry->engine->next_to_list = entry->next;
-    DL_DELETE(entry->engine->entries, entry);
-    entry->dropped = true;
+    entry->is_gone = entry->dropped = true;
     entry->engine->n_expiring -= entry->expires_at_ms != 0;
+    naming_set_hidden(entry, false);
     entry_refund(entry, kept_bytes);
     upkeep_cancel(entry);
-    if (!held)
+    if (access->transaction && transaction_holds(access->transaction, entry))
+        transaction_let_go(access->transaction, entry);
+    else
         rwlock_end_write(&entry->lock);
     entry_release(entry);
-    return copy;
+}
+
+void naming_succeed(struct access *access, struct entry *entry, uint64_t kept_bytes,
+                    struct entry *successor)
+{
+    transaction_hold(access->transaction, entry);
+    struct bytes copy = pass_name(entry, successor, entry->name.text);
+    if (successor)
+        enlist(successor);
+    else
+        naming_free_copy(access->engine, copy);
+    if (entry->engine->next_to_list == entry)
+        entry->engine->next_to_list = entry->next;
+    DL_DELETE(*list_of(entry), entry);
+    mark_dropped(access, entry, kept_bytes);
 }
 
 void naming_unlink(struct access *access, struct entry *entry)
 {
-    naming_free_copy(access->engine, naming_vacate(access, entry, 0));
+    naming_succeed(access, entry, 0, NULL);
+}
+
+void naming_flush(struct access *access, struct names empty)
+{
+    struct engine *engine = access->engine;
+    struct names full = engine->names;
+    rwlock_write(&engine->names_lock);
+    engine->catalog_version++;
+    access->transaction->claims_all = true;
+    engine->names = empty;
+    for (struct entry *file = engine->files; file; file = file->next) {
+        names_insert(&engine->names, &file->name);
+        names_resize(&engine->names);
+    }
+    engine->n_filters = engine->names.n_names;
+    rwlock_end_write(&engine->names_lock);
+    names_destroy(&full);
+    DL_CONCAT(access->transaction->flushed, engine->entries);
+    engine->entries = engine->next_to_list = NULL;
+}
+
+void naming_drop_flushed(struct access *access, struct entry **flushed)
+{
+    struct entry *entry, *next;
+    DL_FOREACH_SAFE(*flushed, entry, next)
+    {
+        if (!access->transaction)
+            rwlock_write(&entry->lock);
+        else if (!transaction_holds(access->transaction, entry) && !rwlock_try_write(&entry->lock))
+            continue;
+        DL_DELETE(*flushed, entry);
+        naming_free_copy(access->engine, entry->name.text);
+        entry->name.text = (struct bytes){0};
+        mark_dropped(access, entry, 0);
+    }
 }
 
 void naming_set_expiry(struct entry *entry, int64_t at_ms)
 {
+    naming_expire_at(entry, expiry_instant(at_ms));
+}
+
+void naming_expire_at(struct entry *entry, struct instant at)
+{
     struct engine *engine = entry->engine;
+    struct instant now = instant_now();
     engine->catalog_version++;
-    engine->n_expiring += (at_ms != 0) - (entry->expires_at_ms != 0);
-    entry->expires_at_ms = at_ms;
-    if (at_ms != 0)
-        upkeep_visit_by(entry, at_ms);
+    engine->n_expiring += (at.unix_ms != 0) - (entry->expires_at_ms != 0);
+    entry->expires_steady_ms = at.steady_ms;
+    entry->expires_at_ms = at.unix_ms;
+    naming_set_hidden(entry, entry_is_expired(entry, now));
+    if (at.unix_ms != 0)
+        upkeep_visit_in(entry, at.steady_ms - now.steady_ms);
+}
+
+void naming_set_hidden(struct entry *entry, bool hidden)
+{
+    entry->engine->n_hidden += hidden - entry->hidden;
+    entry->hidden = hidden;
 }

@@ -43,12 +43,36 @@ void naming_link(struct entry *entry, struct bytes copy);
 void naming_move(struct entry *entry, struct bytes copy);
 
 /* Takes the name from `entry`, which takes no more writes, and releases the catalog's reference.
- * `kept_bytes` is as for entry_refund(). The first returns the name's copy; the second frees it. */
-struct bytes naming_vacate(struct access *access, struct entry *entry, uint64_t kept_bytes);
+ * The first gives the name to `successor` as naming_link() would, with `kept_bytes` as for
+ * entry_refund(). */
+void naming_succeed(struct access *access, struct entry *entry, uint64_t kept_bytes,
+                    struct entry *successor);
 void naming_unlink(struct access *access, struct entry *entry);
 
-/* The entry is locked for writing, or unshared. */
+/* Takes `empty`, and with it all names but the files' in one step. The transaction then owes
+ * naming_drop_flushed(), which inside one leaves in the list those that others have locked. */
+void naming_flush(struct access *access, struct names empty);
+void naming_drop_flushed(struct access *access, struct entry **flushed);
+
+/* The entry is locked for writing, or unshared. A recovered one is kept, out of sight, until its
+ * stored.kept_until_ms: the clock may be wrong. */
 void naming_set_expiry(struct entry *entry, int64_t at_ms);
+void naming_expire_at(struct entry *entry, struct instant at);
+void naming_set_hidden(struct entry *entry, bool hidden);
+
+/* From 0 to 35 million years, so that adding a time cannot overflow. */
+static inline int64_t expiry_left_ms(int64_t at_ms, struct instant now)
+{
+    return at_ms <= now.unix_ms
+               ? 0
+               : (int64_t)min_u64((uint64_t)at_ms - (uint64_t)now.unix_ms, UINT64_C(1) << 60);
+}
+
+static inline struct instant expiry_instant(int64_t at_ms)
+{
+    struct instant now = instant_now();
+    return (struct instant){at_ms, now.steady_ms + expiry_left_ms(at_ms, now)};
+}
 
 static inline enum status naming_fail_missing(struct bytes name)
 {

@@ -1,11 +1,13 @@
 /* state.h: the engine and its entries as src/engine sees them.
  *
- * Locks are taken in this order: the catalog's, entries' by rising serial, then any mutex. Whoever
- * wants several entries takes them all while holding the catalog's lock; so whoever holds that
- * alone may take further entries in any order. */
+ * Locks are taken in this order: catalog_lock, entries', claims_mutex, names_lock, then any other
+ * mutex. Entries have no order among themselves: whoever holds one waits only briefly for another,
+ * and then lets go of both. */
 #pragma once
 
+#include "base/clock.h"
 #include "engine/engine.h"
+#include "engine/gate.h"
 #include "engine/lookup_stats.h"
 #include "engine/names.h"
 #include "engine/timers.h"
@@ -15,6 +17,16 @@
 /* Starts a cache line, so that writes to what follows do not slow readers of what went before. */
 #define OWN_LINE _Alignas(LINE_BYTES)
 
+/* The time on both clocks, since either may be wrong. */
+struct instant {
+    int64_t unix_ms, steady_ms;
+};
+
+static inline struct instant instant_now(void)
+{
+    return (struct instant){clock_unix_ms(), filter_clock_ms()};
+}
+
 struct entry {
     struct engine *engine;
     struct filter *filter;
@@ -23,25 +35,32 @@ struct entry {
     enum filter_kind kind;
     enum key_type key_type;
     bool windowed, read_only, borrowed;
+    atomic_bool is_gone;           /* `dropped`, for those without the lock */
     _Atomic uint32_t hex_bytes;    /* written under `lock` */
-    _Atomic int64_t expires_at_ms; /* written under `lock` and the catalog's */
-    struct name name;              /* under the catalog's lock; no text while it has none */
-    struct entry *prev, *next;     /* likewise: in the engine's `entries` */
+    _Atomic int64_t expires_at_ms; /* these two are written under `lock` and the catalog's */
+    _Atomic int64_t expires_steady_ms;
+    _Atomic int64_t slow_from_ms;      /* when writes will meet many untouched pages */
+    _Atomic uint64_t removal_position; /* of the last record that may have made keys absent */
+    struct name name;                  /* under `lock` or the catalog's; no text if it has none */
+    struct entry *prev, *next;         /* under the catalog's lock: in one of the engine's lists */
 
     OWN_LINE _Atomic uint64_t n_references;
+    struct gate gate;
     struct timer timer; /* these two are the upkeep's */
     struct entry *next_freed;
 
     OWN_LINE struct rwlock lock; /* guards the filter and the rest of this group */
     bool dropped;                /* it had a name and lost it, so it takes no more writes */
     bool saving;                 /* store_end_save() is owed */
+    bool has_removal;            /* the hold in progress may have made keys absent */
+    bool hidden;                 /* it counts in the engine's n_hidden */
     uint64_t refunded_bytes;
     uint64_t version;        /* moves with every change, for dumps */
     uint64_t log_position;   /* of the last record that touched it */
     int64_t next_advance_ms; /* of its window, as last told to the upkeep */
     struct stored stored;
     _Atomic(struct transaction *) holder;
-    struct entry *next_held;
+    struct entry *prev_held, *next_held;
 
     OWN_LINE pthread_mutex_t convoy_mutex;
     pthread_cond_t convoy_opened;
@@ -66,22 +85,30 @@ struct engine {
     struct restores *restores;
     _Atomic uint64_t catalog_version;
 
-    OWN_LINE struct rwlock catalog_lock;
+    OWN_LINE struct gate gate;
+
+    /* Guards the next two for moments. They change only under catalog_lock as well. */
+    OWN_LINE struct rwlock names_lock;
     struct names names;
-    struct entry *entries;      /* those with names, by rising serial */
-    struct entry *next_to_list; /* where the snapshot thread is among them */
+    const struct transaction *changing; /* the catalog, now */
+    pthread_mutex_t claims_mutex;
+    pthread_cond_t claims_ended;
+
+    OWN_LINE struct rwlock catalog_lock; /* held by a change until it is logged */
+    struct entry *files;                 /* the read-only entries with names */
+    struct entry *entries;               /* the others, by rising serial */
+    struct entry *next_to_list;          /* where the snapshot thread is among them */
     uint64_t last_serial;
     _Atomic uint64_t catalog_log_position; /* of the last change to the catalog */
 
     OWN_LINE struct budget memory;
     _Atomic uint64_t unfreed_bytes; /* given back to `memory`, and still held */
     _Atomic uint64_t version_seed, n_filters, n_expiring, n_expired;
+    _Atomic uint64_t n_hidden; /* expired, and kept in case the clock is wrong */
+    _Atomic unsigned n_awaiting_memory;
 
     OWN_LINE struct lookup_stats lookup_stats;
 };
-
-/* Zeroed memory for a struct with OWN_LINE members, or NULL. */
-void *state_allocate(size_t size_bytes);
 
 /* Opens the data directory and fills the catalog, before any other thread uses the engine. */
 enum status engine_recover(struct engine *engine, const struct engine_options *options);
@@ -93,6 +120,9 @@ void engine_shed_dropped_filters(struct engine *engine);
 /* Appends a record, if it is not empty and there is a log, and returns the position to wait for.
  * Once tables are lost it logs nothing, and that position fails. */
 uint64_t engine_log(struct engine *engine, struct bytes record);
+
+/* Lock-free. Whether engine_await_memory() would wait. */
+bool engine_is_overcommitted(const struct engine *engine);
 
 /* Whether writes are taken at all. */
 enum status engine_writable(struct engine *engine);
@@ -115,10 +145,11 @@ static inline bool entry_is_stored(const struct entry *entry)
     return entry->engine->store && !entry->read_only;
 }
 
-static inline bool entry_is_expired(const struct entry *entry, int64_t now_ms)
+/* A step of the system's clock ends no filter early: the time must really have passed. */
+static inline bool entry_is_expired(const struct entry *entry, struct instant now)
 {
     int64_t at_ms = entry->expires_at_ms;
-    return at_ms != 0 && at_ms <= now_ms;
+    return at_ms != 0 && at_ms <= now.unix_ms && entry->expires_steady_ms <= now.steady_ms;
 }
 
 static inline struct entry *entry_named(const struct engine *engine, struct bytes text)

@@ -6,15 +6,16 @@
 
 #include "engine/engine.h"
 
-/* Each allows what those before it do. The first two run beside other transactions. */
+/* Each allows what those before it do, except that writes cannot list. */
 enum transaction_scope {
     TRANSACTION_READS,   /* finds, lookups, info and dumps, of the names given */
+    TRANSACTION_LISTS,   /* counting and scanning names, while changes to the catalog wait */
     TRANSACTION_WRITES,  /* adds, deletes, merges and engine_create(), of the names given */
-    TRANSACTION_CATALOG, /* anything, of any name: catalog.h and restores need this */
+    TRANSACTION_CATALOG, /* anything: catalog.h and restores need this. One runs at a time */
 };
 
-/* Blocks for the locks. `names` may repeat or mean nothing, and is borrowed until the commit. The
- * time stands still for expiry. */
+/* Blocks for the locks. `names` may repeat or mean nothing, and is borrowed until the commit. Work
+ * on other names goes on beside it. The time stands still for expiry. */
 enum status engine_begin(struct access *access, enum transaction_scope scope,
                          const struct bytes *names, size_t n_names);
 

@@ -9,7 +9,12 @@
 #include "engine/restores.h"
 #include "engine/turning.h"
 
-enum { RETRY_MS = 1000 };
+enum { RETRY_MS = 1000, MAX_NAP_MS = 60000 };
+
+/* Within what the process may hold beyond its limits, so that small drops delay no write. */
+#define UNFREED_SLACK_BYTES (8 * MiB)
+/* A transaction may hold a lock that the last user of a dropped filter is waiting for. */
+#define MAX_LOCKED_WAIT_NS UINT64_C(2000000000)
 
 struct upkeep {
     struct engine *engine;
@@ -26,21 +31,17 @@ struct upkeep {
 
 /* ---- Giving work ---- */
 
-void upkeep_visit_by(struct entry *entry, int64_t unix_ms)
+void upkeep_visit_in(struct entry *entry, int64_t delay_ms)
 {
     struct upkeep *upkeep = entry->engine->upkeep;
+    int64_t due_ms = filter_clock_ms() + delay_ms;
     pthread_mutex_lock(&upkeep->mutex);
-    if (!entry->timer.is_set || unix_ms < entry->timer.due_ms) {
-        timers_set(&upkeep->timers, &entry->timer, unix_ms);
+    if (!entry->timer.is_set || due_ms < entry->timer.due_ms) {
+        timers_set(&upkeep->timers, &entry->timer, due_ms);
         if (upkeep->timers.first == &entry->timer)
             pthread_cond_signal(&upkeep->changed);
     }
     pthread_mutex_unlock(&upkeep->mutex);
-}
-
-void upkeep_visit_in(struct entry *entry, int64_t delay_ms)
-{
-    upkeep_visit_by(entry, clock_unix_ms() + delay_ms);
 }
 
 void upkeep_cancel(struct entry *entry)
@@ -75,51 +76,79 @@ void upkeep_look_at_restores(struct upkeep *upkeep)
 
 static enum status expire(struct access *access, struct entry *entry)
 {
+    struct buffer copy = {0}; /* a rename would free the name itself */
+    rwlock_read(&entry->lock);
+    buffer_append(&copy, entry->name.text.data, entry->name.text.size);
+    rwlock_end_read(&entry->lock);
+    if (copy.failed)
+        return STATUS_NO_MEMORY;
     struct transaction own;
     struct entry *live;
-    catalog_begin_change(access, &own);
+    struct bytes name = buffer_bytes(&copy);
+    catalog_begin_change(access, &own, &name, 1);
     enum status status =
-        entry->name.text.data ? naming_find(access, entry->name.text, &live) : STATUS_OK;
+        entry_named(access->engine, name) == entry ? naming_find(access, name, &live) : STATUS_OK;
     catalog_end_change(access, &own);
+    buffer_free(&copy);
     return status;
+}
+
+/* A start cannot tell time that passed from a clock that is fast. So what has expired stays, out of
+ * sight, until it has had all of its time while the daemon ran, unless its memory is needed. */
+static bool may_drop(const struct entry *entry, struct instant now)
+{
+    const struct budget *memory = &entry->engine->memory;
+    return now.steady_ms >= entry->stored.kept_until_ms ||
+           memory->used_bytes > memory->limit_bytes / 2;
+}
+
+static int64_t expiry_delay_ms(const struct entry *entry, struct instant now)
+{
+    int64_t left_ms = entry->expires_steady_ms - now.steady_ms;
+    if (left_ms > 0)
+        return left_ms;
+    /* Either clock is in doubt, so look again now and then. */
+    left_ms = entry->hidden ? entry->stored.kept_until_ms - now.steady_ms
+                            : expiry_left_ms(entry->expires_at_ms, now);
+    return left_ms <= 0 ? RETRY_MS : (int64_t)min_u64((uint64_t)left_ms, MAX_NAP_MS);
 }
 
 static void visit(struct entry *entry)
 {
     struct access access = {.engine = entry->engine};
+    struct instant now = instant_now();
     enum status status = STATUS_OK;
-    if (entry_is_expired(entry, clock_unix_ms()))
+    rwlock_read(&entry->lock);
+    bool is_due = entry_is_expired(entry, now) && may_drop(entry, now);
+    rwlock_end_read(&entry->lock);
+    if (is_due)
         status = expire(&access, entry);
     if (status == STATUS_OK && entry->windowed)
         status = turning_turn(&access, entry);
 
     rwlock_write(&entry->lock);
-    if (!entry->dropped && (status == STATUS_NO_MEMORY || status == STATUS_FULL))
-        upkeep_visit_by(entry, clock_unix_ms() + RETRY_MS);
-    else if (!entry->dropped && entry->expires_at_ms != 0)
-        upkeep_visit_by(entry, entry->expires_at_ms);
+    if (!entry->dropped && status != STATUS_OK && status != STATUS_READ_ONLY)
+        upkeep_visit_in(entry, RETRY_MS);
+    if (!entry->dropped && entry->expires_at_ms != 0) {
+        naming_set_hidden(entry, entry_is_expired(entry, now));
+        upkeep_visit_in(entry, expiry_delay_ms(entry, now));
+    }
     rwlock_end_write(&entry->lock);
     entry_release(entry);
 }
 
-static void free_entries(struct entry *entry)
-{
-    while (entry) {
-        struct entry *next = entry->next_freed;
-        entry_free(entry);
-        entry = next;
-    }
-}
-
 /* The three below are called with the mutex held, and let it go meanwhile. */
 
-static void free_waiting_entries(struct upkeep *upkeep)
+static bool free_one_entry(struct upkeep *upkeep)
 {
-    struct entry *freed = upkeep->freed;
-    upkeep->freed = NULL;
+    struct entry *entry = upkeep->freed;
+    if (!entry)
+        return false;
+    upkeep->freed = entry->next_freed;
     pthread_mutex_unlock(&upkeep->mutex);
-    free_entries(freed);
+    entry_free(entry);
     pthread_mutex_lock(&upkeep->mutex);
+    return true;
 }
 
 static void abandon_idle_restores(struct upkeep *upkeep)
@@ -147,17 +176,23 @@ static int64_t next_visit_ms(const struct upkeep *upkeep)
     return upkeep->timers.first ? upkeep->timers.first->due_ms : INT64_MAX;
 }
 
+/* Restores keep Unix time. */
+static int64_t restores_left_ms(const struct upkeep *upkeep)
+{
+    int64_t due_ms = upkeep->restores_due_ms;
+    return due_ms == INT64_MAX ? INT64_MAX : due_ms - clock_unix_ms();
+}
+
 static void sleep_until_due(struct upkeep *upkeep)
 {
-    int64_t due_ms = next_visit_ms(upkeep);
-    if (upkeep->restores_due_ms < due_ms)
-        due_ms = upkeep->restores_due_ms;
-    if (due_ms == INT64_MAX) {
+    int64_t left_ms = restores_left_ms(upkeep);
+    if (upkeep->timers.first && next_visit_ms(upkeep) - filter_clock_ms() < left_ms)
+        left_ms = next_visit_ms(upkeep) - filter_clock_ms();
+    if (left_ms == INT64_MAX)
         pthread_cond_wait(&upkeep->changed, &upkeep->mutex);
-    } else if (due_ms > 0) {
-        struct timespec due = {due_ms / 1000, due_ms % 1000 * 1000000};
-        pthread_cond_timedwait(&upkeep->changed, &upkeep->mutex, &due);
-    }
+    else if (left_ms > 0) /* in naps, since the wait stands still while the machine sleeps */
+        thread_wait_until(&upkeep->changed, &upkeep->mutex,
+                          clock_monotonic_ns() + min_u64((uint64_t)left_ms, MAX_NAP_MS) * 1000000);
 }
 
 static void *run(void *context)
@@ -165,17 +200,51 @@ static void *run(void *context)
     struct upkeep *upkeep = context;
     pthread_mutex_lock(&upkeep->mutex);
     while (!upkeep->stopping) {
-        if (upkeep->freed)
-            free_waiting_entries(upkeep);
-        if (upkeep->restores_due_ms <= clock_unix_ms())
+        free_one_entry(upkeep);
+        if (restores_left_ms(upkeep) <= 0)
             abandon_idle_restores(upkeep);
-        if (next_visit_ms(upkeep) <= clock_unix_ms())
+        if (next_visit_ms(upkeep) <= filter_clock_ms())
             visit_first(upkeep);
         else if (!upkeep->freed && !upkeep->stopping)
             sleep_until_due(upkeep);
     }
     pthread_mutex_unlock(&upkeep->mutex);
     return NULL;
+}
+
+/* ---- Waiting for it ---- */
+
+static bool would_overcommit(const struct engine *engine, uint64_t extra_bytes)
+{
+    uint64_t unfreed_bytes = engine->unfreed_bytes;
+    return unfreed_bytes > UNFREED_SLACK_BYTES &&
+           engine->memory.used_bytes + extra_bytes + unfreed_bytes - UNFREED_SLACK_BYTES >
+               engine->memory.limit_bytes;
+}
+
+bool engine_is_overcommitted(const struct engine *engine)
+{
+    return would_overcommit(engine, 0);
+}
+
+void engine_await_memory(struct access *access, uint64_t extra_bytes, const struct entry *own)
+{
+    struct engine *engine = access->engine;
+    if (access->gate || !would_overcommit(engine, extra_bytes))
+        return;
+    struct upkeep *upkeep = engine->upkeep;
+    uint64_t end_ns = access->transaction ? clock_monotonic_ns() + MAX_LOCKED_WAIT_NS : UINT64_MAX;
+    engine->n_awaiting_memory++;
+    while (would_overcommit(engine, extra_bytes) && !(own && own->is_gone) &&
+           clock_monotonic_ns() < end_ns) {
+        /* The thread itself may be waiting for one of the caller's locks. */
+        pthread_mutex_lock(&upkeep->mutex);
+        bool freed = free_one_entry(upkeep);
+        pthread_mutex_unlock(&upkeep->mutex);
+        if (!freed)
+            nanosleep(&(struct timespec){.tv_nsec = 500000}, NULL);
+    }
+    engine->n_awaiting_memory--;
 }
 
 /* ---- Starting and stopping ---- */
@@ -211,7 +280,10 @@ void upkeep_stop(struct upkeep *upkeep)
 
 void upkeep_close(struct upkeep *upkeep)
 {
-    free_entries(upkeep->freed);
+    pthread_mutex_lock(&upkeep->mutex);
+    while (free_one_entry(upkeep))
+        ;
+    pthread_mutex_unlock(&upkeep->mutex);
     pthread_cond_destroy(&upkeep->changed);
     pthread_mutex_destroy(&upkeep->mutex);
     free(upkeep);

@@ -10,8 +10,7 @@ enum status upkeep_start(struct upkeep *upkeep);
 void upkeep_stop(struct upkeep *upkeep);  /* need not have started */
 void upkeep_close(struct upkeep *upkeep); /* frees the entries still waiting, and itself */
 
-/* These three are for a named entry, with its write lock held. */
-void upkeep_visit_by(struct entry *entry, int64_t unix_ms);
+/* These two are for a named entry, with its write lock held. */
 void upkeep_visit_in(struct entry *entry, int64_t delay_ms); /* of time that really passes */
 void upkeep_cancel(struct entry *entry);
 

@@ -4,10 +4,14 @@
 #include <assert.h>
 
 #include "base/text.h"
+#include "engine/quick.h"
 #include "server/commands/families.h"
 #include "server/commands/multi.h"
 
 enum { NAME_MAX_BYTES = 16, INDEX_BITS = 9, INDEX_SLOTS = 1 << INDEX_BITS };
+
+/* So few items touch few pages, however large a filter they make. */
+enum { MAX_QUICK_SIZING_ARGS = 32 };
 
 const struct command_family command_families[] = {
     {"connection", connection_commands},
@@ -195,7 +199,36 @@ bool command_writes(const struct command *command, const struct call *call)
     return flags_of_call(command, call) & CMD_WRITES;
 }
 
-bool command_is_slow(const struct command *command, const struct call *call)
+struct bytes command_first_name(const struct command *command, const struct call *call)
 {
-    return flags_of_call(command, call) & CMD_SLOW;
+    if (command->run == multi_exec)
+        return multi_first_name(call->session);
+    size_t first;
+    const struct command *row = command_resolve(command, call->args, call->n_args);
+    return command_n_names(row, call->n_args, &first) ? call->args[first] : (struct bytes){0};
+}
+
+enum transaction_scope command_scope(unsigned flags)
+{
+    if (flags & CMD_WRITES)
+        return flags & CMD_CATALOG ? TRANSACTION_CATALOG : TRANSACTION_WRITES;
+    return flags & CMD_CATALOG ? TRANSACTION_LISTS : TRANSACTION_READS;
+}
+
+bool command_begin_quick(const struct command *command, struct call *call)
+{
+    if (command->run == multi_exec)
+        return multi_begin_quick(call);
+    const struct command *row = command_resolve(command, call->args, call->n_args);
+    size_t first, n_names = command_n_names(row, call->n_args, &first);
+    if (row->flags & CMD_SLOW)
+        return false;
+    if (n_names == 0 && !(row->flags & CMD_CATALOG))
+        return true;
+    if (!quick_begin(&call->access, command_scope(row->flags), call->args + first, n_names, false))
+        return false;
+    if (call->access.entered || !(row->flags & CMD_SIZES) || call->n_args <= MAX_QUICK_SIZING_ARGS)
+        return true;
+    quick_end(&call->access);
+    return false;
 }

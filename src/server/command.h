@@ -11,6 +11,7 @@ struct call {
     struct session *session;
     struct access access;
     struct resp_writer reply;
+    const struct catalog_copy *catalog; /* if set, names are listed from this */
 };
 
 enum command_flags {
@@ -18,10 +19,11 @@ enum command_flags {
     CMD_BEFORE_AUTH = 1 << 1, /* allowed with none */
     CMD_WRITES = 1 << 2,      /* waits for its connection's earlier lookups */
     CMD_SLOW = 1 << 3,        /* may block, so it runs on a worker, as any large request does */
-    CMD_CATALOG = 1 << 4,     /* lists names, or changes what one means: EXEC must run alone */
+    CMD_CATALOG = 1 << 4,     /* lists names, or changes what one means */
     CMD_UNQUEUED = 1 << 5,    /* runs at once even after MULTI */
     CMD_NO_MULTI = 1 << 6,    /* refused after MULTI */
     CMD_LOGS_IN = 1 << 7,     /* waits for session_may_log_in() */
+    CMD_SIZES = 1 << 8,       /* may make a filter of any size, whose first adds are slow */
 };
 
 /* The reply of a lookup that a loop may batch in place of calling `run`. The loop leaves every
@@ -55,7 +57,10 @@ bool command_admit(const struct command *command, struct call *call);
 
 /* For an admitted call. These look into the queue for EXEC. */
 bool command_writes(const struct command *command, const struct call *call);
-bool command_is_slow(const struct command *command, const struct call *call);
+struct bytes command_first_name(const struct command *command, const struct call *call);
+
+/* Whether a loop may run the call. If so, quick_end() its access afterwards. */
+bool command_begin_quick(const struct command *command, struct call *call);
 
 /* The `run` of a command that has subcommands. */
 void command_run_subcommand(struct call *call);

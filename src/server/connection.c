@@ -21,7 +21,7 @@ enum {
 
 static bool buffers_are_short(const struct connection *connection)
 {
-    const struct budget *shared = &connection->loop->setup->shared_buffers;
+    const struct budget *shared = connection->loop->setup->options.shared_buffers;
     return shared->used_bytes > shared->limit_bytes / 2;
 }
 
@@ -51,7 +51,7 @@ static bool has_too_many_replies(const struct connection *connection)
 bool connection_is_ready(const struct connection *connection)
 {
     return connection->phase == PHASE_SERVING && !connection->work.command &&
-           !connection->awaits_login &&
+           !connection->awaits_login && !connection->awaits_filter &&
            !(connection->awaits_answers && connection->n_unanswered_keys > 0) &&
            !has_too_many_replies(connection);
 }
@@ -106,7 +106,7 @@ bool connection_open(struct loop *loop, int fd)
     connection->loop = loop;
     connection->poll.data = connection;
     connection->budget.limit_bytes = setup->own_buffer_bytes;
-    connection->budget.overflow = &setup->shared_buffers;
+    connection->budget.overflow = setup->options.shared_buffers;
     connection->in.budget = connection->request.args.budget = connection->work.reply.budget =
         &connection->budget;
     connection->active_ms = uv_now(&loop->uv);
@@ -311,6 +311,7 @@ bool connection_sweep(struct connection *connection)
         return false;
     uint64_t now_ms = uv_now(&connection->loop->uv);
     enforce_time_limits(connection, now_ms);
+    lookups_sweep_stream(connection);
     connection->awaits_login = false;
     if (now_ms - connection->active_ms >= IDLE_MS || buffers_are_short(connection)) {
         if (!is_mid_request(connection) && !connection->work.command)

@@ -22,11 +22,12 @@ struct stream {
     struct keys rest;      /* the keys still to come */
     struct ticket ticket;  /* for the next key */
     struct buffer offsets; /* a copy, since the request's bytes do not stay */
+    bool is_warned;        /* the last sweep found that its filter's memory is wanted back */
 };
 
 /* A command that runs off the loop. */
 struct work {
-    uv_work_t uv;
+    struct job job;
     const struct command *command; /* NULL if there is none */
     struct call call;
     struct buffer reply;
@@ -46,6 +47,7 @@ struct connection {
     bool in_is_waiting;     /* `in` may hold a whole request that could not run yet */
     bool awaits_answers;    /* that request is a write, behind this connection's lookups */
     bool awaits_login;      /* or a login, which is tried again at the next sweep */
+    bool awaits_filter;     /* the stream's, which somebody is holding for long */
     bool declined_stream;   /* the unfinished request cannot be streamed */
     bool expects_bulk_keys; /* the last request streamed into slabs, so the next may too */
     struct request request;

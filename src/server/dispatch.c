@@ -1,7 +1,10 @@
 /* dispatch.c: nothing that may take long runs on a loop. */
 #include "server/dispatch.h"
 
+#include <xxhash.h>
+
 #include "base/bitmap.h"
+#include "engine/quick.h"
 #include "server/lookups.h"
 
 /* Each is about a millisecond's work. */
@@ -44,6 +47,7 @@ static void start_pool(struct add_pool *pool, const struct command *command,
                        const struct call *call)
 {
     pool->command = command;
+    pool->access = call->access;
     pool->n_items = 1;
     memcpy(pool->args, call->args, 3 * sizeof *call->args);
 }
@@ -65,18 +69,19 @@ bool dispatch_request(struct connection *connection)
             command->flags & CMD_LOGS_IN && !session_may_log_in(call.session);
         if (connection->awaits_answers || connection->awaits_login)
             return false;
-        if (size > LOOP_MAX_REQUEST_BYTES || command_is_slow(command, &call)) {
+        /* A reference held through a DEL would keep the filter's memory from the next command. */
+        lookups_forget_recent(connection->loop);
+        if (size > LOOP_MAX_REQUEST_BYTES || !command_begin_quick(command, &call)) {
             connection->work.command = command;
             return false;
         }
-        /* A reference held through a DEL would keep the filter's memory from the next command. */
-        lookups_forget_recent(connection->loop);
         /* A pool's replies come all at once, which a small share of memory may not hold. */
         if (command->run_pooled && !connection_must_economise(connection)) {
             start_pool(&connection->loop->adds, command, &call);
             return true;
         }
         command->run(&call);
+        quick_end(&call.access);
     }
     finish_call(connection, &call, start);
     return true;
@@ -102,6 +107,7 @@ void dispatch_run_pool(struct connection *connection)
     const struct command *command = pool->command;
     pool->command = NULL;
     struct call call = new_call(connection, &connection->replies.out);
+    call.access = pool->access;
     call.args = pool->args;
     call.n_args = 2 + pool->n_items;
     uint8_t answers[LOOP_POOLED_ADDS / 8] = {0};
@@ -117,18 +123,27 @@ void dispatch_run_pool(struct connection *connection)
             command->run(&call);
         finish_call(connection, &call, start);
     }
+    quick_end(&call.access);
 }
 
-static void run_work(uv_work_t *uv)
+static struct connection *connection_of(struct job *job)
 {
-    struct work *work = &((struct connection *)uv->data)->work;
+    return (struct connection *)(void *)((char *)job - offsetof(struct connection, work.job));
+}
+
+static void run_work(struct job *job)
+{
+    struct connection *connection = connection_of(job);
+    struct work *work = &connection->work;
+    if (job->writes)
+        engine_await_memory(&work->call.access, 0, NULL);
     work->command->run(&work->call);
+    loop_return_job(connection->loop, job);
 }
 
-static void on_work_done(uv_work_t *uv, int unused)
+void dispatch_end_work(struct job *job)
 {
-    (void)unused;
-    struct connection *connection = uv->data;
+    struct connection *connection = connection_of(job);
     struct work *work = &connection->work;
     struct buffer *out = &connection->replies.out;
     size_t start = out->size;
@@ -148,6 +163,9 @@ void dispatch_start_work(struct connection *connection)
 {
     struct work *work = &connection->work;
     work->call = new_call(connection, &work->reply);
-    work->uv.data = connection;
-    uv_queue_work(&connection->loop->uv, &work->uv, run_work, on_work_done);
+    struct bytes name = command_first_name(work->command, &work->call);
+    work->job = (struct job){.run = run_work,
+                             .lane = (uint32_t)XXH3_64bits(name.data, name.size),
+                             .writes = command_writes(work->command, &work->call)};
+    workers_submit(connection->loop->setup->workers, &work->job);
 }

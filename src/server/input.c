@@ -6,6 +6,7 @@
 #include "server/input.h"
 
 #include "base/clock.h"
+#include "engine/quick.h"
 #include "server/dispatch.h"
 #include "server/lookups.h"
 
@@ -248,7 +249,7 @@ static size_t read_once(struct connection *connection)
                                                       : read_to_connection(connection);
 }
 
-void input_read(struct connection *connection)
+static void read_some(struct connection *connection)
 {
     if (connection->phase == PHASE_LINGERING)
         receive(connection, connection->loop->read_buffer, LOOP_READ_BYTES);
@@ -258,10 +259,20 @@ void input_read(struct connection *connection)
                       : 0;
 }
 
+static void take_input(struct connection *connection, void (*take)(struct connection *))
+{
+    struct access access = {.engine = connection->loop->setup->engine};
+    if (lookups_enter_stream(connection, &access))
+        take(connection);
+    quick_end(&access);
+}
+
+void input_read(struct connection *connection)
+{
+    take_input(connection, read_some);
+}
+
 void input_resume(struct connection *connection)
 {
-    if (connection->in_is_waiting)
-        take_kept(connection);
-    else
-        input_read(connection);
+    take_input(connection, connection->in_is_waiting ? take_kept : read_some);
 }

@@ -1,6 +1,8 @@
 /* lookups.c: from a lookup's request to a reply slot and keys in the batcher. */
 #include "server/lookups.h"
 
+#include "engine/quick.h"
+
 enum {
     PACKED_MAX_ARGS = 7,                        /* FD.MEXISTS name KEYS format WIDTH n bytes */
     STREAM_MAX_OFFSETS_BYTES = 8 * 1024 * 1024, /* checking more would hold up the loop */
@@ -8,26 +10,26 @@ enum {
 
 void lookups_forget_recent(struct loop *loop)
 {
-    if (loop->recent.entry)
-        entry_release(loop->recent.entry);
-    loop->recent.entry = NULL;
+    if (loop->recent.access.gate)
+        quick_end(&loop->recent.access);
 }
 
-/* Borrowed until the next call, or the end of the turn. */
+/* Borrowed until the next call, or the end of the turn. NULL also if lookups would have to wait. */
 static struct entry *find_entry(struct loop *loop, struct bytes name)
 {
     struct recent_entry *recent = &loop->recent;
+    struct entry *entry = recent->access.entered;
     uint64_t version = engine_catalog_version(loop->setup->engine);
-    if (recent->entry && recent->catalog_version == version && name.size <= sizeof recent->name &&
-        !entry_expires_at_ms(recent->entry) &&
+    if (entry && recent->catalog_version == version && name.size <= sizeof recent->name &&
+        !entry_expires_at_ms(entry) &&
         bytes_equal(name, (struct bytes){recent->name, recent->name_bytes}))
-        return recent->entry;
+        return entry;
     lookups_forget_recent(loop);
-    recent->entry = engine_find(&(struct access){.engine = loop->setup->engine}, name);
+    quick_begin(&recent->access, TRANSACTION_READS, &name, 1, false);
     recent->catalog_version = version;
     recent->name_bytes = name.size;
     memcpy(recent->name, name.data, min_u64(name.size, sizeof recent->name));
-    return recent->entry;
+    return recent->access.entered;
 }
 
 static bool prepare(struct loop *loop, const struct command *command, const struct bytes *args,
@@ -38,7 +40,10 @@ static bool prepare(struct loop *loop, const struct command *command, const stru
     else if (command_parse_keys(args + 2, n_args - 2, keys) != STATUS_OK)
         return false;
     struct entry *entry = find_entry(loop, args[1]);
-    return entry && lookup_prepare(entry, keys, lookup) == STATUS_OK;
+    if (!entry || lookup_prepare(entry, keys, lookup) != STATUS_OK)
+        return false;
+    lookup->is_quick = true;
+    return true;
 }
 
 static bool refuse(struct connection *connection)
@@ -114,6 +119,7 @@ bool lookups_start_stream(struct connection *connection)
         return false;
     entry_retain(lookup.entry);
     stream->lookup = lookup;
+    stream->is_warned = false;
     return true;
 }
 
@@ -129,6 +135,28 @@ void lookups_cancel_stream(struct connection *connection)
         replies_cancel_lookup(&connection->replies);
         close_stream(&connection->stream);
     }
+}
+
+bool lookups_enter_stream(struct connection *connection, struct access *access)
+{
+    struct entry *entry = connection->stream.lookup.entry;
+    connection->awaits_filter = entry && !quick_begin_lookups(access, entry);
+    if (connection->awaits_filter)
+        loop_want_retry(connection->loop);
+    return !connection->awaits_filter;
+}
+
+/* A request sees one filter from start to end, but a slow one may not hold memory hostage. */
+void lookups_sweep_stream(struct connection *connection)
+{
+    struct stream *stream = &connection->stream;
+    bool is_wanted = stream->lookup.entry && entry_is_wanted_back(stream->lookup.entry);
+    if (is_wanted && stream->is_warned) {
+        connection_end(connection, "the filter was dropped or replaced while the request was "
+                                   "arriving, and its memory is needed");
+        lookups_cancel_stream(connection);
+    }
+    stream->is_warned = is_wanted;
 }
 
 /* Makes room for the answers to the stream's next keys, and gives their ticket. */

@@ -20,3 +20,8 @@ void lookups_cancel_stream(struct connection *connection); /* if there is one */
 
 void lookups_deliver(struct ticket ticket, struct answers answers);
 void lookups_forget_recent(struct loop *loop);
+
+/* Call before reading more of a stream, if there is one, and quick_end() after. On false the
+ * connection is paused until its filter is free. */
+bool lookups_enter_stream(struct connection *connection, struct access *access);
+void lookups_sweep_stream(struct connection *connection);

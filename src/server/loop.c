@@ -7,9 +7,10 @@
 
 #include "base/thread.h"
 #include "server/connection.h"
+#include "server/dispatch.h"
 #include "server/lookups.h"
 
-enum { SWEEP_INTERVAL_MS = 250 };
+enum { SWEEP_INTERVAL_MS = 250, RETRY_INTERVAL_MS = 2 };
 
 void loop_wake(struct loop *loop)
 {
@@ -51,12 +52,25 @@ bool loop_adopt(struct loop *loop, int fd)
     return place != NULL;
 }
 
-static void open_adopted(struct loop *loop)
+void loop_return_job(struct loop *loop, struct job *job)
+{
+    pthread_mutex_lock(&loop->inbox_lock);
+    job->next = loop->done;
+    loop->done = job;
+    pthread_mutex_unlock(&loop->inbox_lock);
+    loop_wake(loop);
+}
+
+static void empty_inbox(struct loop *loop)
 {
     pthread_mutex_lock(&loop->inbox_lock);
     struct buffer inbox = loop->inbox;
+    struct job *done = loop->done;
     loop->inbox = (struct buffer){0};
+    loop->done = NULL;
     pthread_mutex_unlock(&loop->inbox_lock);
+    for (; done; done = done->next)
+        dispatch_end_work(done);
     for (size_t at = 0; at < inbox.size; at += sizeof(int)) {
         int fd = (int)load_u32(inbox.data + at);
         if (!connection_open(loop, fd)) {
@@ -85,6 +99,26 @@ void loop_want_sweep(struct loop *loop)
         uv_timer_start(&loop->sweep, on_sweep, SWEEP_INTERVAL_MS, 0);
 }
 
+static void on_retry(uv_timer_t *timer)
+{
+    struct loop *loop = timer->loop->data;
+    for (struct connection *each = LIST_FIRST(&loop->connections); each;
+         each = LIST_NEXT(each, in_loop)) {
+        if (each->awaits_filter) {
+            each->awaits_filter = false;
+            each->active_ms = uv_now(&loop->uv);
+            connection_touch(each);
+        }
+    }
+    loop_wake(loop);
+}
+
+void loop_want_retry(struct loop *loop)
+{
+    if (!uv_is_active((uv_handle_t *)&loop->retry))
+        uv_timer_start(&loop->retry, on_retry, RETRY_INTERVAL_MS, 0);
+}
+
 static void on_wakeup(uv_async_t *wakeup)
 {
     struct loop *loop = wakeup->loop->data;
@@ -92,7 +126,7 @@ static void on_wakeup(uv_async_t *wakeup)
     loop_count(&loop->counts.n_wakeups, 1);
     /* Read first: no socket is adopted after the request to stop, so none can be missed. */
     bool wants_stop = loop->wants_stop;
-    open_adopted(loop);
+    empty_inbox(loop);
     if (atomic_exchange(&loop->has_log_news, false))
         for (struct connection *each = LIST_FIRST(&loop->awaiting_log); each;
              each = LIST_NEXT(each, in_awaiting_log))
@@ -187,9 +221,11 @@ enum status loop_start(struct loop_setup *setup, struct loop **out)
     loop->setup = setup;
     loop->uv.data = loop;
     loop->may_sleep = true;
+    loop->recent.access.engine = setup->engine;
     pthread_mutex_init(&loop->inbox_lock, NULL);
     uv_idle_init(&loop->uv, &loop->polling);
     uv_timer_init(&loop->uv, &loop->sweep);
+    uv_timer_init(&loop->uv, &loop->retry);
     uv_check_init(&loop->uv, &loop->turn_end);
     uv_check_start(&loop->turn_end, on_turn_end);
 

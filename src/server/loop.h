@@ -9,6 +9,7 @@
 
 #include "engine/batcher.h"
 #include "server/session.h"
+#include "server/workers.h"
 
 enum {
     LOOP_READ_BYTES = 256 * 1024, /* for one connection in one turn, so that none starves */
@@ -21,8 +22,9 @@ struct loop_setup {
     struct server_options options; /* with the defaults filled in */
     struct engine *engine;
     struct service *service;
+    struct workers *workers;
     SSL_CTX *tls;
-    struct budget shared_buffers;
+    struct budget own_shared_buffers; /* unless the options name one */
     uint64_t own_buffer_bytes; /* each connection may hold this much, whatever the others do */
 };
 
@@ -39,7 +41,7 @@ static inline void loop_count(_Atomic uint64_t *counter, uint64_t n)
 
 /* The filter that was last asked for, to spare the catalog's lock. Dropped at the turn's end. */
 struct recent_entry {
-    struct entry *entry;
+    struct access access; /* quick, and its `entered` is the filter */
     uint64_t catalog_version;
     size_t name_bytes;
     char name[256];
@@ -49,6 +51,7 @@ struct recent_entry {
  * and a log record, and their cache misses overlap. */
 struct add_pool {
     const struct command *command; /* NULL if it is empty */
+    struct access access;          /* quick */
     size_t n_items;
     struct bytes args[2 + LOOP_POOLED_ADDS]; /* the command's name, the filter's, and the items */
 };
@@ -63,7 +66,7 @@ struct loop {
     uv_async_t wakeup;
     uv_check_t turn_end;
     uv_idle_t polling; /* active while the loop must not sleep */
-    uv_timer_t sweep;
+    uv_timer_t sweep, retry;
     pthread_t thread;
     struct batcher *batcher;
     struct recent_entry recent;
@@ -79,6 +82,7 @@ struct loop {
     /* Other threads use these. */
     pthread_mutex_t inbox_lock;
     struct buffer inbox; /* int[]: accepted sockets */
+    struct job *done;    /* by workers, for this loop */
     _Atomic uint64_t n_connections;
     atomic_bool may_sleep, wants_log_news, has_log_news, wants_stop;
 
@@ -89,6 +93,7 @@ enum status loop_start(struct loop_setup *setup, struct loop **out);
 
 /* Any thread may call these, until loop_free(). */
 bool loop_adopt(struct loop *loop, int fd); /* takes the socket if true */
+void loop_return_job(struct loop *loop, struct job *job);
 void loop_note_log_progress(struct loop *loop);
 void loop_wake(struct loop *loop);
 void loop_request_stop(struct loop *loop);
@@ -98,3 +103,4 @@ void loop_free(struct loop *loop);
 
 /* The loop's own thread: run connection_sweep() over all connections soon. */
 void loop_want_sweep(struct loop *loop);
+void loop_want_retry(struct loop *loop); /* likewise, wake those that await a filter */

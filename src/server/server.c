@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <openssl/ssl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -16,7 +15,6 @@
 enum {
     MAX_THREADS = 256,
     DEFAULT_MAX_THREADS = 64,
-    SPARE_WORKERS = 4, /* for commands that wait, such as SAVE */
     DESCRIPTORS_PER_LOOP = 4,
     OTHER_DESCRIPTORS = 96, /* the data directory, CUDA, metrics */
     MIN_OWN_BUFFER_BYTES = 2048,
@@ -70,8 +68,8 @@ static enum status share_buffers(struct loop_setup *setup)
                          options->max_connections,
                          options->max_connections * 2 * MIN_OWN_BUFFER_BYTES);
     setup->own_buffer_bytes = min_u64(own_bytes, MAX_OWN_BUFFER_BYTES);
-    setup->shared_buffers.name = "--max-buffer-memory";
-    setup->shared_buffers.limit_bytes =
+    options->shared_buffers->name = "--max-buffer-memory";
+    options->shared_buffers->limit_bytes =
         options->max_buffer_bytes - setup->own_buffer_bytes * options->max_connections;
     return STATUS_OK;
 }
@@ -97,15 +95,6 @@ static enum status settle_limits(struct loop_setup *setup)
     return status == STATUS_OK ? share_buffers(setup) : status;
 }
 
-/* libuv has no other way to size its pool, which is 4 threads by default. */
-static void size_worker_pool(void)
-{
-    char n_workers[16];
-    snprintf(n_workers, sizeof n_workers, "%u",
-             (unsigned)min_u64(thread_usable_cores(), DEFAULT_MAX_THREADS) + SPARE_WORKERS);
-    setenv("UV_THREADPOOL_SIZE", n_workers, 0);
-}
-
 enum status server_new(const struct server_options *options, struct server **out)
 {
     struct server *server = calloc(1, sizeof *server);
@@ -113,8 +102,9 @@ enum status server_new(const struct server_options *options, struct server **out
         return fail_no_memory();
     struct loop_setup *setup = &server->setup;
     setup->options = *options;
+    if (!options->shared_buffers)
+        setup->options.shared_buffers = &setup->own_shared_buffers;
     server->listener.fd = -1;
-    size_worker_pool();
     enum status status = settle_limits(setup);
     if (status == STATUS_OK)
         status = transport_tls_context(options, &setup->tls);
@@ -141,11 +131,14 @@ enum status server_start(struct server *server, struct engine *engine)
 {
     server->setup.engine = engine;
     server->started_ns = clock_monotonic_ns();
-    for (; server->n_loops < server->setup.options.n_threads; server->n_loops++) {
-        enum status status = loop_start(&server->setup, &server->loops[server->n_loops]);
-        if (status != STATUS_OK)
-            return status;
+    enum status status = workers_start(
+        (unsigned)min_u64(thread_usable_cores(), DEFAULT_MAX_THREADS), &server->setup.workers);
+    while (status == STATUS_OK && server->n_loops < server->setup.options.n_threads) {
+        status = loop_start(&server->setup, &server->loops[server->n_loops]);
+        server->n_loops += status == STATUS_OK;
     }
+    if (status != STATUS_OK)
+        return status;
     engine_watch_durability(engine, on_log_progress, server);
     return listener_start(&server->listener, &server->setup, server->loops);
 }
@@ -157,6 +150,7 @@ void server_stop(struct server *server)
         loop_request_stop(server->loops[i]);
     for (unsigned i = 0; i < server->n_loops; i++)
         loop_join(server->loops[i]);
+    workers_stop(server->setup.workers);
     if (server->setup.engine)
         engine_watch_durability(server->setup.engine, NULL, NULL);
     for (unsigned i = 0; i < server->n_loops; i++)
@@ -182,8 +176,8 @@ void server_stats(struct server *server, struct server_stats *out)
         .n_accepted = server->listener.n_accepted,
         .n_refused = server->listener.n_refused,
         .n_failed_logins = service_n_failed_logins(server->setup.service),
-        .buffered_bytes = server->setup.shared_buffers.used_bytes,
-        .max_buffer_bytes = server->setup.shared_buffers.limit_bytes,
+        .buffered_bytes = options->shared_buffers->used_bytes,
+        .max_buffer_bytes = options->shared_buffers->limit_bytes,
     };
     for (unsigned i = 0; i < n_loops; i++) {
         const struct loop *loop = server->loops[i];

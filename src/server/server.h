@@ -10,6 +10,9 @@
 
 /* Zeros and NULLs mean defaults, but for `port`. Strings are borrowed until server_stop(). */
 struct server_options {
+    /* Gets its limit from server_new(), and must outlive the engine. NULL has the server keep one.
+     */
+    struct budget *shared_buffers;
     const char *bind;
     uint16_t port; /* 0 picks a free one */
     unsigned n_threads;

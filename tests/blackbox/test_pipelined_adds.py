@@ -57,16 +57,16 @@ def test_adds_come_before_the_stream_or_error_that_follows_them(daemon):
 
 
 def test_a_failed_log_turns_each_held_reply_into_an_error_in_its_place(serve, tmp_path):
-    root, full = tmp_path.resolve() / "data", tmp_path / "full"
-    env = preload("fail_file", root=root, full_if=full)
+    root, broken = tmp_path.resolve() / "data", tmp_path / "broken"
+    env = preload("fail_file", root=root, broken_if=broken)
     daemon = serve("--data-dir", root, "--engine", "cpu", env=env)
     client = daemon.connect()
     client("BF.ADD", "f", "oak")
-    full.touch()
+    broken.touch()
     adds = b"".join(encode("BF.ADD", "f", i) for i in range(20))
     lookups = encode("BF.EXISTS", "f", "oak") + encode("FD.MEXISTS", "f", "WIDTH", 3, b"oak" * 8000)
     client.socket.sendall((adds + lookups) * 30)
     for _ in range(30):
-        assert all("No space left" in str(client.read()) for _ in range(20))
+        assert all("Input/output error" in str(client.read()) for _ in range(20))
         assert [client.read(), client.read()] == [1, b"\xff" * 1000]
     assert daemon.stop() == 1

@@ -1,6 +1,8 @@
 /* call.c: from statuses to error replies, and from a name to work on its filter. */
 #include "server/commands/call.h"
 
+#include "engine/catalog.h"
+
 void reply_text(struct call *call, const char *text)
 {
     resp_bulk(&call->reply, bytes_of(text));
@@ -28,6 +30,8 @@ static const char *error_code(enum status status)
         return "WRONGTYPE";
     case STATUS_WRONG_KEYS:
         return "WRONGKEYS";
+    case STATUS_LOST:
+        return "LOST";
     case STATUS_FULL:
         return "FULL";
     case STATUS_READ_ONLY:
@@ -101,24 +105,45 @@ const struct target any_target = {0};
 const struct target bloom_target = {.kind = &(const enum filter_kind){FILTER_BLOOM}};
 const struct target cuckoo_target = {.kind = &(const enum filter_kind){FILTER_CUCKOO}};
 
-enum status call_open(struct call *call, struct target target, struct entry **out)
+static enum status find_or_create(struct call *call, const struct filter_spec *spec,
+                                  struct entry **out, bool *created)
 {
     struct bytes name = call->args[1];
-    struct entry *entry = engine_find(&call->access, name);
-    if (!entry && !target.create)
-        return fail_with(STATUS_NOT_FOUND, "no such filter %s", text_quote(name).text);
-    if (!entry) {
-        enum status status = engine_create(&call->access, name, target.create, true, &entry);
-        if (status != STATUS_OK)
+    while (!(*out = engine_find(&call->access, name))) {
+        enum status status = engine_check_unknown(&call->access, name);
+        if (status == STATUS_OK && !spec)
+            return fail_with(STATUS_NOT_FOUND, "no such filter %s", text_quote(name).text);
+        if (status == STATUS_OK)
+            status = engine_create(&call->access, name, spec, false, out);
+        *created = status == STATUS_OK;
+        if (status != STATUS_EXISTS)
             return status;
     }
-    if (target.kind && *target.kind != entry_kind(entry)) {
+    return STATUS_OK;
+}
+
+static enum status open_target(struct call *call, struct target target, struct entry **out,
+                               bool *created)
+{
+    struct bytes name = call->args[1];
+    struct entry *entry;
+    enum status status = find_or_create(call, target.create, &entry, created);
+    if (status == STATUS_OK)
+        status = entry_check_sound(entry);
+    if (status == STATUS_OK && target.kind && *target.kind != entry_kind(entry))
+        status = fail_with(STATUS_WRONG_KIND, "%s is not a %s filter", text_quote(name).text,
+                           filter_kind_name(*target.kind));
+    if (status != STATUS_OK) {
         entry_release(entry);
-        return fail_with(STATUS_WRONG_KIND, "%s is not a %s filter", text_quote(name).text,
-                         filter_kind_name(*target.kind));
+        return status;
     }
     *out = entry;
     return STATUS_OK;
+}
+
+enum status call_open(struct call *call, struct target target, struct entry **out)
+{
+    return open_target(call, target, out, &(bool){false});
 }
 
 enum status call_write(struct call *call, struct target target,
@@ -127,13 +152,17 @@ enum status call_write(struct call *call, struct target target,
 {
     for (;;) {
         struct entry *entry;
-        enum status status = call_open(call, target, &entry);
+        bool created = false;
+        enum status status = open_target(call, target, &entry, &created);
         if (status != STATUS_OK)
             return status;
         status = write(&call->access, entry, context);
+        if (created && status != STATUS_OK && status != STATUS_BUSY)
+            engine_drop_if_unused(&call->access, call->args[1], entry);
         entry_release(entry);
         if (status != STATUS_BUSY)
             return status;
+        engine_await_memory(&call->access, 0, NULL);
     }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "engine/transaction.h"
 #include "server/command.h"
 
 /* What we tell clients that choose their features by version: the Redis and RedisBloom that our
@@ -39,3 +40,5 @@ void describe_modules(struct call *call); /* the reply of MODULE LIST */
         .name = command "|HELP", .run = describe_help, .min_args = 1, .max_args = 1,               \
         .flags = CMD_LOOKUP, .summary = "Lists the subcommands."                                   \
     }
+
+enum transaction_scope command_scope(unsigned flags); /* that commands with these flags need */

@@ -3,8 +3,9 @@
 
 #include <inttypes.h>
 
-#include "engine/transaction.h"
+#include "engine/quick.h"
 #include "server/commands/call.h"
+#include "server/commands/listing.h"
 
 /* A longer queue would hold up the other clients of its loop. */
 #define SLOW_QUEUE_BYTES (64 * KiB)
@@ -51,7 +52,8 @@ static enum status append_call(struct command_queue *queue, const struct command
         to = mempcpy(to, call->args[i].data, call->args[i].size);
     }
     queue->n_calls++;
-    queue->flags |= command->flags | (queue->calls.size > SLOW_QUEUE_BYTES ? CMD_SLOW : 0);
+    bool is_slow = queue->calls.size > SLOW_QUEUE_BYTES || command->flags & CMD_SIZES;
+    queue->flags |= command->flags | (is_slow ? CMD_SLOW : 0);
     return STATUS_OK;
 }
 
@@ -92,37 +94,115 @@ static void prepare_calls(const struct command_queue *queue, struct buffer *name
     }
 }
 
-static void run_calls(const struct command_queue *queue, struct call *call)
+struct bytes multi_first_name(const struct session *session)
+{
+    size_t offset = 0;
+    for (struct queued_call *queued; (queued = next_call(&session->queue, &offset));)
+        if (queued->command->names == NAMES_FIRST)
+            return (struct bytes){(char *)(queued->args + queued->n_args) + queued->args[0].size,
+                                  queued->args[1].size};
+    return (struct bytes){0};
+}
+
+bool multi_begin_quick(struct call *call)
+{
+    const struct command_queue *queue = &call->session->queue;
+    if (queue->flags & CMD_SLOW)
+        return false;
+    struct buffer names = call_buffer(call);
+    prepare_calls(queue, &names);
+    bool is_quick = quick_begin(&call->access, command_scope(queue->flags), (void *)names.data,
+                                names.size / sizeof(struct bytes), true);
+    buffer_free(&names);
+    return is_quick;
+}
+
+static void run_queued(const struct queued_call *queued, struct call *call)
 {
     const struct bytes *own_args = call->args;
-    size_t n_own_args = call->n_args, offset = 0;
-    resp_array(&call->reply, queue->n_calls);
-    for (struct queued_call *queued; (queued = next_call(queue, &offset));) {
-        call->args = queued->args;
-        call->n_args = queued->n_args;
-        queued->command->run(call);
-    }
+    size_t n_own_args = call->n_args;
+    call->args = queued->args;
+    call->n_args = queued->n_args;
+    queued->command->run(call);
     call->args = own_args;
     call->n_args = n_own_args;
 }
 
+static void run_in_order(const struct command_queue *queue, struct call *call)
+{
+    size_t offset = 0;
+    resp_array(&call->reply, queue->n_calls);
+    for (struct queued_call *queued; (queued = next_call(queue, &offset));) {
+        if (queued->command->flags & CMD_WRITES)
+            engine_await_memory(&call->access, 0, NULL);
+        run_queued(queued, call);
+    }
+    engine_commit(&call->access);
+}
+
+/* Gives the calls that name filters their replies, each after its size. */
+static void run_named(const struct command_queue *queue, struct call *call, struct buffer *replies)
+{
+    struct buffer *out = call->reply.out;
+    size_t offset = 0;
+    call->reply.out = replies;
+    for (struct queued_call *queued; !replies->failed && (queued = next_call(queue, &offset));) {
+        size_t start = replies->size;
+        if (queued->command->names == NAMES_NONE || !buffer_extend(replies, sizeof(uint64_t)))
+            continue;
+        run_queued(queued, call);
+        store_u64(replies->data + start, replies->size - start - sizeof(uint64_t));
+    }
+    call->reply.out = out;
+}
+
+/* A few bytes of KEYS or INFO can cost any time, and anyone may send them. With no write in the
+ * queue their order cannot show, so they run last, with no lock held, on a copy of the names. */
+static void run_named_first(const struct command_queue *queue, struct call *call)
+{
+    struct catalog_copy catalog = {.records = call_buffer(call)};
+    struct buffer replies = call_buffer(call);
+    if (queue->flags & CMD_CATALOG)
+        catalog_copy_take(&catalog, call);
+    run_named(queue, call, &replies);
+    engine_commit(&call->access);
+
+    if (call_buffer_is_whole(call, &catalog.records) && call_buffer_is_whole(call, &replies)) {
+        size_t offset = 0, at = 0;
+        call->catalog = &catalog;
+        resp_array(&call->reply, queue->n_calls);
+        for (struct queued_call *queued;
+             !call->reply.out->failed && (queued = next_call(queue, &offset));) {
+            if (queued->command->names == NAMES_NONE) {
+                run_queued(queued, call);
+                continue;
+            }
+            size_t size = load_u64(replies.data + at);
+            buffer_append(call->reply.out, replies.data + at + sizeof(uint64_t), size);
+            at += sizeof(uint64_t) + size;
+        }
+        call->catalog = NULL;
+    }
+    buffer_free(&catalog.records);
+    buffer_free(&replies);
+}
+
 static void run_transaction(const struct command_queue *queue, struct call *call)
 {
-    enum transaction_scope scope = queue->flags & CMD_CATALOG  ? TRANSACTION_CATALOG
-                                   : queue->flags & CMD_WRITES ? TRANSACTION_WRITES
-                                                               : TRANSACTION_READS;
     struct buffer names = call_buffer(call);
     prepare_calls(queue, &names);
-    enum status status = names.failed ? STATUS_NO_MEMORY
-                                      : engine_begin(&call->access, scope, (void *)names.data,
-                                                     names.size / sizeof(struct bytes));
-    if (status == STATUS_OK) {
-        run_calls(queue, call);
-        engine_commit(&call->access);
-    } else {
+    call->access.is_long = queue->flags & CMD_SLOW;
+    enum status status = names.failed
+                             ? STATUS_NO_MEMORY
+                             : engine_begin(&call->access, command_scope(queue->flags),
+                                            (void *)names.data, names.size / sizeof(struct bytes));
+    if (status != STATUS_OK)
         resp_error(&call->reply, "EXECABORT Transaction discarded because of: %s",
                    status_message());
-    }
+    else if (queue->flags & CMD_SLOW && !(queue->flags & CMD_WRITES))
+        run_named_first(queue, call);
+    else
+        run_in_order(queue, call);
     buffer_free(&names);
 }
 

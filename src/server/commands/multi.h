@@ -10,3 +10,7 @@ void multi_queue(const struct command *command, struct call *call);
 void multi_abort(struct session *session);
 
 void multi_exec(struct call *call);
+
+/* For EXEC, as command_first_name() and command_begin_quick(). */
+struct bytes multi_first_name(const struct session *session);
+bool multi_begin_quick(struct call *call);

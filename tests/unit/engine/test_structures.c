@@ -47,7 +47,7 @@ TEST(a_scan_visits_each_lasting_name_once_while_the_table_grows_and_shrinks)
     do {
         cursor = names_scan(&names, cursor, count_visit, NULL);
         assert_true(cursor < UINT64_C(1) << 53);
-        sizes_seen |= UINT64_C(1) << names.bucket_bits;
+        sizes_seen |= UINT64_C(1) << names.table.bits;
         if (random_below(&seed, 20) == 0) {
             size_t n_listed = N_ITEMS >> random_below(&seed, 6);
             for (size_t i = N_LASTING; i < N_ITEMS; i++)
