@@ -101,7 +101,10 @@ static enum status add_slice(struct access *access, struct entry *entry, struct 
 
     struct edit edit;
     access_throttle(access, write_size_of(add->keys));
+    bool was_long = access->is_long;
+    access->is_long |= n_keys_in(groups, first, end) > SLICE_KEYS;
     enum status status = edit_begin(&edit, access, entry);
+    access->is_long = was_long;
     if (status != STATUS_OK)
         return status;
     status = filter_check_hex_bytes(entry->filter, add->format.hex_bytes);

@@ -33,7 +33,9 @@ enum status entry_count(struct access *access, struct entry *entry, struct bytes
 {
     struct key_format format = entry_key_format(entry);
     uint64_t digest;
-    enum status status = key_digest_text(&format, key, &digest);
+    enum status status = entry_check(entry);
+    if (status == STATUS_OK)
+        status = key_digest_text(&format, key, &digest);
     if (status == STATUS_OK)
         status = engine_check_tables(access->engine);
     if (status != STATUS_OK)

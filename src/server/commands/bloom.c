@@ -183,11 +183,11 @@ const struct command bloom_commands[] = {
      .summary = "Adds an item, and says whether it was new.", .run_pooled = run_adds},
     {"BF.MADD", run_madd, 2, ARGS_ANY, CMD_WRITES, .names = NAMES_FIRST,
      .usage = "name item [item ...]", .summary = "BF.ADD for many items."},
-    {"BF.INSERT", run_insert, 3, ARGS_ANY, CMD_WRITES, .names = NAMES_FIRST,
+    {"BF.INSERT", run_insert, 3, ARGS_ANY, CMD_WRITES | CMD_SIZES, .names = NAMES_FIRST,
      .usage = "name [CAPACITY n] [ERROR rate] [EXPANSION n] [NOCREATE] [NONSCALING] "
               "ITEMS item [item ...]",
      .summary = "BF.MADD, with settings for a new filter."},
-    {"BF.RESERVE", run_reserve, 3, 6, CMD_WRITES, .names = NAMES_FIRST,
+    {"BF.RESERVE", run_reserve, 3, 6, CMD_WRITES | CMD_SIZES, .names = NAMES_FIRST,
      .usage = "name rate capacity [EXPANSION n] [NONSCALING]",
      .summary = "Creates a Bloom filter."},
     {"BF.CARD", run_card, 1, 1, CMD_LOOKUP, .names = NAMES_FIRST, .usage = "name",

@@ -147,12 +147,14 @@ static void run_del(struct call *call)
 
 static void run_count(struct call *call)
 {
-    enum status status = STATUS_OK;
+    enum status status;
     uint64_t n_copies = 0;
     struct entry *entry = engine_find(&call->access, call->args[1]);
-    if (entry && entry_kind(entry) == FILTER_CUCKOO) {
+    if (!entry) {
+        status = engine_check_missing(&call->access, call->args[1]);
+    } else if (entry_kind(entry) == FILTER_CUCKOO) {
         status = entry_count(&call->access, entry, call->args[2], &n_copies);
-    } else if (entry) {
+    } else {
         struct keys keys = call_items(call, 2);
         uint8_t present = 0;
         status = engine_query(&call->access, entry, &keys, &present);
@@ -238,13 +240,13 @@ const struct command cuckoo_commands[] = {
      .summary = "Adds a copy of an item.", .run_pooled = run_adds},
     {"CF.ADDNX", run_addnx, 2, 2, CMD_WRITES, .names = NAMES_FIRST, .usage = "name item",
      .summary = "Adds an item, unless it seems present.", .run_pooled = run_addnxs},
-    {"CF.INSERT", run_insert, 3, ARGS_ANY, CMD_WRITES, .names = NAMES_FIRST, .usage = INSERT_USAGE,
-     .summary = "CF.ADD for many items."},
-    {"CF.INSERTNX", run_insertnx, 3, ARGS_ANY, CMD_WRITES, .names = NAMES_FIRST,
+    {"CF.INSERT", run_insert, 3, ARGS_ANY, CMD_WRITES | CMD_SIZES, .names = NAMES_FIRST,
+     .usage = INSERT_USAGE, .summary = "CF.ADD for many items."},
+    {"CF.INSERTNX", run_insertnx, 3, ARGS_ANY, CMD_WRITES | CMD_SIZES, .names = NAMES_FIRST,
      .usage = INSERT_USAGE, .summary = "CF.ADDNX for many items."},
     {"CF.DEL", run_del, 2, 2, CMD_WRITES, .names = NAMES_FIRST, .usage = "name item",
      .summary = "Removes a copy of an item that was added."},
-    {"CF.RESERVE", run_reserve, 2, 8, CMD_WRITES, .names = NAMES_FIRST,
+    {"CF.RESERVE", run_reserve, 2, 8, CMD_WRITES | CMD_SIZES, .names = NAMES_FIRST,
      .usage = "name capacity [BUCKETSIZE n] [MAXITERATIONS n] [EXPANSION n]",
      .summary = "Creates a cuckoo filter."},
     {"CF.COMPACT", run_compact, 1, 1, CMD_LOOKUP, .names = NAMES_FIRST, .usage = "name",

@@ -147,7 +147,7 @@ static void run_info(struct call *call)
 }
 
 const struct command filter_commands[] = {
-    {"FD.RESERVE", run_reserve, 2, ARGS_ANY, CMD_WRITES, .names = NAMES_FIRST,
+    {"FD.RESERVE", run_reserve, 2, ARGS_ANY, CMD_WRITES | CMD_SIZES, .names = NAMES_FIRST,
      .usage = "name BLOOM|CUCKOO CAPACITY n ERROR rate [KEYS text|hex|int] [NONSCALING] "
               "[WINDOW seconds [NORENEW]]",
      .summary = "Creates a filter."},

@@ -156,11 +156,10 @@ static void reply_lookups(struct call *call, bool as_array)
     struct scratch present;
     if (!scratch_take(&present, call, bitmap_bytes(keys.n_keys)))
         return;
-    enum status status = STATUS_OK;
     struct entry *entry = engine_find(&call->access, call->args[1]);
-    if (entry)
-        status = engine_query(&call->access, entry, &keys, present.data);
-    else
+    enum status status = entry ? engine_query(&call->access, entry, &keys, present.data)
+                               : engine_check_missing(&call->access, call->args[1]);
+    if (!entry)
         memset(present.data, 0, bitmap_bytes(keys.n_keys));
     entry_release(entry);
 
