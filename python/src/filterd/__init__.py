@@ -1,7 +1,14 @@
 """A client for filterd: arrays of keys go in, and NumPy arrays of answers come out."""
 
 from ._client import Client, Filter
-from ._errors import Error, FilterReplacedError, NoSuchFilterError, ShardError, WriteError
+from ._errors import (
+    Error,
+    FilterLostError,
+    FilterReplacedError,
+    NoSuchFilterError,
+    ShardError,
+    WriteError,
+)
 from ._interface import BaseClient, BaseFilter, GroupAnswers, Info
 
 __all__ = [
@@ -10,6 +17,7 @@ __all__ = [
     "Client",
     "Error",
     "Filter",
+    "FilterLostError",
     "FilterReplacedError",
     "GroupAnswers",
     "Info",

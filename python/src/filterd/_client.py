@@ -12,7 +12,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from ._errors import FilterReplacedError, NoSuchFilterError, WriteError
+from ._errors import FilterLostError, FilterReplacedError, NoSuchFilterError, WriteError
 from ._interface import BaseClient, BaseFilter, Command, GroupAnswers, Info
 from ._packed import Argument, Bools, Indices, Packed, Varied, spans, unpack_bits, wire_offsets
 
@@ -84,6 +84,8 @@ class Client(BaseClient["Filter"]):
             connection.disconnect()  # the next caller must not read a reply that is left
             if isinstance(error, redis.ResponseError) and str(error).startswith("no such filter"):
                 raise NoSuchFilterError(str(error)) from None
+            if isinstance(error, redis.ResponseError) and str(error).startswith("LOST "):
+                raise FilterLostError(str(error)) from None
             raise
         finally:
             pool.release(connection)
@@ -164,6 +166,7 @@ class Filter(BaseFilter):
 
 def _parse_info(reply: Any) -> Info:
     fields = reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
+    fields.setdefault(b"window_norenew", 0)  # a daemon of 0.1.0 lacks it
     return Info(**{name: parse(fields[name.encode()]) for name, parse in _INFO_PARSERS.items()})
 
 
@@ -172,7 +175,7 @@ def _writing(n_before: int, n_given: int, unit: str) -> Iterator[None]:
     """Restates the failure of one request as that of the whole write."""
     try:
         yield
-    except (FilterReplacedError, NoSuchFilterError):
+    except (FilterLostError, FilterReplacedError, NoSuchFilterError):
         raise  # what was applied has gone with the filter
     except redis.RedisError as error:
         partial = re.match(r"(?:[A-Z]+ )?applied (\d+) of \d+ \w+: (.*)", str(error))

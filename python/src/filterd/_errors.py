@@ -11,6 +11,10 @@ class NoSuchFilterError(Error):
     """The name means nothing to the daemon."""
 
 
+class FilterLostError(Error):
+    """Damage to the daemon's data took the filter, or may have taken one of this name."""
+
+
 class FilterReplacedError(Error):
     """A filter of another key format took the name during the call, and the keys do not fit it."""
 

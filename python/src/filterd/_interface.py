@@ -38,6 +38,7 @@ class Info:
     placement: str
     passed_share: float
     read_only: bool
+    window_norenew: bool = False
 
 
 class GroupAnswers(NamedTuple):
@@ -160,22 +161,28 @@ class BaseClient(ABC, Generic[FilterT]):
         kind: Literal["bloom", "cuckoo"] = "bloom",
         scaling: bool = True,
         window_seconds: int = 0,
+        renew: bool = True,
         exist_ok: bool = False,
     ) -> FilterT:
-        """Makes a filter. With `exist_ok`, one of the same kind, type, rate and window will do."""
+        """Makes a filter. With `exist_ok`, one of the same kind, type, rate and window will do.
+
+        A window counts from a key's last add, or from its first if `renew` is false.
+        """
         if capacity != int(capacity):
             raise ValueError(f"the capacity must be a whole number, not {capacity}")
         options: list[Argument] = ["ERROR", float(error_rate), "KEYS", key_type]
         options += [] if scaling else ["NONSCALING"]
         options += ["WINDOW", window_seconds] if window_seconds else []
+        options += [] if renew else ["NORENEW"]
         named = self._named(name)
         if self._create(name, kind, int(capacity), options):
             return named
         if not exist_ok:
             raise Error(f"the filter {name!r} exists")
         info = named.info()
-        found = (info.kind, info.key_type, info.error_rate, info.window_seconds)
-        if found != (kind, key_type, error_rate, window_seconds):
+        renews = not info.window_norenew
+        found = (info.kind, info.key_type, info.error_rate, info.window_seconds, renews)
+        if found != (kind, key_type, error_rate, window_seconds, renew):
             raise Error(f"{name!r} exists with another kind, key type, rate or window: {found}")
         return named
 

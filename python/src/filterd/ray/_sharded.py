@@ -54,6 +54,7 @@ class ShardedFilter(BaseFilter):
             placement=",".join(sorted({part.placement for part in parts})),
             passed_share=sum(part.passed_share for part in parts) / len(parts),
             read_only=any(part.read_only for part in parts),
+            window_norenew=parts[0].window_norenew,
         )
 
     def clear(self) -> None:
