@@ -92,12 +92,6 @@ void gpu_stats(struct gpu *gpu, struct gpu_stats *out)
         snprintf(out->fault, sizeof out->fault, "%s", gpu->fault);
 }
 
-const struct table_allocator *gpu_table_allocator(struct gpu *gpu)
-{
-    (void)gpu;
-    return &host_table_allocator;
-}
-
 void gpu_fail(struct gpu *gpu)
 {
     if (atomic_flag_test_and_set(&gpu->failing)) {

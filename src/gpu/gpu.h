@@ -36,9 +36,6 @@ enum status gpu_open(const struct gpu_options *options, struct gpu **out);
 void gpu_close(struct gpu *gpu); /* after every detach and every filter_free() of its tables */
 void gpu_stats(struct gpu *gpu, struct gpu_stats *out);
 
-/* Ordinary memory. */
-const struct table_allocator *gpu_table_allocator(struct gpu *gpu);
-
 /* ---- Filters ---- */
 
 enum gpu_placement {

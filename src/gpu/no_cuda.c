@@ -25,7 +25,6 @@ int selftest_describe_devices(struct buffer *report)
 
 UNREACHABLE(void gpu_close(struct gpu *gpu))
 UNREACHABLE(void gpu_stats(struct gpu *gpu, struct gpu_stats *out))
-UNREACHABLE(const struct table_allocator *gpu_table_allocator(struct gpu *gpu))
 UNREACHABLE(enum status gpu_attach(struct gpu *gpu, struct filter *filter, struct rwlock *lock,
                                    struct gpu_filter **out))
 UNREACHABLE(void gpu_note_effects(struct gpu_filter *placed, struct bytes effects))

@@ -236,6 +236,31 @@ def test_no_loop_zeroes_a_managed_table(on_card):
         assert n_faults < wait_for_placement(client, "managed")["card_bytes"] / 4096 / 2
 
 
+@pytest.mark.parametrize(
+    ("kind", "commands"),
+    [
+        ("BLOOM", ["BF.ADD f new"]),
+        ("BLOOM", ["BF.MADD f new newer"]),
+        ("BLOOM", ["BF.INSERT f ITEMS new"]),
+        ("BLOOM", ["FD.MERGE f other"]),
+        ("BLOOM", ["MULTI", "BF.ADD f new", "EXEC"]),
+        ("CUCKOO", ["CF.ADD f new"]),
+        ("CUCKOO", ["CF.DEL f old"]),
+    ],
+)
+def test_no_loop_writes_to_a_page_that_the_card_shares(on_card, kind, commands):
+    client = on_card("--memory", "managed", faultless="filterd-loop").connect()
+    for name, key in [("f", "old"), ("other", "new")]:
+        client("FD.RESERVE", name, kind, "CAPACITY", 1000, "ERROR", 1e-6, "NONSCALING")
+        client("BF.ADD" if kind == "BLOOM" else "CF.ADD", name, key)
+    wait_for_placement(client, "managed")
+    exists = "BF.MEXISTS" if kind == "BLOOM" else "CF.MEXISTS"
+    assert client(exists, "f", "old", "new") == [1, 0]
+    for command in commands:
+        client(*command.split())
+    assert client(exists, "f", "old", "new") == ([0, 0] if "CF.DEL" in commands[0] else [1, 1])
+
+
 def test_a_table_over_half_the_card_is_managed_again_after_clear(on_card):
     client = on_card("--memory", "managed", "--gpu-memory", "50KiB").connect()
     reserve(client)
