@@ -12,7 +12,8 @@ enum { SPIN_TRIES = 500 };
 
 /* On its leader's stack. */
 struct convoy {
-    bool admitting; /* these three are under the entry's convoy_mutex */
+    bool may_start_late; /* its leader may first wait for memory, or for event loops to leave */
+    bool admitting;      /* these three are under the entry's convoy_mutex */
     uint64_t room_keys;
     unsigned n_followers;
     pthread_cond_t emptied;
@@ -61,7 +62,7 @@ static bool travel(struct convoy *convoy, const struct load *load)
     return begun;
 }
 
-/* These three are called with convoy_mutex held, and let it go meanwhile. */
+/* These four are called with convoy_mutex held, and let it go meanwhile. */
 
 static bool take_part(struct convoy *convoy, const struct load *load)
 {
@@ -86,12 +87,13 @@ static bool follow(struct convoy *convoy, const struct load *load)
 static bool lead(const struct load *load)
 {
     struct entry *entry = load->entry;
-    struct convoy convoy = {.emptied = PTHREAD_COND_INITIALIZER};
+    struct convoy convoy = {.may_start_late = !load->access->gate,
+                            .emptied = PTHREAD_COND_INITIALIZER};
     for (size_t i = 0; i < COUNT_OF(convoy.stops); i++)
         convoy.stops[i].mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     entry->convoy = &convoy;
     pthread_mutex_unlock(&entry->convoy_mutex);
-    rwlock_write(&entry->lock);
+    entry_begin_write(load->access, entry);
     pthread_mutex_lock(&entry->convoy_mutex);
 
     convoy.room_keys = stripes_room(entry->filter);
@@ -101,7 +103,7 @@ static bool lead(const struct load *load)
     entry->convoy = NULL; /* the next may gather while this one drains */
     while (convoy.n_followers > 0)
         pthread_cond_wait(&convoy.emptied, &entry->convoy_mutex);
-    rwlock_end_write(&entry->lock);
+    entry_end_write(load->access, entry);
 
     for (size_t i = 0; i < COUNT_OF(convoy.stops); i++)
         pthread_mutex_destroy(&convoy.stops[i].mutex);
@@ -109,14 +111,23 @@ static bool lead(const struct load *load)
     return added;
 }
 
+static bool join_or_lead(const struct load *load)
+{
+    struct entry *entry = load->entry;
+    while (entry->convoy && !entry->convoy->admitting) {
+        if (load->access->gate && entry->convoy->may_start_late)
+            return false;
+        pthread_cond_wait(&entry->convoy_opened, &entry->convoy_mutex);
+    }
+    return entry->convoy ? follow(entry->convoy, load) : lead(load);
+}
+
 bool convoy_add(struct access *access, struct entry *entry, struct striped_add *add,
                 const uint64_t *digests, size_t n_keys, uint8_t *was_new)
 {
     struct load load = {access, entry, add, digests, n_keys};
     pthread_mutex_lock(&entry->convoy_mutex);
-    while (entry->convoy && !entry->convoy->admitting)
-        pthread_cond_wait(&entry->convoy_opened, &entry->convoy_mutex);
-    bool added = entry->convoy ? follow(entry->convoy, &load) : lead(&load);
+    bool added = join_or_lead(&load);
     pthread_mutex_unlock(&entry->convoy_mutex);
     if (added && was_new)
         striped_add_answers(add, was_new);

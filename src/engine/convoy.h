@@ -5,7 +5,7 @@
 #include "filter/stripes.h"
 
 /* Adds at most STRIPED_MAX_KEYS, outside a transaction, as an edit would. Returns false, having
- * changed nothing, if they need an edit of their own: to grow the filter, or to be refused.
- * `was_new` may be NULL. */
+ * changed nothing, if they need an edit of their own: to grow the filter, to be refused, or to
+ * spare an event loop a long wait. `was_new` may be NULL. */
 bool convoy_add(struct access *access, struct entry *entry, struct striped_add *add,
                 const uint64_t *digests, size_t n_keys, uint8_t *was_new);

@@ -59,6 +59,8 @@ static enum status apply_digests(const struct write *write, const uint64_t *dige
         status = filter_delete(filter, digests, n_keys, answers, n_done, edit.effects);
     else
         status = add_digests(write, digests, n_keys, answers, n_done, edit.effects);
+    if (write->deletes && *n_done > 0)
+        write->entry->has_removal = true;
     if (n_keys >= CONVOY_MIN_KEYS)
         write->entry->has_striped_room = stripes_room(filter) >= STRIPED_MAX_KEYS;
     edit_end(&edit);

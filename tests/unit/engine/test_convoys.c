@@ -119,11 +119,54 @@ TEST(keys_that_may_not_fit_or_whose_filter_was_dropped_are_left_to_an_edit)
     close_engine(&access);
 }
 
+static bool add_one_key(struct access *access, struct entry *entry)
+{
+    struct striped_add *add = NULL;
+    check(striped_add_new(&add) == STATUS_OK);
+    bool added = convoy_add(access, entry, add, &(uint64_t){1}, 1, NULL);
+    striped_add_free(add);
+    return added;
+}
+
+static void *lead_as_a_worker(void *entry)
+{
+    check(add_one_key(&(struct access){.engine = ((struct entry *)entry)->engine}, entry));
+    return NULL;
+}
+
+static bool has_convoy(struct entry *entry)
+{
+    pthread_mutex_lock(&entry->convoy_mutex);
+    bool has = entry->convoy != NULL;
+    pthread_mutex_unlock(&entry->convoy_mutex);
+    return has;
+}
+
+TEST(a_loop_waits_for_no_leader_that_may_be_waiting_for_it)
+{
+    struct access access = open_cpu_engine();
+    create(&access, "a", FILTER_BLOOM, 300000);
+    struct entry *entry = engine_find(&access, bytes_of("a"));
+    pthread_t leader;
+    pthread_barrier_init(&all_joined, NULL, 1);
+    rwlock_read(&entry->lock);
+    assert_int_equal(pthread_create(&leader, NULL, lead_as_a_worker, entry), 0);
+    wait_until(has_convoy(entry));
+    assert_false(
+        add_one_key(&(struct access){.engine = access.engine, .gate = &entry->gate}, entry));
+    rwlock_end_read(&entry->lock);
+    pthread_join(leader, NULL);
+    pthread_barrier_destroy(&all_joined);
+    entry_release(entry);
+    close_engine(&access);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_convoy_answers_logs_and_patches_as_serial_adds_would),
         cmocka_unit_test(keys_that_may_not_fit_or_whose_filter_was_dropped_are_left_to_an_edit),
+        cmocka_unit_test(a_loop_waits_for_no_leader_that_may_be_waiting_for_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
