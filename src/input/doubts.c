@@ -147,7 +147,7 @@ enum status doubts_explain_bad_key(struct bytes key, bool may_be_row, bool may_b
     const char *advice = NULL;
     if (mark)
         return fail_with(STATUS_INVALID,
-                         "%s (if %s only groups its digits, take that out, as with tr -d%s)",
+                         "%s (if %s only groups its digits, let tr -d take that out%s)",
                          status_message(), text_quote((struct bytes){&mark, 1}).text,
                          may_be_row ? "; if it parts two values, give --format csv" : "");
     size_t n_digits = line_span(key, LINE_HEX_DIGITS);

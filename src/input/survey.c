@@ -127,18 +127,36 @@ static bool has_cells(struct bytes line, char separator)
            (n_separators > 1 || line_find_any(line, "@\"" LINE_DIGITS));
 }
 
+/* Whether one of its cells is a usual name of a column. */
+static bool is_header(struct bytes line, char separator)
+{
+    static const char *const usual[] = {"id",  "name", "email", "mail",   "url",
+                                        "key", "word", "user",  "domain", "password"};
+    for (size_t i = 0; i < COUNT_OF(usual); i++)
+        for (const char *cell = line.data, *end = cell + line.size, *stop; cell < end;
+             cell = stop + 1) {
+            stop = memchr(cell, separator, (size_t)(end - cell));
+            stop = stop ? stop : end;
+            if (bytes_is_word(line_trim((struct bytes){cell, (size_t)(stop - cell)}), usual[i]))
+                return cell > line.data || stop < end;
+        }
+    return false;
+}
+
 /* Most lines have cells. URLs often hold a separator, so they count only below another row, or if
  * nearly all of them do. */
 static bool is_table(const struct sample *sample, char separator)
 {
     size_t n_rows = 0, n_urls = 0;
+    bool has_header = is_header(sample->keys[0], separator);
     for (size_t i = 0; i < sample->n_keys; i++) {
         struct bytes line = sample->keys[i];
         bool is_url = line_starts_with(line, "http://") || line_starts_with(line, "https://");
-        if (has_cells(line, separator))
+        if (has_header ? memchr(line.data, separator, line.size) != NULL
+                       : has_cells(line, separator))
             ++*(is_url && n_rows == 0 ? &n_urls : &n_rows);
         else if (i == 0 && !is_url && sample->n_keys > 1 && has_cells(sample->keys[1], separator))
-            n_rows += memchr(line.data, separator, line.size) != NULL; /* "id, mail" */
+            n_rows += memchr(line.data, separator, line.size) != NULL; /* "n, city" */
     }
     return n_rows + n_urls >= 2 &&
            (2 * n_rows > sample->n_keys || 10 * (n_rows + n_urls) >= 9 * sample->n_keys);

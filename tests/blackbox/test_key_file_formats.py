@@ -30,6 +30,7 @@ SETTLED = {
     "table": (b"id,email\n1,a@x.com", [], "--column", ["--column", "email"], [b"a@x.com"]),
     "semicolons": (b"Ids\nn;id\n1;a\n2;b\n", [], "--column", ["--column", "id"], [b"a", b"b"]),
     "padded table": (b"id, mail\n1, a@x\n", [], "--column", ["--column", "mail"], [b"a@x"]),
+    "padded words": (b"Name, City\nAnn, Ayr\n", [], "--column", ["--column", "city"], [b"Ayr"]),
     "tabs": (b"a\t1\n", [], "--column", ["--column", 1], [b"a"]),
     "urls in a table": (
         b"http://a,1\nhttp://a,2\n",
