@@ -44,6 +44,27 @@ groups:
         annotations:
           summary: "The log cannot be written. Mend the disk and restart filterd."
 
+      - alert: FilterdDiskFull
+        expr: filterd_disk_full == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The data directory's disk is full, so writes are refused. Free some space."
+
+      - alert: FilterdFiltersLost
+        expr: filterd_filters_lost > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Filters were lost to damage, and answer with errors. Replace or drop them."
+
+      # A snapshot is due once the log is as large as the filters.
+      - alert: FilterdLogLarge
+        expr: filterd_log_bytes > 2 * filterd_memory_used_bytes + 2^30
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The log is far larger than the filters: snapshots do not keep up."
+
       - alert: FilterdLogLagging
         expr: filterd_log_unsynced_bytes > 32 * 2^20
         for: 10m

@@ -15,6 +15,7 @@ struct daemon {
     struct server *server;
     struct metrics *metrics;
     struct engine *engine;
+    struct budget buffers; /* the log may hold some of it until the engine is closed */
     char default_data_dir[PATH_MAX];
 };
 
@@ -128,6 +129,7 @@ static struct short_text endpoint_text(const char *address, uint16_t port)
 static enum status start(struct daemon *daemon, bool with_metrics)
 {
     struct serve_settings *settings = daemon->settings;
+    settings->server.shared_buffers = settings->engine.record_memory = &daemon->buffers;
     enum status status = server_new(&settings->server, &daemon->server);
     if (status == STATUS_OK && with_metrics)
         status = metrics_start(&settings->metrics, &daemon->metrics);

@@ -22,7 +22,7 @@ static const struct option_spec general_options[] = {
      .default_value = SERVER_DEFAULT_BIND,
      .help = "Address to listen on. Any but loopback needs --password-file or --tls-client-ca."},
     {"threads", 0, OPTION_COUNT(SETTINGS, server.n_threads), .min = 1, .max = 256,
-     .default_help = "one for each core, up to 64",
+     .default_help = "one for each core that may be used, up to 64",
      .help = "Event loops, which read requests and answer lookups on the CPU."},
     {0},
 };
@@ -39,6 +39,9 @@ static const struct option_spec storage_options[] = {
      .default_value = "always",
      .help = "When the log is synced: before a write is acknowledged, once a second, or when the "
              "system chooses. With any but always, a crash can lose accepted keys."},
+    {"salvage", 0, OPTION_FLAG(SETTINGS, engine.salvages),
+     .help = "If the data directory is damaged, keep its files aside and start on what is sound. "
+             "Lost filters answer with an error until they are dropped or replaced."},
     {"snapshot-log-size", 0, OPTION_SIZE(SETTINGS, engine.snapshot_log_bytes), .min = 1,
      .default_help = "64MiB", .help = "The least size of the log that sets off a snapshot."},
     {0},
@@ -81,7 +84,8 @@ static const struct option_spec limit_options[] = {
      .default_help = "256MiB", .help = "The largest request."},
     {"max-buffer-memory", 0, OPTION_SIZE(SETTINGS, server.max_buffer_bytes), .min = MiB,
      .default_help = "an eighth of the machine's memory, up to 4GiB",
-     .help = "Memory for the requests and replies of all connections together."},
+     .help = "Memory for the requests and replies of all connections together, and for their large "
+             "transactions."},
     {"stall-timeout", 0, OPTION_COUNT(SETTINGS, server.stall_timeout_s), .value_name = "SECONDS",
      .min = 1, .max = 1000000, .default_value = TEXT_OF(SERVER_DEFAULT_STALL_TIMEOUT_S),
      .help = "Close a client that leaves a request unfinished, or does not log in, for this long."},

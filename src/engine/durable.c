@@ -29,7 +29,6 @@ static enum status take_recovered(void *context, const struct stored *stored, st
     entry->stored = *stored;
     naming_link(entry, copy);
     naming_set_expiry(entry, expires_at_ms);
-    names_resize(&engine->names);
     return STATUS_OK;
 }
 
@@ -63,8 +62,6 @@ static void gather(struct engine *engine, uint64_t last_serial, struct step *ste
         if (!is_quick && step->n_items > 0)
             return;
         engine->next_to_list = entry->next;
-        if (entry->read_only)
-            continue;
         entry_retain(entry);
         step->entries[step->n_items] = entry;
         step->items[step->n_items++] = (struct snapshot_item){
@@ -121,6 +118,8 @@ enum status engine_recover(struct engine *engine, const struct engine_options *o
 {
     struct store_options store_options = {.path = options->data_dir,
                                           .fsync = options->fsync,
+                                          .salvages = options->salvages,
+                                          .record_memory = options->record_memory,
                                           .snapshot_log_bytes = options->snapshot_log_bytes,
                                           .memory = engine_filter_memory(engine),
                                           .catalog = {take_recovered, list_catalog, engine}};
@@ -134,11 +133,6 @@ enum status engine_recover(struct engine *engine, const struct engine_options *o
         status_describe("cannot load the filters in %s within %s of %" PRIu64 ": %s",
                         options->data_dir, memory->name, limit_bytes, status_message());
     return status;
-}
-
-void engine_shed_dropped_filters(struct engine *engine)
-{
-    (void)engine;
 }
 
 enum status engine_writable(struct engine *engine)
@@ -155,15 +149,6 @@ enum status engine_writable(struct engine *engine)
 struct buffer engine_new_record(struct engine *engine)
 {
     return (struct buffer){.budget = engine->store ? store_record_budget(engine->store) : NULL};
-}
-
-uint64_t engine_log(struct engine *engine, struct bytes record)
-{
-    struct buffer copy = {0};
-    buffer_append(&copy, record.data, record.size);
-    uint64_t position = copy.failed ? NEVER_LOGGED : engine_log_record(engine, &copy);
-    buffer_free(&copy);
-    return position;
 }
 
 uint64_t engine_log_record(struct engine *engine, struct buffer *record)
@@ -209,4 +194,12 @@ enum status engine_save(struct access *access)
 enum status engine_save_in_background(struct engine *engine)
 {
     return engine->store ? store_snapshot_in_background(engine->store) : fail_without_store();
+}
+
+bool engine_disk_is_full(struct engine *engine)
+{
+    struct store_stats stats = {0};
+    if (engine->store)
+        store_stats(engine->store, &stats);
+    return stats.full;
 }

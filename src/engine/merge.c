@@ -23,13 +23,7 @@ static void lock_pair(struct pair pair)
         return;
     }
     access_throttle(pair.access, WRITE_BULK);
-    catalog_begin_read(pair.access);
-    if (pair.from->serial < pair.into->serial)
-        entry_begin_read(pair.access, pair.from);
-    entry_begin_write(pair.access, pair.into);
-    if (pair.from->serial > pair.into->serial)
-        entry_begin_read(pair.access, pair.from);
-    catalog_end_read(pair.access);
+    entries_lock_pair(pair.access, pair.into, pair.from);
 }
 
 static void unlock_pair(struct pair pair)
@@ -99,6 +93,8 @@ static enum status check_source(struct pair pair, uint32_t *hex_bytes)
     struct merge merge;
     uint64_t table_bytes;
     uint32_t own_bytes = pair.from->hex_bytes;
+    if (entry_check_sound(pair.from) != STATUS_OK)
+        return STATUS_LOST;
     if (own_bytes != 0 && *hex_bytes != 0 && own_bytes != *hex_bytes)
         return fail_with(STATUS_INVALID,
                          "the key lengths differ: %" PRIu32 " and %" PRIu32 " hex digits",
@@ -112,7 +108,9 @@ static enum status merge_entries(struct access *access, struct entry *into,
                                  size_t n_sources)
 {
     uint32_t hex_bytes = 0;
-    enum status status = edit_allowed(into);
+    enum status status = entry_check_sound(into);
+    if (status == STATUS_OK)
+        status = edit_allowed(into);
     for (size_t i = 0; status == STATUS_OK && i < n_sources; i++)
         if ((status = check_source((struct pair){access, into, sources[i]}, &hex_bytes)) !=
             STATUS_OK)

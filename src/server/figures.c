@@ -5,6 +5,7 @@
 
 #include "engine/info.h"
 #include "engine/lookup_stats.h"
+#include "engine/save.h"
 
 void figures_each(struct server *server, struct engine *engine, figure_visit_fn *visit,
                   void *context)
@@ -46,6 +47,9 @@ void figures_each(struct server *server, struct engine *engine, figure_visit_fn 
          data.read_only},
         {"Persistence", "writes_failed", "filterd_writes_failed",
          "1 if writes are refused because the log failed.", data.writes_failed},
+        {"Persistence", "disk_full", "filterd_disk_full",
+         "1 while writes are refused for lack of space, or soon will be.",
+         engine_disk_is_full(engine)},
         {"Persistence", "log_bytes", "filterd_log_bytes", "Log that a restart would replay.",
          data.log_bytes},
         {"Persistence", "log_unsynced_bytes", "filterd_log_unsynced_bytes",

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "engine/info.h"
+#include "engine/save.h"
 #include "server/listener.h"
 #include "server/metrics_page.h"
 
@@ -30,9 +31,11 @@ static unsigned write_health(const struct metrics_source *source, struct buffer 
     struct gpu_stats gpu = {0};
     if (engine_gpu(source->engine))
         gpu_stats(engine_gpu(source->engine), &gpu);
-    buffer_printf(body, "%s\n%s%s", engine.writes_failed || gpu.faulted ? "degraded" : "ok",
+    bool is_full = engine_disk_is_full(source->engine);
+    buffer_printf(body, "%s\n%s%s%s",
+                  engine.writes_failed || is_full || gpu.faulted ? "degraded" : "ok",
                   engine.writes_failed ? "writes are refused\n" : "",
-                  gpu.faulted ? "the GPU has failed\n" : "");
+                  is_full ? "the disk is full\n" : "", gpu.faulted ? "the GPU has failed\n" : "");
     return MHD_HTTP_OK;
 }
 

@@ -44,7 +44,7 @@ struct survey {
     struct engine *engine;
     size_t max_rows;
     struct buffer rows; /* up to twice max_rows, between two calls of keep_most_urgent() */
-    uint64_t n_filters, n_past_rate;
+    uint64_t n_filters, n_past_rate, n_lost;
 };
 
 /* Percent-encodes, so that any bytes give valid UTF-8 and no two names give one label. A long name
@@ -100,6 +100,10 @@ static struct row make_row(struct bytes name, const struct entry_info *info)
 static void visit_filter(void *context, struct bytes name, struct entry *entry)
 {
     struct survey *survey = context;
+    if (entry_check_sound(entry) != STATUS_OK) {
+        survey->n_lost++;
+        return;
+    }
     struct entry_info info;
     entry_info(&(struct access){.engine = survey->engine}, entry, &info, NULL);
     survey->n_filters++;
@@ -120,6 +124,8 @@ void metrics_write_filters(struct engine *engine, size_t max_filters, struct buf
     metrics_write_gauge(page, "filterd_filters_past_rate",
                         "Filters whose estimated error rate is above their target.",
                         survey.n_past_rate);
+    metrics_write_gauge(page, "filterd_filters_lost",
+                        "Filters lost to damage, and not yet dropped or replaced.", survey.n_lost);
     metrics_write_gauge(page, "filterd_filters_omitted",
                         "Filters with no series of their own, because of --metrics-filters.",
                         survey.n_filters - n_rows);

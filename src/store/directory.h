@@ -3,7 +3,7 @@
  *   snapshot     the filters at one position of the log
  *   log-N        the log from there on, in segments
  *   filter-N     a large or pushed filter that one of those two refers to
- *   .lock        empty
+ *   .lock        empty, with some room allocated (room.h)
  *   damaged-N/   all of the first three, as a salvage found them
  *
  * The lock is on `.lock`, since NFS keeps one on a directory to one machine. It is also on the open

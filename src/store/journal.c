@@ -110,18 +110,15 @@ static enum status sync_written(struct journal *journal)
     return STATUS_OK;
 }
 
-/* The next segment gets room before this one gives its own back, which others might take. */
 static enum status switch_segment(struct journal *journal)
 {
     enum status status = segment_seal(&journal->segment);
     if (status != STATUS_OK)
         return status;
-    struct segment next = journal->next_segment;
-    segment_allocate(&next, segment_held_bytes(&journal->segment));
     segment_release(&journal->segment);
     disk_close(&journal->segment.file);
-    journal->segment = next;
-    journal->writeback_offset = journal->room.look_offset = 0;
+    journal->segment = journal->next_segment;
+    journal->writeback_offset = 0;
     journal->synced = journal->written;
     announce_written(journal);
     return STATUS_OK;
@@ -216,7 +213,9 @@ static void work(struct journal *journal)
     if (was_behind)
         journal_notify(journal);
     backlog_tidy(&journal->backlog);
-    enum status status = commit_batch(journal, ending);
+    bool stays = ending == END_SEGMENT && !room_move(&journal->room, &journal->segment,
+                                                     &journal->next_segment, journal->taken);
+    enum status status = commit_batch(journal, stays ? END_SYNCED : ending);
     if (status == STATUS_OK)
         tend_room(journal, lends, looks);
 
@@ -227,6 +226,8 @@ static void work(struct journal *journal)
     if (status != STATUS_OK) {
         snprintf(journal->failure, sizeof journal->failure, "%s", status_message());
         journal->failed = true;
+    } else if (stays) {
+        disk_close(&journal->next_segment.file);
     } else if (ending == END_SEGMENT) {
         journal->start = (struct log_start){journal->segment.number, journal->written};
         journal->next_segment.file.fd = -1;
@@ -318,7 +319,7 @@ enum status journal_start(const struct directory *directory, uint64_t directory_
         .done = position,
         .synced = position,
     };
-    room_init(&journal->room, directory->path, &journal->appended, options->record_memory);
+    room_init(&journal->room, directory, &journal->appended, options->record_memory);
     journal->room.on_refusal = on_refusal;
     room_look(&journal->room, &journal->segment, position);
     journal->look_due_ns = room_is_full(&journal->room) ? 0 : THREAD_FOREVER;
@@ -344,9 +345,8 @@ enum status journal_stop(struct journal *journal)
     pthread_join(journal->thread, NULL);
 
     enum status status = journal_writable(journal);
-    /* On a disk that is nearly full, the next start will need the room. */
-    if (status == STATUS_OK && journal->room.free_bytes > journal->room.ahead_bytes)
-        segment_release(&journal->segment);
+    if (status == STATUS_OK)
+        room_close(&journal->room, &journal->segment);
     if (status == STATUS_OK)
         status = disk_sync(&journal->segment.file); /* for the last mark */
     disk_close(&journal->next_segment.file);
@@ -525,7 +525,8 @@ enum status journal_rotate(struct journal *journal, struct log_start *out)
     pthread_mutex_lock(&journal->mutex);
     journal->next_segment = next;
     status = await(journal, has_switched);
-    if (status == STATUS_OK)
-        *out = journal->start;
-    return status;
+    if (status != STATUS_OK)
+        return status;
+    *out = journal->start;
+    return out->segment == number ? STATUS_OK : room_fail_full(&journal->room);
 }

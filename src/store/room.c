@@ -2,7 +2,9 @@
 #include "store/room.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include "base/log.h"
 
@@ -12,7 +14,7 @@
 #define FRAMING_BYTES KiB /* for the headers of the frames that are not yet written */
 
 /* In reserves. */
-enum { FULL_BELOW = 3, MIN_AHEAD = 4, MAX_AHEAD = 32 };
+enum { BALLAST = 2, FULL_BELOW = 3, MIN_AHEAD = 4, MAX_AHEAD = 32 };
 
 static _Thread_local enum room_use thread_use;
 
@@ -37,7 +39,7 @@ bool room_is_full(const struct room *room)
 enum status room_fail_full(const struct room *room)
 {
     errno = ENOSPC;
-    return fail_errno("the log in %s has no room", room->path);
+    return fail_errno("the log in %s has no room", room->directory->path);
 }
 
 /* A record is appended before its charge is given back, so the charges are read first. */
@@ -45,7 +47,7 @@ static enum status approve(struct budget *records)
 {
     struct room *room = (struct room *)records;
     uint64_t needed_bytes = records->used_bytes + FRAMING_BYTES;
-    if (thread_use == ROOM_FOR_WRITES)
+    if (thread_use != ROOM_FOR_DROPS)
         needed_bytes += room->promised_bytes + room->reserve_bytes;
     if (thread_use == ROOM_PROMISED ? room->limit > 0 : needed_bytes <= room_left_bytes(room))
         return STATUS_OK;
@@ -67,14 +69,14 @@ void room_end_promise(struct room *room, uint64_t size_bytes)
     room->promised_bytes -= size_bytes;
 }
 
-void room_init(struct room *room, const char *path, const _Atomic uint64_t *appended,
-               struct budget *memory)
+void room_init(struct room *room, const struct directory *directory,
+               const _Atomic uint64_t *appended, struct budget *memory)
 {
     *room = (struct room){
         .records = {.limit_bytes = memory ? OWN_RECORD_BYTES : UINT64_MAX,
                     .overflow = memory,
                     .approve = approve},
-        .path = path,
+        .directory = directory,
         .appended = appended,
         .first_position = *appended,
     };
@@ -109,25 +111,35 @@ static void report(struct room *room)
     bool is_full = room_is_full(room);
     if (is_full && !room->was_full)
         log_warning("the disk under %s is full: writes are refused until there is space",
-                    room->path);
+                    room->directory->path);
     if (!is_full && room->was_full)
-        log_info("the disk under %s has space again", room->path);
+        log_info("the disk under %s has space again", room->directory->path);
     room->was_full = is_full;
 }
 
+static bool take_ballast(struct room *room)
+{
+    if (!room->has_ballast)
+        room->has_ballast = fallocate(room->directory->lock_fd, FALLOC_FL_KEEP_SIZE, 0,
+                                      (off_t)(BALLAST * room->reserve_bytes)) == 0 ||
+                            !disk_was_full(STATUS_IO);
+    return room->has_ballast;
+}
+
+static void free_ballast(struct room *room)
+{
+    room->has_ballast = ftruncate(room->directory->lock_fd, 0) != 0;
+}
+
+/* A quota shows only in a refusal to allocate. */
 void room_look(struct room *room, struct segment *segment, uint64_t position)
 {
     plan(room, measure(segment).total_bytes, position);
-    uint64_t wanted_bytes = room->ahead_bytes;
-    if (room->lent)
-        wanted_bytes = *room->appended - position + room->records.used_bytes +
-                       room->promised_bytes + room->reserve_bytes / 4;
-    /* A quota shows only in a refusal to allocate. */
-    bool fits = segment_allocate(segment, wanted_bytes);
-    room->free_bytes = fits && !room->lent ? measure(segment).free_bytes : 0;
-    uint64_t held_bytes = segment_held_bytes(segment);
-    room->limit = position + held_bytes + room->free_bytes;
-    room->look_offset = segment->end + wanted_bytes / 4;
+    bool fits = segment_allocate(segment, room->reserve_bytes) && !room->lent &&
+                take_ballast(room) && segment_allocate(segment, room->ahead_bytes);
+    room->free_bytes = fits ? measure(segment).free_bytes : 0;
+    room->limit = position + segment_held_bytes(segment) + room->free_bytes;
+    room->look_offset = segment->end + room->ahead_bytes / 4;
     if (!room->lent)
         report(room);
 }
@@ -135,10 +147,30 @@ void room_look(struct room *room, struct segment *segment, uint64_t position)
 void room_lend(struct room *room, struct segment *segment, uint64_t position)
 {
     room_look(room, segment, position);
-    if (room->free_bytes >= MIN_AHEAD * room->reserve_bytes || segment_held_bytes(segment) == 0)
+    room->lent = room->free_bytes < BALLAST * room->reserve_bytes;
+    if (!room->lent)
         return;
-    room->lent = true;
-    room->limit = 1; /* nothing more is taken while the room moves */
-    segment_release(segment);
     room_look(room, segment, position);
+    free_ballast(room);
+}
+
+bool room_move(struct room *room, const struct segment *from, struct segment *to, uint64_t position)
+{
+    room->look_offset = 0;
+    if (segment_allocate(to, segment_held_bytes(from)))
+        return true;
+    room->limit = position + segment_held_bytes(to);
+    uint64_t needed_bytes = room->records.used_bytes + room->promised_bytes + room->reserve_bytes;
+    if (needed_bytes <= room_left_bytes(room))
+        return true;
+    segment_release(to);
+    return false;
+}
+
+void room_close(struct room *room, struct segment *segment)
+{
+    if (room->free_bytes <= room->ahead_bytes)
+        return;
+    segment_release(segment);
+    free_ballast(room);
 }

@@ -3,14 +3,15 @@
  * The log's thread allocates room ahead of its file's end. A record's buffer is charged to a budget
  * that refuses what that room and the free disk cannot hold, and each change makes room for its
  * record first. So a full disk refuses a write before it has done anything. The last of the room
- * is a reserve for drops, which are the way out. */
+ * is a reserve for drops, and the lock file holds some more for the snapshot that follows them:
+ * those two are the way out. */
 #pragma once
 
 #include "store/segment.h"
 
 struct room {
     struct budget records; /* every record that is being made, or waits in its own memory */
-    const char *path;
+    const struct directory *directory;
     const _Atomic uint64_t *appended; /* the log's position */
     _Atomic uint64_t limit;           /* the position up to which it fits; 0 while it is stuck */
     _Atomic uint64_t promised_bytes, reserve_bytes, ahead_bytes;
@@ -19,13 +20,13 @@ struct room {
     /* The log's thread's own. */
     uint64_t first_position, free_bytes;
     uint64_t look_offset; /* call room_look() when the segment's end passes this */
-    bool lent, was_full;
+    bool has_ballast, lent, was_full;
 };
 
 /* Records past a few MiB are charged to `memory` too, unless that is NULL. Borrows its arguments.
  */
-void room_init(struct room *room, const char *path, const _Atomic uint64_t *appended,
-               struct budget *memory);
+void room_init(struct room *room, const struct directory *directory,
+               const _Atomic uint64_t *appended, struct budget *memory);
 
 /* ---- Any thread ---- */
 
@@ -43,9 +44,17 @@ void room_end_promise(struct room *room, uint64_t size_bytes);
 
 /* ---- The log's thread. `position` is that of the segment's end. ---- */
 
-/* Allocates ahead, and sets the limit. While the room is lent, writes get none. */
+/* Allocates ahead, and sets the limit. */
 void room_look(struct room *room, struct segment *segment, uint64_t position);
 
-/* If the disk has nothing else for a snapshot, gives up most of what is allocated, until `lent` is
- * cleared. */
+/* If the disk has nothing else for a snapshot, frees what was kept for that, and takes no more for
+ * the log until `lent` is cleared. */
 void room_lend(struct room *room, struct segment *segment, uint64_t position);
+
+/* Gives the next segment its room while the present one still has its own, since others may take
+ * what is let go. False if the log must stay where it is. Call room_look() next in either case. */
+bool room_move(struct room *room, const struct segment *from, struct segment *to,
+               uint64_t position);
+
+/* At a stop. On a disk that is nearly full, the room is kept for the next start. */
+void room_close(struct room *room, struct segment *segment);

@@ -90,6 +90,25 @@ static enum status replace_log(const struct directory *directory, struct recover
     return status == STATUS_OK ? directory_lock_file(directory, segment->file.fd) : status;
 }
 
+/* The log goes on in this file, so a link to it would not stay as it was. */
+static enum status copy_aside(const struct disk_file *file, const struct path *folder)
+{
+    char block[64 * KiB], path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s%s", folder->text, strrchr(file->path, '/'));
+    struct draft draft;
+    enum status status = draft_open(&draft, path, MODE_PRIVATE);
+    while (status == STATUS_OK && draft.file.size_bytes < file->size_bytes) {
+        size_t size = min_u64(sizeof block, file->size_bytes - draft.file.size_bytes);
+        status = disk_read(file, draft.file.size_bytes, block, size);
+        if (status == STATUS_OK)
+            status = draft_append(&draft, block, size);
+    }
+    if (status == STATUS_OK)
+        status = draft_publish(&draft);
+    draft_close(&draft);
+    return status;
+}
+
 static enum status set_damage_aside(const struct directory *directory, struct recovery *recovery)
 {
     struct directory_survey survey;
@@ -97,6 +116,8 @@ static enum status set_damage_aside(const struct directory *directory, struct re
     enum status status = directory_survey(directory, &survey);
     if (status == STATUS_OK)
         status = directory_keep_aside(directory, &folder);
+    if (status == STATUS_OK && !recovery->log_is_broken)
+        status = copy_aside(&recovery->segment.file, &folder);
     if (status != STATUS_OK)
         return status;
     log_warning("the files are kept as they were in %s", folder.text);

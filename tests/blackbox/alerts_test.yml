@@ -37,6 +37,11 @@ tests:
       - {series: 'up{job="other"}', values: 0x20}
       - {series: filterd_writes_failed, values: 0x5 1x15}
       - {series: filterd_log_unsynced_bytes, values: 4096x5 60000000x15}
+      - {series: filterd_disk_full, values: 0x5 1x15}
+      - {series: filterd_filters_lost, values: 0x5 1x15}
+      - {series: filterd_log_bytes, values: 60000000x5 2000000000x15}
+      - {series: 'filterd_log_bytes{instance="large"}', values: 9000000000x20}
+      - {series: 'filterd_memory_used_bytes{instance="large"}', values: 8000000000x20}
       - {series: filterd_snapshot_failed, values: 0x5 1x15}
       - {series: filterd_stale_files, values: 0x5 2x15}
       - {series: filterd_gpu_faulted, values: 0x5 1x15}
@@ -55,6 +60,9 @@ tests:
           - {labels: '{alertname="FilterdFilterNearlyFull",filter="full"}', value: 1}
           - {labels: '{alertname="FilterdDown"}', value: 1}
           - {labels: '{alertname="FilterdWritesRefused"}', value: 1}
+          - {labels: '{alertname="FilterdDiskFull"}', value: 1}
+          - {labels: '{alertname="FilterdFiltersLost"}', value: 1}
+          - {labels: '{alertname="FilterdLogLarge"}', value: 1}
           - {labels: '{alertname="FilterdLogLagging"}', value: 1}
           - {labels: '{alertname="FilterdSnapshotFailing"}', value: 1}
           - {labels: '{alertname="FilterdReloadFailed"}', value: 1}

@@ -167,7 +167,8 @@ def test_a_build_outlives_any_one_failure(tmp_path: Path, library, kind):
     def attempt(number: int) -> tuple[str, str]:
         output.write_bytes(b"the earlier output")
         env = os.environ | preload(library, root=root, fail_at=number)
-        done = run("build", keys, "--kind", kind, "-o", output, binary=SWEPT, env=env, status=None)
+        arguments = ["build", keys, "--kind", kind, "--force", "-o", output]
+        done = run(*arguments, binary=SWEPT, env=env, status=None)
         log = done.stderr.decode()
         assert done.returncode == 0 or (done.returncode == 1 and "error" in log), log
         assert sorted(root.iterdir()) == [keys, output]

@@ -59,7 +59,7 @@ static void load_chunk(struct call *call, struct target target)
     if (status == STATUS_OK) {
         entry_release(entry);
         status = STATUS_EXISTS;
-    } else if (status == STATUS_NOT_FOUND) {
+    } else if (status == STATUS_NOT_FOUND || status == STATUS_LOST) {
         status = restore(call, target.kind);
     }
     if (status == STATUS_OK)
