@@ -418,7 +418,11 @@ TEST(a_failed_log_refuses_writes_serves_lookups_and_keeps_no_half_transaction)
     assert_int_not_equal(engine_save(&access), STATUS_OK);
     assert_non_null(strstr(stats_of(&access).write_failure, "too large"));
     assert_int_equal(count_present(&access, "a", 0, 100), 100);
-    assert_int_equal(count_present(&access, "b", 20, 10), 0);
+    struct entry *deleted_from = engine_find(&access, B);
+    uint64_t words[8];
+    struct keys keys = run_of(words, 0, COUNT_OF(words));
+    assert_fails(engine_query(&access, deleted_from, &keys, &(uint8_t){0}), STATUS_IO, "missing");
+    entry_release(deleted_from);
     assert_int_equal(engine_close(access.engine), STATUS_IO);
 
     access = open_stored(&folder, 0);
