@@ -95,6 +95,7 @@ enum status engine_open(const struct engine_options *options, struct engine **ou
     engine->memory.limit_bytes =
         options->max_memory_bytes ? options->max_memory_bytes : budget_default_filter_bytes();
     engine->fault_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    engine->hiding_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     engine->claims_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     engine->claims_ended = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     rwlock_init(&engine->names_lock);
@@ -125,6 +126,7 @@ enum status engine_close(struct engine *engine)
         gpu_close(engine->gpu);
     names_destroy(&engine->names);
     pthread_mutex_destroy(&engine->fault_mutex);
+    pthread_mutex_destroy(&engine->hiding_mutex);
     pthread_mutex_destroy(&engine->claims_mutex);
     pthread_cond_destroy(&engine->claims_ended);
     rwlock_destroy(&engine->names_lock);

@@ -197,6 +197,7 @@ void naming_move(struct entry *entry, struct bytes copy)
 static void mark_dropped(struct access *access, struct entry *entry, uint64_t kept_bytes)
 {
     entry->is_gone = entry->dropped = true;
+    turning_schedule(entry);
     entry->engine->n_expiring -= entry->expires_at_ms != 0;
     naming_set_hidden(entry, false);
     entry_refund(entry, kept_bytes);

@@ -58,6 +58,8 @@ struct entry {
     uint64_t version;        /* moves with every change, for dumps */
     uint64_t log_position;   /* of the last record that touched it */
     int64_t next_advance_ms; /* of its window, as last told to the upkeep */
+    bool is_hiding;
+    struct entry *prev_hiding, *next_hiding; /* changed under the engine's hiding_mutex too */
     struct stored stored;
     _Atomic(struct transaction *) holder;
     struct entry *prev_held, *next_held;
@@ -81,6 +83,8 @@ struct engine {
     _Atomic bool tables_lost;    /* with a GPU fault */
     pthread_mutex_t fault_mutex; /* the launcher outlives the store, and holds this to use it */
     struct store *running_store;
+    pthread_mutex_t hiding_mutex;
+    struct entry *hiding; /* windows that have, or will have, hidden layers */
     struct upkeep *upkeep;
     struct restores *restores;
     _Atomic uint64_t catalog_version;
@@ -112,14 +116,6 @@ struct engine {
 
 /* Opens the data directory and fills the catalog, before any other thread uses the engine. */
 enum status engine_recover(struct engine *engine, const struct engine_options *options);
-
-/* Call when a filter arrives or grows, before its lock is let go. A snapshot can keep a dropped
- * filter for minutes: this restarts one that would hold, and store, more than the memory limit. */
-void engine_shed_dropped_filters(struct engine *engine);
-
-/* Appends a record, if it is not empty and there is a log, and returns the position to wait for.
- * Once tables are lost it logs nothing, and that position fails. */
-uint64_t engine_log(struct engine *engine, struct bytes record);
 
 /* Lock-free. Whether engine_await_memory() would wait. */
 bool engine_is_overcommitted(const struct engine *engine);

@@ -38,7 +38,8 @@ void upkeep_visit_in(struct entry *entry, int64_t delay_ms)
     pthread_mutex_lock(&upkeep->mutex);
     if (!entry->timer.is_set || due_ms < entry->timer.due_ms) {
         timers_set(&upkeep->timers, &entry->timer, due_ms);
-        if (upkeep->timers.first == &entry->timer)
+        if (upkeep->timers.first->due_ms <= due_ms - delay_ms ||
+            upkeep->timers.first == &entry->timer)
             pthread_cond_signal(&upkeep->changed);
     }
     pthread_mutex_unlock(&upkeep->mutex);

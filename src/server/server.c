@@ -131,8 +131,9 @@ enum status server_start(struct server *server, struct engine *engine)
 {
     server->setup.engine = engine;
     server->started_ns = clock_monotonic_ns();
-    enum status status = workers_start(
-        (unsigned)min_u64(thread_usable_cores(), DEFAULT_MAX_THREADS), &server->setup.workers);
+    enum status status =
+        workers_start((unsigned)min_u64(max_u64(thread_usable_cores(), 2), DEFAULT_MAX_THREADS),
+                      &server->setup.workers);
     while (status == STATUS_OK && server->n_loops < server->setup.options.n_threads) {
         status = loop_start(&server->setup, &server->loops[server->n_loops]);
         server->n_loops += status == STATUS_OK;

@@ -6,13 +6,13 @@
 
 #include "base/thread.h"
 
-enum { N_LANES = 1024, N_SPARE = 4 };
+enum { N_LANES = 1024, MAX_SPARE = 64, N_KEPT_FOR_READS = 16 };
 
 struct workers {
     pthread_mutex_t mutex;
     pthread_cond_t has_job;
     struct job *queue;
-    unsigned n_per_lane, n_writing, n_in_lane[2][N_LANES];
+    unsigned n_per_lane, n_usual, n_running, n_writing, n_in_lane[2][N_LANES];
     bool stopping;
     unsigned n_threads;
     pthread_t threads[];
@@ -25,8 +25,30 @@ static unsigned *lane_count(struct workers *workers, const struct job *job)
 
 static bool may_start(struct workers *workers, const struct job *job)
 {
-    return *lane_count(workers, job) < workers->n_per_lane &&
-           !(job->writes && workers->n_writing > workers->n_per_lane + 1);
+    unsigned n_in_lane = *lane_count(workers, job);
+    if (n_in_lane >= workers->n_per_lane ||
+        (n_in_lane > 1 && workers->n_running >= workers->n_usual))
+        return false;
+    return !job->writes || workers->n_writing < workers->n_usual + MAX_SPARE - N_KEPT_FOR_READS;
+}
+
+static void *run(void *context);
+
+static enum status add_thread(struct workers *workers)
+{
+    enum status status =
+        thread_start(&workers->threads[workers->n_threads], "filterd-worker", run, workers);
+    workers->n_threads += status == STATUS_OK;
+    return status;
+}
+
+/* If no thread can be had, the job waits for one to finish. */
+static void wake_one(struct workers *workers)
+{
+    if (workers->n_running < workers->n_threads)
+        pthread_cond_signal(&workers->has_job);
+    else if (workers->n_threads < workers->n_usual + MAX_SPARE)
+        add_thread(workers);
 }
 
 static struct job *next_job(struct workers *workers)
@@ -50,13 +72,15 @@ static void *run(void *context)
         unsigned *n_in_lane = lane_count(workers, job), n_writes = job->writes;
         DL_DELETE(workers->queue, job);
         ++*n_in_lane;
+        workers->n_running++;
         workers->n_writing += n_writes;
-        if (next_job(workers)) /* one that ended may have made room for two */
-            pthread_cond_signal(&workers->has_job);
+        if (next_job(workers))
+            wake_one(workers);
         pthread_mutex_unlock(&workers->mutex);
         job->run(job);
         pthread_mutex_lock(&workers->mutex);
         --*n_in_lane;
+        workers->n_running--;
         workers->n_writing -= n_writes;
     }
     pthread_mutex_unlock(&workers->mutex);
@@ -65,23 +89,23 @@ static void *run(void *context)
 
 enum status workers_start(unsigned n_per_lane, struct workers **out)
 {
-    unsigned n_threads = 2 * n_per_lane + N_SPARE;
-    struct workers *workers = calloc(1, sizeof *workers + n_threads * sizeof(pthread_t));
+    unsigned n_usual = n_per_lane + 4;
+    struct workers *workers =
+        calloc(1, sizeof *workers + (n_usual + MAX_SPARE) * sizeof(pthread_t));
     if (!workers)
         return fail_no_memory();
     workers->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     workers->has_job = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     workers->n_per_lane = n_per_lane;
-    for (; workers->n_threads < n_threads; workers->n_threads++) {
-        enum status status =
-            thread_start(&workers->threads[workers->n_threads], "filterd-worker", run, workers);
-        if (status != STATUS_OK) {
-            workers_stop(workers);
-            return status;
-        }
-    }
-    *out = workers;
-    return STATUS_OK;
+    workers->n_usual = n_usual;
+    enum status status = STATUS_OK;
+    while (status == STATUS_OK && workers->n_threads < n_usual)
+        status = add_thread(workers);
+    if (status == STATUS_OK)
+        *out = workers;
+    else
+        workers_stop(workers);
+    return status;
 }
 
 void workers_stop(struct workers *workers)
@@ -102,6 +126,6 @@ void workers_submit(struct workers *workers, struct job *job)
     pthread_mutex_lock(&workers->mutex);
     DL_APPEND(workers->queue, job);
     if (may_start(workers, job))
-        pthread_cond_signal(&workers->has_job);
+        wake_one(workers);
     pthread_mutex_unlock(&workers->mutex);
 }

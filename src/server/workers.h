@@ -1,7 +1,8 @@
 /* workers.h: the threads that run what an event loop must not. Any thread may call.
  *
  * Jobs that may be waiting for the same thing share a lane, and no lane gets every thread. Nor do
- * all writes together, which a slow disk can hold up. */
+ * all writes together, which a slow disk can hold up. If the usual threads are all taken, the first
+ * two jobs of a lane get spare ones. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,7 +19,7 @@ struct job {
 
 struct workers;
 
-/* Starts every thread now, so that a limit on processes shows at the start. */
+/* Starts the usual threads now, so that a limit on processes shows at the start. */
 enum status workers_start(unsigned n_per_lane, struct workers **out);
 void workers_stop(struct workers *workers); /* once no job is left; NULL is fine */
 

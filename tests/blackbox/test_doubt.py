@@ -102,7 +102,6 @@ def test_a_filter_that_expired_in_downtime_goes_once_its_time_was_seen_to_pass(s
     assert it.call("BF.EXISTS", "f", "oak") == 0
     it.clock.skip(DAY_S + 1)
     it.let_upkeep_run()
-    it.let_upkeep_run()
     deadline = time.monotonic() + TIMEOUT_S
     while it.call.info()["used_memory"] != "0":
         assert time.monotonic() < deadline

@@ -98,7 +98,7 @@ struct bytes multi_first_name(const struct session *session)
 {
     size_t offset = 0;
     for (struct queued_call *queued; (queued = next_call(&session->queue, &offset));)
-        if (queued->command->names == NAMES_FIRST)
+        if (queued->command->names == NAMES_FIRST || queued->command->names == NAMES_ALL)
             return (struct bytes){(char *)(queued->args + queued->n_args) + queued->args[0].size,
                                   queued->args[1].size};
     return (struct bytes){0};

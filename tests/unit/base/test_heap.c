@@ -1,5 +1,5 @@
 /* test_heap.c: objects never overlap, arrive zeroed, and take their waste with them. */
-#include "../unit.h"
+#include "tests/unit/unit.h"
 
 #include "base/heap.h"
 
