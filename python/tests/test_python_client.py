@@ -64,6 +64,30 @@ def test_reserve_add_delete_and_info(shared_daemon, raw, options):
                 call()
 
 
+def test_a_window_that_does_not_renew(client):
+    assert not client.reserve("renews", 100, 0.01, window_seconds=60).info().window_norenew
+    assert client.reserve("f", 100, 0.01, window_seconds=60, renew=False).info().window_norenew
+    client.reserve("f", 100, 0.01, window_seconds=60, renew=False, exist_ok=True)
+    with pytest.raises(filterd.Error, match="another kind"):
+        client.reserve("f", 100, 0.01, window_seconds=60, exist_ok=True)
+
+
+def test_a_filter_that_damage_took(tmp_path):
+    args = ("--data-dir", tmp_path / "data", "--engine", "cpu")
+    daemon = Daemon(tmp_path, *args)
+    with filterd.Client(port=daemon.port) as client:
+        client.reserve("f", 1e6, 0.01).add(["oak"])
+        daemon.connect()("SAVE")
+    assert daemon.stop() == 0
+    next((tmp_path / "data").glob("filter-*")).unlink()
+    daemon = Daemon(tmp_path, *args, "--salvage")
+    try:
+        with filterd.Client(port=daemon.port) as client, pytest.raises(filterd.FilterLostError):
+            client.filter("f").contains(["oak"])
+    finally:
+        assert daemon.stop() == 0
+
+
 def test_a_taken_name(client):
     client.reserve("f", 100, 0.01, window_seconds=60).add(["oak"])
     assert client.reserve("f", 100, 0.01, window_seconds=60, exist_ok=True).contains(["oak"])[0]
