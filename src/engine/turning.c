@@ -1,16 +1,35 @@
 /* turning.c: windows move on whether or not keys arrive. */
 #include "engine/turning.h"
 
+#include <utlist.h>
+
 #include "engine/edit.h"
 #include "engine/upkeep.h"
 
 #define AT_ONCE INT64_MIN
 
-enum { SEARCH_EVERY_MS = 1000 }; /* a search that finds no room has passed every filter */
+enum { SEARCH_EVERY_MS = 1000 }; /* a search that finds no room has passed the whole list */
+
+static void list_as_hiding(struct entry *entry, bool hides)
+{
+    struct engine *engine = entry->engine;
+    if (hides == entry->is_hiding)
+        return;
+    entry->is_hiding = hides;
+    pthread_mutex_lock(&engine->hiding_mutex);
+    if (hides)
+        DL_APPEND2(engine->hiding, entry, prev_hiding, next_hiding);
+    else
+        DL_DELETE2(engine->hiding, entry, prev_hiding, next_hiding);
+    pthread_mutex_unlock(&engine->hiding_mutex);
+}
 
 void turning_schedule(struct entry *entry)
 {
-    if (!entry->windowed || entry->dropped)
+    if (!entry->windowed)
+        return;
+    list_as_hiding(entry, !entry->dropped && filter_will_hide(entry->filter));
+    if (entry->dropped)
         return;
     struct filter *filter = entry->filter;
     if (!entry->placed)
@@ -73,32 +92,47 @@ enum status turning_turn(struct access *access, struct entry *entry)
     return status;
 }
 
-/* One that is being written is passed over, since the catalog's lock must not wait. */
-static bool has_hidden_layers(struct entry *entry)
+/* On success the caller is inside the entry's gate. One that is busy is passed over. */
+static bool enter_if_hiding(struct entry *entry)
 {
-    if (!entry->windowed || !rwlock_try_read(&entry->lock))
+    if (!gate_enter(&entry->gate))
         return false;
-    bool has_hidden = filter_hidden_bytes(entry->filter) > 0;
-    rwlock_end_read(&entry->lock);
+    bool has_hidden = false;
+    if (rwlock_try_read(&entry->lock)) {
+        has_hidden = filter_hidden_bytes(entry->filter) > 0;
+        rwlock_end_read(&entry->lock);
+    }
+    if (!has_hidden)
+        gate_leave(&entry->gate);
     return has_hidden;
 }
 
 bool turning_make_room(struct access *access)
 {
     static _Thread_local int64_t next_search_ms;
+    struct engine *engine = access->engine;
     if (access->transaction || filter_clock_ms() < next_search_ms)
         return false;
-    catalog_begin_read(access);
-    struct entry *entry = access->engine->entries;
-    while (entry && !has_hidden_layers(entry))
-        entry = entry->next;
+    pthread_mutex_lock(&engine->hiding_mutex);
+    struct entry *entry = engine->hiding;
+    bool is_empty = !entry;
+    while (entry && !enter_if_hiding(entry))
+        entry = entry->next_hiding;
     if (entry)
         entry_retain(entry);
-    catalog_end_read(access);
+    pthread_mutex_unlock(&engine->hiding_mutex);
+    if (!entry) {
+        next_search_ms = is_empty ? 0 : filter_clock_ms() + SEARCH_EVERY_MS;
+        return false;
+    }
 
-    bool is_made = entry && turn(access, entry, true) == STATUS_OK;
-    if (!is_made)
-        next_search_ms = filter_clock_ms() + SEARCH_EVERY_MS;
+    /* A thread that may wait may also close the gate, and would then wait for itself. */
+    bool is_quick = access->gate != NULL;
+    if (!is_quick)
+        gate_leave(&entry->gate);
+    bool is_made = turn(access, entry, true) == STATUS_OK;
+    if (is_quick)
+        gate_leave(&entry->gate);
     entry_release(entry);
     return is_made;
 }

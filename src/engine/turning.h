@@ -3,7 +3,7 @@
 
 #include "engine/state.h"
 
-/* Call with the write lock held, after the window may have moved. */
+/* Call with the write lock held, after the window may have moved or the entry was dropped. */
 void turning_schedule(struct entry *entry);
 
 /* For the upkeep thread, with no lock held. Blocks. */

@@ -139,7 +139,9 @@ struct filter_time filter_now(const struct filter *filter);
  * `sheds_hidden`, also those that only the wall clock has. Adds do what they need of this. */
 enum status filter_turn(struct filter *filter, bool sheds_hidden, struct buffer *effects);
 
-uint64_t filter_hidden_bytes(const struct filter *filter); /* what `sheds_hidden` would give back */
+/* What `sheds_hidden` would give back now, and whether it ever will: only downtime hides layers. */
+uint64_t filter_hidden_bytes(const struct filter *filter);
+bool filter_will_hide(const struct filter *filter);
 
 /* When a turn is next due, by the steady clock; INT64_MAX if never. Adds may change it. */
 int64_t filter_next_turn_ms(const struct filter *filter);

@@ -158,6 +158,14 @@ static uint64_t hidden_bytes(const struct filter *filter, struct filter_time now
     return size_bytes;
 }
 
+bool filter_will_hide(const struct filter *filter)
+{
+    for (size_t i = 0; i + 1 < filter->n_layers; i++)
+        if (filter->layers[i]->age.held_ms < filter->layers[i]->age.dies_ms)
+            return true;
+    return false;
+}
+
 uint64_t filter_hidden_bytes(const struct filter *filter)
 {
     return hidden_bytes(filter, filter_now(filter));

@@ -166,6 +166,22 @@ def test_expired_layers_give_their_room_to_another_filter(start, clock):
     assert call("BF.MADD", "grows", *keys(97, 106)) == [0] * 3 + [1] * 103
 
 
+@pytest.mark.parametrize("drop", [["DEL", "w"], ["FD.CLEAR", "w"], ["FLUSHALL"], None])
+def test_a_reserve_looks_for_room_only_in_windows_that_still_exist(start, clock, drop):
+    limit = ("--max-memory", "11MiB")
+    call = start(*limit)
+    reserve(call, "w", HOUR, capacity=2 * 10**6)
+    for _ in range(2):
+        call("BF.ADD", "w", "key")
+        clock.skip(HOUR / 2)
+    call = start(*limit, downtime=DAY)
+    if drop:
+        call(*drop)
+    reserve(call, "fits", HOUR, capacity=2 * 10**6)
+    with pytest.raises(ReplyError, match="--max-memory"):
+        reserve(call, "too large", HOUR, capacity=10**7)
+
+
 def test_norenew_counts_from_the_first_add(start, clock):
     call = start()
     reserve(call, "once", HOUR, "NORENEW")
