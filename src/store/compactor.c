@@ -59,12 +59,15 @@ static void retry_later(struct compactor *compactor)
     schedule_review(compactor, 0);
 }
 
-/* The position by which a snapshot of this size must begin, or find no room. Until the log has
- * some length, though, it would free nothing. */
+/* The position by which a snapshot of this size must begin, or find no room. One that seems too
+ * large already is tried only when the disk is full. Until the log has some length, it frees
+ * nothing. */
 static uint64_t last_chance(const struct compactor *compactor, uint64_t to_write_bytes,
                             uint64_t dead_bytes)
 {
     const struct room *room = journal_room(compactor->context->journal);
+    if (to_write_bytes > room_left_bytes(room) + dead_bytes)
+        to_write_bytes = 0;
     uint64_t needed_bytes = to_write_bytes + 2 * room->ahead_bytes, limit = room->limit;
     uint64_t least_bytes = room->reserve_bytes - min_u64(dead_bytes, room->reserve_bytes);
     return max_u64(limit - min_u64(needed_bytes, limit), compactor->head.position + least_bytes);

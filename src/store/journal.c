@@ -140,7 +140,7 @@ static enum status try_batch(struct journal *journal, enum ending ending)
 /* Returns whether to try again. */
 static bool await_space(struct journal *journal)
 {
-    journal->room.limit = journal->room.look_offset = 0;
+    room_run_out(&journal->room);
     journal->needs_mending = true;
     if (!atomic_exchange(&journal->stuck, true))
         log_warning("%s; the writes that were taken wait for space, and others are refused",

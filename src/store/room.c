@@ -167,6 +167,12 @@ bool room_move(struct room *room, const struct segment *from, struct segment *to
     return false;
 }
 
+void room_run_out(struct room *room)
+{
+    room->limit = room->look_offset = 0;
+    free_ballast(room);
+}
+
 void room_close(struct room *room, struct segment *segment)
 {
     if (room->free_bytes <= room->ahead_bytes)

@@ -56,5 +56,8 @@ void room_lend(struct room *room, struct segment *segment, uint64_t position);
 bool room_move(struct room *room, const struct segment *from, struct segment *to,
                uint64_t position);
 
+/* The disk ran out all the same. Refuses everything until the next look, and frees what it can. */
+void room_run_out(struct room *room);
+
 /* At a stop. On a disk that is nearly full, the room is kept for the next start. */
 void room_close(struct room *room, struct segment *segment);
