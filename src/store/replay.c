@@ -84,9 +84,10 @@ static enum status add_filter(struct replay *replay, const struct operation *ope
     if (!replayed)
         return fail_no_memory();
     replay->highest_number = max_u64(replay->highest_number, file.file_number);
-    replayed->stored = (struct stored){.id = operation->id,
-                                       .lost = operation->type == OPERATION_LOST,
-                                       .file = {file.file_number, file.checksum}};
+    replayed->stored =
+        (struct stored){.id = operation->id,
+                        .lost = operation->type == OPERATION_LOST,
+                        .file = {.number = file.file_number, .checksum = file.checksum}};
     replayed->image_offset = body_offset;
     replayed->image_bytes = operation->body.size;
     status = set_name(replayed, operation->name);
