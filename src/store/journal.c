@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "store/backlog.h"
+#include "store/frame.h"
 
 #define SYNC_INTERVAL_NS UINT64_C(1000000000)
 #define DOZE_NS UINT64_C(1000000)
@@ -88,6 +89,7 @@ static enum status write_batch(struct journal *journal)
     if (status != STATUS_OK)
         return status;
     journal->written = journal->taken;
+    journal->room.limit -= min_u64(journal->room.limit, FRAME_HEADER_BYTES); /* positions omit it */
     note_unsynced(journal);
     if (journal->policy != FSYNC_ALWAYS)
         announce_written(journal);
