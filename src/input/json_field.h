@@ -1,32 +1,29 @@
-/* json_field.h: one field of a JSON object. One thread may use a parser at a time. */
+/* json_field.h: one field of a JSON object, exactly as it was written. */
 #pragma once
 
-#include <stddef.h>
+#include <json.h>
+#include <locale.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+#include "base/buffer.h"
 
 enum { JSON_PADDING_BYTES = 64 };
-
 struct json_parser;
+static inline void json_parser_free(struct json_parser *parser)
+{
+    (void)parser;
+}
 
-struct json_parser *json_parser_new(void);
-void json_parser_free(struct json_parser *parser); /* NULL is fine */
-
-struct json_field {
-    size_t n_matches;
-    /* A string's content, a number as it is written, nothing for null, and NULL for any other
-     * value. Valid until the parser's next use. */
-    const char *text;
-    size_t size;
+/* For the thread that opens it, which has the C locale until it closes it. */
+struct json_reader {
+    struct json_tokener *tokener;
+    locale_t locale, earlier_locale;
+    struct buffer value;
 };
 
-/* `name` may be a path such as "user.id". JSON_PADDING_BYTES after the text must be readable.
- * Returns NULL, or why the text is not an object. */
-const char *json_field_find(struct json_parser *parser, const char *text, size_t size,
-                            const char *name, struct json_field *out);
+enum status json_reader_open(struct json_reader *reader); /* close it even if this fails */
+void json_reader_close(struct json_reader *reader);
 
-#ifdef __cplusplus
-}
-#endif
+/* Gives a string's content, a number's digits, or nothing for null, valid until the reader's next
+ * use. `name` may be a path such as "user.id". */
+enum status json_field_read(struct json_reader *reader, struct bytes line, const char *name,
+                            struct bytes *out);
