@@ -185,7 +185,7 @@ const struct subcommand build_subcommand = {
         "sized for the distinct keys. Inputs may be compressed, or archives. A large build needs "
         "8 bytes a key of temporary space beside the output.\n"
         "  filterd build words.txt -o words.flt\n"
-        "  filterd build pwned.txt.gz --keys hex --separator : --column 1 -o pwned.flt\n"
+        "  filterd build pwned.txt.gz --format hibp -o pwned.flt\n"
         "  filterd build hashes.csv --keys hex --column SHA-1 --error 1e-6 -o hashes.flt",
     .groups = {{"Options", build_options, 0},
                {NULL, shape_options, offsetof(struct build_settings, spec)},

@@ -1,20 +1,24 @@
-/* file_lock.c: a flock on the filter file itself, open for writing, as NFS needs it. */
+/* file_lock.c: a lock on the filter file itself.
+ *
+ * Not a flock: under `flock FILE filterd build -o FILE`, as cron jobs run, that would never come.
+ */
 #include "cli/file_lock.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "base/log.h"
 
 static enum status wait_for_lock(const struct disk_file *lock)
 {
-    if (flock(lock->fd, LOCK_EX | LOCK_NB) == 0)
+    struct flock whole = {.l_type = F_WRLCK};
+    if (fcntl(lock->fd, F_OFD_SETLK, &whole) == 0)
         return STATUS_OK;
-    if (errno == EWOULDBLOCK)
+    if (errno == EAGAIN)
         log_info("waiting for another writer of %s", lock->path);
-    return flock(lock->fd, LOCK_EX) == 0 ? STATUS_OK : fail_errno("cannot lock %s", lock->path);
+    return fcntl(lock->fd, F_OFD_SETLKW, &whole) == 0 ? STATUS_OK
+                                                      : fail_errno("cannot lock %s", lock->path);
 }
 
 enum status file_lock_take(struct disk_file *lock, const char *path)

@@ -37,7 +37,7 @@ static bool starts_with_word(struct bytes line, const char *word)
 
 static bool is_json_object(struct bytes line)
 {
-    return line_starts_with(line, "{") && line_starts_with(line_trim(line_after(line, 1)), "\"") &&
+    return line_starts_with(line, "{") && line_span(line_trim(line_after(line, 1)), "\"'") > 0 &&
            memchr(line.data, ':', line.size);
 }
 
@@ -74,18 +74,25 @@ static bool has_comment(struct bytes line)
     return doubts_is_host_and_note(line) || (line_opens_as_comment(note) && !is_number);
 }
 
+const char *doubts_name_document(struct bytes line)
+{
+    if (is_json_object(line))
+        return "is JSON: give --field NAME";
+    return opens_markup(line)
+               ? "is HTML or XML, perhaps from a failed download: give a list of keys"
+               : NULL;
+}
+
 enum status doubts_check_line(const struct keyfile_options *options, struct bytes line)
 {
-    const char *cause = NULL;
+    const char *cause = NULL, *document = doubts_name_document(line);
 
     if (memchr(line.data, '\0', line.size))
         cause = "has a NUL byte, so this may not be text: convert it, as with tr '\\0' '\\n'";
     else if (memchr(line.data, '\r', line.size))
         cause = "has a carriage return within it: " LINE_MIXED_ENDS_ADVICE;
-    else if (is_json_object(line))
-        cause = "is JSON: give --field NAME";
-    else if (opens_markup(line))
-        cause = "is HTML or XML, perhaps from a failed download: give a list of keys";
+    else if (document)
+        cause = document;
     else if (!options->comment && has_comment(line))
         return doubts_fail_comment(line, "--format lines");
     else if (memchr(line.data, '\t', line.size))
@@ -108,6 +115,15 @@ enum status doubts_fail_float(const struct keyfile_options *options, struct byte
 
 enum status doubts_fail_spaces(struct bytes key, const char *option_to_keep)
 {
+    enum { COUNT_BYTES = 8 }; /* as uniq -c pads it, with the space after it */
+    struct bytes count = line_after(key, line_span(key, " "));
+    struct bytes rest = line_after(count, line_span(count, LINE_DIGITS));
+    if (rest.size < count.size && key.size - rest.size == COUNT_BYTES - 1 &&
+        line_starts_with(rest, " "))
+        return fail_with(STATUS_INVALID,
+                         "%s starts with a count, as from uniq -c: pipe it through cut -c9-, or "
+                         "give %s to keep it",
+                         text_quote(key).text, option_to_keep);
     return fail_with(STATUS_INVALID,
                      "%s has a space at one end: give --trim to drop it, or %s to keep it",
                      text_quote(key).text, option_to_keep);

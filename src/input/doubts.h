@@ -21,6 +21,9 @@ static inline bool doubts_has_edge(struct bytes line)
            (doubts_by_edge[(uint8_t)line.data[line.size - 1]] & DOUBT_LAST);
 }
 
+/* What to say of a line, not empty, that opens JSON, HTML or XML; otherwise NULL. */
+const char *doubts_name_document(struct bytes line);
+
 /* For a line of a list whose format was not given, once it is trimmed. */
 enum status doubts_check_line(const struct keyfile_options *options, struct bytes line);
 

@@ -1,6 +1,8 @@
 /* layout.c: finding the header and the separator, and refusing to guess. */
 #include "input/layout.h"
 
+#include "input/doubts.h"
+
 enum { MAX_TITLE_LINES = 100 };
 
 struct search {
@@ -183,6 +185,12 @@ static enum status find_separator(struct search *search)
         layout->needs_more_lines = !next_line(search, &line);
     while (!layout->needs_more_lines && comment_mark_bytes(search, line.content) > 0);
 
+    const char *document = layout->needs_more_lines || options->file_format_is_given
+                               ? NULL
+                               : doubts_name_document(line_trim(line.content));
+    if (document)
+        return fail_with(STATUS_INVALID, "%s %s, or --format csv if it is a row",
+                         text_quote(line.content).text, document);
     layout->n_columns = 1;
     for (const char *separator = search->separators; *separator && !layout->needs_more_lines;
          separator++) {

@@ -35,7 +35,7 @@ void survey_add_sample(struct block *block, struct bytes key)
     block->n_samples_wanted--;
 }
 
-/* The first key that passes, if over half of them do. */
+/* The first key that passes, if over half of them do. The first of all may be a header. */
 static const struct bytes *find_common(const struct sample *sample, bool (*test)(struct bytes))
 {
     const struct bytes *first = NULL;
@@ -43,7 +43,7 @@ static const struct bytes *find_common(const struct sample *sample, bool (*test)
     for (size_t i = 0; i < sample->n_keys; i++)
         if (test(sample->keys[i]) && n_passed++ == 0)
             first = &sample->keys[i];
-    return 2 * n_passed > sample->n_keys ? first : NULL;
+    return 2 * n_passed > sample->n_keys - (first != sample->keys) ? first : NULL;
 }
 
 /* The size of the MD5, SHA-1 or SHA-2 that the key starts with, or 0. */
@@ -83,6 +83,29 @@ static bool is_hosts_line(struct bytes line)
            name.size > 0 && name.size < rest.size && !line_find_any(name, "\"[/");
 }
 
+static bool has_several_hosts(struct bytes line)
+{
+    line = line_before_comment(line, "#");
+    return is_hosts_line(line) &&
+           line_find_any(line_trim(line_after(line, line_span(line, LINE_HEX_DIGITS ".:"))), " \t");
+}
+
+/* As in "a@x.com:secret". Not "git@host.org:path/name". */
+static bool is_address_and_more(struct bytes line)
+{
+    const char *stop = line_find_any(line, ":");
+    struct bytes address = {line.data, stop ? (size_t)(stop - line.data) : 0};
+    return line_count_byte(address, '@') == 1 && line_find_any(address, ".") &&
+           !line_find_any(address, " ,;|") && !line_find_any(line, "/");
+}
+
+/* As under the header of a table that psql, mysql or Markdown has drawn: ---+--- or |---|. */
+static bool is_rule(struct bytes line)
+{
+    return line_span(line, "-+|: ") == line.size && memmem(line.data, line.size, "---", 3) &&
+           line_find_any(line, "+| ");
+}
+
 /* Not the <s> and </s> that mark sentences in n-grams, nor <an@address>. */
 static bool is_markup(struct bytes line)
 {
@@ -116,6 +139,8 @@ static bool is_sequence_file(const struct sample *sample)
 static bool has_cells(struct bytes line, char separator)
 {
     size_t n_separators = 0;
+    if (line_starts_with(line, "||")) /* an ad blocker's rule */
+        return false;
     for (size_t i = 0; i < line.size; i++)
         if (line.data[i] == separator) {
             if (i + 1 < line.size ? line.data[i + 1] != ' ' : i == 0 || line.data[i - 1] != ' ')
@@ -144,11 +169,15 @@ static bool is_header(struct bytes line, char separator)
 }
 
 /* Most lines have cells. URLs often hold a separator, so they count only below another row, or if
- * nearly all of them do. */
+ * nearly all of several do. Titles above a header do not count. */
 static bool is_table(const struct sample *sample, char separator)
 {
-    size_t n_rows = 0, n_urls = 0;
-    bool has_header = is_header(sample->keys[0], separator);
+    size_t n_rows = 0, n_urls = 0, first = 0;
+    while (first + 1 < sample->n_keys &&
+           !memchr(sample->keys[first].data, separator, sample->keys[first].size))
+        first++;
+    bool has_header = is_header(sample->keys[first], separator);
+    size_t n_lines = sample->n_keys - (has_header && first + 1 < sample->n_keys ? first : 0);
     for (size_t i = 0; i < sample->n_keys; i++) {
         struct bytes line = sample->keys[i];
         bool is_url = line_starts_with(line, "http://") || line_starts_with(line, "https://");
@@ -158,8 +187,9 @@ static bool is_table(const struct sample *sample, char separator)
         else if (i == 0 && !is_url && sample->n_keys > 1 && has_cells(sample->keys[1], separator))
             n_rows += memchr(line.data, separator, line.size) != NULL; /* "n, city" */
     }
-    return n_rows + n_urls >= 2 &&
-           (2 * n_rows > sample->n_keys || 10 * (n_rows + n_urls) >= 9 * sample->n_keys);
+    if (n_rows + n_urls < 2)
+        return n_rows == sample->n_keys;
+    return 2 * n_rows > n_lines || 10 * (n_rows + n_urls) >= 9 * n_lines;
 }
 
 static enum status doubt(struct bytes line, const char *cause)
@@ -180,10 +210,18 @@ static enum status check_format(const struct sample *sample)
     for (size_t i = 0; i < sample->n_keys; i++)
         if (line_starts_with(first, "<") && is_markup(line_trim(sample->keys[i])))
             return doubt(first, "opens HTML or XML: give a list of keys");
+    for (size_t i = 0; i < min_u64(sample->n_keys, 2); i++)
+        if (is_rule(sample->keys[i]))
+            return doubt(first, "opens a table that is drawn for the screen: export it as CSV, "
+                                "and give --column NAME");
     if ((line = find_common(sample, is_range_line)))
         return doubt(*line, "is from a range of Pwned Passwords: give --format hibp");
     if ((line = find_common(sample, is_checksum_line)))
         return doubt(*line, "is a hash and more: give --keys hex with --separator : or ' '");
+    if ((line = find_common(sample, is_address_and_more)))
+        return doubt(*line, "is an address and more: give --separator : and --column NUMBER");
+    if ((line = find_common(sample, has_several_hosts)))
+        return doubt(*line, "has several keys: put each on a line, as with tr -s ' \\t' '\\n'");
     if ((line = find_common(sample, is_hosts_line)))
         return doubt(*line, "is from a hosts file: give --separator ' ' --column 2 --comment '#'");
     for (const char *separator = LAYOUT_SEPARATORS; *separator; separator++)

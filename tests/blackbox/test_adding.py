@@ -234,13 +234,13 @@ def start_holding(add, path):
     """Feeds add a key, and waits until it has the file's lock."""
     feed(add, b"first\n")
     deadline = time.monotonic() + TIMEOUT_S
-    with open(path) as file:
+    with open(path, "r+b") as file:
         while True:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return
-            fcntl.flock(file, fcntl.LOCK_UN)
+            fcntl.lockf(file, fcntl.LOCK_UN)
             assert time.monotonic() < deadline
             time.sleep(0.005)
 
