@@ -61,6 +61,21 @@ static bool is_hash(struct bytes key)
     return key.size > 0 && hash_size(key) == key.size;
 }
 
+/* As SQL Server and macOS write them. Nearly all other programs write lower case. */
+static bool is_upper_case_uuid(struct bytes key)
+{
+    return key.size == 36 && line_span(key, LINE_DIGITS "ABCDEF-") == key.size &&
+           line_count_byte(key, '-') == 4 && line_find_any(key, "ABCDEF");
+}
+
+/* As in openssl's "SHA1(name)= 3f...", or PostgreSQL's "\x3f...". */
+static bool is_labelled_hash(struct bytes key)
+{
+    const char *label = memmem(key.data, key.size, "= ", 2);
+    size_t start = label ? (size_t)(label - key.data) : 0;
+    return (label || line_starts_with(key, "\\x")) && is_hash(line_after(key, start + 2));
+}
+
 static bool is_checksum_line(struct bytes line)
 {
     size_t size = hash_size(line);
@@ -248,11 +263,19 @@ static enum status check_type(const struct keyfile_options *options, const struc
                          text_quote(*key).text);
     if ((key = find_common(sample, doubts_is_whole_float)))
         return doubts_fail_float(options, *key);
-    if (!options->type_is_stored && (key = find_common(sample, is_hash)))
+    if (options->type_is_stored)
+        return STATUS_OK;
+    if ((key = find_common(sample, is_labelled_hash)))
         return fail_with(STATUS_INVALID,
-                         "%s is a hash, which as text would miss in the other letter case: give "
-                         "--keys hex, or --keys text to take it as it is",
+                         "%s ends in a hash: take off what comes before it and give --keys hex, or "
+                         "give --keys text to take it as it is",
                          text_quote(*key).text);
+    if ((key = find_common(sample, is_hash)) || (key = find_common(sample, is_upper_case_uuid)))
+        return fail_with(
+            STATUS_INVALID,
+            "%s is a hash or UUID, which as text would miss in the other letter case: give "
+            "--keys hex, or --keys text to take it as it is",
+            text_quote(*key).text);
     return STATUS_OK;
 }
 

@@ -6,13 +6,17 @@ import pytest
 from cli_support import build, info, lines, sha1s
 from key_file_support import check, refuse
 
+HASH, UUID = sha1s(0, 1)[0], b"123e4567-e89b-12d3-a456-426614174000"
 PSQL = b" id | mail \n----+------\n  1 | a@x\n(1 row)\n"
 
 STOPS = {
     "one row": (b"1,a@x.com\n", [], "--column"),
     "addresses on one line": (b"a@x.com; b@x.com; c@x.com", [], "table"),
     "titles above a short table": (b"Users\nMay\nAll\nid,email\n1,a@x\n", [], "--column"),
-    "one hash below a header": (b"sha1\n" + sha1s(0, 1)[0], [], "--keys hex"),
+    "one hash below a header": (b"sha1\n" + HASH, [], "--keys hex"),
+    "openssl": (b"SHA1(a)= " + HASH, [], "ends in a hash"),
+    "bytea": (b"n,sum\n1,\\x" + HASH, ["--column", "sum"], "ends in a hash"),
+    "upper-case uuid": (UUID.upper(), [], "--keys hex"),
     "mysql": (b"+----+------+\n| id | mail |\n+----+------+\n|  1 | a@x  |\n", [], "as CSV"),
     "psql": (PSQL, ["--trim"], "as CSV"),
     "markdown": (b"| n | city |\n| --- | --- |\n| 1 | Ayr |\n", [], "as CSV"),
@@ -29,6 +33,7 @@ LISTS = {
     "one name": [b"Lee, Ann"],
     "ad blocker": [b"||a.example^", b"||b.example^$third-party"],
     "repositories": [b"git@a.example:b/c.git", b"git@a.example:b/d.git"],
+    "uuid": [UUID],
     "dashes": [b"---", b"--", b"a"],
     "a late comma": [b"a", b"b", b"c", b"name,x"],
 }
