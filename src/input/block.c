@@ -55,8 +55,6 @@ void block_free(struct block *block)
                                 &block->digests, &block->lines, &block->answers, &block->scratch};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         buffer_free(buffers[i]);
-    json_parser_free(block->json);
-    block->json = NULL;
 }
 
 uint64_t key_batch_line_number(const struct key_batch *batch, size_t key)

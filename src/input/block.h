@@ -1,12 +1,10 @@
 /* block.h: a run of whole lines from one file, and the keys in it. One thread has it at a time. */
 #pragma once
 
-#include "input/json_field.h"
 #include "input/layout.h"
 #include "input/source.h"
 
-enum { BLOCK_PADDING_BYTES = JSON_PADDING_BYTES }; /* that may be read past the text */
-_Static_assert((int)BLOCK_PADDING_BYTES >= ROW_PADDING_BYTES, "rows are split where they lie");
+enum { BLOCK_PADDING_BYTES = ROW_PADDING_BYTES }; /* that may be read past the text */
 
 struct block {
     /* From the cutter. */
@@ -34,7 +32,6 @@ struct block {
     char message[STATUS_MESSAGE_BYTES];
 
     struct buffer digests, lines, answers, scratch;
-    struct json_parser *json;
 };
 
 /* Takes the text to start outside quotes. Stops at a bad line, or at a row that the text ends in.

@@ -72,6 +72,9 @@ static enum status try_header(struct search *search, struct line line, size_t ma
     if (best.n_matches == 0 ||
         (best.n_cells == layout->n_columns && best.column == layout->row_format.column))
         return STATUS_OK;
+    if (best.has_return)
+        return fail_with(STATUS_INVALID,
+                         "the header holds a carriage return: " LINE_MIXED_ENDS_ADVICE);
     if (best.n_matches > 1)
         return fail_with(STATUS_INVALID,
                          "the header has %zu columns named %s: give --column NUMBER",

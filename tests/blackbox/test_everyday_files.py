@@ -17,6 +17,7 @@ STOPS = {
     "openssl": (b"SHA1(a)= " + HASH, [], "ends in a hash"),
     "bytea": (b"n,sum\n1,\\x" + HASH, ["--column", "sum"], "ends in a hash"),
     "upper-case uuid": (UUID.upper(), [], "--keys hex"),
+    "return in a header": (b"mail,id\ra@x,1\nb@x,2\n", ["--column", "mail"], "line ends"),
     "mysql": (b"+----+------+\n| id | mail |\n+----+------+\n|  1 | a@x  |\n", [], "as CSV"),
     "psql": (PSQL, ["--trim"], "as CSV"),
     "markdown": (b"| n | city |\n| --- | --- |\n| 1 | Ayr |\n", [], "as CSV"),
