@@ -25,7 +25,7 @@ from write_steps import NO_MEMORY, NO_SPACE, PLANNERS, REFUSALS, Outcome
 
 N_ROUNDS = int(os.environ.get("FILTERD_MODEL_ROUNDS", "12"))
 SEED = int(os.environ.get("FILTERD_MODEL_SEED", "1"))
-DISK_BYTES, SHORTAGE_S, DAY_S = 32 << 20, 1, 86400
+DISK_BYTES, DAY_S = 32 << 20, 86400
 FLUSHES = ["FLUSHALL", "FLUSHDB"]
 CLOCK_ERRORS_S = [-30 * DAY_S, -7200, -2, 2, 7200, 30 * DAY_S]
 BALLAST = [f"ballast-{i}" for i in range(24)]
@@ -95,7 +95,7 @@ class Rounds:
         self.shortages = deck(self.rng, [[], ["disk"], ["memory"], ["memory", "disk"], []])
         self.placements = deck(self.rng, ON_CARD)
         self.seen, self.events = Counter(), []
-        self.progress = self.ending = self.is_ending = self.relief = None
+        self.progress = self.ending = self.is_ending = None
         self.start()
 
     def start(self):
@@ -130,14 +130,11 @@ class Rounds:
             self.events.append(f"clock error {self.world.clock_errors[-1]}")
 
     def fill_disk(self):
-        """Long names use up the room that the log has set aside, but for a little. Space comes
-        back by itself, since a write that was taken may wait for it."""
+        """Long names use up the room that the log has set aside, but for a little."""
         self.events.append("disk full")
         self.world.excuses = [NO_MEMORY, NO_SPACE]
         self.world.disk.resize(self.rng.choice([0, 1 << 20, 3 << 20]))
-        self.relief = threading.Timer(SHORTAGE_S, self.world.disk.resize, [DISK_BYTES])
-        self.relief.start()
-        while self.relief.is_alive():
+        for _ in range(1000):
             self.call.send("BF.RESERVE", "x" * 20_000, 0.1, 1)
             self.call.send("DEL", "x" * 20_000)
             if NO_SPACE in str([self.call.read(), self.call.read()]):
@@ -149,13 +146,10 @@ class Rounds:
             self.try_write("BF.RESERVE", name, 0.01, 2**20 >> i // 2)
 
     def free_disk(self):
-        self.relief.cancel()
-        self.relief.join()
         self.world.disk.resize(DISK_BYTES)
         deadline = time.monotonic() + TIMEOUT_S
         while NO_SPACE in (self.try_write("SAVE") or self.try_write("BF.ADD", "probe", 1) or ""):
             assert time.monotonic() < deadline, "there is space, and writes are still refused"
-            assert "until a restart" not in self.daemon.log(), "writes are refused for good"
             time.sleep(0.01)
         self.world.excuses = [NO_MEMORY]
         self.call("DEL", "probe", "x" * 20_000)
@@ -204,7 +198,7 @@ class Rounds:
         if ending == "kill":
             self.daemon.kill()
         elif ending == "stop":
-            assert self.daemon.stop() == 0 or "wait for space" in self.daemon.log()
+            assert self.daemon.stop() == 0
         self.is_ending = True
         return ending in FLUSHES and not self.try_write(ending)
 

@@ -184,6 +184,8 @@ def add_items(command, client, name):
                 filter.accept(key, answer, outcome.span)
             elif answer == 1:
                 filter.accept(key, command.endswith("NX") or None, outcome.span)
+            elif answer == 0 and filter.lacks(key):
+                filter.unsure.add(key)  # a false positive, which would skew the audit's sample
 
     return Step([(command, name, *words, *keys)], effect, [name], keys, rebinds=not known)
 
@@ -228,7 +230,10 @@ def add_groups(command, client, name, keys):
             return filter.doubt(keys)
         added, hits = bits(outcome.reply[0], len(groups)), array("I", outcome.reply[1])
         for group, was_added, n_hits in zip(groups, added, hits, strict=True):
-            assert n_hits >= sum(filter.holds(key, outcome.span) for key in group), "too few hits"
+            n_held = sum(filter.holds(key, outcome.span) for key in group)
+            assert n_hits >= n_held, "a group has too few hits"
+            if not was_added and n_hits > n_held:
+                filter.unsure.update(group)  # skipped for what may be false positives
             assert was_added == (n_hits / len(group) <= share)
             for key in group * was_added:
                 filter.accept(key, None, outcome.span)
