@@ -83,6 +83,8 @@ static inline bool rwlock_read_soon(struct rwlock *lock)
 
 static inline bool rwlock_write_soon(struct rwlock *lock)
 {
+    if (rwlock_try_write(lock))
+        return true;
     struct timespec deadline = rwlock_soon();
     if (pthread_mutex_timedlock(&lock->turnstile, &deadline) != 0)
         return false;

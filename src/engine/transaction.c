@@ -31,7 +31,8 @@ void transaction_hold(struct transaction *transaction, struct entry *entry)
 {
     if (transaction_holds(transaction, entry))
         return;
-    rwlock_write(&entry->lock);
+    while (!rwlock_write_soon(&entry->lock)) /* entries have no order: see state.h */
+        ;
     keep_locked(transaction, entry);
 }
 
