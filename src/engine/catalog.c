@@ -68,13 +68,49 @@ uint64_t entry_scan_place(const struct entry *entry)
     return entry->name.hash;
 }
 
+struct round {
+    struct access *access;
+    engine_visit_fn *visit;
+    void *context;
+    struct buffer busy; /* names, each after its size */
+};
+
+/* To wait for a long holder here would hold up every change to the catalog. */
+static void visit_unless_busy(void *context, struct bytes name, struct entry *entry)
+{
+    struct round *round = context;
+    gate_stay(&entry->gate);
+    char *later = entry->gate.n_closers > 0 && !round->access->transaction
+                      ? buffer_extend(&round->busy, sizeof(uint64_t) + name.size)
+                      : NULL;
+    if (later) {
+        store_u64(later, name.size);
+        memcpy(later + sizeof(uint64_t), name.data, name.size);
+    } else {
+        round->visit(round->context, name, entry);
+    }
+    gate_leave(&entry->gate);
+}
+
 void engine_each(struct access *access, engine_visit_fn *visit, void *context)
 {
     enum { STEP_FILTERS = 1024 };
+    struct round round = {access, visit, context, {0}};
     uint64_t cursor = 0;
     do
-        cursor = engine_scan(access, cursor, STEP_FILTERS, visit, context);
+        cursor = engine_scan(access, cursor, STEP_FILTERS, visit_unless_busy, &round);
     while (cursor != 0);
+
+    for (size_t at = 0; at < round.busy.size;) {
+        const char *record = round.busy.data + at;
+        struct bytes name = {record + sizeof(uint64_t), load_u64(record)};
+        at += sizeof(uint64_t) + name.size;
+        struct entry *entry = engine_find(access, name);
+        if (entry)
+            visit(context, name, entry);
+        entry_release(entry);
+    }
+    buffer_free(&round.busy);
 }
 
 /* ---- Dropping ---- */

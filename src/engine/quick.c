@@ -39,6 +39,7 @@ bool quick_begin(struct access *access, enum transaction_scope scope, const stru
             access->entered_name = names[0];
             return enter_entry(access, entry, writes);
         }
+        return enter(access, &engine->gate);
     }
     if (!enter(access, &engine->gate))
         return false;

@@ -8,7 +8,7 @@ import time
 
 import pytest
 from faults import SmallDisk
-from harness import FILTERD, TIMEOUT_S, encode
+from harness import FILTERD, TIMEOUT_S, Connection, encode
 
 
 def has_reply(client):
@@ -46,9 +46,8 @@ def send_until_held_up(client, bystander, *command):
 def crowded(serve, tmp_path):
     """One event loop for all, and a bystander on it."""
     disk = SmallDisk(tmp_path)
-    daemon = serve(
-        "--data-dir", disk.root, "--engine", "cpu", "--threads", 1, env=disk.environment()
-    )
+    options = ["--data-dir", disk.root, "--engine", "cpu", "--threads", 1, "--metrics-port", 0]
+    daemon = serve(*options, env=disk.environment())
     bystander = daemon.connect()
     bystander("BF.ADD", "mine", "oak")
     yield daemon, bystander, disk
@@ -59,15 +58,17 @@ def test_listing_in_a_transaction_holds_up_nobody(crowded):
     daemon, bystander, _ = crowded
     for i in range(100):
         bystander("BF.ADD", f"{i}".ljust(20_000, "a"), "x")
-    lister = daemon.connect()
+    listers = [daemon.connect() for _ in range(min(os.cpu_count(), 64) + 1)]
     listings = [["KEYS", "*" + "a" * 1000 + "b"]] * 1000
-    send_transaction(lister, [["BF.EXISTS", "mine", "oak"], *listings])
+    for lister in listers:
+        send_transaction(lister, [["BF.EXISTS", "mine", "oak"], *listings])
     for i in range(5):
         carry_on(bystander)
         assert bystander("BF.ADD", "mine", i) == 1
         assert bystander("BF.RESERVE", f"new{i}", 0.01, 100) == b"OK"
         assert bystander("DEL", f"new{i}") == 1
-    assert not has_reply(lister)
+        assert bystander("KEYS", "m*") == [b"mine"]
+    assert not any(map(has_reply, listers))
 
 
 def test_a_reading_transaction_answers_in_order_from_one_moment(call):
@@ -102,6 +103,8 @@ def test_a_long_transaction_holds_up_only_its_own_filters(crowded, changes_names
     commands = [["BF.ADD", "into", "x"], ["FD.INFO", "into"], ["BF.MEXISTS", "into", "x", "y"]]
     for i, client in enumerate(waiting[1:]):
         client.send(*commands[i % len(commands)])
+    scraper = Connection(int(daemon.wait_for_log(r"metrics at http://\S+:(\d+)/")[1]))
+    scraper.socket.sendall(b"GET /metrics HTTP/1.1\r\n\r\n")
     dropper, both = daemon.connect(), daemon.connect()
     dropper.send("DEL", "into")
     send_transaction(both, [["BF.ADD", "mine", "x"], ["BF.ADD", "into", "x"]])
@@ -113,6 +116,7 @@ def test_a_long_transaction_holds_up_only_its_own_filters(crowded, changes_names
         if not changes_names:
             assert bystander("BF.ADD", f"new{i}", "x") == 1
     assert not any(map(has_reply, [holder, dropper, both, *waiting]))
+    scraper.close()
 
 
 def test_a_stream_goes_on_when_the_transaction_that_held_it_up_ends(daemon):

@@ -9,6 +9,8 @@
 
 /* A longer queue would hold up the other clients of its loop. */
 #define SLOW_QUEUE_BYTES (64 * KiB)
+/* The same for one that may make a large filter, in which each item touches a new page. */
+#define SLOW_SIZING_QUEUE_BYTES 768
 
 /* The queue is a run of these, each followed by its arguments' bytes. It moves as it grows, so
  * only EXEC sets the pointers in `args`. */
@@ -52,8 +54,9 @@ static enum status append_call(struct command_queue *queue, const struct command
         to = mempcpy(to, call->args[i].data, call->args[i].size);
     }
     queue->n_calls++;
-    bool is_slow = queue->calls.size > SLOW_QUEUE_BYTES || command->flags & CMD_SIZES;
-    queue->flags |= command->flags | (is_slow ? CMD_SLOW : 0);
+    queue->flags |= command->flags;
+    if (queue->calls.size > (queue->flags & CMD_SIZES ? SLOW_SIZING_QUEUE_BYTES : SLOW_QUEUE_BYTES))
+        queue->flags |= CMD_SLOW;
     return STATUS_OK;
 }
 
@@ -96,6 +99,9 @@ static void prepare_calls(const struct command_queue *queue, struct buffer *name
 
 struct bytes multi_first_name(const struct session *session)
 {
+    /* Listings may run for minutes after their locks are gone, so they share no filter's lane. */
+    if (command_scope(session->queue.flags) == TRANSACTION_LISTS)
+        return bytes_of("MULTI KEYS");
     size_t offset = 0;
     for (struct queued_call *queued; (queued = next_call(&session->queue, &offset));)
         if (queued->command->names == NAMES_FIRST || queued->command->names == NAMES_ALL)
