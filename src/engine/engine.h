@@ -53,6 +53,7 @@ struct access {
     bool is_long; /* the caller expects to hold its locks for over a few milliseconds */
 
     /* The engine's own. */
+    bool is_freeing;       /* its write gives memory back, so it awaits none */
     struct gate *gate;     /* set between quick_begin() and quick_end() */
     struct entry *entered; /* a reference, if that is an entry's gate */
     struct bytes entered_name;

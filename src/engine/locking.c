@@ -3,6 +3,8 @@
 
 #include <assert.h>
 
+#include "engine/upkeep.h"
+
 /* The first write to a huge page clears it, which takes up to a millisecond. */
 #define SLOW_UNWRITTEN_BYTES (32 * MiB)
 
@@ -80,6 +82,8 @@ void entry_note_write(struct entry *entry, uint64_t log_position)
     if (entry->has_removal)
         entry->removal_position = entry->log_position;
     entry->has_removal = false;
+    if (entry->expires_at_ms && !entry->dropped && entry_date_is_early(entry, instant_now()))
+        upkeep_visit_in(entry, 0);
 
     const struct filter *filter = entry->filter;
     int64_t from_ms = INT64_MAX;

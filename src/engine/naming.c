@@ -266,7 +266,10 @@ void naming_drop_flushed(struct access *access, struct entry **flushed)
 
 void naming_set_expiry(struct entry *entry, int64_t at_ms)
 {
-    naming_expire_at(entry, expiry_instant(at_ms));
+    struct instant at = expiry_instant(at_ms);
+    if (at.steady_ms > entry->stored.kept_until_ms) /* the clock is slow */
+        at.steady_ms = entry->stored.kept_until_ms;
+    naming_expire_at(entry, at);
 }
 
 void naming_expire_at(struct entry *entry, struct instant at)

@@ -148,6 +148,14 @@ static inline bool entry_is_expired(const struct entry *entry, struct instant no
     return at_ms != 0 && at_ms <= now.unix_ms && entry->expires_steady_ms <= now.steady_ms;
 }
 
+/* The system's clock has stepped forward, so a start would end the filter before its time. */
+static inline bool entry_date_is_early(const struct entry *entry, struct instant now)
+{
+    enum { SLACK_MS = 2000 };
+    int64_t at_ms = entry->expires_at_ms, left_ms = entry->expires_steady_ms - now.steady_ms;
+    return at_ms != 0 && left_ms > 0 && at_ms < now.unix_ms + left_ms - SLACK_MS;
+}
+
 static inline struct entry *entry_named(const struct engine *engine, struct bytes text)
 {
     struct name *name = names_find(&engine->names, text);

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "engine/catalog.h"
 #include "engine/naming.h"
 #include "engine/restores.h"
 #include "engine/turning.h"
@@ -75,7 +76,17 @@ void upkeep_look_at_restores(struct upkeep *upkeep)
 
 /* ---- Doing it ---- */
 
-static enum status expire(struct access *access, struct entry *entry)
+static enum status settle_named(struct access *access, struct bytes name, struct entry *entry)
+{
+    struct instant now = access->transaction->now;
+    if (!entry_date_is_early(entry, now))
+        return naming_find(access, name, &entry);
+    int64_t at_ms = now.unix_ms + (entry->expires_steady_ms - now.steady_ms);
+    return engine_expire(access, name, at_ms, 0, &(bool){false});
+}
+
+/* Drops a filter that has expired, or logs a later date for one whose date is early. */
+static enum status settle_expiry(struct access *access, struct entry *entry)
 {
     struct buffer copy = {0}; /* a rename would free the name itself */
     rwlock_read(&entry->lock);
@@ -84,11 +95,10 @@ static enum status expire(struct access *access, struct entry *entry)
     if (copy.failed)
         return STATUS_NO_MEMORY;
     struct transaction own;
-    struct entry *live;
     struct bytes name = buffer_bytes(&copy);
     catalog_begin_change(access, &own, &name, 1);
     enum status status =
-        entry_named(access->engine, name) == entry ? naming_find(access, name, &live) : STATUS_OK;
+        entry_named(access->engine, name) == entry ? settle_named(access, name, entry) : STATUS_OK;
     catalog_end_change(access, &own);
     buffer_free(&copy);
     return status;
@@ -122,8 +132,8 @@ static void visit(struct entry *entry)
     rwlock_read(&entry->lock);
     bool is_due = entry_is_expired(entry, now) && may_drop(entry, now);
     rwlock_end_read(&entry->lock);
-    if (is_due)
-        status = expire(&access, entry);
+    if (is_due || entry_date_is_early(entry, now))
+        status = settle_expiry(&access, entry);
     if (status == STATUS_OK && entry->windowed)
         status = turning_turn(&access, entry);
 
@@ -231,7 +241,10 @@ bool engine_is_overcommitted(const struct engine *engine)
 void engine_await_memory(struct access *access, uint64_t extra_bytes, const struct entry *own)
 {
     struct engine *engine = access->engine;
-    if (access->gate || !would_overcommit(engine, extra_bytes))
+    /* Event loops may be waiting for the locks of a transaction that is not long. */
+    bool may_wait = !access->gate && !access->is_freeing &&
+                    (!access->transaction || access->transaction->is_long);
+    if (!may_wait || !would_overcommit(engine, extra_bytes))
         return;
     struct upkeep *upkeep = engine->upkeep;
     uint64_t end_ns = access->transaction ? clock_monotonic_ns() + MAX_LOCKED_WAIT_NS : UINT64_MAX;

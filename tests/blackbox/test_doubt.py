@@ -80,6 +80,28 @@ def test_a_step_of_the_clock_expires_no_filter(serve, tmp_path):
     assert it.call("BF.EXISTS", "f", "oak") == 0
 
 
+def test_an_expiry_set_by_a_slow_clock_takes_no_later_key_early(serve, tmp_path):
+    it = Expiring(serve, tmp_path)
+    it.clock.set_error(-30 * DAY_S)
+    it.call("EXPIRE", "f", DAY_S)
+    it.clock.set_error(0)
+    it.call("BF.ADD", "f", "elm")
+    it.let_upkeep_run()
+    it.restart()
+    assert it.call("BF.MEXISTS", "f", "oak", "elm") == [1, 1]
+    assert DAY_S - 600 < it.call("TTL", "f") <= DAY_S
+
+
+def test_a_start_with_a_slow_clock_prolongs_no_filter(serve, tmp_path):
+    it = Expiring(serve, tmp_path)
+    it.clock.set_error(-30 * DAY_S)
+    it.restart()
+    it.clock.set_error(0)
+    assert it.call("BF.EXISTS", "f", "oak") == 1
+    it.clock.skip(DAY_S + 1)
+    assert it.call("BF.EXISTS", "f", "oak") == 0
+
+
 def test_a_start_with_a_fast_clock_only_hides_what_seems_expired(serve, tmp_path):
     it = Expiring(serve, tmp_path)
     it.clock.set_error(30 * DAY_S)
