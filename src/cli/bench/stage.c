@@ -71,7 +71,8 @@ static enum status start_server(struct stage *stage)
         status = scratch_write_certificate(stage->certificate.text);
     }
     const char *pem = cell->tls ? stage->certificate.text : NULL;
-    struct server_options options = {.n_threads = (unsigned)cell->n_server_threads,
+    struct server_options options = {.shared_buffers = &stage->buffers,
+                                     .n_threads = (unsigned)cell->n_server_threads,
                                      .choice = cell->engine,
                                      .tls_cert_file = pem,
                                      .tls_key_file = pem};

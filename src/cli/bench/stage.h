@@ -22,6 +22,7 @@ struct stage {
     double fill_s, place_s;
 
     struct server *server;
+    struct budget buffers;
     struct scratch_path scratch, certificate;
 };
 
