@@ -6,13 +6,6 @@
 
 #include "base/buffer.h"
 
-enum { JSON_PADDING_BYTES = 64 };
-struct json_parser;
-static inline void json_parser_free(struct json_parser *parser)
-{
-    (void)parser;
-}
-
 /* For the thread that opens it, which has the C locale until it closes it. */
 struct json_reader {
     struct json_tokener *tokener;

@@ -7,7 +7,7 @@
 
 #include <csv.h>
 
-typedef uint64_t u64x2 __attribute__((vector_size(ROW_PADDING_BYTES)));
+enum { MIN_GROWTH_BYTES = 256 };
 
 struct scan {
     const struct row_format *format;
@@ -15,6 +15,11 @@ struct scan {
     const char *end;
     bool is_last;
     struct buffer *scratch;
+    struct row *row;
+
+    struct csv_parser csv;
+    struct bytes cell; /* the quoted one that is being read */
+    bool cell_has_ended;
 };
 
 static inline bool is_separator(const struct row_format *format, char c)
@@ -30,27 +35,12 @@ static inline const char *skip_padding(const struct row_format *format, const ch
     return at;
 }
 
-/* The first of two bytes, or `limit`. Most cells end sooner than a call to memchr() would. */
-static inline const char *find_either(const char *at, const char *limit, char one, char other)
-{
-    for (; at < limit; at += ROW_PADDING_BYTES) {
-        char text __attribute__((vector_size(ROW_PADDING_BYTES)));
-        memcpy(&text, at, sizeof text);
-        u64x2 found = (u64x2)((text == one) | (text == other));
-        if (found[0] | found[1]) {
-            at += found[0] ? __builtin_ctzll(found[0]) / 8 : 8 + __builtin_ctzll(found[1]) / 8;
-            break;
-        }
-    }
-    return at < limit ? at : limit;
-}
-
 /* The next separator or carriage return, or `line_end`. */
 static inline const char *find_stop(const struct row_format *format, const char *at,
                                     const char *line_end)
 {
-    const char *stop = find_either(at, line_end, format->separator, '\r');
-    return format->separator == ' ' ? find_either(at, stop, '\t', '\t') : stop;
+    const char *stop = row_find_either(at, line_end, format->separator, '\r');
+    return format->separator == ' ' ? row_find_either(at, stop, '\t', '\t') : stop;
 }
 
 static inline bool is_wanted(const struct row_format *format, size_t column, struct bytes cell)
@@ -62,28 +52,17 @@ static inline bool is_wanted(const struct row_format *format, size_t column, str
            strncasecmp(cell.data, format->name.data, cell.size) == 0;
 }
 
-/* ---- Through libcsv ---- */
-
-struct unquoting {
-    struct row_format format;
-    size_t column;
-    struct buffer *scratch;
-    struct bytes cell; /* starts as the text after the opening quote */
-    struct line last;  /* the end of the cell's last line; `next` is NULL if more text is needed */
-    bool has_ended;
-};
-
 static void on_cell(void *data, size_t size, void *argument)
 {
-    struct unquoting *unquoting = argument;
-    unquoting->has_ended = true;
-    unquoting->cell.size = size;
-    if (memcmp(data, unquoting->cell.data, size) == 0 ||
-        !is_wanted(&unquoting->format, unquoting->column, (struct bytes){data, size}))
+    struct scan *scan = argument;
+    scan->cell_has_ended = true;
+    scan->cell.size = size;
+    if (!is_wanted(scan->format, scan->row->n_cells - 1, (struct bytes){data, size}) ||
+        memcmp(data, scan->cell.data, size) == 0)
         return;
-    unquoting->scratch->size = 0;
-    buffer_append(unquoting->scratch, data, size);
-    unquoting->cell = buffer_bytes(unquoting->scratch);
+    scan->scratch->size = 0;
+    buffer_append(scan->scratch, data, size);
+    scan->cell = buffer_bytes(scan->scratch);
 }
 
 static int is_never_space(unsigned char c)
@@ -92,123 +71,103 @@ static int is_never_space(unsigned char c)
     return 0;
 }
 
-/* Returns where the cell stops, or NULL if its quote is a stray one. csv_parse() cannot be halted,
- * so each piece that it gets ends where the cell might: at the first stop after a quote. */
-__attribute__((noinline)) static const char *unquote(struct unquoting *unquoting, const char *at,
-                                                     const char *limit, const char *end)
+/* csv_parse() cannot be halted, so each piece that it gets ends where the cell might: at the first
+ * stop after a quote. */
+static const char *unquote(struct scan *scan, const char *opening, const char *quote)
 {
-    const struct row_format *format = &unquoting->format;
-    struct bytes *line = &unquoting->last.content;
-    const char *start = at, *stop = NULL, *quote = NULL;
-    struct csv_parser csv;
-    csv_init(&csv, CSV_STRICT);
-    csv_set_space_func(&csv, format->keeps_spaces ? is_never_space : NULL);
-    for (const char *from = at + 1; !unquoting->has_ended; from = at = stop + 1) {
-        if (from >= limit || !(quote = memchr(from, '"', (size_t)(limit - from)))) {
-            unquoting->last.next = NULL;
-            break;
-        }
-        if (quote > line->data + line->size)
-            unquoting->last = line_at(quote, end);
-        stop = find_stop(format, quote, line->data + line->size);
-        size_t size = (size_t)(stop + 1 - at);
-        csv_set_delim(&csv,
-                      (unsigned char)(is_separator(format, *stop) ? *stop : format->separator));
-        csv_set_blk_size(&csv, (size_t)(stop + 1 - start));
-        if (csv_parse(&csv, at, size, on_cell, NULL, unquoting) != size)
-            break;
-    }
-    unquoting->scratch->failed |= csv_error(&csv) > CSV_EPARSE;
-    csv_free(&csv);
-    return unquoting->has_ended ? stop : NULL;
-}
-
-/* ---- Rows ---- */
-
-/* Returns where the cell that opens at `quote` stops, or NULL if the quote is a stray one. */
-static inline const char *read_quoted(struct scan *scan, const char *quote, struct row *row,
-                                      struct bytes *cell)
-{
-    const char *close = find_either(quote + 1, scan->line_end, '"', '"');
-    *cell = (struct bytes){quote + 1, (size_t)(close - quote - 1)};
-    if (close < scan->line_end &&
-        (close + 1 == scan->line_end || is_separator(scan->format, close[1])))
-        return close + 1;
-
+    const struct row_format *format = scan->format;
+    struct row *row = scan->row;
     /* Programs that part cells with spaces, such as sha1sum, write one line a row. */
-    size_t most_bytes = scan->format->separator == ' ' ? 0 : ROW_MAX_QUOTED_BYTES;
+    size_t most_bytes = format->separator == ' ' ? 0 : ROW_MAX_QUOTED_BYTES;
     size_t left_bytes = (size_t)(scan->end - scan->line_end);
-    struct unquoting unquoting = {.format = *scan->format,
-                                  .column = row->n_cells - 1,
-                                  .scratch = scan->scratch,
-                                  .cell = *cell,
-                                  .last = {{scan->line_end, 0}, row->next}};
-    const char *stop =
-        unquote(&unquoting, quote, scan->line_end + min_u64(left_bytes, most_bytes), scan->end);
-    if (!unquoting.last.next && !scan->is_last && left_bytes < most_bytes)
-        row->next = NULL;
-    if (!stop)
-        return NULL;
-    *cell = unquoting.cell;
-    if (unquoting.last.next != row->next)
-        row->n_lines += line_count((struct bytes){quote, (size_t)(stop - quote)});
-    scan->line_end = unquoting.last.content.data + unquoting.last.content.size;
-    row->next = unquoting.last.next;
+    const char *limit = scan->line_end + min_u64(left_bytes, most_bytes);
+    const char *line_end = scan->line_end, *next = row->next, *stop = NULL;
+    scan->cell_has_ended = false;
+    for (const char *at = opening; !scan->cell_has_ended; at = quote = stop + 1) {
+        if ((quote = row_find_either(quote, limit, '"', '"')) == limit) {
+            row->next = scan->is_last || left_bytes >= most_bytes ? row->next : NULL;
+            return NULL;
+        }
+        if (quote > line_end) {
+            struct line line = line_at(quote, scan->end);
+            line_end = quote + line.content.size;
+            next = line.next;
+        }
+        stop = find_stop(format, quote, line_end);
+        size_t size = (size_t)(stop + 1 - at);
+        if (format->separator == ' ')
+            csv_set_delim(&scan->csv, *stop == '\t' ? '\t' : ' ');
+        if (stop - opening > MIN_GROWTH_BYTES)
+            csv_set_blk_size(&scan->csv, (size_t)(stop - opening));
+        if (csv_parse(&scan->csv, at, size, on_cell, NULL, scan) != size)
+            return NULL;
+    }
+    if (next != row->next)
+        row->n_lines += line_count((struct bytes){opening, (size_t)(stop - opening)});
+    scan->line_end = line_end;
+    row->next = next;
     return stop;
 }
 
-static inline void split(const struct row_format *format, const struct line *line, const char *end,
-                         bool is_last, struct buffer *scratch, struct row *restrict out)
+/* Returns where the cell stops, or NULL if its quote is a stray one. */
+static const char *read_quoted(struct scan *scan, const char *opening)
 {
-    struct bytes content = format->separator == ' ' ? line_trim(line->content) : line->content;
-    struct scan scan = {format, content.data + content.size, end, is_last, scratch};
+    const char *quote = row_find_either(opening + 1, scan->line_end, '"', '"');
+    scan->cell = (struct bytes){opening + 1, (size_t)(quote - opening - 1)};
+    if (quote < scan->line_end &&
+        (quote + 1 == scan->line_end || is_separator(scan->format, quote[1])))
+        return quote + 1;
+    const char *stop = unquote(scan, opening, quote);
+    if (!stop) {
+        scan->scratch->failed |= csv_error(&scan->csv) > CSV_EPARSE;
+        csv_fini(&scan->csv, NULL, NULL, NULL);
+    }
+    return stop;
+}
 
-    *out = (struct row){.stray_column = SIZE_MAX, .next = line->next, .n_lines = 1};
-    for (const char *start = content.data;;) {
-        size_t column = out->n_cells++;
-        const char *first = *start > ' ' ? start : skip_padding(format, start), *stop = NULL;
-        struct bytes cell;
-        if (*first == '"' && !(stop = read_quoted(&scan, first, out, &cell))) {
-            if (!out->next)
+static void read_cells(struct scan *scan, const char *start, struct row *row)
+{
+    const struct row_format *format = scan->format;
+    for (;;) {
+        size_t column = row->n_cells++;
+        const char *first = skip_padding(format, start), *stop = NULL;
+        if (*first == '"' && !(stop = read_quoted(scan, first))) {
+            if (!row->next)
                 return;
-            out->stray_column = min_u64(out->stray_column, column);
+            row->stray_column = min_u64(row->stray_column, column);
         }
         bool is_quoted = stop != NULL;
-        if (!is_quoted) {
-            stop = find_stop(format, start, scan.line_end);
-            cell = (struct bytes){start, (size_t)(stop - start)};
-        }
-        if (is_quoted ? cell.size > 0 : first < stop) {
-            out->n_used_cells = out->n_cells;
-            out->n_filled_cells++;
-        }
-        if (is_wanted(format, column, cell)) {
-            out->cell.data = cell.data; /* as a whole, it would go through the stack and stall */
-            out->column = column;
-            out->cell.size = cell.size;
-            out->is_quoted = is_quoted;
-            out->n_matches++;
-        }
-        if (stop == scan.line_end)
+        stop = is_quoted ? stop : find_stop(format, start, scan->line_end);
+        struct bytes cell = is_quoted ? scan->cell : (struct bytes){start, (size_t)(stop - start)};
+        row->has_return = stop < scan->line_end && *stop == '\r';
+        row_add_cell(row, cell, is_quoted,
+                     (is_quoted ? cell.size > 0 : first < stop) || row->has_return,
+                     is_wanted(format, column, cell));
+        if (stop == scan->line_end || row->has_return)
             return;
-        if (*stop == '\r') {
-            out->has_return = true;
-            out->n_used_cells = out->n_cells; /* so that the row is not passed over as blank */
-            return;
-        }
         for (start = stop + 1; format->separator == ' ' && line_is_space(*start);)
             start++;
     }
 }
 
-/* Flattened, so that the usual case gets a copy that is free of the tests for the others. */
-__attribute__((flatten)) void row_split(const struct row_format *format, const struct line *line,
-                                        const char *end, bool is_last, struct buffer *scratch,
-                                        struct row *out)
+struct row row_split_any(const struct row_format *format, struct line line, const char *end,
+                         bool is_last, struct buffer *scratch)
 {
-    struct row_format usual = {.separator = format->separator, .column = format->column};
-    if (usual.separator != ' ' && !format->keeps_spaces && format->name.size == 0)
-        split(&usual, line, end, is_last, scratch, out);
-    else
-        split(format, line, end, is_last, scratch, out);
+    struct bytes content = format->separator == ' ' ? line_trim(line.content) : line.content;
+    struct row row = {.stray_column = SIZE_MAX, .next = line.next, .n_lines = 1};
+    struct scan scan; /* zeroing it would take as long as a short row */
+    scan.format = format;
+    scan.line_end = content.data + content.size;
+    scan.end = end;
+    scan.is_last = is_last;
+    scan.scratch = scratch;
+    scan.row = &row;
+    csv_init(&scan.csv, CSV_STRICT);
+    csv_set_delim(&scan.csv, (unsigned char)format->separator);
+    csv_set_blk_size(&scan.csv, MIN_GROWTH_BYTES);
+    if (format->keeps_spaces)
+        csv_set_space_func(&scan.csv, is_never_space);
+    read_cells(&scan, content.data, &row);
+    csv_free(&scan.csv);
+    return row;
 }

@@ -32,6 +32,76 @@ struct row {
     size_t n_lines;
 };
 
+/* For row_split() alone. */
+struct row row_split_any(const struct row_format *format, struct line line, const char *end,
+                         bool is_last, struct buffer *scratch);
+
+/* The first of two bytes, or `limit`. Most cells end sooner than a call to memchr() would. */
+static inline const char *row_find_either(const char *at, const char *limit, char one, char other)
+{
+    typedef uint64_t u64x2 __attribute__((vector_size(ROW_PADDING_BYTES)));
+    for (; at < limit; at += ROW_PADDING_BYTES) {
+        char text __attribute__((vector_size(ROW_PADDING_BYTES)));
+        memcpy(&text, at, sizeof text);
+        u64x2 found = (u64x2)((text == one) | (text == other));
+        if (found[0] | found[1]) {
+            at += found[0] ? __builtin_ctzll(found[0]) / 8 : 8 + __builtin_ctzll(found[1]) / 8;
+            break;
+        }
+    }
+    return at < limit ? at : limit;
+}
+
+static inline void row_add_cell(struct row *row, struct bytes cell, bool is_quoted, bool is_filled,
+                                bool is_wanted)
+{
+    if (is_wanted) {
+        row->cell = cell;
+        row->column = row->n_cells - 1;
+        row->is_quoted = is_quoted;
+        row->n_matches++;
+    }
+    if (is_filled) {
+        row->n_used_cells = row->n_cells;
+        row->n_filled_cells++;
+    }
+}
+
+/* Gives up on a cell that is anything more than bare text, or text between two quotes. */
+__attribute__((always_inline)) static inline bool
+row_split_in_place(const struct row_format *format, struct bytes line, struct row *row)
+{
+    char separator = format->separator;
+    for (const char *start = line.data, *end = start + line.size, *stop;; start = stop + 1) {
+        bool is_quoted = *start == '"';
+        struct bytes cell;
+        if (is_quoted) {
+            const char *quote = row_find_either(start + 1, end, '"', '"');
+            cell = (struct bytes){start + 1, (size_t)(quote - start - 1)};
+            stop = quote + 1;
+        } else {
+            stop = row_find_either(start, end, separator, '\r');
+            cell = (struct bytes){start, (size_t)(stop - start)};
+            if (line_is_space(*start) && cell.size > 0)
+                return false;
+        }
+        bool is_wanted = row->n_cells++ == format->column;
+        row_add_cell(row, cell, is_quoted, cell.size > 0, is_wanted);
+        if (stop >= end || *stop != separator)
+            return stop == end;
+    }
+}
+
 /* Splits the row that starts with `line`. It may run on to `end`, which `is_last` or not. */
-void row_split(const struct row_format *format, const struct line *line, const char *end,
-               bool is_last, struct buffer *scratch, struct row *out);
+__attribute__((always_inline)) static inline void row_split(const struct row_format *format,
+                                                            const struct line *line,
+                                                            const char *end, bool is_last,
+                                                            struct buffer *scratch, struct row *out)
+{
+    *out = (struct row){.stray_column = SIZE_MAX, .next = line->next, .n_lines = 1};
+    if (format->separator == ' ' || format->name.size > 0 ||
+        !row_split_in_place(format, line->content, out)) {
+        struct row row = row_split_any(format, *line, end, is_last, scratch);
+        *out = row;
+    }
+}
