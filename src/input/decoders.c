@@ -10,6 +10,7 @@
 #include <zstd.h>
 
 #include "input/line.h"
+#include "input/prefetch.h"
 
 enum {
     ZSTD_LONGEST_WINDOW_LOG = 31,
@@ -44,7 +45,7 @@ static enum status read_decoded(struct stream *stream, int wait_ms, char *to, si
                        ? fail_with(STATUS_DAMAGED, "the %s data is cut short", decoder->name)
                        : STATUS_OK;
         }
-        status = stream_look_ahead(below, wait_ms);
+        status = prefetch_look_ahead(below, wait_ms);
         if (status != STATUS_OK || (stream_ahead(below).size == had_bytes && !below->is_drained))
             return status;
     }
@@ -94,6 +95,9 @@ static enum status step_gzip(struct decoder *decoder, char *to, size_t room_byte
 static enum status push_gzip(struct stream **top)
 {
     static const struct stream_type type = {.read = read_decoded};
+    enum status status = prefetch_wrap(top);
+    if (status != STATUS_OK)
+        return status;
     struct gzip *gzip = stream_push(top, &type, sizeof *gzip);
     if (!gzip)
         return fail_no_memory();

@@ -125,13 +125,14 @@ static void append_altered(struct bytes text, struct buffer *out)
 
 static bool holds(struct bytes text, const char *part)
 {
-    return text.size > 0 && memmem(text.data, text.size, part, strlen(part));
+    return text.data && memmem(text.data, text.size, part, strlen(part));
 }
 
 static enum status check_unchanged(struct json_reader *reader, struct bytes line, const char *name)
 {
     struct bytes value = buffer_bytes(&reader->value);
-    bool is_limit = bytes_equal(value, bytes_of(HIGHEST)) || bytes_equal(value, bytes_of(LOWEST));
+    bool is_limit = value.data &&
+                    (bytes_equal(value, bytes_of(HIGHEST)) || bytes_equal(value, bytes_of(LOWEST)));
     if (!is_limit && !holds(value, REPLACEMENT) && !holds(line, NUL_ESCAPE))
         return STATUS_OK;
     struct buffer altered = {0}, expected = {0}, found = {0};

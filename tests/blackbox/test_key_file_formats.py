@@ -1,5 +1,6 @@
 """Ordinary files are read right, or stop with the option that reads them right."""
 
+import gzip
 import hashlib
 import json
 import os
@@ -176,6 +177,8 @@ REFUSED = {
     "print0": (b"one\0two\0", [], "NUL"),
     "stray quote in the key": (b'n,k\n1,"a\n2,b\n', ["--column", "k"], "line 2: bad quoting"),
     "stray quote that shifts": (b'n,k,m\n"Lee, A" jr,b,c\n', ["--column", "k"], "bad quoting"),
+    "return after a quote": (b'k,n\na,"x"\rb,y\n', ["--column", "k"], "carriage return"),
+    "return in a header": (b"k,n\ra,1\nb,2\n", ["--column", "k"], "carriage return"),
     "tables in two orders": (
         b"id,mail\n1,a\nmail,id\nb,2\n",
         ["--column", "mail"],
@@ -356,6 +359,16 @@ def test_format_lines_takes_any_bytes(tmp_path):
     keys += [b'{"a":1}', b"<html>", b"17.0", b"x,,", NBSP, A]
     check(tmp_path, lines(keys), keys, "--format", "lines")
     assert count(tmp_path / "out.flt", stdin=b"a\nq\n" + A.upper()) == 0
+
+
+def test_a_gzip_file_of_many_chunks(tmp_path):
+    keys = sha1s(0, 60_000)
+    # Stored members of one line each, so that chunks end within headers and checksums too.
+    data = b"".join(gzip.compress(key + b"\n", 0) for key in keys)
+    assert len(data) > 3 << 20
+    check(tmp_path, data, keys, *HEX)
+    assert "cut short" in refuse(tmp_path, data[:-3], *HEX)
+    assert "line 1: " in refuse(tmp_path, data, *INT)
 
 
 def test_sha1sum_with_awkward_names(tmp_path):
