@@ -99,8 +99,7 @@ static enum status read_snapshot(struct reading *reading)
         if (reading->recovery->has_head && offset < file->size_bytes &&
             replay_survives(replay, status)) {
             status = frame_find(file, 0, &offset, &reading->batch);
-            if (status == STATUS_OK)
-                status = replay_note_gap(replay, false);
+            replay_note_gap(replay, false);
             reading->has_end |= offset == file->size_bytes;
         }
     }
@@ -118,7 +117,9 @@ static enum status pass_log_gap(struct reading *reading, enum status status)
         return status;
     reading->n_log_gaps++;
     reading->recovery->log_is_broken = true;
-    return reading->applies ? STATUS_OK : replay_note_gap(replay, true);
+    if (!reading->applies)
+        replay_note_gap(replay, true);
+    return STATUS_OK;
 }
 
 static enum status replay_log_batch(struct reading *reading)
@@ -243,8 +244,10 @@ enum status recovery_read(struct recovery *recovery, const struct directory *dir
                                   .segment.file.fd = -1};
     struct reading reading = {.recovery = recovery};
     enum status status = read_snapshot(&reading);
-    if (replay_survives(&recovery->replay, status))
-        status = replay_note_gap(&recovery->replay, false);
+    if (replay_survives(&recovery->replay, status)) {
+        replay_note_gap(&recovery->replay, false);
+        status = STATUS_OK;
+    }
     recovery->log_is_broken = !recovery->has_head;
     if (status == STATUS_OK && recovery->has_head)
         status = read_log_twice(&reading);

@@ -110,9 +110,8 @@ enum status replay_list(struct replay *replay, const struct operation *operation
     case OPERATION_IMAGE:
     case OPERATION_ADOPT:
     case OPERATION_LOST:
-        if (replayed && operation->id != UNKNOWN_NAMES_ID)
-            return fail_with(STATUS_DAMAGED, "a filter is created twice");
-        return replayed ? STATUS_OK : add_filter(replay, operation, body_offset);
+        return replayed ? fail_with(STATUS_DAMAGED, "a filter is created twice")
+                        : add_filter(replay, operation, body_offset);
     case OPERATION_EFFECTS:
         return STATUS_OK;
     case OPERATION_DROP:
@@ -125,6 +124,7 @@ enum status replay_list(struct replay *replay, const struct operation *operation
         return replayed ? set_expiry(replay, operation, replayed) : STATUS_OK;
     case OPERATION_FLUSH:
         drop_all(replay);
+        replay->hides_names = false;
         return STATUS_OK;
     case OPERATION_INCLUDES:
         return replayed ? operation_read_body(operation, &replayed->includes, sizeof(uint64_t))
@@ -157,12 +157,21 @@ enum status replay_foreign_as_damage(enum preamble_kind kind, const struct disk_
     return is_newer ? status : STATUS_DAMAGED;
 }
 
-enum status replay_note_gap(struct replay *replay, bool is_in_log)
+void replay_note_gap(struct replay *replay, bool is_in_log)
 {
     for (struct replayed *each = replay->filters; each && is_in_log; each = each->hh.next) {
         each->stored.lost = true;
         each->expires_at_ms = 0;
     }
+    replay->hides_names = true;
+}
+
+/* Comes last, since the log may drop the marker of an earlier salvage, or give it an expiry. */
+static enum status mark_unknown_names(struct replay *replay)
+{
+    struct replayed *earlier = find(replay, UNKNOWN_NAMES_ID);
+    if (earlier)
+        replay_drop(replay, earlier);
     struct operation unknown = {OPERATION_LOST, UNKNOWN_NAMES_ID,
                                 .name = bytes_of(STORE_UNKNOWN_NAMES)};
     return replay_list(replay, &unknown, 0);
@@ -263,7 +272,7 @@ enum status replay_apply(struct replay *replay, const struct operation *operatio
 enum status replay_load_rest(struct replay *replay)
 {
     static const struct filter_spec placeholder = {.capacity = 1, .error_rate = 0.1};
-    enum status status = STATUS_OK;
+    enum status status = replay->hides_names ? mark_unknown_names(replay) : STATUS_OK;
     for (struct replayed *each = replay->filters; each && status == STATUS_OK;
          each = each->hh.next) {
         status = load(replay, each);

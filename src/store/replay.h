@@ -34,7 +34,7 @@ struct replay {
     struct buffer file_numbers; /* of uint64_t: every filter file that was read */
     uint64_t file_bytes;        /* their total size */
     bool is_blamed;             /* the last failure names its file already */
-    bool found_damage;
+    bool found_damage, hides_names;
     struct buffer image;
 };
 
@@ -57,7 +57,7 @@ enum status replay_foreign_as_damage(enum preamble_kind kind, const struct disk_
 
 /* For the first time: operations are missing here, so there may be names that we never see. If they
  * are the log's, any filter so far may have missed a write. */
-enum status replay_note_gap(struct replay *replay, bool is_in_log);
+void replay_note_gap(struct replay *replay, bool is_in_log);
 
 /* As disk_blame_at() for a failure of the above, unless another file is to blame. */
 enum status replay_blame(const struct replay *replay, const struct disk_file *file, uint64_t offset,

@@ -241,3 +241,21 @@ def test_load_alone_names_the_directory_that_it_passes_over(serve, tmp_path):
     assert f"what is stored in {tmp_path / 'filterd'} is not served" in daemon.log()
     with pytest.raises(ReplyError):
         daemon.connect()("BF.EXISTS", "stored", "key")
+
+
+@pytest.mark.parametrize("dismissal", [("DEL", UNKNOWN_NAMES), ("PEXPIRE", UNKNOWN_NAMES, 500_000)])
+def test_dismissing_one_salvages_doubt_does_not_dismiss_the_next(start, data, dismissal):
+    start().stop()
+    flip(data / "snapshot", 110)
+    daemon = start("--salvage")
+    call = daemon.connect()
+    create(call, "f", 100, [1])
+    call("SAVE")
+    call(*dismissal)
+    daemon.stop()
+    flip(data / "snapshot", 110)
+    call = start("--salvage").connect()
+    assert_lost(call, "f")
+    assert call("TTL", UNKNOWN_NAMES) == -1
+    with pytest.raises(ReplyError, match="^LOST"):
+        call("BF.CARD", "f")

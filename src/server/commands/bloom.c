@@ -89,7 +89,9 @@ static void run_card(struct call *call)
 {
     struct entry_info info = {0};
     enum status status = call_info(call, bloom_target, &info, NULL);
-    if (status == STATUS_OK || status == STATUS_NOT_FOUND)
+    if (status == STATUS_NOT_FOUND)
+        status = engine_check_missing(&call->access, call->args[1]);
+    if (status == STATUS_OK)
         reply_count(call, info.stats.n_keys);
     else
         reply_module_failure(call, status);
