@@ -5,6 +5,7 @@
 
 #include "engine/edit.h"
 #include "engine/upkeep.h"
+#include "store/room.h"
 
 #define AT_ONCE INT64_MIN
 
@@ -78,7 +79,9 @@ static enum status turn(struct access *access, struct entry *entry, bool sheds_h
 
 enum status turning_turn(struct access *access, struct entry *entry)
 {
+    enum room_use use = room_use(ROOM_FOR_TURNS);
     enum status status = turn(access, entry, false);
+    room_use(use);
     rwlock_write(&entry->lock);
     struct layer_state *retired = filter_take_retired(entry->filter);
     if (status == STATUS_OK)
@@ -130,7 +133,9 @@ bool turning_make_room(struct access *access)
     bool is_quick = access->gate != NULL;
     if (!is_quick)
         gate_leave(&entry->gate);
+    access->is_freeing = true;
     bool is_made = turn(access, entry, true) == STATUS_OK;
+    access->is_freeing = false;
     if (is_quick)
         gate_leave(&entry->gate);
     entry_release(entry);

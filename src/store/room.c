@@ -48,7 +48,8 @@ static enum status approve(struct budget *records)
     struct room *room = (struct room *)records;
     uint64_t needed_bytes = records->used_bytes + FRAMING_BYTES;
     if (thread_use != ROOM_FOR_DROPS)
-        needed_bytes += room->promised_bytes + room->reserve_bytes;
+        needed_bytes +=
+            room->promised_bytes + room->reserve_bytes / (thread_use == ROOM_FOR_TURNS ? 2 : 1);
     if (thread_use == ROOM_PROMISED ? room->limit > 0 : needed_bytes <= room_left_bytes(room))
         return STATUS_OK;
     room->on_refusal(room);

@@ -4,7 +4,7 @@
  * that refuses what that room and the free disk cannot hold, and each change makes room for its
  * record first. So a full disk refuses a write before it has done anything. The last of the room
  * is a reserve for drops, and the lock file holds some more for the snapshot that follows them:
- * those two are the way out. */
+ * those two are the way out. Windows that turn may use half of the reserve, since they shrink. */
 #pragma once
 
 #include "store/segment.h"
@@ -35,7 +35,7 @@ bool room_is_full(const struct room *room); /* writes are refused, or soon will 
 enum status room_fail_full(const struct room *room);
 
 /* Says what this thread's records are for from now on, and returns what they were for. */
-enum room_use { ROOM_FOR_WRITES, ROOM_FOR_DROPS, ROOM_PROMISED };
+enum room_use { ROOM_FOR_WRITES, ROOM_FOR_TURNS, ROOM_FOR_DROPS, ROOM_PROMISED };
 enum room_use room_use(enum room_use use);
 
 /* Keeps room from others, for records that this thread makes as ROOM_PROMISED. */

@@ -184,6 +184,9 @@ static enum status start(struct store *store, const struct store_options *option
         status = hand_over(&options->catalog, replay, true);
     if (status == STATUS_OK && replay->found_damage)
         status = store_snapshot(store);
+    /* No write will come to ask for the snapshot that may be the way out. */
+    if (status == STATUS_OK && room_is_full(journal_room(store->context.journal)))
+        compactor_note_record(store->compactor, false, recovery.position);
     recovery_free(&recovery);
     if (status != STATUS_OK)
         return status;

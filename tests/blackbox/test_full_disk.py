@@ -6,6 +6,7 @@ import time
 
 import pytest
 from crash_model import BLOOM, FAR_FUTURE_MS, holds_all, packed, reserve, transact
+from fake_clock import FakeClock
 from faults import SmallDisk
 from harness import TIMEOUT_S, ReplyError, bits, encode
 
@@ -181,6 +182,38 @@ def test_a_drop_and_a_snapshot_free_a_disk_that_stays_full(start, disk, removal)
     call = start().connect()
     assert call("EXISTS", "large") == 0 and call("BF.EXISTS", "new", "a") == 1
     assert removal == ("FLUSHALL",) or holds_all(call, "filler", taken)
+
+
+def test_a_start_on_a_full_disk_takes_the_snapshot_that_frees_it(start, disk):
+    daemon = start()
+    call = daemon.connect()
+    create(call, "large", 2_000_000)
+    use_up_the_room(call, "large")
+    call("DEL", "large")
+    daemon.kill()
+    call = start().connect()
+    eventually(lambda: call("BF.ADD", "new", "a"))
+
+
+def test_a_window_shrinks_on_a_full_disk_so_that_a_snapshot_may_fit(serve, disk, tmp_path):
+    disk.resize(64 * MIB)
+    clock = FakeClock(tmp_path)
+    env = disk.environment("fake_clock", clock=clock.path)
+    call = serve("--data-dir", disk.root, "--engine", "cpu", env=env).connect()
+    create(call, "window", 1000, spec=("BLOOM", "ERROR", 1e-6, "WINDOW", 3600))
+    transact(call, [("BF.RESERVE", name, 0.1, 1) for name in range(200)])
+    with (disk.root / "junk").open("wb") as junk:  # a resize would shrink the reserve too
+        junk.truncate(64 * MIB)
+    use_up_the_room(call, "window")
+    for name in range(1, 200):  # so that nothing but some of the reserve is left
+        call("DEL", name)
+    assert call("BF.INFO", "window", "FILTERS")[0] > 1
+    clock.skip(7200)
+    call("DEL", 0)  # wakes the thread that turns windows
+    deadline = time.monotonic() + TIMEOUT_S
+    while call("BF.INFO", "window", "FILTERS")[0] > 1:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def test_the_log_of_a_small_disk_is_cut_in_time(start, disk):
