@@ -123,10 +123,12 @@ enum status engine_recover(struct engine *engine, const struct engine_options *o
                                           .snapshot_log_bytes = options->snapshot_log_bytes,
                                           .memory = engine_filter_memory(engine),
                                           .catalog = {take_recovered, list_catalog, engine}};
-    /* A table of copy counts may come back a size larger than it was. */
+    /* A table of copy counts may come back a size larger than it was, and filters of many tiny
+     * layers take up to an eighth more than they did in the filterd that wrote format 1. */
     struct budget *memory = &engine->memory;
     uint64_t limit_bytes = memory->limit_bytes;
-    memory->limit_bytes += min_u64(limit_bytes / 64, UINT64_MAX - limit_bytes);
+    uint64_t slack_bytes = max_u64(limit_bytes / 64, min_u64(limit_bytes / 8, 32 * MiB));
+    memory->limit_bytes += min_u64(slack_bytes, UINT64_MAX - limit_bytes);
     enum status status = store_open(&store_options, &engine->store);
     memory->limit_bytes = limit_bytes;
     if (status == STATUS_NO_MEMORY)

@@ -124,3 +124,15 @@ def test_small_filters_take_no_more_after_a_snapshot_and_a_start(serve, tmp_path
     assert peak_mib(daemon) < before_mib + 6
     daemon.stop()
     assert peak_mib(serve(*options)) < before_mib + 6
+
+
+def test_a_start_has_room_for_tiny_layers_that_filled_an_earlier_filterd(serve, tmp_path):
+    options = ["--data-dir", tmp_path / "data", "--engine", "cpu"]
+    daemon = serve(*options)
+    call = daemon.connect()
+    for name in range(20):
+        call("BF.RESERVE", name, 0.01, 1, "EXPANSION", 1)
+        call("BF.MADD", name, *range(100))
+    used_bytes = int(call.info()["used_memory"])
+    daemon.stop()
+    assert serve(*options, "--max-memory", used_bytes * 9 // 10).connect()("DBSIZE") == 20
