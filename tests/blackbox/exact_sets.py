@@ -157,9 +157,10 @@ class Filter:
             )
             return
         low, high = (self.expiry.earliest, self.expiry.latest) if self.expiry else (-0.001, -0.001)
+        if self.expiry and not world.since(self.expiry.set_in).is_clock_right:
+            high = math.inf  # a step of the clock may put the date off
         assert low <= expires_ms / 1000 <= high, f"{name} has the expiry {expires_ms}"
-        if self.expiry and world.since(self.expiry.set_in).is_clock_right:
-            assert span.start < high + SLACK_S, f"{name} has outlived its expiry"
+        assert not self.expiry or span.start < high + SLACK_S, f"{name} has outlived its expiry"
         assert not isinstance(found, ReplyError), f"{name}: {found}"
         info = dict(zip(info[::2], info[1::2], strict=True))
         shown = (info[b"kind"].decode(), info[b"key_type"].decode(), info[b"window_seconds"])
