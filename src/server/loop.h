@@ -24,7 +24,6 @@ struct loop_setup {
     struct service *service;
     struct workers *workers;
     SSL_CTX *tls;
-    struct budget own_shared_buffers; /* unless the options name one */
     uint64_t own_buffer_bytes; /* each connection may hold this much, whatever the others do */
 };
 

@@ -102,8 +102,6 @@ enum status server_new(const struct server_options *options, struct server **out
         return fail_no_memory();
     struct loop_setup *setup = &server->setup;
     setup->options = *options;
-    if (!options->shared_buffers)
-        setup->options.shared_buffers = &setup->own_shared_buffers;
     server->listener.fd = -1;
     enum status status = settle_limits(setup);
     if (status == STATUS_OK)

@@ -8,11 +8,10 @@
 #define SERVER_DEFAULT_MAX_REQUEST_BYTES (256 * MiB)
 #define SERVER_DEFAULT_STALL_TIMEOUT_S 60
 
-/* Zeros and NULLs mean defaults, but for `port`. Strings are borrowed until server_stop(). */
+/* Zeros and NULLs mean defaults, but for `shared_buffers` and `port`. Strings are borrowed until
+ * server_stop(). */
 struct server_options {
-    /* Gets its limit from server_new(), and must outlive the engine. NULL has the server keep one.
-     */
-    struct budget *shared_buffers;
+    struct budget *shared_buffers; /* gets its limit from server_new(); must outlive the engine */
     const char *bind;
     uint16_t port; /* 0 picks a free one */
     unsigned n_threads;
