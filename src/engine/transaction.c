@@ -41,6 +41,7 @@ static void unlock(struct transaction *transaction, struct entry *entry)
     if (transaction->scope < TRANSACTION_WRITES) {
         rwlock_end_read(&entry->lock);
     } else {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it misreads the list */
         DL_DELETE2(transaction->held, entry, prev_held, next_held);
         atomic_store_explicit(&entry->holder, NULL, memory_order_relaxed);
         rwlock_end_write(&entry->lock);
