@@ -38,7 +38,7 @@ static struct {
         char *next, *end;    /* never used yet */
         struct buffer freed; /* of addresses, with room for every run ever made */
     } runs[N_ORDERS];
-    _Atomic uint64_t waste_bytes;
+    _Atomic uint64_t waste_bytes, reusable_bytes; /* the second is part of the first */
 } heap = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static size_t whole_pages(size_t size_bytes)
@@ -112,6 +112,7 @@ static void *take_small(size_t size_bytes)
     void *object = slab->freed;
     if (object) {
         slab->freed = *(void **)object;
+        heap.reusable_bytes -= object_bytes(size_bytes);
     } else {
         size_t offset = max_u64(slab->touched_bytes, ALIGN_BYTES);
         object = (char *)slab + offset;
@@ -137,11 +138,13 @@ static void give_small(void *object, size_t size_bytes)
         DL_PREPEND(*list, slab);
     *(void **)object = slab->freed;
     slab->freed = object;
+    heap.reusable_bytes += object_bytes(size_bytes);
     heap.waste_bytes += size_bytes;
     bool goes = --slab->n_live == 0 && (slab->prev != slab || slab->touched_bytes > 16 * KiB);
     if (goes) {
         DL_DELETE(*list, slab);
         heap.waste_bytes -= whole_pages(slab->touched_bytes);
+        heap.reusable_bytes -= slab->touched_bytes - ALIGN_BYTES;
     }
     pthread_mutex_unlock(&heap.mutex);
     if (goes)
@@ -180,5 +183,6 @@ void heap_free(void *memory, size_t size_bytes)
 
 uint64_t heap_waste_bytes(void)
 {
-    return heap.waste_bytes;
+    uint64_t waste_bytes = heap.waste_bytes;
+    return waste_bytes - min_u64(waste_bytes, min_u64(heap.reusable_bytes, 2 * MiB));
 }

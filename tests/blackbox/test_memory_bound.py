@@ -121,6 +121,10 @@ def test_gaps_between_small_filters_count_toward_the_limit(bounded):
     daemon = bounded(300)
     call = daemon.connect()
     names = create_small_filters(call, range(500_000))
+    for name in names[1:20]:
+        call("DEL", name)
+        time.sleep(0.002)
+        assert call("BF.RESERVE", name, 0.01, 2000) == b"OK"
     for first in range(0, len(names), 2000):
         call("DEL", *names[first : first + 2000 : 2])
     deadline = time.monotonic() + TIMEOUT_S
