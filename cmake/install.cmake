@@ -6,9 +6,9 @@ file(MAKE_DIRECTORY ${generated})
 
 # The public functions lie in these modules. Their objects are named, since a linker takes from an
 # archive only what is already wanted.
-add_library(libfilterd SHARED $<TARGET_OBJECTS:filterd_base> $<TARGET_OBJECTS:filterd_engine>
+add_library(libfilterd SHARED $<TARGET_OBJECTS:filterd_base> $<TARGET_OBJECTS:filterd_library>
                               $<TARGET_OBJECTS:filterd_client>)
-target_link_libraries(libfilterd PRIVATE filterd_engine filterd_client)
+target_link_libraries(libfilterd PRIVATE filterd_library filterd_client)
 target_include_directories(libfilterd INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # Our other symbols are hidden as they are compiled; --exclude-libs hides the CUDA runtime's.
 target_link_options(libfilterd PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)

@@ -2,9 +2,9 @@
  *
  * A block takes a tile of one run at a time, a key to a thread. The table's random reads set the
  * pace when keys are on the card, and the bus does when they are read in place. */
-#include "filter/bloom_probe.h"
-#include "filter/cuckoo_probe.h"
-#include "filter/word_digest.h"
+#include "filter/bloom/probe.h"
+#include "filter/cuckoo/probe.h"
+#include "filter/keys/word_digest.h"
 #include "kernels/launch.cuh"
 
 /* A tile's answers cross the bus as one write of a whole cache line. */

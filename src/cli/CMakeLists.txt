@@ -1,5 +1,9 @@
-filterd_module(cli filterd_server filterd_client filterd_input PkgConfig::JSON PkgConfig::INIH
+filterd_module(cli filterd_server filterd_library filterd_client filterd_input PkgConfig::JSON PkgConfig::INIH
                PkgConfig::SYSTEMD)
+
+# The benchmark is a subcommand, and uses the others' options and reports.
+file(GLOB bench CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/bench/*.c)
+target_sources(filterd_cli PRIVATE ${bench})
 
 # The library holds no main(), so that other programs can link it.
 file(GLOB generator CONFIGURE_DEPENDS generate/*.c)

@@ -1,5 +1,5 @@
 /* plan.c: `filterd plan`, what a filter would take, worked out without making it. */
-#include "gpu/plan.h"
+#include "gpu/copy/plan.h"
 #include "cli/filter_files.h"
 #include "cli/report.h"
 #include "cli/subcommand.h"

@@ -11,7 +11,7 @@
 #include "cli/help.h"
 #include "cli/invocation.h"
 #include "cli/serve_options.h"
-#include "gpu/selftest.h"
+#include "gpu/selftest/selftest.h"
 
 #define SUBCOMMAND(name) &name##_subcommand,
 const struct subcommand *const subcommands[] = {

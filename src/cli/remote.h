@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/subcommand.h"
-#include "filter/keys.h"
+#include "filter/keys/keys.h"
 #include "filterd/client.h"
 
 struct remote_settings {

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "engine/naming.h"
-#include "engine/records.h"
+#include "engine/catalog/naming.h"
+#include "engine/commits.h"
 #include "engine/save.h"
 
 static enum status take_recovered(void *context, const struct stored *stored, struct bytes name,

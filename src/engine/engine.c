@@ -3,9 +3,9 @@
 #include <sys/random.h>
 
 #include "base/log.h"
-#include "engine/naming.h"
-#include "engine/restores.h"
-#include "engine/upkeep.h"
+#include "engine/catalog/naming.h"
+#include "engine/catalog/restores.h"
+#include "engine/maintenance.h"
 
 enum { DEFAULT_RESTORE_TIMEOUT_MS = 5 * 60 * 1000 };
 

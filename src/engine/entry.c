@@ -2,7 +2,7 @@
 #include "base/bitmap.h"
 #include "base/heap.h"
 #include "engine/locking.h"
-#include "engine/upkeep.h"
+#include "engine/maintenance.h"
 
 enum status entry_new(struct engine *engine, struct filter *filter, unsigned flags,
                       struct entry **out)

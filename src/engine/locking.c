@@ -3,7 +3,7 @@
 
 #include <assert.h>
 
-#include "engine/upkeep.h"
+#include "engine/maintenance.h"
 
 /* The first write to a huge page clears it, which takes up to a millisecond. */
 #define SLOW_UNWRITTEN_BYTES (32 * MiB)

@@ -6,10 +6,10 @@
 #pragma once
 
 #include "base/clock.h"
+#include "engine/catalog/names.h"
 #include "engine/engine.h"
 #include "engine/gate.h"
-#include "engine/lookup_stats.h"
-#include "engine/names.h"
+#include "engine/lookup/lookup_stats.h"
 #include "engine/timers.h"
 
 #define OWNER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))

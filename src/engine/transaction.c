@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "engine/naming.h"
-#include "engine/records.h"
+#include "engine/catalog/naming.h"
+#include "engine/commits.h"
 
 /* ---- What a transaction holds ---- */
 

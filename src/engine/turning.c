@@ -3,8 +3,8 @@
 
 #include <utlist.h>
 
-#include "engine/edit.h"
-#include "engine/upkeep.h"
+#include "engine/maintenance.h"
+#include "engine/write/edit.h"
 #include "store/room.h"
 
 #define AT_ONCE INT64_MIN

@@ -6,11 +6,11 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "filter/bloom_probe.h"
-#include "filter/cuckoo.h"
-#include "filter/cuckoo_table.h"
+#include "filter/bloom/probe.h"
+#include "filter/cuckoo/cuckoo.h"
+#include "filter/cuckoo/table.h"
 #include "filter/growth.h"
-#include "filter/loops.h"
+#include "filter/simd/simd.h"
 
 enum { PARTS = 64, PART_RUN_BLOCKS = 8, BIN_KEYS = 5 * BULK_BATCH_KEYS / PARTS / 4 };
 

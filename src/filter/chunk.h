@@ -1,7 +1,7 @@
 /* chunk.h: as many keys as are worked on at once, with a bit for each. For src/filter only. */
 #pragma once
 
-#include "filter/loops.h"
+#include "filter/simd/simd.h"
 #include "filter/state.h"
 
 /* Enough that the wait for each pass's first line is a small part of it, and few enough that the

@@ -4,9 +4,9 @@
 #include <assert.h>
 #include <inttypes.h>
 
-#include "filter/bloom.h"
-#include "filter/bloom_probe.h"
-#include "filter/cuckoo_table.h"
+#include "filter/bloom/bloom.h"
+#include "filter/bloom/probe.h"
+#include "filter/cuckoo/table.h"
 #include "filter/window.h"
 
 struct effect {

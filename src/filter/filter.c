@@ -5,8 +5,8 @@
 #include <inttypes.h>
 
 #include "base/bitmap.h"
-#include "filter/bloom.h"
-#include "filter/cuckoo.h"
+#include "filter/bloom/bloom.h"
+#include "filter/cuckoo/cuckoo.h"
 #include "filter/growth.h"
 #include "filter/sizing.h"
 #include "filter/window.h"

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "filter/keys.h"
+#include "filter/keys/keys.h"
 #include "filter/layer.h"
 #include "filter/memory.h"
 

@@ -1,7 +1,7 @@
 /* query.c: lookups through stages and layers. Each is a pass over the keys still undecided, so that
  * the loops prefetch only lines that will be read. */
 #include "base/bitmap.h"
-#include "filter/bloom_probe.h"
+#include "filter/bloom/probe.h"
 #include "filter/chunk.h"
 #include "filter/window.h"
 

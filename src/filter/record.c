@@ -3,7 +3,7 @@
 
 #include <assert.h>
 
-#include "filter/cuckoo_probe.h"
+#include "filter/cuckoo/probe.h"
 #include "filter/plan.h"
 #include "filter/sizing.h"
 

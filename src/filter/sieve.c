@@ -3,8 +3,8 @@
 
 #include <assert.h>
 
-#include "filter/bloom_probe.h"
-#include "filter/cuckoo_table.h"
+#include "filter/bloom/probe.h"
+#include "filter/cuckoo/table.h"
 #include "filter/sizing.h"
 
 struct sieve sieve_of(const struct layer *layer, uint64_t fold)

@@ -3,8 +3,8 @@
 
 #include <math.h>
 
-#include "filter/bloom_probe.h"
-#include "filter/cuckoo_table.h"
+#include "filter/bloom/probe.h"
+#include "filter/cuckoo/table.h"
 
 #define SATURATED_KEYS_PER_BLOCK 700.0 /* passes 99.98%; exp(-x) underflows soon after */
 

@@ -4,7 +4,7 @@
 #include <assert.h>
 
 #include "base/heap.h"
-#include "filter/loops.h"
+#include "filter/simd/simd.h"
 
 #define LONG_LIST_BYTES (FILTER_MAX_LAYERS * sizeof(struct layer_state *))
 

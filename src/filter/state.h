@@ -2,7 +2,7 @@
 #pragma once
 
 #include "filter/age.h"
-#include "filter/copies.h"
+#include "filter/cuckoo/copies.h"
 
 struct layer_state {
     struct layer layer; /* a cuckoo layer's n_keys counts its tags */

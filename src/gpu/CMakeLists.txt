@@ -3,12 +3,12 @@ if(FILTERD_CUDA)
 endif()
 
 if(TARGET filterd_kernels)
-  file(GLOB sources CONFIGURE_DEPENDS *.c)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
   list(FILTER sources EXCLUDE REGEX "/no_cuda.c$")
   add_library(filterd_gpu STATIC ${sources})
   target_link_libraries(filterd_gpu PRIVATE filterd_kernels)
 else()
-  add_library(filterd_gpu STATIC no_cuda.c plan.c selftest.c selftest_arithmetic.c
-                                 selftest_filters.c)
+  add_library(filterd_gpu STATIC no_cuda.c copy/plan.c selftest/selftest.c selftest/arithmetic.c
+                                 selftest/filters.c)
 endif()
 target_link_libraries(filterd_gpu PUBLIC filterd_filter)

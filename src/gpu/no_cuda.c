@@ -1,8 +1,8 @@
 /* no_cuda.c: the module in a build without CUDA. No card opens, so nothing can reach the rest. */
 #include <stdlib.h>
 
-#include "gpu/measure.h"
-#include "gpu/selftest_card.h"
+#include "gpu/device/measure.h"
+#include "gpu/selftest/card.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters): the signatures are the headers'. */

@@ -1,7 +1,7 @@
 /* state.h: what the launcher, the placer and their callers share. Private to this module. */
 #pragma once
 
-#include "gpu/replica.h"
+#include "gpu/copy/card_copy.h"
 
 enum { N_SLAB_SHELVES = 64 };
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "filter/keys.h"
+#include "filter/keys/keys.h"
 
 struct key_batch;
 

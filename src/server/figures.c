@@ -4,7 +4,7 @@
 #include <uv.h>
 
 #include "engine/info.h"
-#include "engine/lookup_stats.h"
+#include "engine/lookup/lookup_stats.h"
 #include "engine/save.h"
 
 void figures_each(struct server *server, struct engine *engine, figure_visit_fn *visit,

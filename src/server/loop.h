@@ -7,7 +7,7 @@
 #include <sys/queue.h>
 #include <uv.h>
 
-#include "engine/batcher.h"
+#include "engine/lookup/batcher.h"
 #include "server/session.h"
 #include "server/workers.h"
 

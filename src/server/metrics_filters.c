@@ -7,7 +7,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "engine/catalog.h"
+#include "engine/catalog/catalog.h"
 #include "engine/info.h"
 #include "server/metrics_page.h"
 

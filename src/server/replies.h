@@ -4,7 +4,7 @@
  * of answers or of an fsync, has a slot, and nothing from the first slot on is sent. */
 #pragma once
 
-#include "engine/batcher.h"
+#include "engine/lookup/batcher.h"
 #include "proto/writer.h"
 #include "server/command.h"
 

@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/password_file.h"
-#include "server/guesses.h"
+#include "server/login_throttle.h"
 
 enum { LABEL_MAX_BYTES = 256 };
 

@@ -1,8 +1,8 @@
 /* file.c: the files that users build, load and inspect. */
 #include "store/file.h"
 
+#include "store/image_writer.h"
 #include "store/preamble.h"
-#include "store/source.h"
 
 enum status filter_file_save(const struct filter *filter, const char *path)
 {

@@ -3,8 +3,8 @@
 
 #include "filter/filter.h"
 
-/* Whenever the power goes, `path` is the whole old file or the whole new one. A replaced file keeps its
- * mode; a new one follows the umask. Nothing may change `filter` meanwhile. */
+/* Whenever the power goes, `path` is the whole old file or the whole new one. A replaced file keeps
+ * its mode; a new one follows the umask. Nothing may change `filter` meanwhile. */
 enum status filter_file_save(const struct filter *filter, const char *path);
 
 /* Reads on all cores, straight into the new filter, which the caller owns on STATUS_OK. A cut,

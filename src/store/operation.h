@@ -3,7 +3,7 @@
  *   type u32 | name bytes u32 | filter id u64 | body bytes u64 | name | body */
 #pragma once
 
-#include "store/record.h"
+#include "store/commit.h"
 
 enum { OPERATION_HEADER_BYTES = 24 };
 

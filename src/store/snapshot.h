@@ -4,9 +4,9 @@
  * snapshots reuse until the filter changes. Renaming the snapshot file publishes them all. */
 #pragma once
 
+#include "store/image_writer.h"
 #include "store/journal.h"
 #include "store/operation.h"
-#include "store/source.h"
 
 /* What snapshots borrow from the store. */
 struct snapshot_context {

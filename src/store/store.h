@@ -3,7 +3,7 @@
  * Any thread may call. docs/durability.md says what survives what. */
 #pragma once
 
-#include "store/record.h"
+#include "store/commit.h"
 
 enum fsync_policy { FSYNC_ALWAYS, FSYNC_EVERYSEC, FSYNC_NO };
 enum durability { DURABILITY_PENDING, DURABILITY_DONE, DURABILITY_FAILED };

@@ -7,7 +7,7 @@
 #include "base/bitmap.h"
 #include "base/random.h"
 #include "store/checksum.h"
-#include "store/source.h"
+#include "store/image_writer.h"
 
 uint64_t checksum(const void *data, size_t size, uint64_t seed)
 {

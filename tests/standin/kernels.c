@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
-#include "filter/bloom_probe.h"
-#include "filter/cuckoo_probe.h"
-#include "filter/word_digest.h"
+#include "filter/bloom/probe.h"
+#include "filter/cuckoo/probe.h"
+#include "filter/keys/word_digest.h"
 #include "runtime.h"
 
 #define ENQUEUE(stream, run, arguments)                                                            \

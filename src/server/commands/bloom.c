@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/bitmap.h"
-#include "server/commands/module.h"
+#include "server/commands/redisbloom.h"
 
 enum { BITS_SET_PER_STAGE = 8 };
 

@@ -1,7 +1,7 @@
 /* call.c: from statuses to error replies, and from a name to work on its filter. */
 #include "server/commands/call.h"
 
-#include "engine/catalog.h"
+#include "engine/catalog/catalog.h"
 
 void reply_text(struct call *call, const char *text)
 {

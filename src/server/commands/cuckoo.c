@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/bitmap.h"
-#include "server/commands/module.h"
+#include "server/commands/redisbloom.h"
 
 static enum status check_capacity(const struct filter_spec *spec)
 {

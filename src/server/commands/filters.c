@@ -1,8 +1,8 @@
 /* filters.c: the FD.* commands on a filter as a whole. proto/README.md specifies them. */
 #include <math.h>
 
-#include "engine/catalog.h"
-#include "engine/merge.h"
+#include "engine/catalog/catalog.h"
+#include "engine/write/merge.h"
 #include "server/commands/call.h"
 
 enum { EXPANSION = 2 };

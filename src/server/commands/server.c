@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "engine/save.h"
-#include "gpu/selftest.h"
+#include "gpu/selftest/selftest.h"
 #include "server/commands/call.h"
 #include "server/commands/glob.h"
 

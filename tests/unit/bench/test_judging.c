@@ -2,9 +2,9 @@
 #include "tests/unit/unit.h"
 
 #include "base/bitmap.h"
-#include "cli/bench/answers.h"
-#include "cli/bench/stage.h"
-#include "cli/bench/tally.h"
+#include "bench/answers.h"
+#include "bench/stage.h"
+#include "bench/tally.h"
 
 enum { N_KEYS = 300 };
 

@@ -1,7 +1,7 @@
 /* TLS: verifying the server, showing a certificate, and full or broken sockets. */
 #include "mock.h"
 
-#include "cli/bench/scratch.h"
+#include "bench/scratch.h"
 
 typedef struct filterd_client_options options;
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "engine/merge.h"
+#include "engine/write/merge.h"
 
 static _Atomic unsigned n_failed_checks;
 

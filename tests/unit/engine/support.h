@@ -5,7 +5,7 @@
 
 #include "base/bitmap.h"
 #include "base/clock.h"
-#include "engine/catalog.h"
+#include "engine/catalog/catalog.h"
 #include "engine/info.h"
 #include "engine/transaction.h"
 

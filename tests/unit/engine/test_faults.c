@@ -1,9 +1,9 @@
 /* test_faults.c: what the engine does when its card fails. */
 #include "support.h"
 
-#include "engine/batcher.h"
+#include "engine/catalog/transfer.h"
+#include "engine/lookup/batcher.h"
 #include "engine/save.h"
-#include "engine/transfer.h"
 #include "tests/standin/standin.h"
 
 enum { N_KEYS = 10000 };

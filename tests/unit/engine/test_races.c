@@ -3,8 +3,8 @@
 
 #include <sched.h>
 
-#include "engine/groups.h"
-#include "engine/lookup_stats.h"
+#include "engine/lookup/lookup_stats.h"
+#include "engine/write/groups.h"
 
 #define A bytes_of("a")
 #define B bytes_of("b")

@@ -7,9 +7,9 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "engine/catalog/transfer.h"
 #include "engine/save.h"
 #include "engine/state.h"
-#include "engine/transfer.h"
 
 #define A bytes_of("a")
 #define B bytes_of("b")

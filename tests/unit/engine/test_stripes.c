@@ -1,8 +1,8 @@
 /* test_stripes.c: striped adds give what plain adds in the same order give. */
 #include "support.h"
 
+#include "filter/bloom/stripes.h"
 #include "filter/effects.h"
-#include "filter/stripes.h"
 
 enum { N_ADDS = 3 };
 

@@ -1,7 +1,7 @@
 /* test_structures.c: the table of names and the timers, against plain arrays. */
 #include "support.h"
 
-#include "engine/names.h"
+#include "engine/catalog/names.h"
 #include "engine/timers.h"
 
 enum { N_ITEMS = 3000 };

@@ -1,8 +1,8 @@
 /* test_writes.c: adds, deletes, groups, merges and windows, from one thread. */
 #include "support.h"
 
-#include "engine/groups.h"
-#include "engine/merge.h"
+#include "engine/write/groups.h"
+#include "engine/write/merge.h"
 
 #define A bytes_of("a")
 

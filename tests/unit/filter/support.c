@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "filter/bloom_probe.h"
+#include "filter/bloom/probe.h"
 #include "filter/image.h"
 
 void *allocate(size_t size_bytes)

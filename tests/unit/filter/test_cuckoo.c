@@ -1,5 +1,5 @@
 /* test_cuckoo.c: load, refusals, copies and deletes, against an exact count of each key. */
-#include "filter/cuckoo_table.h"
+#include "filter/cuckoo/table.h"
 #include "filter/image.h"
 #include "support.h"
 

@@ -3,11 +3,11 @@
 #include <sys/mman.h>
 #include <xxhash.h>
 
-#include "filter/bloom_probe.h"
-#include "filter/cuckoo_table.h"
+#include "filter/bloom/probe.h"
+#include "filter/cuckoo/table.h"
 #include "filter/effects.h"
 #include "filter/image.h"
-#include "filter/loops.h"
+#include "filter/simd/simd.h"
 #include "filter/state.h"
 #include "support.h"
 

@@ -1,6 +1,6 @@
 /* test_sieve.c: a sieve passes all that its layer does, and the predicted share of the rest. */
-#include "filter/bloom_probe.h"
-#include "filter/cuckoo_table.h"
+#include "filter/bloom/probe.h"
+#include "filter/cuckoo/table.h"
 #include "filter/effects.h"
 #include "filter/sieve.h"
 #include "support.h"

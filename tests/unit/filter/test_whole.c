@@ -1,5 +1,5 @@
 /* test_whole.c: a group goes in whole or not at all, whatever refuses it. */
-#include "filter/cuckoo_table.h"
+#include "filter/cuckoo/table.h"
 #include "filter/effects.h"
 #include "support.h"
 

@@ -1,5 +1,5 @@
 /* test_faults.c: what only the stand-in can do: fail, hang, lie and run short of memory. */
-#include "gpu/selftest.h"
+#include "gpu/selftest/selftest.h"
 #include "gpu/state.h"
 #include "standin_rig.h"
 

@@ -1,5 +1,5 @@
 /* test_placement.c: whole copy, sieve or CPU, as filters come, grow and go. */
-#include "gpu/plan.h"
+#include "gpu/copy/plan.h"
 #include "rig.h"
 
 enum { N_MEMBERS = 40000, FIRST_ABSENT = 1 << 30 };

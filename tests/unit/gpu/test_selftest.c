@@ -1,5 +1,5 @@
 /* test_selftest.c: the self-test passes on a sound card, beside a filter that is being served. */
-#include "gpu/selftest.h"
+#include "gpu/selftest/selftest.h"
 #include "rig.h"
 
 TEST(it_passes_in_every_memory)

@@ -1,0 +1,339 @@
+/* load.c: each thread polls its share of the connections and keeps their pipelines full. */
+#include "bench/load.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/bitmap.h"
+#include "base/clock.h"
+#include "base/thread.h"
+#include "bench/answers.h"
+#include "client/client.h"
+
+#define SILENCE_LIMIT_NS (LOAD_SILENCE_LIMIT_MS * UINT64_C(1000000))
+
+struct flight {
+    struct request_batch *batch;
+    uint64_t queued_ns;
+};
+
+/* One connection, or one caller of the library. */
+struct lane {
+    size_t index;
+    struct filterd_client *client;
+    struct flight *flights; /* a ring of `depth` */
+    uint64_t n_sent, n_answered, n_sent_at_start;
+    bool is_spent; /* it will start no more requests */
+    struct partial_answer partial;
+};
+
+struct worker {
+    struct load *load;
+    pthread_t thread;
+    bool is_running;
+    struct lane *lanes;
+    struct pollfd *watched;
+    size_t n_lanes;
+    struct tally tally;
+    enum status status;
+    char message[STATUS_MESSAGE_BYTES];
+};
+
+struct load {
+    struct workload *workload;
+    struct load_limits limits;
+    uint64_t started_ns;
+    atomic_bool has_failed, is_stopped;
+    struct lane *lanes;
+    struct pollfd *watched;
+    struct worker *workers;
+    size_t n_lanes, n_workers;
+};
+
+/* When the lane may start its next request. The first is never held back. */
+static uint64_t due_ns(const struct load *load, const struct lane *lane)
+{
+    double n_keys =
+        (double)((lane->n_sent - lane->n_sent_at_start) * load->workload->cell.batch_keys);
+    double keys_per_s = (double)load->limits.keys_per_s;
+    return load->started_ns + (keys_per_s > 0 ? (uint64_t)(n_keys * 1e9 / keys_per_s) : 0);
+}
+
+/* NULL if the lane is to send nothing now. */
+static struct request_batch *next_batch(struct load *load, struct lane *lane, uint64_t now_ns)
+{
+    struct workload *workload = load->workload;
+    struct load_limits limits = load->limits;
+    uint64_t n_sent = lane->n_sent - lane->n_sent_at_start, next_ns = due_ns(load, lane);
+    uint64_t run_ns = max_u64(now_ns, next_ns) - load->started_ns;
+    bool is_over = load->is_stopped || (limits.duration_ns && run_ns >= limits.duration_ns);
+    lane->is_spent |= load->has_failed || (limits.max_requests && n_sent == limits.max_requests) ||
+                      (is_over && n_sent > 0);
+    if (lane->is_spent || now_ns < next_ns)
+        return NULL;
+    if (!cell_writes(&workload->cell))
+        return &workload
+                    ->batches[(lane->index + lane->n_sent * load->n_lanes) % workload->n_batches];
+
+    uint64_t depth = workload->cell.depth;
+    struct request_batch *batch = &workload->batches[lane->index * depth + lane->n_sent % depth];
+    lane->is_spent = !workload_claim(workload, lane->index % workload->target->n_ports, batch);
+    return lane->is_spent ? NULL : batch;
+}
+
+static enum status send_requests(struct load *load, struct lane *lane, bool is_writable)
+{
+    struct channel *channel = &lane->client->channel;
+    uint64_t depth = load->workload->cell.depth, now_ns = clock_monotonic_ns();
+    is_writable |= !channel_has_unsent(channel);
+    while (lane->n_sent - lane->n_answered < depth) {
+        struct request_batch *batch = next_batch(load, lane, now_ns);
+        if (!batch)
+            break;
+        workload_queue(load->workload, batch, channel);
+        lane->flights[lane->n_sent++ % depth] = (struct flight){batch, now_ns};
+    }
+    return is_writable ? channel_write(channel) : STATUS_OK;
+}
+
+static enum status take_replies(struct worker *worker, struct lane *lane)
+{
+    struct load *load = worker->load;
+    struct channel *channel = &lane->client->channel;
+    enum status status = channel_read(channel);
+    uint64_t now_ns = clock_monotonic_ns();
+    const struct filterd_reply *reply;
+    while (status == STATUS_OK && (status = channel_take(channel, &reply)) == STATUS_OK && reply) {
+        if (lane->n_answered == lane->n_sent)
+            return fail_with(STATUS_DAMAGED, "the server sent a reply too many");
+        struct flight *flight = &lane->flights[lane->n_answered % load->workload->cell.depth];
+        status = answers_take_reply(load->workload, flight->batch, reply, &lane->partial);
+        if (status == STATUS_OK && lane->partial.n_keys == 0) {
+            tally_request(&worker->tally, flight->batch->keys.n_keys, now_ns - flight->queued_ns);
+            worker->tally.elapsed_ns = now_ns - load->started_ns;
+            lane->n_answered++;
+        }
+    }
+    return status;
+}
+
+/* Sets what to poll for, and returns until when; 0 if all is done. */
+static uint64_t watch_lanes(struct worker *worker, uint64_t heard_ns)
+{
+    uint64_t until_ns = heard_ns + SILENCE_LIMIT_NS, depth = worker->load->workload->cell.depth;
+    bool is_done = true;
+    for (size_t i = 0; i < worker->n_lanes; i++) {
+        const struct lane *lane = &worker->lanes[i];
+        const struct channel *channel = &lane->client->channel;
+        short events = channel_has_unsent(channel) ? POLLIN | POLLOUT : POLLIN;
+        worker->watched[i] = (struct pollfd){.fd = channel->fd, .events = events};
+        is_done &= lane->is_spent && lane->n_answered == lane->n_sent;
+        if (!lane->is_spent && lane->n_sent - lane->n_answered < depth)
+            until_ns = min_u64(until_ns, due_ns(worker->load, lane));
+    }
+    return is_done ? 0 : until_ns;
+}
+
+static enum status drive_connections(struct worker *worker)
+{
+    struct load *load = worker->load;
+    uint64_t heard_ns = clock_monotonic_ns();
+    for (uint64_t until_ns; !load->has_failed && (until_ns = watch_lanes(worker, heard_ns));) {
+        uint64_t wait_ns = until_ns - min_u64(until_ns, clock_monotonic_ns());
+        struct timespec wait = {(time_t)(wait_ns / 1000000000), (long)(wait_ns % 1000000000)};
+        int n_ready = ppoll(worker->watched, worker->n_lanes, &wait, NULL);
+        if (n_ready < 0 && errno != EINTR)
+            return fail_errno("poll");
+        if (n_ready == 0 && until_ns == heard_ns + SILENCE_LIMIT_NS)
+            return fail_with(STATUS_TIMEOUT, "the server did not answer in time");
+        if (n_ready > 0)
+            heard_ns = clock_monotonic_ns();
+
+        for (size_t i = 0; i < worker->n_lanes; i++) {
+            struct lane *lane = &worker->lanes[i];
+            short events = worker->watched[i].revents;
+            enum status status = events & ~POLLOUT ? take_replies(worker, lane) : STATUS_OK;
+            if (status == STATUS_OK &&
+                (events || lane->n_sent - lane->n_answered < load->workload->cell.depth))
+                status = send_requests(load, lane, events & POLLOUT);
+            if (status != STATUS_OK)
+                return status;
+        }
+    }
+    return STATUS_OK;
+}
+
+static enum status drive_library(struct worker *worker)
+{
+    struct load *load = worker->load;
+    const struct target *target = load->workload->target;
+    struct access access = {.engine = target->engine};
+    struct lane *lane = worker->lanes;
+    enum status status = STATUS_OK;
+    for (; status == STATUS_OK; lane->n_sent++) {
+        uint64_t called_ns = clock_monotonic_ns();
+        struct request_batch *batch = next_batch(load, lane, called_ns);
+        if (!batch)
+            break;
+        struct keys keys = request_batch_keys(batch);
+        status = engine_query(&access, target->entry, &keys, lane->partial.bitmap);
+        uint64_t now_ns = clock_monotonic_ns();
+        tally_request(&worker->tally, keys.n_keys, now_ns - called_ns);
+        worker->tally.elapsed_ns = now_ns - load->started_ns;
+        if (status == STATUS_OK)
+            status = answers_check_bitmap(load->workload, batch, lane->partial.bitmap);
+    }
+    return status;
+}
+
+static void note_failure(struct worker *worker, enum status status)
+{
+    worker->status = status;
+    snprintf(worker->message, sizeof worker->message, "%s", status_message());
+    worker->load->has_failed = true;
+}
+
+static void *work(void *context)
+{
+    struct worker *worker = context;
+    enum status status = worker->lanes->client ? drive_connections(worker) : drive_library(worker);
+    if (status != STATUS_OK)
+        note_failure(worker, status);
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    worker->tally.cpu_ns = (uint64_t)used.tv_sec * 1000000000 + (uint64_t)used.tv_nsec;
+    return NULL;
+}
+
+void load_start(struct load *load, struct load_limits limits)
+{
+    for (struct lane *lane = load->lanes; lane < load->lanes + load->n_lanes; lane++) {
+        lane->n_sent_at_start = lane->n_sent;
+        lane->is_spent = false;
+    }
+    load->limits = limits;
+    load->is_stopped = false;
+    load->started_ns = clock_monotonic_ns();
+    for (struct worker *worker = load->workers; worker < load->workers + load->n_workers;
+         worker++) {
+        memset(&worker->tally, 0, sizeof worker->tally);
+        enum status status = thread_start(&worker->thread, "load", work, worker);
+        worker->is_running = status == STATUS_OK;
+        if (!worker->is_running)
+            note_failure(worker, status);
+    }
+}
+
+enum status load_finish(struct load *load, struct tally *out)
+{
+    enum status status = STATUS_OK;
+    memset(out, 0, sizeof *out);
+    for (struct worker *worker = load->workers; worker < load->workers + load->n_workers;
+         worker++) {
+        if (worker->is_running)
+            pthread_join(worker->thread, NULL);
+        tally_merge(out, &worker->tally);
+        if (status == STATUS_OK && worker->status != STATUS_OK)
+            status = fail_with(worker->status, "%s", worker->message);
+    }
+    return status;
+}
+
+enum status load_stop(struct load *load, struct tally *out)
+{
+    load->is_stopped = true;
+    return load_finish(load, out);
+}
+
+enum status load_warm_up(struct load *load, uint64_t duration_ns)
+{
+    struct tally ignored;
+    load_start(load, (struct load_limits){.duration_ns = divide_up(duration_ns, 5)});
+    return load_finish(load, &ignored);
+}
+
+static enum status open_lane(const struct workload *workload, struct lane *lane)
+{
+    const struct target *target = workload->target;
+    lane->flights = calloc(workload->cell.depth, sizeof *lane->flights);
+    lane->partial.bitmap = calloc(bitmap_bytes(workload->cell.batch_keys), 1);
+    if (!lane->flights || !lane->partial.bitmap)
+        return fail_no_memory();
+    if (workload->cell.path == PATH_LIBRARY)
+        return STATUS_OK;
+    struct filterd_client_options options = {.port = target->ports[lane->index % target->n_ports],
+                                             .tls_ca_file = target->tls_ca_file,
+                                             .max_reply_bytes = GiB};
+    enum status status = (enum status)filterd_client_connect(&options, &lane->client);
+    if (status == STATUS_OK)
+        lane->client->channel.may_lend = workload->cell.lend && !cell_writes(&workload->cell);
+    return status;
+}
+
+enum status load_new(struct workload *workload, struct load **out)
+{
+    const struct cell *cell = &workload->cell;
+    struct load *load = *out = calloc(1, sizeof *load);
+    if (!load)
+        return fail_no_memory();
+    size_t n_threads = cell->n_client_threads ? cell->n_client_threads : thread_usable_cores();
+    size_t n_lanes = cell->path == PATH_LIBRARY ? n_threads : cell->n_connections;
+    load->workload = workload;
+    load->n_workers = min_u64(n_threads, n_lanes);
+    load->lanes = calloc(n_lanes, sizeof *load->lanes);
+    load->watched = calloc(n_lanes, sizeof *load->watched);
+    load->workers = calloc(load->n_workers, sizeof *load->workers);
+    if (!load->lanes || !load->watched || !load->workers)
+        return fail_no_memory();
+    load->n_lanes = n_lanes;
+
+    for (size_t i = 0; i < load->n_workers; i++) {
+        size_t first = i * n_lanes / load->n_workers, end = (i + 1) * n_lanes / load->n_workers;
+        load->workers[i].load = load;
+        load->workers[i].lanes = load->lanes + first;
+        load->workers[i].watched = load->watched + first;
+        load->workers[i].n_lanes = end - first;
+    }
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < n_lanes && status == STATUS_OK; i++) {
+        load->lanes[i].index = i;
+        status = open_lane(workload, &load->lanes[i]);
+    }
+    return status;
+}
+
+void load_free(struct load *load)
+{
+    if (!load)
+        return;
+    for (size_t i = 0; i < load->n_lanes; i++) {
+        filterd_client_close(load->lanes[i].client);
+        free(load->lanes[i].flights);
+        free(load->lanes[i].partial.bitmap);
+    }
+    free(load->lanes);
+    free(load->watched);
+    free(load->workers);
+    free(load);
+}
+
+enum status load_run_once(struct workload *workload, uint64_t n_distinct_keys,
+                          struct load_limits limits, struct tally *out)
+{
+    struct load *load = NULL;
+    enum status status = workload_make(workload, n_distinct_keys);
+    if (status == STATUS_OK)
+        status = load_new(workload, &load);
+    if (status == STATUS_OK) {
+        load_start(load, limits);
+        status = load_finish(load, out);
+    }
+    if (status == STATUS_OK)
+        status = answers_conclude(workload, &(double){0});
+    load_free(load);
+    workload_free(workload);
+    return status;
+}

@@ -1,0 +1,34 @@
+/* stage.h: the filter, engine and server that a cell runs against. Each is kept for the next cell
+ * if that can use it. */
+#pragma once
+
+#include "bench/fill.h"
+#include "bench/scratch.h"
+
+/* Set the first two fields, and leave the rest zero. */
+struct stage {
+    const struct bench_setup *setup;
+    bool has_card;
+
+    struct cell cell; /* the last that was prepared */
+    struct target target;
+
+    struct fill_plan plan;
+    bool is_filled;
+    bool is_reserved;      /* on another's servers, from which it must be dropped */
+    struct filter *filter; /* NULL if it was made by requests */
+    struct budget memory;
+    uint64_t n_later_keys; /* that writers have added since the fill */
+    double fill_s, place_s;
+
+    struct server *server;
+    struct budget buffers;
+    struct scratch_path scratch, certificate;
+};
+
+/* If a new filter is needed, it gets room for `n_spare_keys`. STATUS_UNSUPPORTED and
+ * STATUS_NO_MEMORY mean that this machine cannot run the cell. After a failure, clear the stage. */
+enum status stage_prepare(struct stage *stage, const struct cell *cell, uint64_t n_spare_keys);
+
+/* Frees everything. The stage may be used again. */
+enum status stage_clear(struct stage *stage);

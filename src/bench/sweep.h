@@ -1,0 +1,35 @@
+/* sweep.h: the cells of a run, in the order that fills and places the fewest filters. */
+#pragma once
+
+#include "bench/cell.h"
+
+enum suite { SUITE_QUICK, SUITE_PLACEMENTS, SUITE_SIEVE, SUITE_BYSTANDERS, SUITE_ALL };
+
+#define SUITE_NAMES "quick", "placements", "sieve", "bystanders", "all"
+
+/* Lines for sweep_cross(), ending with NULL. */
+const char *const *suite_lines(enum suite suite);
+
+/* Start with all but `base` zero. Adding a cell twice adds it once. */
+struct sweep {
+    struct cell base;
+    struct buffer cells;
+};
+
+/* Adds the base case with `axis` set to each value of a comma list. */
+enum status sweep_vary(struct sweep *sweep, const char *axis, const char *list);
+
+/* Adds the base case with every combination in a line such as "engine=cpu,gpu batch=1,100". */
+enum status sweep_cross(struct sweep *sweep, const char *line);
+
+void sweep_order(struct sweep *sweep);
+
+static inline size_t sweep_n_cells(const struct sweep *sweep)
+{
+    return sweep->cells.size / sizeof(struct cell);
+}
+
+static inline struct cell *sweep_cell(const struct sweep *sweep, size_t index)
+{
+    return (struct cell *)(void *)sweep->cells.data + index;
+}

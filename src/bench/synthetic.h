@@ -1,0 +1,25 @@
+/* synthetic.h: made-up keys, each a function of its shape and its index, so that none is stored. */
+#pragma once
+
+#include "bench/cell.h"
+
+/* Members count from 0, keys added during a run from FIRST_ADDED, and the rest are never added. */
+#define SYNTHETIC_FIRST_ADDED (UINT64_C(1) << 60)
+#define SYNTHETIC_FIRST_ABSENT (UINT64_C(1) << 61)
+
+struct key_range {
+    uint64_t first, n_keys;
+};
+
+/* A filter's members are of all three shapes, so that one fill serves them all. */
+struct key_range synthetic_members(enum key_shape shape, uint64_t n_members);
+
+size_t synthetic_max_bytes(enum key_shape shape);
+
+/* Writes the keys back to back from `data`, and returns their size. If `ends` is not NULL, it gets
+ * where each ends, plus `first_offset`. */
+size_t synthetic_keys(enum key_shape shape, const uint64_t *indices, size_t n_keys, char *data,
+                      uint32_t *ends, size_t first_offset);
+
+/* Replaces indices by their keys' digests. */
+void synthetic_digests(enum key_shape shape, uint64_t *indices, size_t n_keys);

@@ -1,0 +1,34 @@
+/* trial.h: timing one cell on a stage that is prepared for it. */
+#pragma once
+
+#include "bench/stage.h"
+#include "bench/tally.h"
+#include "engine/info.h"
+
+/* A figure that was not measured is NAN. */
+struct trial_figures {
+    double keys_per_s, requests_per_s, seconds, p50_us, p99_us;
+    double false_positive_rate;
+    double gpu_share, keys_per_launch, passed_share;
+    double client_cores, server_cores; /* CPU time over wall time */
+    double writer_keys_per_s, probe_p50_us, probe_p99_us;
+    double longest_us, neighbour_longest_us;
+    double n_members, fill_s, fill_keys_per_s, filter_bytes, place_s, card_bytes;
+
+    /* Ceilings. `ceiling_keys_per_s` is the lowest of those that bound this cell. */
+    double tcp_keys_per_s, insert_keys_per_s, disk_bytes_per_s, disk_keys_per_s, ceiling_keys_per_s;
+};
+
+struct trial {
+    struct trial_figures figures;
+    const char *placement; /* NULL if it is not known */
+};
+
+void trial_reset(struct trial *trial);
+void trial_note_tally(struct trial_figures *figures, const struct tally *tally);
+
+/* The keys that the cell's background writer will add. */
+uint64_t trial_writer_keys(const struct bench_setup *setup, const struct cell *cell);
+
+/* Fills in all but the ceilings, and the TCP ceiling if `with_tcp_ceiling`. */
+enum status trial_run(struct stage *stage, bool with_tcp_ceiling, struct trial *trial);

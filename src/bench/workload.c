@@ -1,0 +1,277 @@
+/* workload.c: making and encoding requests. */
+#include "bench/workload.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/bitmap.h"
+#include "base/random.h"
+#include "client/client.h"
+
+enum { SLICE_KEYS = 1024, MAX_LOOKUP_BATCHES = 1 << 16 };
+
+#define MAX_LOOKUP_BYTES (256 * MiB)
+#define MAX_WRITE_BYTES (2 * GiB)
+
+static const char *command_of(const struct cell *cell)
+{
+    static const char *const commands[][5] = {
+        /* packed, Bloom multi and single, cuckoo multi and single */
+        {"FD.MEXISTS", "BF.MEXISTS", "BF.EXISTS", "CF.MEXISTS", "CF.EXISTS"},
+        {"FD.MADD", "BF.MADD", "BF.ADD", "CF.INSERT", "CF.ADD"},
+        {"FD.MDEL", NULL, NULL, NULL, "CF.DEL"},
+    };
+    size_t row = cell->op == OP_DELETE ? 2 : cell_adds(cell);
+    size_t column = 1 + 2 * (cell->kind == KIND_CUCKOO) + (cell->form == FORM_SINGLE);
+    return commands[row][cell_is_packed(cell) ? 0 : column];
+}
+
+static void write_head(const struct workload *workload, struct resp_writer *writer, size_t n_more)
+{
+    resp_array(writer, 2 + n_more);
+    resp_bulk(writer, bytes_of(command_of(&workload->cell)));
+    resp_bulk(writer, bytes_of(workload->target->name));
+}
+
+static void encode_unpacked(const struct workload *workload, struct request_batch *batch)
+{
+    const struct cell *cell = &workload->cell;
+    const struct filterd_keys *keys = &batch->keys;
+    struct resp_writer writer = {&batch->encoded, RESP2};
+    batch->encoded.size = 0;
+    bool needs_items = cell->kind == KIND_CUCKOO && cell_adds(cell);
+    if (cell->form == FORM_MULTI)
+        write_head(workload, &writer, needs_items + keys->n_keys);
+    if (cell->form == FORM_MULTI && needs_items)
+        resp_bulk(&writer, bytes_of("ITEMS"));
+    for (size_t i = 0; i < keys->n_keys; i++) {
+        size_t size_before = batch->encoded.size;
+        if (cell->form == FORM_SINGLE)
+            write_head(workload, &writer, 1);
+        resp_bulk(&writer, (struct bytes){(const char *)keys->data + keys->offsets[i],
+                                          keys->offsets[i + 1] - keys->offsets[i]});
+        batch->encoded_stride = batch->encoded.size - size_before;
+    }
+}
+
+/* With as many keys as last time, all of one width, only their bytes change. */
+static inline void overwrite_keys(struct request_batch *batch, size_t width_bytes)
+{
+    const char *from = batch->keys.data;
+    size_t n_keys = batch->keys.n_keys, stride = batch->encoded_stride;
+    char *last = batch->encoded.data + batch->encoded.size - strlen("\r\n") - width_bytes;
+    for (size_t i = 0; i < n_keys; i++)
+        memcpy(last - (n_keys - 1 - i) * stride, from + i * width_bytes, width_bytes);
+}
+
+void workload_queue(const struct workload *workload, const struct request_batch *batch,
+                    struct channel *channel)
+{
+    struct resp_writer writer = channel_writer(channel);
+    if (!cell_is_packed(&workload->cell)) {
+        writer.out->failed |= batch->encoded.failed;
+        channel_queue_encoded(channel, buffer_bytes(&batch->encoded));
+        return;
+    }
+    bool states_format = workload->target->takes_key_format;
+    write_head(workload, &writer,
+               (batch->group_offsets ? 2 : 0) + (states_format ? 2 : 0) +
+                   client_keys_n_args(&batch->keys));
+    if (batch->group_offsets) {
+        size_t size = (request_batch_n_groups(batch) + 1) * sizeof(uint32_t);
+        channel_queue_argument(channel, bytes_of("GROUPS"));
+        channel_queue_argument(channel, (struct bytes){(const char *)batch->group_offsets, size});
+    }
+    if (states_format)
+        client_queue_key_format(channel, "text");
+    client_queue_keys(channel, &batch->keys);
+}
+
+struct keys request_batch_keys(const struct request_batch *batch)
+{
+    static const enum keys_form forms[] = {[FILTERD_KEYS_WIDTH] = KEYS_WIDTH,
+                                           [FILTERD_KEYS_OFFSETS] = KEYS_OFFSETS,
+                                           [FILTERD_KEYS_DIGESTS] = KEYS_DIGESTS};
+    const struct filterd_keys *keys = &batch->keys;
+    return (struct keys){forms[keys->form], keys->n_keys, .data = keys->data,
+                         .offsets = (const char *)keys->offsets, .width_bytes = keys->width_bytes};
+}
+
+/* Makes these the batch's keys from `at` on. The arena is ours, hence the casts. */
+static void put_keys(const struct cell *cell, struct request_batch *batch, size_t at,
+                     uint64_t *indices, size_t n_keys)
+{
+    char *data = (char *)batch->keys.data;
+    uint32_t *offsets = (uint32_t *)batch->keys.offsets;
+    size_t start = offsets ? offsets[at] : at * batch->keys.width_bytes;
+    if (cell->form == FORM_DIGESTS) {
+        synthetic_digests(cell->shape, indices, n_keys);
+        memcpy(data + start, indices, n_keys * sizeof *indices);
+    } else {
+        synthetic_keys(cell->shape, indices, n_keys, data + start,
+                       offsets ? offsets + at + 1 : NULL, start);
+    }
+}
+
+static void finish_batch(const struct workload *workload, struct request_batch *batch)
+{
+    for (size_t i = 0; batch->group_offsets && i <= request_batch_n_groups(batch); i++)
+        batch->group_offsets[i] = (uint32_t)min_u64(i * KEYS_A_GROUP, batch->keys.n_keys);
+    const struct cell *cell = &workload->cell;
+    if (cell_is_packed(cell))
+        return;
+    if (cell->shape == SHAPE_8_BYTES && batch->keys.n_keys == cell->batch_keys &&
+        batch->encoded.size > 0 && !batch->encoded.failed)
+        overwrite_keys(batch, 8);
+    else
+        encode_unpacked(workload, batch);
+}
+
+bool workload_claim(struct workload *workload, size_t port_index, struct request_batch *batch)
+{
+    const struct cell *cell = &workload->cell;
+    uint64_t first = atomic_fetch_add(&workload->n_claimed[port_index], cell->batch_keys);
+    if (first >= workload->range.n_keys)
+        return false;
+    batch->keys.n_keys = min_u64(cell->batch_keys, workload->range.n_keys - first);
+    for (size_t at = 0; at < batch->keys.n_keys; at += SLICE_KEYS) {
+        uint64_t indices[SLICE_KEYS];
+        size_t n_keys = min_u64(SLICE_KEYS, batch->keys.n_keys - at);
+        for (size_t i = 0; i < n_keys; i++)
+            indices[i] = workload->range.first + first + at + i;
+        put_keys(cell, batch, at, indices, n_keys);
+    }
+    finish_batch(workload, batch);
+    return true;
+}
+
+struct key_range workload_written(const struct workload *workload)
+{
+    struct key_range written = workload->range;
+    for (size_t i = 0; i < workload->target->n_ports; i++)
+        written.n_keys = min_u64(written.n_keys, workload->n_claimed[i]);
+    return written;
+}
+
+void workload_ask_cpu(const struct workload *workload, size_t index, uint8_t *present)
+{
+    struct access access = {.engine = workload->target->engine};
+    struct keys keys = request_batch_keys(&workload->batches[index]);
+    for (size_t at = 0; at < keys.n_keys; at += SLICE_KEYS) {
+        uint64_t digests[SLICE_KEYS];
+        size_t n_keys = min_u64(SLICE_KEYS, keys.n_keys - at);
+        keys_digest(&keys, (struct key_format){.type = KEY_TEXT}, at, n_keys, digests);
+        entry_query(&access, workload->target->entry, digests, n_keys, present + at / 8);
+    }
+}
+
+/* Members are expected whatever the CPU says, so that a key lost by both engines still shows. */
+static void make_lookup(struct workload *workload, size_t index)
+{
+    const struct cell *cell = &workload->cell;
+    struct request_batch *batch = &workload->batches[index];
+    uint8_t *members = (uint8_t *)batch->extra; /* unused so far */
+    uint64_t seed = mix64(index), threshold = (uint64_t)(cell->present_share * 0x1p32);
+    for (size_t at = 0; at < cell->batch_keys; at += SLICE_KEYS) {
+        uint64_t indices[SLICE_KEYS];
+        size_t n_keys = min_u64(SLICE_KEYS, cell->batch_keys - at);
+        for (size_t i = 0; i < n_keys; i++) {
+            indices[i] = SYNTHETIC_FIRST_ABSENT + index * cell->batch_keys + at + i;
+            if (workload->range.n_keys > 0 && random_next(&seed) >> 32 < threshold) {
+                indices[i] = workload->range.first + random_below(&seed, workload->range.n_keys);
+                bitmap_put(members, at + i, true);
+                batch->n_members++;
+            }
+        }
+        put_keys(cell, batch, at, indices, n_keys);
+    }
+    finish_batch(workload, batch);
+    if (workload->target->entry)
+        workload_ask_cpu(workload, index, batch->expected);
+    for (size_t i = 0; i < bitmap_bytes(cell->batch_keys); i++) {
+        batch->expected[i] |= members[i];
+        members[i] = 0;
+    }
+}
+
+static void *carve(char *arena, size_t *used_bytes, size_t size)
+{
+    *used_bytes += round_up(size, sizeof(uint64_t));
+    return arena && size > 0 ? arena + *used_bytes - round_up(size, sizeof(uint64_t)) : NULL;
+}
+
+/* Gives a batch its parts from `room`, which may be NULL, and returns the size that they take. */
+static size_t lay_out(const struct cell *cell, char *room, struct request_batch *batch)
+{
+    size_t n_keys = cell->batch_keys, size = 0;
+    size_t key_bytes = cell->form == FORM_DIGESTS ? 8 : synthetic_max_bytes(cell->shape);
+    bool has_offsets = cell->form != FORM_WIDTH && cell->form != FORM_DIGESTS;
+    void *data = carve(room, &size, n_keys * key_bytes);
+    uint32_t *offsets = carve(room, &size, has_offsets * (n_keys + 1) * sizeof *offsets);
+    batch->keys = has_offsets                  ? filterd_keys_offsets(data, offsets, n_keys)
+                  : cell->form == FORM_DIGESTS ? filterd_keys_digests(data, n_keys)
+                                               : filterd_keys_width(data, key_bytes, n_keys);
+    batch->group_offsets =
+        carve(room, &size,
+              cell_has_groups(cell) * (request_batch_n_groups(batch) + 1) * sizeof(uint32_t));
+    batch->expected = carve(room, &size, bitmap_bytes(n_keys));
+    batch->extra = carve(room, &size, bitmap_bytes(n_keys));
+    return round_up(size, LINE_BYTES);
+}
+
+/* About what a batch's `encoded` takes. */
+static size_t encoded_bytes(const struct cell *cell)
+{
+    size_t framing_bytes = cell->form == FORM_SINGLE ? 64 : 8;
+    return cell_is_packed(cell)
+               ? 0
+               : cell->batch_keys * (synthetic_max_bytes(cell->shape) + framing_bytes);
+}
+
+static size_t count_batches(const struct cell *cell, uint64_t n_distinct_keys, size_t batch_bytes)
+{
+    if (cell_writes(cell))
+        return cell->n_connections * cell->depth;
+    assert(cell->batch_keys > 0 && batch_bytes > 0 && cell->n_connections > 0);
+    size_t n_batches = min_u64(n_distinct_keys / cell->batch_keys, MAX_LOOKUP_BYTES / batch_bytes);
+    n_batches = max_u64(min_u64(n_batches, MAX_LOOKUP_BATCHES), 1);
+    /* Whole rounds keep each connection's keys its own, so none finds lines that another loaded. */
+    return n_batches - (n_batches > cell->n_connections ? n_batches % cell->n_connections : 0);
+}
+
+enum status workload_make(struct workload *workload, uint64_t n_distinct_keys)
+{
+    const struct cell *cell = &workload->cell;
+    size_t batch_bytes = lay_out(cell, NULL, &(struct request_batch){0});
+    size_t held_bytes = batch_bytes + encoded_bytes(cell);
+    size_t n_batches = count_batches(cell, n_distinct_keys, held_bytes);
+    workload->arena_bytes = n_batches * batch_bytes;
+    if (n_batches * held_bytes > MAX_WRITE_BYTES)
+        return fail_with(STATUS_UNSUPPORTED, "the requests in flight would take %s",
+                         text_size(n_batches * held_bytes).text);
+    workload->batches = calloc(n_batches, sizeof *workload->batches);
+    if (!workload->batches)
+        return fail_no_memory();
+    /* For its huge pages: the client's work is copying from here. */
+    enum status status = host_table_allocator.alloc(NULL, workload->arena_bytes, &workload->arena);
+    if (status != STATUS_OK)
+        return status;
+    workload->n_batches = n_batches;
+
+#pragma omp parallel for if (n_batches > 1)
+    for (size_t i = 0; i < n_batches; i++) {
+        lay_out(cell, (char *)workload->arena + i * batch_bytes, &workload->batches[i]);
+        if (!cell_writes(cell))
+            make_lookup(workload, i);
+    }
+    return STATUS_OK;
+}
+
+void workload_free(struct workload *workload)
+{
+    for (size_t i = 0; i < workload->n_batches; i++)
+        buffer_free(&workload->batches[i].encoded);
+    free(workload->batches);
+    if (workload->arena)
+        host_table_allocator.free(NULL, workload->arena, workload->arena_bytes);
+}

@@ -1,0 +1,88 @@
+/* transfer.c: dumps and restores. */
+#include "engine/catalog/transfer.h"
+
+#include "engine/catalog/naming.h"
+#include "engine/catalog/restores.h"
+#include "engine/maintenance.h"
+#include "store/dump.h"
+
+enum status engine_dump(struct access *access, struct entry *entry, uint64_t cursor,
+                        struct buffer *chunk, uint64_t *next_cursor)
+{
+    enum status status = engine_check_tables(access->engine);
+    if (status != STATUS_OK)
+        return status;
+    entry_begin_read(access, entry);
+    status = dump_chunk(entry->filter, entry->version, cursor, chunk, next_cursor);
+    entry_end_read(access, entry);
+    return status == STATUS_OK ? engine_check_tables(access->engine) : status;
+}
+
+static unsigned install_flags(const enum filter_kind *kind)
+{
+    return kind ? INSTALL_IF_ABSENT : 0;
+}
+
+static enum status check_kind(const struct restore *restore, const enum filter_kind *kind)
+{
+    if (!kind || *kind == restore_spec(restore)->kind)
+        return STATUS_OK;
+    return fail_with(STATUS_WRONG_KIND, "the dump is of a %s filter",
+                     filter_kind_name(restore_spec(restore)->kind));
+}
+
+/* Here and below, *restore is what should wait for another chunk, even on failure. */
+static enum status take_first_chunk(struct access *access, struct bytes name,
+                                    const enum filter_kind *kind, uint64_t cursor,
+                                    struct bytes chunk, struct restore **restore)
+{
+    restore_abandon(*restore); /* first, since the new one may need its memory */
+    *restore = NULL;
+    enum status status =
+        restore_begin(cursor, chunk, engine_filter_memory(access->engine), restore);
+    if (status == STATUS_OK)
+        status = check_kind(*restore, kind);
+    if (status == STATUS_OK)
+        status = naming_check_replaceable(access, name, install_flags(kind),
+                                          restore_spec(*restore)->key_format);
+    if (status != STATUS_OK) {
+        restore_abandon(*restore);
+        *restore = NULL;
+    }
+    return status;
+}
+
+static enum status take_later_chunk(struct bytes name, const enum filter_kind *kind,
+                                    uint64_t cursor, struct bytes chunk, struct restore *restore)
+{
+    if (!restore)
+        return fail_with(STATUS_NOT_FOUND,
+                         "no restore of %s is in progress: start with the dump's first chunk",
+                         text_quote(name).text);
+    enum status status = check_kind(restore, kind);
+    return status == STATUS_OK ? restore_continue(restore, cursor, chunk) : status;
+}
+
+enum status engine_restore(struct access *access, struct bytes name, const enum filter_kind *kind,
+                           uint64_t cursor, struct bytes chunk)
+{
+    struct engine *engine = access->engine;
+    enum status status = engine_writable(engine);
+    if (status != STATUS_OK)
+        return status;
+    struct restore *restore = restores_take(engine->restores, name);
+    status = dump_cursor_is_first(cursor)
+                 ? take_first_chunk(access, name, kind, cursor, chunk, &restore)
+                 : take_later_chunk(name, kind, cursor, chunk, restore);
+    if (!restore)
+        return status;
+    if (status == STATUS_OK && restore_is_whole(restore)) {
+        struct filter *filter;
+        status = restore_finish(restore, &filter);
+        return status == STATUS_OK ? engine_install(access, name, filter, install_flags(kind))
+                                   : status;
+    }
+    enum status kept = restores_put(engine->restores, name, restore);
+    upkeep_look_at_restores(engine->upkeep);
+    return kept == STATUS_OK ? status : kept;
+}

@@ -1,0 +1,45 @@
+/* trust.c: the cases in which "absent" could be wrong, so that the answer must be an error. */
+#include "engine/catalog/naming.h"
+
+enum status entry_check_sound(const struct entry *entry)
+{
+    if (!entry->stored.lost)
+        return STATUS_OK;
+    return fail_with(STATUS_LOST, "the filter was lost to damage: restore it, or DEL it");
+}
+
+enum status engine_check_unknown(struct access *access, struct bytes name)
+{
+    struct engine *engine = access->engine;
+    rwlock_read(&engine->names_lock);
+    const struct entry *marker = entry_named(engine, bytes_of(STORE_UNKNOWN_NAMES));
+    bool is_in_doubt = marker && marker->stored.lost;
+    rwlock_end_read(&engine->names_lock);
+    if (!is_in_doubt)
+        return STATUS_OK;
+    return fail_with(STATUS_LOST,
+                     "%s may have been lost to damage: reserve or restore it, or DEL %s",
+                     text_quote(name).text, STORE_UNKNOWN_NAMES);
+}
+
+/* The write got an error, yet stands in memory until a restart, which may undo it. */
+static enum status check_removal(struct engine *engine, uint64_t log_position)
+{
+    if (log_position == 0 || engine_durability(engine, log_position) != DURABILITY_FAILED)
+        return STATUS_OK;
+    return fail_with(STATUS_IO, "keys may be missing until a restart, since %s", status_message());
+}
+
+enum status entry_check(const struct entry *entry)
+{
+    enum status status = entry_check_sound(entry);
+    return status == STATUS_OK ? check_removal(entry->engine, entry->removal_position) : status;
+}
+
+enum status engine_check_missing(struct access *access, struct bytes name)
+{
+    if (access->engine->read_only) /* nothing can ever have this name, so it is a mistake */
+        return naming_fail_missing(name);
+    enum status status = check_removal(access->engine, access->engine->catalog_log_position);
+    return status == STATUS_OK ? engine_check_unknown(access, name) : status;
+}

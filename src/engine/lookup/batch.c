@@ -1,0 +1,186 @@
+/* batch.c: filling a slab, and turning what the card said of it into final answers. */
+#include "engine/lookup/batch.h"
+
+#include "base/bitmap.h"
+#include "base/clock.h"
+#include "engine/lookup/lookup_stats.h"
+#include "engine/quick.h"
+#include "engine/turning.h"
+
+enum {
+    CONFIRM_KEYS = 1024,
+    LIST_STEP = 6,
+    MIN_SAMPLE_KEYS = 256, /* fewer say little about a filter's traffic */
+    MAX_SAMPLE_KEYS = 2048,
+};
+
+static struct gpu_segment *last_segment(const struct batch *batch)
+{
+    return &batch->slab->segments[batch->slab->n_segments - 1];
+}
+
+size_t batch_open_segment(struct batch *batch, const struct lookup *lookup)
+{
+    struct gpu_slab *slab = batch->slab;
+    if (batch->n_parts == BATCH_MAX_PARTS)
+        return 0;
+    size_t used = 0;
+    if (slab->n_segments > 0) {
+        const struct gpu_segment *last = last_segment(batch);
+        used = last->first_key + last->n_keys;
+        if (batch->entries[slab->n_segments - 1] == lookup->entry &&
+            last->needs_hashing == lookup->needs_hashing)
+            return SLAB_KEYS - used;
+    }
+    used = round_up(used, SEGMENT_ALIGN_KEYS);
+    if (used == SLAB_KEYS || slab->n_segments == SLAB_MAX_SEGMENTS)
+        return 0;
+    batch->is_quick = lookup->is_quick;
+    (batch->is_quick ? quick_retain : entry_retain)(lookup->entry);
+    batch->entries[slab->n_segments] = lookup->entry;
+    slab->segments[slab->n_segments++] = (struct gpu_segment){
+        .placed = entry_gpu_filter(lookup->entry),
+        .first_key = (uint32_t)used,
+        .needs_hashing = lookup->needs_hashing,
+        .outcome = SEGMENT_UNANSWERED,
+    };
+    return SLAB_KEYS - used;
+}
+
+uint64_t *batch_next_word(const struct batch *batch)
+{
+    const struct gpu_segment *last = last_segment(batch);
+    return batch->slab->words + last->first_key + last->n_keys;
+}
+
+void batch_commit(struct batch *batch, struct ticket ticket, size_t n_keys)
+{
+    struct gpu_segment *last = last_segment(batch);
+    if (batch->n_parts == 0)
+        batch->started_ns = clock_monotonic_ns();
+    batch->parts[batch->n_parts++] = (struct batch_part){
+        .ticket = ticket,
+        .first_word = last->first_key + last->n_keys,
+        .n_keys = (uint32_t)n_keys,
+        .segment = (uint32_t)(batch->slab->n_segments - 1),
+    };
+    last->n_keys += (uint32_t)n_keys;
+    batch->n_keys += n_keys;
+}
+
+/* One segment, as the CPU sees it. */
+struct run {
+    struct access access;
+    struct entry *entry;
+    uint64_t *words;
+    uint8_t *bits;
+    size_t n_keys;
+    bool needs_hashing;
+};
+
+static void query_words(struct run *run, uint64_t *words, size_t n_keys, uint8_t *present)
+{
+    if (run->needs_hashing)
+        keys_digest_words(words, n_keys);
+    entry_query(&run->access, run->entry, words, n_keys, present);
+}
+
+/* Appends the places of the set bits, and may write one more. A fixed number of steps covers
+ * most words, which spares a mispredicted branch on each. */
+static size_t list_bits(uint64_t bits, uint32_t first_place, uint32_t *places)
+{
+    size_t n = 0;
+    do {
+#pragma GCC unroll 6
+        for (int step = 0; step < LIST_STEP; step++) {
+            places[n] = first_place + (uint32_t)__builtin_ctzll(bits | UINT64_C(1) << 63);
+            n += bits != 0;
+            bits &= bits - 1;
+        }
+    } while (bits);
+    return n;
+}
+
+/* Asks the whole filter about the keys that its sieve let through. */
+static void confirm(struct run *run)
+{
+    uint64_t words[CONFIRM_KEYS];
+    uint32_t places[CONFIRM_KEYS + 1];
+    uint8_t present[CONFIRM_KEYS / 8];
+    size_t n_passed = 0;
+    for (size_t at = 0; at < bitmap_bytes(run->n_keys); at += LINE_BYTES)
+        __builtin_prefetch(run->bits + at, 1, 2);
+    for (size_t at = 0; at < run->n_keys;) {
+        size_t n = 0;
+        for (; at < run->n_keys && n + 64 <= CONFIRM_KEYS; at += 64) {
+            uint64_t passed = load_u64(run->bits + at / 8);
+            if (run->n_keys - at < 64)
+                passed &= (UINT64_C(1) << (run->n_keys - at)) - 1;
+            n += list_bits(passed, (uint32_t)at, places + n);
+        }
+        for (size_t i = 0; i < n; i++)
+            words[i] = run->words[places[i]];
+        query_words(run, words, n, present);
+        for (size_t i = 0; i < n; i++)
+            run->bits[places[i] / 8] ^= (uint8_t)(!bitmap_get(present, i) << places[i] % 8);
+        n_passed += n;
+    }
+    struct sieve_stats *stats = entry_sieve_stats(run->entry);
+    atomic_fetch_add_explicit(&stats->n_asked, run->n_keys, memory_order_relaxed);
+    atomic_fetch_add_explicit(&stats->n_passed, n_passed, memory_order_relaxed);
+}
+
+/* A moving average; an update lost to another thread does no harm. */
+static void note_present_share(const struct run *run)
+{
+    size_t n_sampled = min_u64(run->n_keys, MAX_SAMPLE_KEYS);
+    if (n_sampled < MIN_SAMPLE_KEYS)
+        return;
+    _Atomic uint32_t *permille = &entry_sieve_stats(run->entry)->recent_present_permille;
+    uint32_t now = (uint32_t)(1000 * bitmap_count(run->bits, 0, n_sampled) / n_sampled);
+    uint32_t before = atomic_load_explicit(permille, memory_order_relaxed);
+    atomic_store_explicit(permille, (7 * before + now) / 8, memory_order_relaxed);
+}
+
+static void finish_segment(struct batch *batch, size_t index, struct engine *engine)
+{
+    struct gpu_segment *segment = &batch->slab->segments[index];
+    if (segment->n_keys == 0 || segment->outcome == SEGMENT_LOST)
+        return;
+    segment->outcome = turning_judge(batch->entries[index], segment->outcome);
+    struct run run = {
+        .access = {.engine = engine},
+        .entry = batch->entries[index],
+        .words = batch->slab->words + segment->first_key,
+        .bits = batch->slab->bits + segment->first_key / 8,
+        .n_keys = segment->n_keys,
+        .needs_hashing = segment->needs_hashing,
+    };
+    if (segment->outcome == SEGMENT_UNANSWERED)
+        query_words(&run, run.words, run.n_keys, run.bits);
+    else if (segment->outcome == SEGMENT_SIEVED)
+        confirm(&run);
+    if (segment->placed && gpu_placement(segment->placed) == PLACEMENT_SIEVE)
+        note_present_share(&run);
+
+    struct lookup_stats *stats = engine_lookup_stats(engine);
+    batch_stats_add(segment->outcome == SEGMENT_UNANSWERED ? &stats->cpu : &stats->gpu, run.n_keys,
+                    clock_monotonic_ns() - batch->started_ns);
+}
+
+void batch_finish(struct batch *batch, struct engine *engine, const struct batcher_hooks *hooks)
+{
+    struct gpu_slab *slab = batch->slab;
+    for (size_t i = 0; i < slab->n_segments; i++) {
+        finish_segment(batch, i, engine);
+        (batch->is_quick ? quick_release : entry_release)(batch->entries[i]);
+    }
+    bool all_lost = engine_check_tables(engine) != STATUS_OK;
+    for (size_t i = 0; i < batch->n_parts; i++) {
+        const struct batch_part *part = &batch->parts[i];
+        bool lost = all_lost || slab->segments[part->segment].outcome == SEGMENT_LOST;
+        hooks->deliver(part->ticket,
+                       (struct answers){lost ? NULL : slab->bits, part->first_word, part->n_keys});
+    }
+    slab->n_segments = batch->n_parts = batch->n_keys = 0;
+}

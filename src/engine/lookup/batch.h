@@ -1,0 +1,33 @@
+/* batch.h: one slab of words, with whose keys they are. Private to the batcher. */
+#pragma once
+
+#include "engine/lookup/batcher.h"
+
+enum { BATCH_MAX_PARTS = 512 };
+
+/* A run of one request's keys. */
+struct batch_part {
+    struct ticket ticket;
+    uint32_t first_word, n_keys;
+    uint32_t segment;
+};
+
+struct batch {
+    struct gpu_slab *slab;
+    struct entry *entries[SLAB_MAX_SEGMENTS]; /* a reference for each segment */
+    struct batch_part parts[BATCH_MAX_PARTS];
+    size_t n_parts, n_keys;
+    bool is_quick;
+    uint64_t started_ns;
+    struct batcher *batcher;
+    struct batch *next;
+};
+
+/* Makes the last segment one for `lookup`, and returns how many more words it takes: 0 if the
+ * batch is full. */
+size_t batch_open_segment(struct batch *batch, const struct lookup *lookup);
+uint64_t *batch_next_word(const struct batch *batch);
+void batch_commit(struct batch *batch, struct ticket ticket, size_t n_keys);
+
+/* Answers on the CPU what the card did not, delivers everything, and leaves the batch empty. */
+void batch_finish(struct batch *batch, struct engine *engine, const struct batcher_hooks *hooks);

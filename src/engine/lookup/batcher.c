@@ -1,0 +1,269 @@
+/* batcher.c: the choice between CPU and GPU, and the batches that are out on the card. */
+#include "engine/lookup/batcher.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "engine/lookup/batch.h"
+#include "engine/lookup/lookup_stats.h"
+#include "engine/lookup/uncached.h"
+
+enum {
+    /* A smaller request costs more to parse than to probe, and should not queue behind bulk work.
+     */
+    GPU_MIN_REQUEST_KEYS = 128,
+    /* The round trip to the card takes as long as a core needs for about this many keys. */
+    GPU_MIN_BATCH_KEYS = 2560,
+    GPU_MIN_PIPELINED_KEYS = 512,
+    /* Bounds the wait in the card's queue, and the memory that passes through the CPU's cache. */
+    MAX_BATCHES_IN_FLIGHT = 16,
+    /* How long after a launch its owner polls in place of sleeping: a few round trips. */
+    POLL_NS = 200000,
+    UNCACHED_MIN_KEYS = 512, /* fewer do not repay the fence */
+    /* Past this share of hits, the host confirms so much that a sieve saves nothing. */
+    SIEVE_MAX_PRESENT_PERMILLE = 500,
+};
+
+struct batcher {
+    struct engine *engine;
+    struct gpu *gpu; /* NULL if the CPU answers everything */
+    bool insists_on_gpu;
+    struct batcher_hooks hooks;
+
+    struct batch *pinned;  /* being filled for the card, or NULL */
+    struct batch *filling; /* the one that gave the latest room */
+    struct batch *spare;
+    size_t n_in_flight;
+    uint64_t submitted_ns; /* of the latest */
+
+    pthread_mutex_t done_lock;
+    pthread_cond_t done_signal;
+    struct batch *_Atomic done;
+
+    struct batch plain; /* for the CPU, in the memory below */
+    struct gpu_slab plain_slab;
+    uint64_t plain_words[SLAB_KEYS + SLAB_SLACK_BYTES / sizeof(uint64_t)];
+    uint8_t plain_bits[SLAB_KEYS / 8];
+};
+
+enum status lookup_prepare(struct entry *entry, const struct keys *keys, struct lookup *out)
+{
+    bool needs_hashing = keys->form == KEYS_WIDTH && keys->width_bytes == sizeof(uint64_t);
+    *out = (struct lookup){
+        .entry = entry,
+        .format = entry_key_format(entry),
+        .n_keys = keys->n_keys,
+        .needs_hashing = needs_hashing,
+        .arrives_as_words = needs_hashing || keys->form == KEYS_DIGESTS,
+    };
+    enum status status = entry_check(entry);
+    return status == STATUS_OK ? keys_check(keys, &out->format) : status;
+}
+
+enum status batcher_new(struct engine *engine, enum engine_choice choice,
+                        struct batcher_hooks hooks, struct batcher **out)
+{
+    struct batcher *batcher = malloc(sizeof *batcher);
+    if (!batcher)
+        return fail_no_memory();
+    memset(batcher, 0, offsetof(struct batcher, plain_words));
+    if (choice == ENGINE_AUTO)
+        choice = engine_choice(engine);
+    batcher->engine = engine;
+    batcher->gpu = choice == ENGINE_CPU ? NULL : engine_gpu(engine);
+    batcher->insists_on_gpu = choice == ENGINE_GPU;
+    batcher->hooks = hooks;
+    pthread_mutex_init(&batcher->done_lock, NULL);
+    pthread_cond_init(&batcher->done_signal, NULL);
+    batcher->plain.slab = &batcher->plain_slab;
+    batcher->plain_slab.words = batcher->plain_words;
+    batcher->plain_slab.bits = batcher->plain_bits;
+    *out = batcher;
+    return STATUS_OK;
+}
+
+/* The lock is held to the end, since the owner may free the batcher as soon as it has the batch. */
+static void on_slab_done(struct gpu_slab *slab)
+{
+    struct batch *batch = slab->owner;
+    struct batcher *batcher = batch->batcher;
+    pthread_mutex_lock(&batcher->done_lock);
+    batch->next = batcher->done;
+    batcher->done = batch;
+    pthread_cond_signal(&batcher->done_signal);
+    if (!batch->next && batcher->hooks.wake)
+        batcher->hooks.wake(batcher->hooks.context);
+    pthread_mutex_unlock(&batcher->done_lock);
+}
+
+static void finish_pinned(struct batcher *batcher, struct batch *batch)
+{
+    batch_finish(batch, batcher->engine, &batcher->hooks);
+    gpu_slab_give(batcher->gpu, batch->slab);
+    batch->next = batcher->spare;
+    batcher->spare = batch;
+}
+
+bool batcher_expects_answers(const struct batcher *batcher)
+{
+    return batcher->n_in_flight > 0 && clock_monotonic_ns() - batcher->submitted_ns < POLL_NS;
+}
+
+static void await_batches(struct batcher *batcher)
+{
+    while (!batcher->done && batcher_expects_answers(batcher))
+        sched_yield();
+    pthread_mutex_lock(&batcher->done_lock);
+    while (!batcher->done)
+        pthread_cond_wait(&batcher->done_signal, &batcher->done_lock);
+    struct batch *batch = atomic_exchange(&batcher->done, NULL);
+    pthread_mutex_unlock(&batcher->done_lock);
+    while (batch) {
+        struct batch *next = batch->next;
+        finish_pinned(batcher, batch);
+        batcher->n_in_flight--;
+        batch = next;
+    }
+}
+
+bool batcher_collect(struct batcher *batcher)
+{
+    if (!batcher->done)
+        return false;
+    await_batches(batcher);
+    return true;
+}
+
+static struct batch *take_pinned(struct batcher *batcher)
+{
+    if (batcher->n_in_flight >= MAX_BATCHES_IN_FLIGHT)
+        return NULL;
+    if (!batcher->spare && !(batcher->spare = calloc(1, sizeof *batcher->spare)))
+        return NULL;
+    struct gpu_slab *slab = gpu_slab_take(batcher->gpu);
+    if (!slab)
+        return NULL;
+    struct batch *batch = batcher->spare;
+    batcher->spare = batch->next;
+    batch->batcher = batcher;
+    batch->slab = slab;
+    slab->n_segments = 0;
+    slab->on_done = on_slab_done;
+    slab->owner = batch;
+    return batch;
+}
+
+static bool gpu_pays(const struct batcher *batcher, const struct lookup *lookup)
+{
+    if (!batcher->gpu || (!batcher->insists_on_gpu && lookup->n_keys < GPU_MIN_REQUEST_KEYS))
+        return false;
+    const struct gpu_filter *placed = entry_gpu_filter(lookup->entry);
+    if (!placed || batcher->insists_on_gpu)
+        return placed != NULL;
+    enum gpu_placement placement = gpu_placement(placed);
+    if (placement != PLACEMENT_SIEVE)
+        return placement != PLACEMENT_CPU;
+    return atomic_load_explicit(&entry_sieve_stats(lookup->entry)->recent_present_permille,
+                                memory_order_relaxed) <= SIEVE_MAX_PRESENT_PERMILLE;
+}
+
+/* With the card behind, the CPU takes the keys, unless the GPU was insisted on. */
+static struct batch *choose_batch(struct batcher *batcher, const struct lookup *lookup)
+{
+    if (!gpu_pays(batcher, lookup))
+        return &batcher->plain;
+    if (batcher->pinned)
+        return batcher->pinned;
+    batcher_collect(batcher);
+    while (!(batcher->pinned = take_pinned(batcher))) {
+        if (!batcher->insists_on_gpu || batcher->n_in_flight == 0)
+            return &batcher->plain;
+        await_batches(batcher);
+    }
+    return batcher->pinned;
+}
+
+/* Keys that come while others are out belong to a pipeline, which hides the round trip. */
+static bool repays_launch(const struct batcher *batcher, const struct batch *batch)
+{
+    if (batcher->insists_on_gpu)
+        return batch->n_keys > 0;
+    bool is_pipelined = batcher->n_in_flight > 0;
+    return batch->n_keys >= (is_pipelined ? GPU_MIN_PIPELINED_KEYS : GPU_MIN_BATCH_KEYS);
+}
+
+static void dispatch(struct batcher *batcher, struct batch *batch)
+{
+    if (batch == &batcher->plain) {
+        batch_finish(batch, batcher->engine, &batcher->hooks);
+        return;
+    }
+    batcher->pinned = NULL;
+    if (!repays_launch(batcher, batch)) {
+        finish_pinned(batcher, batch);
+        return;
+    }
+    batcher->n_in_flight++;
+    batcher->submitted_ns = clock_monotonic_ns();
+    gpu_submit(batcher->gpu, batch->slab);
+}
+
+uint64_t *batcher_room(struct batcher *batcher, const struct lookup *lookup, size_t *max_keys)
+{
+    for (;;) {
+        batcher->filling = choose_batch(batcher, lookup);
+        *max_keys = batch_open_segment(batcher->filling, lookup);
+        /* A sliver of room would cost a read of its own. */
+        if (*max_keys >= min_u64(lookup->n_keys, SLAB_KEYS / 16) && *max_keys > 0)
+            return batch_next_word(batcher->filling);
+        dispatch(batcher, batcher->filling);
+    }
+}
+
+void batcher_commit(struct batcher *batcher, struct ticket ticket, size_t n_keys)
+{
+    if (n_keys > 0)
+        batch_commit(batcher->filling, ticket, n_keys);
+}
+
+void batcher_add(struct batcher *batcher, const struct lookup *lookup, const struct keys *keys,
+                 struct ticket ticket)
+{
+    for (size_t at = 0, n; at < keys->n_keys; at += n, ticket.first_key += n) {
+        uint64_t *words = batcher_room(batcher, lookup, &n);
+        n = min_u64(n, keys->n_keys - at);
+        if (!lookup->arrives_as_words)
+            keys_digest(keys, lookup->format, at, n, words);
+        else if (n >= UNCACHED_MIN_KEYS && batcher->filling == batcher->pinned &&
+                 batcher->pinned->n_keys + n >= GPU_MIN_BATCH_KEYS)
+            copy_words_uncached(words, keys->data + at * sizeof *words, n);
+        else
+            memcpy(words, keys->data + at * sizeof *words, n * sizeof *words);
+        batcher_commit(batcher, ticket, n);
+    }
+}
+
+void batcher_flush(struct batcher *batcher)
+{
+    if (batcher->pinned)
+        dispatch(batcher, batcher->pinned);
+    dispatch(batcher, &batcher->plain);
+}
+
+void batcher_free(struct batcher *batcher)
+{
+    if (!batcher)
+        return;
+    batcher_flush(batcher);
+    while (batcher->n_in_flight > 0)
+        await_batches(batcher);
+    while (batcher->spare) {
+        struct batch *batch = batcher->spare;
+        batcher->spare = batch->next;
+        free(batch);
+    }
+    pthread_cond_destroy(&batcher->done_signal);
+    pthread_mutex_destroy(&batcher->done_lock);
+    free(batcher);
+}

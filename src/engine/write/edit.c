@@ -1,0 +1,121 @@
+/* edit.c: logging what a write changed, and telling the card. */
+#include "engine/write/edit.h"
+
+#include "engine/commits.h"
+#include "engine/turning.h"
+
+/* ---- Each thread keeps one record between writes, so that a write allocates nothing ---- */
+
+#define KEPT_RECORD_BYTES (384 * KiB) /* a step of a merge */
+
+static _Thread_local struct buffer thread_record;
+static pthread_key_t record_key;
+static bool has_record_key;
+
+static void free_record(void *record)
+{
+    buffer_free(record);
+}
+
+static void make_record_key(void)
+{
+    has_record_key = pthread_key_create(&record_key, free_record) == 0;
+}
+
+/* What it kept is charged only while it is in use. */
+static struct buffer *take_record(struct engine *engine)
+{
+    struct budget *budget = engine_new_record(engine).budget;
+    if (budget_take(budget, thread_record.capacity) != STATUS_OK)
+        buffer_free(&thread_record);
+    thread_record.budget = budget;
+    return &thread_record;
+}
+
+static void keep_record(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static _Thread_local bool freed_at_exit;
+    if (!freed_at_exit) {
+        pthread_once(&once, make_record_key);
+        freed_at_exit = has_record_key && pthread_setspecific(record_key, &thread_record) == 0;
+    }
+    budget_give(thread_record.budget, thread_record.capacity);
+    thread_record.budget = NULL;
+    thread_record.size = 0;
+    if (!freed_at_exit || thread_record.capacity > KEPT_RECORD_BYTES)
+        buffer_free(&thread_record);
+}
+
+/* ---- Edits ---- */
+
+enum status edit_allowed(const struct entry *entry)
+{
+    if (entry->read_only)
+        return fail_with(STATUS_READ_ONLY, "the filter is served read-only from a file");
+    return engine_writable(entry->engine);
+}
+
+static enum status open_effects(struct edit *edit)
+{
+    struct engine *engine = edit->access->engine;
+    struct transaction *transaction = edit->access->transaction;
+    if (!engine->store && !engine->gpu)
+        return STATUS_OK;
+    edit->effects = transaction && engine->store ? &transaction->record : take_record(engine);
+    edit->effects->failed = false;
+    enum status status = record_begin_effects(edit->effects, &edit->entry->stored, &edit->mark);
+    if (status != STATUS_OK && edit->effects == &thread_record)
+        keep_record();
+    return status;
+}
+
+enum status edit_open(struct edit *edit, struct access *access, struct entry *entry)
+{
+    *edit = (struct edit){.access = access, .entry = entry};
+    /* Applied here, the keys would miss both the name's new filter and a merge of this one. */
+    if (entry->dropped)
+        return fail_with(STATUS_BUSY, "the filter was dropped or replaced during the write");
+    enum status status = edit_allowed(entry);
+    if (status == STATUS_OK)
+        status = open_effects(edit);
+    return status;
+}
+
+void edit_close(struct edit *edit)
+{
+    struct entry *entry = edit->entry;
+    struct bytes effects = {0};
+    if (edit->effects)
+        effects = record_end_effects(edit->effects, &entry->stored, edit->mark);
+    if (effects.size > 0 || !edit->effects)
+        entry->version++;
+    if (effects.size > 0 && entry->placed)
+        gpu_note_effects(entry->placed, effects);
+    if (edit->effects == &thread_record) {
+        uint64_t log_position = engine_log_record(entry->engine, &thread_record);
+        entry->log_position = max_u64(entry->log_position, log_position);
+        keep_record();
+    }
+    /* Even an answer that changed nothing, such as "already there", rests on earlier writes. */
+    access_rests_on(edit->access, entry->log_position);
+
+    if (entry->key_type == KEY_HEX && entry->hex_bytes == 0)
+        entry->hex_bytes = filter_spec(entry->filter)->key_format.hex_bytes;
+    turning_schedule(entry);
+}
+
+enum status edit_begin(struct edit *edit, struct access *access, struct entry *entry)
+{
+    entry_begin_write(access, entry);
+    enum status status = edit_open(edit, access, entry);
+    if (status != STATUS_OK)
+        entry_end_write(access, entry);
+    return status;
+}
+
+void edit_end(struct edit *edit)
+{
+    edit_close(edit);
+    entry_end_write(edit->access, edit->entry);
+}

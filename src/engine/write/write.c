@@ -1,0 +1,171 @@
+/* write.c: adds and deletes, a slice at a time. Keys are hashed before the lock is taken. */
+#include <stdlib.h>
+
+#include "base/bitmap.h"
+#include "engine/turning.h"
+#include "engine/write/edit.h"
+#include "engine/write/parallel_add.h"
+
+/* Fewer keys do not repay a lock for each stripe. */
+enum { CONVOY_MIN_KEYS = 4096 };
+
+struct write {
+    struct access *access;
+    struct entry *entry;
+    const struct keys *keys;
+    struct key_format format;
+    bool deletes;
+    enum add_mode mode;
+    uint8_t *answers; /* may be NULL */
+    size_t n_applied;
+};
+
+static size_t digest_next(const struct write *write, size_t max_keys, uint64_t *digests)
+{
+    size_t n_keys = min_u64(max_keys, write->keys->n_keys - write->n_applied);
+    keys_digest(write->keys, write->format, write->n_applied, n_keys, digests);
+    return n_keys;
+}
+
+static uint8_t *next_answers(const struct write *write)
+{
+    return write->answers ? write->answers + bitmap_bytes(write->n_applied) : NULL;
+}
+
+/* A write that is refused whole does not fix the length of hex keys. */
+static enum status add_digests(const struct write *write, const uint64_t *digests, size_t n_keys,
+                               uint8_t *was_new, size_t *n_done, struct buffer *effects)
+{
+    struct filter *filter = write->entry->filter;
+    enum status status = filter_check_hex_bytes(filter, write->format.hex_bytes);
+    if (status == STATUS_OK)
+        status = filter_add(filter, digests, n_keys, write->mode, was_new, n_done, effects);
+    if (status != STATUS_OK && *n_done == 0)
+        return status;
+    enum status fixed = filter_fix_hex_bytes(filter, write->format.hex_bytes, effects);
+    return status == STATUS_OK ? fixed : status;
+}
+
+static enum status apply_digests(const struct write *write, const uint64_t *digests, size_t n_keys,
+                                 uint8_t *answers, size_t *n_done)
+{
+    struct filter *filter = write->entry->filter;
+    struct edit edit;
+    access_throttle(write->access, write_size_of(write->keys));
+    enum status status = edit_begin(&edit, write->access, write->entry);
+    if (status != STATUS_OK)
+        return status;
+    if (write->deletes)
+        status = filter_delete(filter, digests, n_keys, answers, n_done, edit.effects);
+    else
+        status = add_digests(write, digests, n_keys, answers, n_done, edit.effects);
+    if (write->deletes && *n_done > 0)
+        write->entry->has_removal = true;
+    if (n_keys >= CONVOY_MIN_KEYS)
+        write->entry->has_striped_room = stripes_room(filter) >= STRIPED_MAX_KEYS;
+    edit_end(&edit);
+    return status;
+}
+
+static enum status write_slice(struct write *write)
+{
+    uint64_t digests[SLICE_KEYS];
+    uint8_t unwanted[SLICE_KEYS / 8];
+    uint8_t *answers = write->answers ? next_answers(write) : unwanted;
+    size_t n_keys = digest_next(write, SLICE_KEYS, digests), n_done = 0;
+    memset(answers, 0, bitmap_bytes(n_keys));
+    enum status status = apply_digests(write, digests, n_keys, answers, &n_done);
+    while (status == STATUS_NO_MEMORY && turning_make_room(write->access)) {
+        uint8_t later[SLICE_KEYS / 8];
+        size_t n_later = 0;
+        status = apply_digests(write, digests + n_done, n_keys - n_done, later, &n_later);
+        bitmap_copy(answers, n_done, later, 0, n_later);
+        n_done += n_later;
+    }
+    write->n_applied += n_done;
+    return status;
+}
+
+/* ---- Large Bloom adds that meet on one filter ---- */
+
+static bool is_large_add(const struct write *write)
+{
+    return write->entry->kind == FILTER_BLOOM && !write->entry->windowed &&
+           !write->access->transaction && write->keys->n_keys - write->n_applied >= CONVOY_MIN_KEYS;
+}
+
+/* Alone, sorting the keys would only cost time. */
+static bool wants_convoy(const struct write *write)
+{
+    const struct entry *entry = write->entry;
+    return is_large_add(write) && entry->n_large_adds > 1 && entry->has_striped_room &&
+           entry->hex_bytes == write->format.hex_bytes;
+}
+
+/* May do nothing: whatever stands in the way is left for write_slice() to meet. */
+static void add_in_convoys(struct write *write)
+{
+    struct striped_add *add = NULL;
+    uint64_t *digests = malloc(STRIPED_MAX_KEYS * sizeof *digests);
+    bool going = digests && striped_add_new(&add) == STATUS_OK;
+    while (going && wants_convoy(write)) {
+        size_t n_keys = digest_next(write, STRIPED_MAX_KEYS, digests);
+        access_throttle(write->access, write_size_of(write->keys));
+        going = convoy_add(write->access, write->entry, add, digests, n_keys, next_answers(write));
+        write->n_applied += going ? n_keys : 0;
+    }
+    striped_add_free(add);
+    free(digests);
+}
+
+static enum status write_large_add(struct write *write)
+{
+    enum status status = STATUS_OK;
+    write->entry->n_large_adds++;
+    while (status == STATUS_OK && write->n_applied < write->keys->n_keys) {
+        if (wants_convoy(write))
+            add_in_convoys(write);
+        if (write->n_applied < write->keys->n_keys)
+            status = write_slice(write);
+    }
+    write->entry->n_large_adds--;
+    return status;
+}
+
+/* ---- Any write ---- */
+
+static enum status write_keys(struct write *write)
+{
+    write->format = entry_key_format(write->entry);
+    enum status status = edit_allowed(write->entry);
+    if (status == STATUS_OK && write->deletes && write->entry->kind != FILTER_CUCKOO)
+        status = fail_with(STATUS_WRONG_KIND, "only a cuckoo filter can delete keys");
+    if (status == STATUS_OK)
+        status = keys_check(write->keys, &write->format);
+    if (status != STATUS_OK)
+        return status;
+    if (is_large_add(write))
+        return write_large_add(write);
+    do /* even an empty batch may fix the length of hex keys */
+        status = write_slice(write);
+    while (status == STATUS_OK && write->n_applied < write->keys->n_keys);
+    return status;
+}
+
+enum status engine_add(struct access *access, struct entry *entry, const struct keys *keys,
+                       enum add_mode mode, uint8_t *was_new, size_t *n_applied)
+{
+    struct write write = {access, entry, keys, .mode = mode, .answers = was_new};
+    enum status status = write_keys(&write);
+    *n_applied = write.n_applied;
+    return status;
+}
+
+enum status engine_delete(struct access *access, struct entry *entry, const struct keys *keys,
+                          uint8_t *removed, size_t *n_applied)
+{
+    struct write write = {access, entry, keys, .deletes = true, .answers = removed};
+    enum status status = write_keys(&write);
+    *n_applied = write.n_applied;
+    return status;
+}

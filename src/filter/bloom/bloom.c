@@ -1,0 +1,236 @@
+/* bloom.c: adds go to the newest layer, unless the key's generation has the key already. A filter
+ * with no window is one generation. */
+#include "filter/bloom/bloom.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/bitmap.h"
+#include "filter/bloom/probe.h"
+#include "filter/growth.h"
+#include "filter/window.h"
+
+/* Stages are separate tables, so a pass for each gives what adding key by key would. */
+void bloom_set_chunk(const struct loops *loops, const struct layer *layer, const uint64_t *digests,
+                     size_t n_keys, struct chunk_bits *changed)
+{
+    *changed = (struct chunk_bits){0};
+    loops->bloom_set(layer->table, layer->shape.n_cells, digests, n_keys, changed->words);
+    for (unsigned stage = 1; stage < layer->shape.n_stages; stage++) {
+        uint64_t hashes[CHUNK_KEYS];
+        for (size_t i = 0; i < n_keys; i++)
+            hashes[i] = bloom_stage_hash(digests[i], stage);
+        struct chunk_bits more;
+        loops->bloom_set(layer_stage(layer, stage), layer->shape.n_cells, hashes, n_keys,
+                         more.words);
+        for (size_t word = 0; word < divide_up(n_keys, GROUP_KEYS); word++)
+            changed->words[word] |= more.words[word];
+    }
+}
+
+/* Some of a chunk's keys, in order, each with its index in the chunk. */
+struct picked {
+    size_t n_keys;
+    uint64_t digests[CHUNK_KEYS];
+    uint16_t origins[CHUNK_KEYS];
+};
+
+/* Of keys just added to the newest generation, drops those that an older one has. */
+static void drop_refreshed(struct filter *filter, const struct shown *olders, struct picked *added)
+{
+    for (size_t index = olders->n_layers; index-- > 0 && added->n_keys > 0;) {
+        struct layer_state *older = olders->layers[index];
+        struct chunk_bits found;
+        chunk_query(filter->loops, &older, 1, added->digests, added->n_keys, &found);
+        struct chunk_bits missing = chunk_not(&found, added->n_keys);
+        size_t n_kept = 0;
+        FOR_EACH_BIT (i, &missing, added->n_keys) {
+            added->digests[n_kept] = added->digests[i];
+            added->origins[n_kept++] = added->origins[i];
+        }
+        older->unrecorded |= n_kept < added->n_keys;
+        older->n_repeats = min_u64(older->n_repeats + added->n_keys - n_kept, older->layer.n_keys);
+        added->n_keys = n_kept;
+    }
+}
+
+/* Adds to the newest layer, which has room for all of `wanted`, and keeps the keys that it lacked.
+ */
+static void insert(struct recorder *recorder, struct picked *wanted)
+{
+    struct layer_state *newest = state_newest(recorder->filter);
+    struct chunk_bits changed;
+    bloom_set_chunk(recorder->filter->loops, &newest->layer, wanted->digests, wanted->n_keys,
+                    &changed);
+    size_t n_added = 0;
+    FOR_EACH_BIT (i, &changed, wanted->n_keys) {
+        wanted->digests[n_added] = wanted->digests[i];
+        wanted->origins[n_added++] = wanted->origins[i];
+    }
+    wanted->n_keys = n_added;
+    if (n_added == 0)
+        return;
+    newest->layer.n_keys += n_added;
+    newest->unrecorded = true;
+    size_t size_bytes = n_added * sizeof *wanted->digests;
+    char *to = record_append(recorder, EFFECT_BLOOM_KEYS, newest->layer.serial, size_bytes);
+    if (to)
+        memcpy(to, wanted->digests, size_bytes);
+}
+
+/* The keys of a chunk that an add would store. Without `asks_newest`, also those that only the
+ * newest layer has. */
+static void pick_missing(const struct filter *filter, const struct shown *olders, bool asks_newest,
+                         const uint64_t *digests, size_t n_keys, struct picked *out)
+{
+    size_t n_siblings = window_generation_layers(filter);
+    struct chunk_bits found, older;
+    chunk_query(filter->loops, filter->layers + filter->n_layers - n_siblings,
+                n_siblings - !asks_newest, digests, n_keys, &found);
+    if (filter->spec.no_renew) {
+        chunk_query(filter->loops, olders->layers, olders->n_layers, digests, n_keys, &older);
+        FOR_EACH_BIT (i, &older, n_keys)
+            chunk_set_bit(&found, i);
+    }
+    struct chunk_bits missing = chunk_not(&found, n_keys);
+    size_t n_missing = 0;
+    FOR_EACH_BIT (i, &missing, n_keys) {
+        out->digests[n_missing] = digests[i];
+        out->origins[n_missing++] = (uint16_t)i;
+    }
+    out->n_keys = n_missing;
+}
+
+/* Takes keys from the start of a chunk until the newest layer may be full, or grows the filter if
+ * it is. */
+static enum status add_some(struct recorder *recorder, const struct shown *olders,
+                            const uint64_t *digests, size_t n_keys, struct chunk_bits *was_new,
+                            size_t *n_taken)
+{
+    struct filter *filter = recorder->filter;
+    uint64_t room = growth_room(filter);
+
+    /* With room for all, setting a key's bits in the newest layer is also its test there. */
+    struct picked picked;
+    pick_missing(filter, olders, room < n_keys, digests, n_keys, &picked);
+    *n_taken = picked.n_keys > room ? picked.origins[room] : n_keys;
+    if (picked.n_keys == 0)
+        return STATUS_OK;
+
+    enum status status =
+        record_reserve(recorder, EFFECT_HEADER_BYTES + picked.n_keys * sizeof *digests);
+    if (status != STATUS_OK) {
+        *n_taken = picked.origins[0];
+        return status;
+    }
+    if (room == 0)
+        return growth_add_layer(recorder, window_generation_layers(filter));
+    picked.n_keys = min_u64(picked.n_keys, room);
+    insert(recorder, &picked);
+    if (!filter->spec.no_renew)
+        drop_refreshed(filter, olders, &picked);
+    for (size_t i = 0; i < picked.n_keys && !olders->everything; i++)
+        chunk_set_bit(was_new, picked.origins[i]);
+    return STATUS_OK;
+}
+
+static enum status add_all(struct recorder *recorder, const struct shown *olders,
+                           const uint64_t *digests, size_t n_keys, uint8_t *was_new,
+                           size_t *n_applied)
+{
+    enum status status = STATUS_OK;
+    while (status == STATUS_OK && *n_applied < n_keys) {
+        struct chunk_bits new_keys = {0};
+        size_t n_taken;
+        status = add_some(recorder, olders, digests + *n_applied,
+                          min_u64(n_keys - *n_applied, CHUNK_KEYS), &new_keys, &n_taken);
+        bitmap_copy(was_new, *n_applied, (const uint8_t *)new_keys.words, 0, n_taken);
+        *n_applied += n_taken;
+    }
+    return status;
+}
+
+/* `olders` gets what lookups see beside the newest generation. */
+static enum status begin(struct recorder *recorder, size_t n_keys, struct shown *olders)
+{
+    olders->n_layers = 0;
+    olders->everything = false;
+    if (recorder->filter->spec.window_ms == 0 || n_keys == 0)
+        return STATUS_OK;
+    enum status status = window_open(recorder);
+    if (status != STATUS_OK)
+        return status;
+    window_show(recorder->filter, recorder->now, olders);
+    olders->n_layers -= window_generation_layers(recorder->filter);
+    return STATUS_OK;
+}
+
+enum status bloom_add(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
+                      uint8_t *was_new, size_t *n_applied)
+{
+    struct shown olders;
+    enum status status = begin(recorder, n_keys, &olders);
+    return status == STATUS_OK ? add_all(recorder, &olders, digests, n_keys, was_new, n_applied)
+                               : status;
+}
+
+/* ---- All or none: set bits cannot be taken back, so the room comes first ---- */
+
+static int compare_digests(const void *a, const void *b)
+{
+    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+    return (first > second) - (first < second);
+}
+
+static size_t count_distinct(uint64_t *digests, size_t n_keys)
+{
+    qsort(digests, n_keys, sizeof *digests, compare_digests);
+    size_t n_distinct = 0;
+    for (size_t i = 0; i < n_keys; i++)
+        n_distinct += i == 0 || digests[i] != digests[i - 1];
+    return n_distinct;
+}
+
+static enum status reserve_layers(struct recorder *recorder, const struct shown *olders,
+                                  const uint64_t *digests, size_t n_keys)
+{
+    uint64_t room = growth_room(recorder->filter);
+    if (n_keys <= room)
+        return STATUS_OK;
+    uint64_t *missing = malloc(n_keys * sizeof *missing);
+    if (!missing)
+        return fail_no_memory();
+    size_t n_missing = 0;
+    for (size_t at = 0; at < n_keys; at += CHUNK_KEYS) {
+        struct picked picked;
+        pick_missing(recorder->filter, olders, true, digests + at, min_u64(n_keys - at, CHUNK_KEYS),
+                     &picked);
+        memcpy(missing + n_missing, picked.digests, picked.n_keys * sizeof *missing);
+        n_missing += picked.n_keys;
+    }
+    if (n_missing > room)
+        n_missing = count_distinct(missing, n_missing);
+    free(missing);
+    enum status status = record_reserve(recorder, 0);
+    if (status == STATUS_OK && (status = growth_reserve(recorder, n_missing)) != STATUS_OK)
+        status_describe("%s; a group needs room for %zu keys, and there is room for %" PRIu64,
+                        status_message(), n_missing, room);
+    return status;
+}
+
+enum status bloom_add_whole(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
+                            uint8_t *was_new)
+{
+    struct shown olders;
+    enum status status = begin(recorder, n_keys, &olders);
+    if (status == STATUS_OK)
+        status = reserve_layers(recorder, &olders, digests, n_keys);
+    size_t size_bytes = n_keys * sizeof *digests;
+    if (status == STATUS_OK)
+        status =
+            record_reserve(recorder, size_bytes + (1 + size_bytes / GiB) * EFFECT_HEADER_BYTES);
+    if (status != STATUS_OK)
+        return status;
+    recorder->has_all_room = true;
+    return add_all(recorder, &olders, digests, n_keys, was_new, &(size_t){0});
+}

@@ -1,0 +1,471 @@
+/* cuckoo.c: adds, deletes and copy counts.
+ *
+ * Why no key is lost: think of every live copy as charged to one stored tag that matches it, so
+ * that a tag and its count add up to the copies charged to it. An add charges a tag that matches,
+ * in any layer, or a new one. A delete of x takes from the newest layer that matches. If that copy
+ * was y's, then y matches x in that layer and so in every older one (cuckoo_probe.h), x's own among
+ * them, and y takes over x's charge. */
+#include "filter/cuckoo/cuckoo.h"
+
+#include "base/bitmap.h"
+#include "filter/cuckoo/table.h"
+#include "filter/growth.h"
+#include "filter/simd/simd.h"
+
+enum {
+    MAX_MOVES = 6,
+    SEARCH_BUCKETS = 10922, /* 2 + 8 + ... + 2 * 4^MAX_MOVES */
+    SEARCH_STEP = 8,        /* buckets fetched together */
+    RUN_KEYS = 128,
+    KEY_EFFECT_BYTES = EFFECT_HEADER_BYTES + (MAX_MOVES + 1) * STORED_SLOT_BYTES,
+};
+
+static inline const char *bucket_at(const struct layer *layer, uint64_t bucket)
+{
+    return (const char *)layer->table + bucket * cuckoo_bucket_bytes(layer->shape.tag_bits);
+}
+
+static inline void prefetch_bucket(const struct layer *layer, uint64_t bucket)
+{
+    __builtin_prefetch(bucket_at(layer, bucket), 0, 2);
+}
+
+/* Where the tag in this slot could go. */
+static inline uint64_t bucket_after_move(const struct layer *layer, uint64_t slot)
+{
+    return cuckoo_other_bucket(&layer->shape, slot / CUCKOO_BUCKET_SLOTS,
+                               cuckoo_slot_get(layer->table, layer->shape.tag_bits, slot));
+}
+
+static inline unsigned slots_holding(const struct layer *layer, uint64_t bucket, uint32_t tag)
+{
+    return cuckoo_slots_holding(bucket_at(layer, bucket), layer->shape.tag_bits, tag);
+}
+
+static inline bool pair_holds(const struct layer *layer, const struct cuckoo_place *place,
+                              uint32_t tag)
+{
+    return cuckoo_pair_holds(layer->table, layer->shape.tag_bits, place->buckets[0],
+                             place->buckets[1], tag);
+}
+
+static inline uint64_t first_slot(uint64_t bucket, unsigned slots)
+{
+    return bucket * CUCKOO_BUCKET_SLOTS + (unsigned)__builtin_ctz(slots);
+}
+
+/* What takes back one change. It is no larger than the change's effect. */
+struct __attribute__((packed)) undo {
+    uint64_t place : 56; /* a slot, or the bucket of a copy count */
+    uint64_t serial : 7;
+    uint64_t is_count : 1;
+    uint32_t tag; /* that the slot held, or whose count rose by one */
+};
+
+_Static_assert(sizeof(struct undo) <= STORED_SLOT_BYTES && FILTER_MAX_LAYERS <= 1 << 7,
+               "record_reserve() makes room for it, and it names any layer");
+
+static inline void note_undo(struct recorder *recorder, struct undo undo)
+{
+    buffer_append(recorder->undo, &undo, sizeof undo);
+}
+
+static inline void put_tag(struct recorder *recorder, const struct layer *layer, uint64_t slot,
+                           uint32_t tag)
+{
+    if (recorder->undo)
+        note_undo(recorder,
+                  (struct undo){slot, layer->serial, false,
+                                cuckoo_slot_get(layer->table, layer->shape.tag_bits, slot)});
+    cuckoo_slot_put(layer->table, layer->shape.tag_bits, slot, tag);
+    if (!recorder->effects)
+        return;
+    char *to = record_append(recorder, EFFECT_CUCKOO_SLOTS, layer->serial, STORED_SLOT_BYTES);
+    store_u64(to, slot);
+    store_u32(to + 8, tag);
+}
+
+/* ---- Finding room ---- */
+
+/* The search is a tree in an array: nodes 0 and 1 are the key's buckets, and node 2 + 4p + s is
+ * where the tag in slot s of node p could go. */
+static inline uint64_t slot_leading_to(const uint64_t *tree, size_t node)
+{
+    return tree[(node - 2) / CUCKOO_BUCKET_SLOTS] * CUCKOO_BUCKET_SLOTS +
+           (node - 2) % CUCKOO_BUCKET_SLOTS;
+}
+
+/* Finds the whole path before it moves a tag. Breadth first, the path is a shortest one, and so
+ * passes no bucket twice. */
+__attribute__((noinline)) static bool insert_by_moving(struct recorder *recorder,
+                                                       const struct layer *layer,
+                                                       const struct cuckoo_place *place)
+{
+    const struct layer_shape *shape = &layer->shape;
+    uint64_t tree[SEARCH_BUCKETS];
+    tree[0] = place->buckets[0];
+    tree[1] = place->buckets[1];
+    for (size_t first = 2; first < SEARCH_BUCKETS; first += SEARCH_STEP) {
+        for (size_t node = first; node < first + SEARCH_STEP; node++) {
+            tree[node] = bucket_after_move(layer, slot_leading_to(tree, node));
+            prefetch_bucket(layer, tree[node]);
+        }
+        for (size_t node = first; node < first + SEARCH_STEP; node++) {
+            unsigned empty = slots_holding(layer, tree[node], 0);
+            if (!empty)
+                continue;
+            uint64_t gap = first_slot(tree[node], empty);
+            for (size_t at = node; at >= 2; at = (at - 2) / CUCKOO_BUCKET_SLOTS) {
+                uint64_t slot = slot_leading_to(tree, at);
+                put_tag(recorder, layer, gap, cuckoo_slot_get(layer->table, shape->tag_bits, slot));
+                gap = slot;
+            }
+            put_tag(recorder, layer, gap, place->tag);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Taking the emptier bucket keeps buckets even, which puts off the first moves. */
+static inline bool take_empty_slot(struct recorder *recorder, const struct layer *layer,
+                                   const struct cuckoo_place *place)
+{
+    uint64_t first = place->buckets[0], second = place->buckets[1];
+    unsigned in_first = slots_holding(layer, first, 0), in_second = slots_holding(layer, second, 0);
+    if (!(in_first | in_second))
+        return false;
+    /* A mask and not a branch, which would be mispredicted half the time. */
+    uint64_t swap = -(uint64_t)(cuckoo_count_slots(in_second) > cuckoo_count_slots(in_first));
+    put_tag(
+        recorder, layer,
+        first_slot(first ^ ((first ^ second) & swap), in_first ^ ((in_first ^ in_second) & swap)),
+        place->tag);
+    return true;
+}
+
+static inline bool insert(struct recorder *recorder, const struct layer *layer,
+                          const struct cuckoo_place *place)
+{
+    return take_empty_slot(recorder, layer, place) || insert_by_moving(recorder, layer, place);
+}
+
+bool cuckoo_insert(struct recorder *recorder, const struct layer *layer, uint64_t bucket,
+                   uint32_t tag)
+{
+    struct cuckoo_place place = {{bucket, cuckoo_other_bucket(&layer->shape, bucket, tag)}, tag};
+    return insert(recorder, layer, &place);
+}
+
+/* ---- One key ---- */
+
+struct match {
+    struct layer_state *state; /* NULL if no layer matches */
+    struct cuckoo_place place;
+};
+
+static inline struct match find_newest_match(const struct filter *filter, uint64_t digest,
+                                             const struct cuckoo_place *in_newest)
+{
+    for (size_t index = filter->n_layers; index-- > 0;) {
+        const struct layer *layer = &filter->layers[index]->layer;
+        struct cuckoo_place place =
+            index + 1 == filter->n_layers ? *in_newest : cuckoo_place_of(&layer->shape, digest);
+        if (pair_holds(layer, &place, place.tag))
+            return (struct match){filter->layers[index], place};
+    }
+    return (struct match){0};
+}
+
+static struct copy_count count_at(const struct layer_state *state, const struct cuckoo_place *place)
+{
+    uint64_t bucket = min_u64(place->buckets[0], place->buckets[1]);
+    return (struct copy_count){bucket, place->tag, copies_get(&state->copies, bucket, place->tag)};
+}
+
+static enum status put_count(struct recorder *recorder, struct layer_state *state,
+                             struct copy_count count)
+{
+    enum status status = copies_set(&state->copies, count);
+    if (status != STATUS_OK)
+        return status;
+    char *to = record_append(recorder, EFFECT_CUCKOO_COPIES, state->layer.serial, COPY_COUNT_BYTES);
+    if (to)
+        copy_count_store(to, count);
+    state->unrecorded = true;
+    return STATUS_OK;
+}
+
+static enum status add_copy(struct recorder *recorder, const struct match *match)
+{
+    struct copy_count count = count_at(match->state, &match->place);
+    if (max_u64(count.n_further++, match->state->n_repeats) >= FILTER_MAX_COUNT)
+        return fail_with(STATUS_FULL, "the filter is full: it can count no more copies");
+    enum status status = put_count(recorder, match->state, count);
+    if (status != STATUS_OK)
+        return status;
+    match->state->n_repeats++;
+    if (recorder->undo)
+        note_undo(recorder,
+                  (struct undo){count.bucket, match->state->layer.serial, true, count.tag});
+    return STATUS_OK;
+}
+
+/* Older layers have room again after deletes. */
+static inline enum status add_tag(struct recorder *recorder, uint64_t digest,
+                                  const struct cuckoo_place *in_newest)
+{
+    struct filter *filter = recorder->filter;
+    for (size_t n_layers = filter->n_layers;;) {
+        for (size_t index = filter->n_layers; index-- > 0;) {
+            struct layer_state *state = filter->layers[index];
+            if (layer_room(&state->layer) == 0)
+                continue;
+            struct cuckoo_place place =
+                index + 1 == n_layers ? *in_newest : cuckoo_place_of(&state->layer.shape, digest);
+            if (insert(recorder, &state->layer, &place)) {
+                state->layer.n_keys++;
+                state->unrecorded = true;
+                return STATUS_OK;
+            }
+        }
+        enum status status = growth_add_layer(recorder, filter->n_layers);
+        if (status != STATUS_OK)
+            return status;
+    }
+}
+
+static inline enum status add_one(struct recorder *recorder, uint64_t digest,
+                                  const struct cuckoo_place *in_newest, enum add_mode mode,
+                                  bool *was_new)
+{
+    const struct filter *filter = recorder->filter;
+    struct match match = find_newest_match(filter, digest, in_newest);
+    *was_new = !match.state;
+    if (match.state && mode == ADD_IF_ABSENT)
+        return STATUS_OK;
+    enum status status = record_reserve(recorder, KEY_EFFECT_BYTES);
+    if (status != STATUS_OK)
+        return status;
+    if (filter->spec.expansion == 0 && growth_room(filter) == 0)
+        return growth_add_layer(recorder, filter->n_layers); /* which refuses, and says why */
+    return match.state ? add_copy(recorder, &match) : add_tag(recorder, digest, in_newest);
+}
+
+static inline enum status delete_one(struct recorder *recorder, uint64_t digest,
+                                     const struct cuckoo_place *in_newest, bool *removed)
+{
+    struct match match = find_newest_match(recorder->filter, digest, in_newest);
+    struct layer_state *state = match.state;
+    *removed = state != NULL;
+    if (!state)
+        return STATUS_OK;
+    enum status status = record_reserve(recorder, KEY_EFFECT_BYTES);
+    if (status != STATUS_OK)
+        return status;
+    recorder->filter->n_deletes++;
+    recorder->filter_counts_changed = true;
+
+    /* The counts are 0 here only if a file's table and description disagreed. */
+    struct copy_count count = count_at(state, &match.place);
+    if (count.n_further > 0) {
+        count.n_further--;
+        state->n_repeats -= state->n_repeats > 0;
+        return put_count(recorder, state, count);
+    }
+    unsigned slots[2] = {slots_holding(&state->layer, match.place.buckets[0], match.place.tag),
+                         slots_holding(&state->layer, match.place.buckets[1], match.place.tag)};
+    bool side = slots[0] == 0;
+    put_tag(recorder, &state->layer, first_slot(match.place.buckets[side], slots[side]), 0);
+    state->layer.n_keys -= state->layer.n_keys > 0;
+    state->unrecorded = true;
+    return STATUS_OK;
+}
+
+/* ---- Batches ---- */
+
+/* Prefetches come in tight loops of their own: mixed in with the work on each key, few of their
+ * TLB misses would overlap. */
+static void locate_run(const struct layer *layer, const uint64_t *digests, size_t n_keys,
+                       struct cuckoo_place *places)
+{
+    const struct layer copy = *layer; /* which the stores below cannot alias */
+    for (size_t i = 0; i < n_keys; i++) {
+        places[i] = cuckoo_place_of(&copy.shape, digests[i]);
+        prefetch_bucket(&copy, places[i].buckets[0]);
+        prefetch_bucket(&copy, places[i].buckets[1]);
+    }
+}
+
+/* For keys with both buckets full, the first step of the search for room. */
+static void prefetch_moves(const struct layer *layer, const struct cuckoo_place *places,
+                           size_t n_keys)
+{
+    uint64_t full[2 * RUN_KEYS];
+    size_t n_full = 0;
+    for (size_t i = 0; i < n_keys; i++) {
+        memcpy(&full[n_full], places[i].buckets, sizeof places[i].buckets);
+        n_full += 2 * !pair_holds(layer, &places[i], 0);
+    }
+    for (size_t i = 0; i < n_full; i++)
+        for (unsigned slot = 0; slot < CUCKOO_BUCKET_SLOTS; slot++)
+            prefetch_bucket(layer, bucket_after_move(layer, full[i] * CUCKOO_BUCKET_SLOTS + slot));
+}
+
+/* add_one() for the usual run: the filter has one layer, and it and the effects have room for all.
+ * Returns how many keys it added before one that matched a tag or found no slot. */
+static inline size_t add_new_keys(struct recorder *recorder, unsigned tag_bits,
+                                  const struct cuckoo_place *places, size_t n_keys)
+{
+    struct layer_state *state = recorder->filter->layers[0];
+    struct layer layer = state->layer;
+    layer.shape.tag_bits = (uint8_t)tag_bits; /* now a constant */
+    size_t i = 0;
+    while (i < n_keys && !pair_holds(&layer, &places[i], places[i].tag) &&
+           (take_empty_slot(recorder, &layer, &places[i]) ||
+            insert_by_moving(recorder, &state->layer, &places[i])))
+        i++;
+    state->layer.n_keys += i;
+    state->unrecorded |= i > 0;
+    return i;
+}
+
+static size_t add_usual_keys(struct recorder *recorder, const struct cuckoo_place *places,
+                             size_t n_keys)
+{
+    const struct filter *filter = recorder->filter;
+    if (filter->n_layers > 1 || growth_room(filter) < n_keys ||
+        record_reserve(recorder, n_keys * KEY_EFFECT_BYTES) != STATUS_OK)
+        return 0;
+    unsigned tag_bits = filter->layers[0]->layer.shape.tag_bits;
+    return tag_bits == 8    ? add_new_keys(recorder, 8, places, n_keys)
+           : tag_bits == 16 ? add_new_keys(recorder, 16, places, n_keys)
+                            : add_new_keys(recorder, 32, places, n_keys);
+}
+
+/* Takes at most RUN_KEYS keys. Stops if the filter grows, since the places are then another
+ * layer's.
+ */
+__attribute__((flatten)) static enum status write_run(struct recorder *recorder,
+                                                      const uint64_t *digests, size_t n_keys,
+                                                      bool deleting, enum add_mode mode,
+                                                      uint8_t *answers, size_t *n_applied)
+{
+    const struct filter *filter = recorder->filter;
+    size_t first = *n_applied, n_layers = filter->n_layers;
+    digests += first;
+    n_keys = min_u64(n_keys - first, RUN_KEYS);
+    struct cuckoo_place places[RUN_KEYS];
+    for (size_t index = 0; index + 1 < n_layers; index++)
+        locate_run(&filter->layers[index]->layer, digests, n_keys, places);
+    const struct layer *newest = &state_newest(filter)->layer;
+    locate_run(newest, digests, n_keys, places);
+    if (!deleting && newest->size_bytes > CACHED_TABLE_BYTES &&
+        newest->n_keys > newest->capacity / 2)
+        prefetch_moves(newest, places, n_keys);
+
+    enum status status = STATUS_OK;
+    uint64_t run_answers[RUN_KEYS / 64] = {0};
+    size_t i = deleting ? 0 : add_usual_keys(recorder, places, n_keys);
+    for (size_t j = 0; j < i; j++)
+        run_answers[j / 64] |= UINT64_C(1) << j % 64;
+    for (; i < n_keys && filter->n_layers == n_layers; i++) {
+        bool answer;
+        status = deleting ? delete_one(recorder, digests[i], &places[i], &answer)
+                          : add_one(recorder, digests[i], &places[i], mode, &answer);
+        if (status != STATUS_OK)
+            break;
+        run_answers[i / 64] |= (uint64_t)answer << i % 64;
+    }
+    bitmap_copy(answers, first, (const uint8_t *)run_answers, 0, i);
+    *n_applied += i;
+    return status;
+}
+
+enum status cuckoo_add(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
+                       enum add_mode mode, uint8_t *was_new, size_t *n_applied)
+{
+    enum status status = STATUS_OK;
+    while (status == STATUS_OK && *n_applied < n_keys)
+        status = write_run(recorder, digests, n_keys, false, mode, was_new, n_applied);
+    return status;
+}
+
+static void undo_changes(const struct filter *filter, const struct buffer *changes)
+{
+    for (size_t end = changes->size; end > 0; end -= sizeof(struct undo)) {
+        struct undo undo;
+        memcpy(&undo, changes->data + end - sizeof undo, sizeof undo);
+        struct layer_state *state = filter->layers[undo.serial];
+        if (!undo.is_count) {
+            cuckoo_slot_put(state->layer.table, state->layer.shape.tag_bits, undo.place, undo.tag);
+            continue;
+        }
+        uint64_t n_further = copies_get(&state->copies, undo.place, undo.tag) - 1;
+        (void)copies_set(&state->copies, (struct copy_count){undo.place, undo.tag, n_further});
+    }
+}
+
+/* Whether a key finds a slot shows only when it is tried, so a refusal takes back the keys before
+ * it. The counts are still recorded: an effect tells the card that the table was not at rest. */
+enum status cuckoo_add_whole(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
+                             uint8_t *was_new)
+{
+    struct filter *filter = recorder->filter;
+    size_t n_layers = filter->n_layers, mark = recorder->effects ? recorder->effects->size : 0;
+    struct {
+        uint64_t n_keys, n_repeats;
+    } before[FILTER_MAX_LAYERS];
+    for (size_t i = 0; i < n_layers; i++) {
+        before[i].n_keys = filter->layers[i]->layer.n_keys;
+        before[i].n_repeats = filter->layers[i]->n_repeats;
+    }
+    struct buffer changes = {0};
+    recorder->undo = &changes;
+    enum status status = cuckoo_add(recorder, digests, n_keys, ADD_ALWAYS, was_new, &(size_t){0});
+    recorder->undo = NULL;
+    if (status != STATUS_OK) {
+        undo_changes(filter, &changes);
+        while (filter->n_layers > n_layers)
+            state_free_layer(filter->memory.budget, filter->layers[--filter->n_layers]);
+        for (size_t i = 0; i < n_layers; i++) {
+            filter->layers[i]->layer.n_keys = before[i].n_keys;
+            filter->layers[i]->n_repeats = before[i].n_repeats;
+        }
+        if (recorder->effects)
+            recorder->effects->size = mark;
+    }
+    buffer_free(&changes);
+    return status;
+}
+
+enum status cuckoo_delete(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
+                          uint8_t *removed, size_t *n_applied)
+{
+    enum status status = STATUS_OK;
+    while (status == STATUS_OK && *n_applied < n_keys)
+        status = write_run(recorder, digests, n_keys, true, ADD_ALWAYS, removed, n_applied);
+    return status;
+}
+
+/* A bulk build may store one tag twice, for two keys that collide, so slots are counted too. */
+uint64_t filter_count(const struct filter *filter, uint64_t digest)
+{
+    if (filter->spec.kind != FILTER_CUCKOO) {
+        uint8_t present;
+        filter_query(filter, &digest, 1, &present);
+        return present;
+    }
+    uint64_t n_copies = 0;
+    for (size_t index = 0; index < filter->n_layers; index++) {
+        const struct layer_state *state = filter->layers[index];
+        struct cuckoo_place place = cuckoo_place_of(&state->layer.shape, digest);
+        unsigned n_tags = 0;
+        for (int side = 0; side < (place.buckets[0] == place.buckets[1] ? 1 : 2); side++)
+            n_tags +=
+                cuckoo_count_slots(slots_holding(&state->layer, place.buckets[side], place.tag));
+        if (n_tags > 0)
+            n_copies += n_tags + count_at(state, &place).n_further;
+    }
+    return n_copies;
+}

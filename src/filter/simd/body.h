@@ -1,0 +1,182 @@
+/* body.h: the loops of loops.h, written once. Each loops_*.c defines these and includes it:
+ *
+ *   LOOP                             the attributes that select the instruction set
+ *   block_lacks(block, pattern)      a byte, not 0 if a bit of the pattern is clear in the block
+ *   block_set(block, pattern)
+ *
+ * Keys go a group at a time. A group's hashing is a loop of fixed length, which the compiler turns
+ * into vector code, and each probe prefetches for the key one group ahead. */
+#pragma once
+
+#include "filter/bloom/probe.h"
+#include "filter/cuckoo/table.h"
+#include "filter/keys/word_digest.h"
+#include "filter/simd/simd.h"
+
+#define LOOP_PART LOOP __attribute__((always_inline)) static inline
+#define LOOP_ENTRY LOOP __attribute__((flatten)) static
+
+/* Into the second-level cache, which can wait for more lines at once than the first. */
+LOOP_PART void prefetch_line(const void *address)
+{
+    __builtin_prefetch(address, 0, 2);
+}
+
+/* Bit i says that byte i is 0. */
+LOOP_PART uint64_t zero_bytes(const uint8_t *bytes, size_t n_bytes)
+{
+    const uint64_t low7 = UINT64_C(0x7F7F7F7F7F7F7F7F);
+    uint64_t bits = 0;
+    for (size_t at = 0; at < n_bytes; at += 8) {
+        uint64_t word = load_u64(bytes + at);
+        uint64_t tops = ~(((word & low7) + low7) | word | low7);
+        bits |= (tops * UINT64_C(0x0002040810204081) >> 56) << at;
+    }
+    return bits & UINT64_MAX >> (GROUP_KEYS - n_bytes);
+}
+
+LOOP_ENTRY void digest_words(const char *words, size_t n_keys, uint64_t *digests)
+{
+#pragma omp simd
+    for (size_t i = 0; i < n_keys; i++)
+        digests[i] = word_digest(load_u64(words + i * sizeof *digests));
+}
+
+/* ---- Bloom ---- */
+
+/* Returns which keys had all their bits already. `ahead` is n_keys hashes to prefetch for. */
+LOOP_PART uint64_t bloom_group(char *blocks, uint64_t n_blocks, const uint64_t *hashes,
+                               const uint64_t *ahead, size_t n_keys, bool setting)
+{
+    uint64_t patterns[GROUP_KEYS];
+    uint8_t lacks[GROUP_KEYS] = {0};
+    for (size_t i = 0; i < n_keys; i++)
+        patterns[i] = bloom_pattern(hashes[i]);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < n_keys; i++) {
+        if (ahead)
+            prefetch_line(blocks + bloom_block(ahead[i], n_blocks) * LINE_BYTES);
+        char *block = blocks + bloom_block(hashes[i], n_blocks) * LINE_BYTES;
+        uint8_t lacking = block_lacks(block, patterns[i]);
+        lacks[i] = lacking;
+        if (setting && lacking) /* a needless write would cost a managed page its card copy */
+            block_set(block, patterns[i]);
+    }
+    return zero_bytes(lacks, n_keys);
+}
+
+LOOP_PART void bloom_run(char *blocks, uint64_t n_blocks, const uint64_t *hashes, size_t n_keys,
+                         bool setting, uint64_t *answers)
+{
+    const uint64_t flip = setting ? UINT64_MAX : 0;
+    bool cached = n_blocks * LINE_BYTES <= CACHED_TABLE_BYTES;
+    for (size_t i = 0; !cached && i < min_u64(n_keys, GROUP_KEYS); i++)
+        prefetch_line(blocks + bloom_block(hashes[i], n_blocks) * LINE_BYTES);
+
+    size_t at = 0;
+    for (; at + GROUP_KEYS <= n_keys; at += GROUP_KEYS) {
+        const uint64_t *group = hashes + at;
+        size_t n_after = n_keys - at - GROUP_KEYS;
+        if (cached || n_after == 0)
+            *answers++ = flip ^ bloom_group(blocks, n_blocks, group, NULL, GROUP_KEYS, setting);
+        else
+            *answers++ =
+                flip ^ bloom_group(blocks, n_blocks, group, group + min_u64(n_after, GROUP_KEYS),
+                                   GROUP_KEYS, setting);
+    }
+    if (at < n_keys)
+        *answers = flip >> (GROUP_KEYS - (n_keys - at)) ^
+                   bloom_group(blocks, n_blocks, hashes + at, NULL, n_keys - at, setting);
+}
+
+LOOP_ENTRY void bloom_test(const void *blocks, uint64_t n_blocks, const uint64_t *hashes,
+                           size_t n_keys, uint64_t *passed)
+{
+    bloom_run((char *)blocks, n_blocks, hashes, n_keys, false, passed);
+}
+
+LOOP_ENTRY void bloom_set(void *blocks, uint64_t n_blocks, const uint64_t *hashes, size_t n_keys,
+                          uint64_t *changed)
+{
+    bloom_run(blocks, n_blocks, hashes, n_keys, true, changed);
+}
+
+/* ---- Cuckoo ---- */
+
+struct cuckoo_group {
+    uint64_t tags[GROUP_KEYS], pair_hashes[GROUP_KEYS], buckets[2][GROUP_KEYS];
+};
+
+LOOP_PART void cuckoo_hash_group(const struct layer_shape *shape, const uint64_t *restrict digests,
+                                 size_t n_keys, struct cuckoo_group *restrict group)
+{
+    for (size_t i = 0; i < n_keys; i++) {
+        uint32_t tag = cuckoo_tag(digests[i], shape->tag_bits);
+        group->tags[i] = tag;
+        group->pair_hashes[i] = cuckoo_pair_hash(shape, tag);
+    }
+}
+
+LOOP_PART void cuckoo_locate(const char *table, const struct layer_shape *shape, uint64_t digest,
+                             struct cuckoo_group *group, size_t i)
+{
+    uint64_t first = cuckoo_bucket(shape, digest);
+    uint64_t second = cuckoo_paired_bucket(shape, first, group->pair_hashes[i]);
+    group->buckets[0][i] = first;
+    group->buckets[1][i] = second;
+    prefetch_line(table + first * cuckoo_bucket_bytes(shape->tag_bits));
+    prefetch_line(table + second * cuckoo_bucket_bytes(shape->tag_bits));
+}
+
+LOOP_PART void cuckoo_run(const struct layer *layer, unsigned tag_bits, const uint64_t *digests,
+                          size_t n_keys, uint64_t *passed)
+{
+    struct layer_shape shape = layer->shape;
+    shape.tag_bits = (uint8_t)tag_bits; /* now a constant */
+    const char *table = layer->table;
+    struct cuckoo_group groups[2], *current = &groups[0], *next = &groups[1];
+
+    /* Each round locates one group while it tests the group before. */
+    size_t n_current = 0;
+    for (size_t at = 0; at < n_keys || n_current > 0;) {
+        size_t n_next = min_u64(n_keys - at, GROUP_KEYS);
+        if (n_next == GROUP_KEYS)
+            cuckoo_hash_group(&shape, digests + at, GROUP_KEYS, next);
+        else
+            cuckoo_hash_group(&shape, digests + at, n_next, next);
+
+        uint8_t lacks[GROUP_KEYS] = {0};
+        for (size_t i = 0; i < max_u64(n_current, n_next); i++) {
+            if (i < n_next)
+                cuckoo_locate(table, &shape, digests[at + i], next, i);
+            if (i < n_current)
+                lacks[i] = !cuckoo_pair_holds(table, tag_bits, current->buckets[0][i],
+                                              current->buckets[1][i], (uint32_t)current->tags[i]);
+        }
+        if (n_current > 0)
+            *passed++ = zero_bytes(lacks, n_current);
+
+        struct cuckoo_group *done = current;
+        current = next;
+        next = done;
+        n_current = n_next;
+        at += n_next;
+    }
+}
+
+LOOP_ENTRY void cuckoo_test(const struct layer *layer, const uint64_t *digests, size_t n_keys,
+                            uint64_t *passed)
+{
+    if (layer->shape.tag_bits == 8)
+        cuckoo_run(layer, 8, digests, n_keys, passed);
+    else if (layer->shape.tag_bits == 16)
+        cuckoo_run(layer, 16, digests, n_keys, passed);
+    else
+        cuckoo_run(layer, 32, digests, n_keys, passed);
+}
+
+#define LOOPS_NAMED(text)                                                                          \
+    {                                                                                              \
+        .name = (text), .is_supported = is_supported, .digest_words = digest_words,                \
+        .bloom_test = bloom_test, .bloom_set = bloom_set, .cuckoo_test = cuckoo_test               \
+    }

@@ -1,0 +1,31 @@
+/* portable.c: the loops for any CPU. */
+#include "filter/bloom/probe.h"
+
+#define LOOP
+
+static bool is_supported(void)
+{
+    return true;
+}
+
+static inline uint8_t block_lacks(const void *block, uint64_t pattern)
+{
+    const uint64_t *words = block;
+    uint64_t all = 1;
+#pragma GCC unroll 8
+    for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)
+        all &= words[word] >> bloom_bit(pattern, word);
+    return (uint8_t)(all ^ 1);
+}
+
+static inline void block_set(void *block, uint64_t pattern)
+{
+    uint64_t *words = block;
+#pragma GCC unroll 8
+    for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)
+        words[word] |= UINT64_C(1) << bloom_bit(pattern, word);
+}
+
+#include "filter/simd/body.h"
+
+const struct loops loops_portable = LOOPS_NAMED("portable");

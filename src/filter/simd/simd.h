@@ -1,0 +1,33 @@
+/* simd.h: the loops that set the CPU's speed, compiled once for each instruction set. */
+#pragma once
+
+#include "filter/filter.h"
+
+enum { GROUP_KEYS = 64 }; /* one word of answers */
+
+#define CACHED_TABLE_BYTES (256 * KiB) /* up to here, prefetching only costs time */
+
+/* Answers are words of 64 keys each, with spare bits 0. */
+struct loops {
+    const char *name;
+    bool (*is_supported)(void);
+
+    /* `words` needs no alignment, and may be `digests` itself. */
+    void (*digest_words)(const char *words, size_t n_keys, uint64_t *digests);
+
+    /* One stage: `blocks` is its start, and `hashes` come from bloom_stage_hash(). */
+    void (*bloom_test)(const void *blocks, uint64_t n_blocks, const uint64_t *hashes, size_t n_keys,
+                       uint64_t *passed);
+    void (*bloom_set)(void *blocks, uint64_t n_blocks, const uint64_t *hashes, size_t n_keys,
+                      uint64_t *changed);
+
+    void (*cuckoo_test)(const struct layer *layer, const uint64_t *digests, size_t n_keys,
+                        uint64_t *passed);
+};
+
+extern const struct loops loops_avx512, loops_avx2, loops_portable;
+
+/* Those of this build, fastest first, ending with NULL. All give the same answers. */
+extern const struct loops *const loops_all[];
+
+const struct loops *loops_fastest(void); /* that this CPU runs */

@@ -1,0 +1,95 @@
+/* plan.c: whole copy, sieve or CPU, for one filter or for all that share a card. */
+#include "gpu/copy/plan.h"
+
+/* The fewest bits a key that a folded Bloom stage keeps: it then passes 4% or 17% of absent keys.
+ */
+static const double min_bits_per_key[N_CARD_LEVELS] = {
+    [LEVEL_SIEVE] = 7.5, [LEVEL_COARSE_SIEVE] = 5};
+
+/* Each sieved layer adds its whole passed share, so the oldest stay whole while they are together
+ * under this fraction of the filter. */
+enum { WHOLE_LAYERS_DIVISOR = 32 };
+
+const char *gpu_placement_name(enum gpu_placement placement)
+{
+    static const char *const names[] = {"cpu", "mirror", "managed", "pinned", "sieve"};
+    return names[placement];
+}
+
+static struct sieve sieve_at(const struct layer *layer, enum card_level level)
+{
+    double stage_bits = (double)layer->shape.n_cells * LINE_BYTES * 8;
+    double bits_per_key = stage_bits / (double)max_u64(layer->capacity, 1);
+    return sieve_of(layer, max_u64((uint64_t)(bits_per_key / min_bits_per_key[level]), 1));
+}
+
+uint64_t plan_sieves(const struct layer *layers, size_t n_layers, enum card_level level,
+                     struct sieve *sieves)
+{
+    uint64_t filter_bytes = 0, passed_bytes = 0, card_bytes = 0;
+    for (size_t i = 0; i < n_layers; i++)
+        filter_bytes += layers[i].size_bytes;
+    for (size_t i = 0; i < n_layers; i++) {
+        sieves[i] = (struct sieve){.n_lines = layers[i].size_bytes / LINE_BYTES,
+                                   .size_bytes = layers[i].size_bytes};
+        passed_bytes += layers[i].size_bytes;
+        if (level != LEVEL_WHOLE && passed_bytes > filter_bytes / WHOLE_LAYERS_DIVISOR) {
+            struct sieve sieve = sieve_at(&layers[i], level);
+            if (sieve.size_bytes < layers[i].size_bytes)
+                sieves[i] = sieve;
+        }
+        card_bytes += sieves[i].size_bytes;
+    }
+    return card_bytes;
+}
+
+void plan_claim(struct card_claim *claim, const struct layer *layers, size_t n_layers)
+{
+    struct sieve sieves[FILTER_MAX_LAYERS];
+    for (enum card_level level = LEVEL_NONE + 1; level < N_CARD_LEVELS; level++)
+        claim->needs_bytes[level] = plan_sieves(layers, n_layers, level, sieves);
+    claim->refused_bytes = UINT64_MAX;
+}
+
+static void grant_level(struct card_claim *claims, enum card_level level, bool to_holders,
+                        uint64_t *left_bytes)
+{
+    for (struct card_claim *claim = claims; claim; claim = claim->next) {
+        uint64_t extra_bytes = claim->needs_bytes[level] - claim->needs_bytes[claim->granted];
+        if ((claim->held >= level) == to_holders && extra_bytes <= *left_bytes &&
+            claim->needs_bytes[level] < claim->refused_bytes) {
+            claim->granted = level;
+            *left_bytes -= extra_bytes;
+        }
+    }
+}
+
+void plan_grant(struct card_claim *claims, uint64_t limit_bytes)
+{
+    for (struct card_claim *claim = claims; claim; claim = claim->next)
+        claim->granted = LEVEL_NONE;
+    for (enum card_level level = LEVEL_NONE + 1; level < N_CARD_LEVELS; level++) {
+        grant_level(claims, level, true, &limit_bytes);
+        grant_level(claims, level, false, &limit_bytes);
+    }
+}
+
+struct gpu_plan gpu_plan(const struct layer *layers, size_t n_layers, uint64_t limit_bytes)
+{
+    struct card_claim claim = {0};
+    plan_claim(&claim, layers, n_layers);
+    plan_grant(&claim, limit_bytes);
+    if (claim.granted == LEVEL_NONE)
+        return (struct gpu_plan){.placement = PLACEMENT_CPU};
+
+    struct sieve sieves[FILTER_MAX_LAYERS];
+    struct gpu_plan plan = {
+        .placement = claim.granted == LEVEL_WHOLE ? PLACEMENT_MIRROR : PLACEMENT_SIEVE,
+        .card_bytes = plan_sieves(layers, n_layers, claim.granted, sieves),
+    };
+    for (size_t i = 0; i < n_layers; i++)
+        if (sieves[i].fold)
+            plan.passed_share += (1 - plan.passed_share) *
+                                 sieve_pass_share(&layers[i], &sieves[i], layers[i].capacity);
+    return plan;
+}

@@ -1,0 +1,203 @@
+/* verify.c: checking a newly placed filter against the host, before the card serves it.
+ *
+ * Random keys must get the host's answers. But a filter keeps no keys, and at a low rate no random
+ * key hits, so a card that only said "absent" would pass. Hence a few keys for each new table are
+ * followed to their lines. The card must read what the host holds there, and must find the key
+ * once it is planted: in the card's copy, or, if the table is the host's own, in a stand-by cell.
+ *
+ * Each check takes the list and the host's side of the comparison in one hold of the read lock, and
+ * lets go before it asks the card, whose copies stay as the filter was in that moment. */
+#include <assert.h>
+
+#include "base/random.h"
+#include "filter/bloom/probe.h"
+#include "filter/cuckoo/probe.h"
+#include "gpu/copy/card_copy.h"
+
+enum { SAMPLE_KEYS = 4096, PLANTED_KEYS = 2, MAX_KEY_LINES = UINT8_MAX };
+
+/* Lies in the lane's patch, past the lines that are in use. */
+struct scratch {
+    char seen[MAX_KEY_LINES][LINE_BYTES];
+    uint64_t words[SAMPLE_KEYS], bits[SAMPLE_KEYS / 64];
+    void *seen_addresses[MAX_KEY_LINES];
+    struct table_view cell;
+};
+
+static struct scratch *scratch_of(const struct lane *lane)
+{
+    static_assert(sizeof(struct scratch) <= (size_t)(PATCH_MAX_LINES - MAX_KEY_LINES) * LINE_BYTES,
+                  "the scratch fits");
+    return (struct scratch *)lane->patch->lines[MAX_KEY_LINES];
+}
+
+static enum status look_up(struct lane *lane, const struct table_view *views, size_t n_views,
+                           uint32_t n_keys, bool needs_hashing)
+{
+    struct scratch *scratch = scratch_of(lane);
+    struct lookup_run run = {.words = pinned_address(&lane->memory, scratch->words),
+                             .bits = pinned_address(&lane->memory, scratch->bits),
+                             .views = views,
+                             .n_keys = n_keys,
+                             .n_views = (uint16_t)n_views,
+                             .needs_hashing = needs_hashing};
+    memset(scratch->bits, 0, sizeof scratch->bits);
+    enum status status = card_status(kernel_lookup(&run, 1, lane->stream), "launch a lookup");
+    return status == STATUS_OK ? card_wait(lane->card, lane->stream) : status;
+}
+
+/* On STATUS_OK the caller has the read lock, for end_snapshot() to let go. */
+static enum status begin_snapshot(struct replica *replica, uint64_t *n_writes)
+{
+    rwlock_read(replica->lock);
+    *n_writes = replica->n_writes;
+    if (replica_is_current(replica))
+        return STATUS_OK;
+    rwlock_end_read(replica->lock);
+    return fail_with(STATUS_BUSY, "writes have overtaken the card");
+}
+
+static enum status end_snapshot(struct replica *replica, struct lane *lane)
+{
+    replica_take_list(replica, lane);
+    rwlock_end_read(replica->lock);
+    return lane_flush(lane);
+}
+
+/* Where the card reads the host's own tables, a write may be the cause. */
+static enum status fail_to_agree(const struct replica *replica, uint64_t n_writes, const char *how)
+{
+    return fail_with(replica_was_disturbed(replica, n_writes) ? STATUS_BUSY : STATUS_GPU, "%s",
+                     how);
+}
+
+static enum status verify_sample(struct replica *replica, struct lane *lane, uint64_t *seed)
+{
+    uint64_t keys[SAMPLE_KEYS], digests[SAMPLE_KEYS], present[SAMPLE_KEYS / 64], n_writes;
+    for (size_t i = 0; i < SAMPLE_KEYS; i++)
+        digests[i] = keys[i] = random_next(seed);
+    keys_digest_words(digests, SAMPLE_KEYS);
+    enum status status = begin_snapshot(replica, &n_writes);
+    if (status != STATUS_OK)
+        return status;
+    filter_query_layers(replica->filter, digests, SAMPLE_KEYS, (uint8_t *)present);
+    status = end_snapshot(replica, lane);
+    if (status != STATUS_OK)
+        return status;
+
+    struct scratch *scratch = scratch_of(lane);
+    memcpy(scratch->words, keys, sizeof keys);
+    status = look_up(lane, replica->views, replica->n_tables, SAMPLE_KEYS, true);
+    for (size_t i = 0; i < COUNT_OF(present) && status == STATUS_OK; i++)
+        if ((replica->sieved ? scratch->bits[i] & present[i] : scratch->bits[i]) != present[i])
+            return fail_to_agree(replica, n_writes, "the card's answers differ from the CPU's");
+    return status;
+}
+
+/* The lines that the card reads first for `digest`, and contents for them in which it is found. */
+static size_t follow_key(const struct table_view *view, uint64_t digest, uint64_t *lines,
+                         char planted[LINE_BYTES])
+{
+    const struct layer_shape *shape = &view->shape;
+    if (shape->kind == FILTER_BLOOM) {
+        for (unsigned stage = 0; stage < shape->n_stages; stage++)
+            lines[stage] =
+                stage * shape->n_cells +
+                bloom_block(bloom_stage_hash(digest, stage), shape->n_cells) / view->fold;
+        memset(planted, 0xFF, LINE_BYTES);
+        return shape->n_stages;
+    }
+    size_t tag_bytes = shape->tag_bits / 8;
+    uint32_t tag = cuckoo_tag(digest, shape->tag_bits);
+    lines[0] = cuckoo_bucket(shape, digest) * CUCKOO_BUCKET_SLOTS * tag_bytes / LINE_BYTES;
+    for (size_t i = 0; i < LINE_BYTES; i += tag_bytes)
+        memcpy(planted + i, &tag, tag_bytes);
+    return 1;
+}
+
+/* Has a kernel copy the lines that the lane's patch is aimed at into the scratch. */
+static enum status read_back(struct lane *lane)
+{
+    struct scratch *scratch = scratch_of(lane);
+    cudaError_t error = cudaSuccess;
+    for (size_t i = 0; i < lane->n_lines && error == cudaSuccess; i++) {
+        scratch->seen_addresses[i] = pinned_address(&lane->memory, scratch->seen[i]);
+        error = kernel_patch(pinned_address(&lane->memory, &scratch->seen_addresses[i]),
+                             lane->patch->targets[i], 1, lane->stream);
+    }
+    return card_status(error, "read a table back");
+}
+
+static enum status verify_key(struct replica *replica, size_t table_index, uint64_t digest,
+                              struct lane *lane)
+{
+    struct scratch *scratch = scratch_of(lane);
+    const struct card_table *table = &replica->tables[table_index];
+    struct table_view view = replica_view(table);
+    uint64_t lines[MAX_KEY_LINES], n_writes;
+    _Alignas(LINE_BYTES) char planted[LINE_BYTES], expected[MAX_KEY_LINES][LINE_BYTES];
+    size_t n_lines = follow_key(&view, digest, lines, planted);
+    enum status status = begin_snapshot(replica, &n_writes);
+    if (status != STATUS_OK)
+        return status;
+    for (size_t i = 0; i < n_lines; i++)
+        replica_read_lines(table, lines[i], 1, expected[i]);
+    status = end_snapshot(replica, lane);
+    if (status != STATUS_OK)
+        return status;
+
+    for (size_t i = 0; i < n_lines; i++) {
+        lane->patch->targets[i] = table->address + lines[i] * LINE_BYTES;
+        memcpy(lane->patch->lines[i], planted, LINE_BYTES);
+    }
+    lane->n_lines = n_lines;
+    status = read_back(lane);
+
+    const struct table_view *target = replica->views + table_index;
+    if (table->home != HOME_COPY) {
+        scratch->cell = view;
+        scratch->cell.table = pinned_address(&lane->memory, lane->patch->lines);
+        scratch->cell.shape.n_cells = 1;
+        scratch->cell.shape.reciprocal = UINT64_MAX;
+        target = pinned_address(&lane->memory, &scratch->cell);
+        lane->n_lines = 0;
+    }
+    scratch->words[0] = digest;
+    if (status == STATUS_OK)
+        status = lane_send_patch(lane);
+    if (status == STATUS_OK)
+        status = look_up(lane, target, 1, 1, false);
+    if (status == STATUS_OK && table->home == HOME_COPY) {
+        memcpy(lane->patch->lines, expected, n_lines * LINE_BYTES);
+        lane->n_lines = n_lines;
+        status = lane_flush(lane);
+    }
+    if (status != STATUS_OK)
+        return status;
+    if (memcmp(scratch->seen, expected, n_lines * LINE_BYTES) != 0)
+        return fail_to_agree(replica, n_writes, "the card's table differs from the host's");
+    if (scratch->bits[0] != 1)
+        return fail_with(STATUS_GPU, "the card missed a key that it holds");
+    return STATUS_OK;
+}
+
+enum status replica_verify(struct replica *replica, struct lane *lane)
+{
+    uint64_t seed = replica->tables[replica->n_tables - 1].layer.serial, n_writes;
+    enum status status = STATUS_OK;
+    bool any_new = false;
+    for (size_t i = 0; i < replica->n_tables; i++) {
+        if (replica->tables[i].verified)
+            continue;
+        any_new = true;
+        for (int key = 0; key < PLANTED_KEYS && status == STATUS_OK; key++)
+            status = verify_key(replica, i, random_next(&seed), lane);
+    }
+    if (status == STATUS_OK && any_new)
+        status = verify_sample(replica, lane, &seed);
+    for (size_t i = 0; i < replica->n_tables && status == STATUS_OK; i++)
+        replica->tables[i].verified = true;
+    if (status == STATUS_OK)
+        status = begin_snapshot(replica, &n_writes);
+    return status == STATUS_OK ? end_snapshot(replica, lane) : status;
+}

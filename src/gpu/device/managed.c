@@ -1,0 +1,91 @@
+/* managed.c: the memory of `--memory managed`. */
+#include "gpu/device/managed.h"
+
+#include "base/text.h"
+
+/* Each piece has its own deadline: a whole table on a slow bus would pass for a hung card. */
+#define FETCH_PIECE_BYTES (64 * MiB)
+
+static void free_table(void *context, void *table, uint64_t size_bytes)
+{
+    struct managed *managed = context;
+    (void)card_select(managed->card);
+    card_free(managed->card, table);
+    managed->size_bytes -= size_bytes;
+    budget_give(&managed->card->budget, size_bytes);
+    managed->on_freed(managed->context);
+}
+
+void managed_init(struct managed *managed, struct card *card, void (*on_freed)(void *context),
+                  void *context)
+{
+    *managed = (struct managed){
+        .allocator = {.free = free_table, .context = managed},
+        .card = card,
+        .on_freed = on_freed,
+        .context = context,
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+    };
+}
+
+/* The driver would grant more than the card has free, and using that can hang the card. */
+static enum status check_room(const struct card *card, uint64_t size_bytes)
+{
+    uint64_t free_bytes;
+    enum status status = card_free_bytes(&free_bytes);
+    if (status == STATUS_OK && size_bytes + card->reserve_bytes / 2 > free_bytes)
+        return fail_with(STATUS_NO_MEMORY, "the card has %s free", text_size(free_bytes).text);
+    return status;
+}
+
+enum status managed_alloc(struct lane *lane, uint64_t size_bytes, const _Atomic bool *stop,
+                          void **out)
+{
+    void *memory = NULL;
+    enum status status = check_room(lane->card, size_bytes);
+    if (status == STATUS_OK)
+        status = card_status(cudaMallocManaged(&memory, size_bytes, cudaMemAttachGlobal),
+                             "allocate managed memory");
+    if (status != STATUS_OK)
+        return status;
+    status = card_advise_read_mostly(lane->card, memory, size_bytes);
+    if (status == STATUS_OK)
+        status = managed_fetch(lane, memory, size_bytes, SIDE_CARD, stop);
+    if (status == STATUS_OK)
+        *out = memory;
+    else
+        card_free(lane->card, memory);
+    return status;
+}
+
+enum status managed_fetch(struct lane *lane, void *memory, uint64_t size_bytes, enum side side,
+                          const _Atomic bool *stop)
+{
+    enum status status = STATUS_OK;
+    for (uint64_t at = 0; at < size_bytes && status == STATUS_OK && !*stop;
+         at += FETCH_PIECE_BYTES) {
+        status = card_prefetch(lane->card, (char *)memory + at,
+                               min_u64(size_bytes - at, FETCH_PIECE_BYTES), side, lane->stream);
+        if (status == STATUS_OK)
+            status = card_wait(lane->card, lane->stream);
+    }
+    return status;
+}
+
+bool managed_admit(struct managed *managed, uint64_t size_bytes)
+{
+    pthread_mutex_lock(&managed->mutex);
+    bool admitted = !managed->given_up;
+    if (admitted)
+        managed->size_bytes += size_bytes;
+    pthread_mutex_unlock(&managed->mutex);
+    return admitted;
+}
+
+bool managed_give_up(struct managed *managed)
+{
+    pthread_mutex_lock(&managed->mutex);
+    managed->given_up = true;
+    pthread_mutex_unlock(&managed->mutex);
+    return managed->size_bytes > 0;
+}

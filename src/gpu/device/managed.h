@@ -1,0 +1,31 @@
+/* managed.h: managed memory, and the count of tables that live in it. Any thread may call. */
+#pragma once
+
+#include "gpu/device/card_queue.h"
+
+struct managed {
+    struct table_allocator allocator; /* only frees: it is for tables that were admitted */
+    struct card *card;
+    void (*on_freed)(void *context); /* the card has more room */
+    void *context;
+    pthread_mutex_t mutex; /* so that no table is admitted once it is given up */
+    _Atomic uint64_t size_bytes;
+    bool given_up;
+};
+
+void managed_init(struct managed *managed, struct card *card, void (*on_freed)(void *context),
+                  void *context);
+
+/* These two block, and stop early if `stop` is set. New memory is read-mostly, has all its pages on
+ * the card and none on the host, and is for card_free(). */
+enum status managed_alloc(struct lane *lane, uint64_t size_bytes, const _Atomic bool *stop,
+                          void **out);
+enum status managed_fetch(struct lane *lane, void *memory, uint64_t size_bytes, enum side side,
+                          const _Atomic bool *stop);
+
+/* Counts memory that is about to be a filter's only table, and whose charge to the card's budget
+ * `allocator` will give back. False after managed_give_up(). */
+bool managed_admit(struct managed *managed, uint64_t size_bytes);
+
+/* Returns whether any tables are in managed memory now. */
+bool managed_give_up(struct managed *managed);

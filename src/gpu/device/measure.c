@@ -1,0 +1,177 @@
+/* measure.c: timing kernels on a stream of their own. */
+#include "gpu/device/measure.h"
+
+#include <stdlib.h>
+
+#include "base/bitmap.h"
+#include "base/clock.h"
+#include "base/random.h"
+#include "gpu/state.h"
+
+enum {
+    N_TIMINGS = 5,
+    KEYS_PER_TIMING = 1 << 27, /* milliseconds of work, beside which a launch costs nothing */
+    MAX_TIMING_NS = 20000000,
+    PCIE_KEYS = 1 << 25,
+};
+
+/* A lookup if `run` has keys, else `n_items` reads of the table. */
+struct job {
+    struct lookup_run run;
+    void *table;
+    uint64_t n_lines, n_items;
+};
+
+static enum status time_job(struct lane *lane, const struct job *job, uint64_t n_launches,
+                            uint64_t *elapsed_ns)
+{
+    uint64_t start_ns = clock_monotonic_ns();
+    cudaError_t error = cudaSuccess;
+    for (uint64_t i = 0; i < n_launches && error == cudaSuccess; i++)
+        error = job->run.n_keys
+                    ? kernel_lookup(&job->run, 1, lane->stream)
+                    : kernel_read_lines(job->table, job->n_lines, job->n_items, lane->stream);
+    /* card_wait() naps, which would add to the time. */
+    cudaError_t outcome = cudaStreamSynchronize(lane->stream);
+    *elapsed_ns = max_u64(clock_monotonic_ns() - start_ns, 1);
+    return card_status(error == cudaSuccess ? outcome : error, "time a kernel");
+}
+
+static int compare_u64(const void *a, const void *b)
+{
+    return (load_u64(a) > load_u64(b)) - (load_u64(a) < load_u64(b));
+}
+
+static enum status measure_job(struct lane *lane, const struct job *job, double *items_per_s)
+{
+    uint64_t times_ns[N_TIMINGS];
+    enum status status = time_job(lane, job, 1, &times_ns[0]);
+    uint64_t n_launches =
+        min_u64(divide_up(KEYS_PER_TIMING, job->n_items), divide_up(MAX_TIMING_NS, times_ns[0]));
+    for (size_t i = 0; i < N_TIMINGS && status == STATUS_OK; i++)
+        status = time_job(lane, job, n_launches, &times_ns[i]);
+    if (status != STATUS_OK)
+        return status;
+    qsort(times_ns, N_TIMINGS, sizeof *times_ns, compare_u64);
+    uint64_t median_ns = times_ns[N_TIMINGS / 2];
+    *items_per_s = (double)(n_launches * job->n_items) * 1e9 / (double)median_ns;
+    return STATUS_OK;
+}
+
+static enum status begin(struct gpu *gpu, struct lane *lane, uint64_t size_bytes, void **memory)
+{
+    if (gpu->faulted)
+        return fail_with(STATUS_GPU, "the GPU has failed: %s", gpu->fault);
+    enum status status = card_select(&gpu->card);
+    if (status == STATUS_OK)
+        status = lane_open(lane, &gpu->card);
+    return status == STATUS_OK ? card_alloc(size_bytes, memory) : status;
+}
+
+static enum status copy(struct lane *lane, void *to, const void *from, size_t size_bytes)
+{
+    enum status status = card_status(
+        cudaMemcpyAsync(to, from, size_bytes, cudaMemcpyDefault, lane->stream), "copy memory");
+    return status == STATUS_OK ? card_wait(lane->card, lane->stream) : status;
+}
+
+enum status gpu_measure_pcie(struct gpu *gpu, double *keys_per_s)
+{
+    /* A filter of one block, which stays in the card's cache. */
+    struct tiny_filter {
+        char block[LINE_BYTES];
+        struct table_view view;
+    } tiny = {.view = {.shape = {.kind = FILTER_BLOOM, .n_cells = 1, .n_stages = 1}, .fold = 1}};
+    struct lane lane = {0};
+    struct pinned keys = {0};
+    void *memory = NULL;
+    enum status status = begin(gpu, &lane, sizeof tiny, &memory);
+    tiny.view.table = memory;
+    if (status == STATUS_OK)
+        status = copy(&lane, memory, &tiny, sizeof tiny);
+    if (status == STATUS_OK)
+        status = pinned_new(&gpu->card, PCIE_KEYS * sizeof(uint64_t) + PCIE_KEYS / 8, &keys);
+    if (status == STATUS_OK) {
+        uint64_t seed = 0, *words = (uint64_t *)keys.address;
+        for (size_t i = 0; i < PCIE_KEYS; i++)
+            ((uint64_t *)keys.host)[i] = random_next(&seed);
+        struct job job = {.run = {.words = words,
+                                  .bits = words + PCIE_KEYS,
+                                  .views = &((struct tiny_filter *)memory)->view,
+                                  .n_keys = PCIE_KEYS,
+                                  .n_views = 1},
+                          .n_items = PCIE_KEYS};
+        status = measure_job(&lane, &job, keys_per_s);
+    }
+    pinned_free(&gpu->card, &keys);
+    card_free(&gpu->card, memory);
+    lane_close(&lane);
+    return status;
+}
+
+enum status gpu_measure_random_reads(struct gpu *gpu, uint64_t size_bytes, double *reads_per_s)
+{
+    /* As many reads as lines, so that a launch finds little that the last left in the cache. */
+    struct job job = {.n_lines = max_u64(size_bytes / LINE_BYTES, 1)};
+    job.n_items = min_u64(max_u64(job.n_lines, 1 << 22), KEYS_PER_TIMING);
+    struct lane lane = {0};
+    enum status status = begin(gpu, &lane, job.n_lines * LINE_BYTES, &job.table);
+    if (status == STATUS_OK)
+        status = measure_job(&lane, &job, reads_per_s);
+    card_free(&gpu->card, job.table);
+    lane_close(&lane);
+    return status;
+}
+
+/* A lookup makes the launcher send the lines that writes have changed. */
+static void send_changes(struct gpu_filter *placed)
+{
+    struct gpu_slab *slab = gpu_slab_take(placed->gpu);
+    if (!slab)
+        return;
+    slab->segments[slab->n_segments++] = (struct gpu_segment){.placed = placed, .n_keys = 1};
+    gpu_submit_and_wait(placed->gpu, slab);
+    gpu_slab_give(placed->gpu, slab);
+}
+
+static enum status measure_replica(struct replica *replica, struct lane *lane, struct job *job,
+                                   double *keys_per_s)
+{
+    if (!replica_enter(replica))
+        return fail_with(STATUS_BUSY, "the filter is not on the GPU");
+    job->run.views = replica->views;
+    job->run.n_views = (uint16_t)replica->n_tables;
+    enum status status = replica->changed ? fail_with(STATUS_BUSY, "the filter is being written")
+                                          : measure_job(lane, job, keys_per_s);
+    replica_leave(replica);
+    return status;
+}
+
+enum status gpu_measure_kernel(struct gpu_filter *placed, const uint64_t *words, size_t n_keys,
+                               bool needs_hashing, uint8_t *bits, double *keys_per_s)
+{
+    if (n_keys == 0 || n_keys > UINT32_MAX)
+        return fail_with(STATUS_INVALID, "a launch takes from 1 to 2^32 - 1 keys");
+    gpu_settle(placed);
+    send_changes(placed);
+
+    struct lane lane = {0};
+    void *memory = NULL;
+    size_t n_words = round_up(n_keys, SEGMENT_ALIGN_KEYS);
+    enum status status = begin(placed->gpu, &lane, n_words * sizeof *words + n_words / 8, &memory);
+    if (status == STATUS_OK)
+        status = copy(&lane, memory, words, n_keys * sizeof *words);
+    if (status == STATUS_OK) {
+        struct job job = {.run = {.words = memory,
+                                  .bits = (uint64_t *)memory + n_words,
+                                  .n_keys = (uint32_t)n_keys,
+                                  .needs_hashing = needs_hashing},
+                          .n_items = n_keys};
+        status = measure_replica(&placed->replica, &lane, &job, keys_per_s);
+        if (status == STATUS_OK)
+            status = copy(&lane, bits, job.run.bits, bitmap_bytes(n_keys));
+    }
+    card_free(&placed->gpu->card, memory);
+    lane_close(&lane);
+    return status;
+}

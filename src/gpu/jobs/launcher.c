@@ -1,0 +1,280 @@
+/* launcher.c: the one thread that launches lookups, for every connection and filter.
+ *
+ * It sends all that waits as soon as a stream is free, so launches grow with the load and need no
+ * timer. It polls while work is in flight and briefly after, since a wake-up costs more than a
+ * launch, and sleeps otherwise. */
+#include <semaphore.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+#include "gpu/jobs/launch.h"
+
+enum {
+    N_STREAMS = 3, /* the bus stays busy while one launch starts and another drains */
+    IDLE_SPIN_NS = 100000,
+    BUSY_SPIN_NS = 1000000,
+};
+
+struct launcher {
+    /* Shared with the loops, and kept off the lines that only this thread uses. */
+    _Alignas(LINE_BYTES) _Atomic(struct gpu_slab *) inbox; /* newest first */
+    _Atomic bool sleeping, stopping;
+    sem_t wake;
+
+    _Alignas(LINE_BYTES) struct gpu *gpu;
+    pthread_t thread;
+    bool started, saw_fault;
+    struct slab_queue waiting, done;
+    struct launch launches[N_STREAMS];
+    uint64_t n_serials;
+    const struct launch *patching; /* the latest launch with a patch, while it is in flight */
+    cudaEvent_t patched, drained;
+};
+
+static void take_inbox(struct launcher *launcher)
+{
+    if (!atomic_load_explicit(&launcher->inbox, memory_order_relaxed))
+        return;
+    struct gpu_slab *oldest = NULL, *next;
+    for (struct gpu_slab *slab = atomic_exchange(&launcher->inbox, NULL); slab; slab = next) {
+        next = slab->next;
+        slab->next = oldest;
+        oldest = slab;
+    }
+    for (struct gpu_slab *slab = oldest; slab; slab = next) {
+        next = slab->next;
+        slab_queue_append(&launcher->waiting, slab);
+    }
+}
+
+/* A patch runs alone: after every earlier launch, and before every later one. */
+static enum status enqueue_patch(struct launcher *launcher, struct launch *launch)
+{
+    cudaStream_t stream = launch->lane.stream;
+    cudaError_t error = cudaSuccess;
+    for (size_t i = 0; i < N_STREAMS && error == cudaSuccess; i++) {
+        const struct launch *other = &launcher->launches[i];
+        if (other == launch || !other->in_flight)
+            continue;
+        error = cudaEventRecord(launcher->drained, other->lane.stream);
+        if (error == cudaSuccess)
+            error = cudaStreamWaitEvent(stream, launcher->drained, 0);
+    }
+    launcher->patching = launch;
+    launcher->gpu->n_patched_lines += launch->lane.n_lines;
+    enum status status = card_status(error, "order a patch");
+    if (status == STATUS_OK)
+        status = lane_send_patch(&launch->lane);
+    if (status == STATUS_OK)
+        status = card_status(cudaEventRecord(launcher->patched, stream), "order a patch");
+    return status;
+}
+
+static enum status enqueue(struct launcher *launcher, struct launch *launch)
+{
+    cudaStream_t stream = launch->lane.stream;
+    enum status status = STATUS_OK;
+    if (lane_has_patch(&launch->lane))
+        status = enqueue_patch(launcher, launch);
+    else if (launcher->patching)
+        status = card_status(cudaStreamWaitEvent(stream, launcher->patched, 0), "order a lookup");
+    if (status != STATUS_OK || launch->n_runs == 0)
+        return status;
+    launcher->gpu->n_launches++;
+    return card_status(kernel_lookup(launch->runs, launch->n_runs, stream), "launch a lookup");
+}
+
+static enum status start_launch(struct launcher *launcher, bool *started)
+{
+    struct launch *launch = launcher->launches;
+    while (launch < launcher->launches + N_STREAMS && launch->in_flight)
+        launch++;
+    if (!launcher->waiting.first || launch == launcher->launches + N_STREAMS)
+        return STATUS_OK;
+
+    launch->serial = ++launcher->n_serials;
+    launch_fill(launch, launcher->gpu, &launcher->waiting, &launcher->done);
+    if (launch->n_runs == 0 && !lane_has_patch(&launch->lane)) {
+        launch_release(launch, &launcher->done);
+        return STATUS_OK;
+    }
+    *started = launch->in_flight = true;
+    enum status status = enqueue(launcher, launch);
+    launch->start_ns = clock_monotonic_ns();
+    return status;
+}
+
+static enum status reap(struct launcher *launcher)
+{
+    for (size_t i = 0; i < N_STREAMS; i++) {
+        struct launch *launch = &launcher->launches[i];
+        if (!launch->in_flight)
+            continue;
+        bool done;
+        enum status status =
+            card_poll(&launcher->gpu->card, launch->lane.stream, launch->start_ns, &done);
+        if (status != STATUS_OK)
+            return status;
+        if (done)
+            launch_release(launch, &launcher->done);
+        if (done && launcher->patching == launch)
+            launcher->patching = NULL;
+    }
+    return STATUS_OK;
+}
+
+/* Nothing that a failed card had in hand is trusted. */
+static void fail_everything(struct launcher *launcher)
+{
+    struct gpu *gpu = launcher->gpu;
+    for (size_t i = 0; i < N_STREAMS; i++) {
+        struct launch *launch = &launcher->launches[i];
+        if (!launch->in_flight)
+            continue;
+        lane_quiesce(&launch->lane);
+        for (struct gpu_slab *slab = launch->slabs.first; slab; slab = slab->next)
+            slab_abandon_bits(slab);
+        launch_release(launch, &launcher->waiting);
+    }
+    for (struct gpu_slab *slab; (slab = slab_queue_take(&launcher->waiting));) {
+        launch_fail_slab(gpu, slab);
+        slab_queue_append(&launcher->done, slab);
+    }
+    if (!launcher->saw_fault && gpu->tables_lost && gpu->options.on_tables_lost)
+        gpu->options.on_tables_lost(gpu->options.context);
+    launcher->saw_fault = true;
+}
+
+/* Returns whether anything happened. The card gets its next work before owners are told. */
+static bool step(struct launcher *launcher)
+{
+    struct gpu *gpu = launcher->gpu;
+    bool busy = false;
+    if (!gpu->faulted && reap(launcher) != STATUS_OK)
+        gpu_fail(gpu);
+    take_inbox(launcher);
+    if (!gpu->faulted && start_launch(launcher, &busy) != STATUS_OK)
+        gpu_fail(gpu);
+    if (gpu->faulted)
+        fail_everything(launcher);
+    for (struct gpu_slab *slab; (slab = slab_queue_take(&launcher->done)); busy = true)
+        slab->on_done(slab);
+    return busy;
+}
+
+static bool has_work(const struct launcher *launcher)
+{
+    for (size_t i = 0; i < N_STREAMS; i++)
+        if (launcher->launches[i].in_flight)
+            return true;
+    return launcher->waiting.first != NULL;
+}
+
+static void sleep_until_woken(struct launcher *launcher)
+{
+    /* Set first: launcher_wake() looks at it after it has given a reason to wake. */
+    launcher->sleeping = true;
+    if (!launcher->inbox && !launcher->stopping && launcher->gpu->faulted == launcher->saw_fault)
+        sem_wait(&launcher->wake);
+    launcher->sleeping = false;
+}
+
+static void *run_launcher(void *context)
+{
+    struct launcher *launcher = context;
+    if (card_select(&launcher->gpu->card) != STATUS_OK)
+        gpu_fail(launcher->gpu);
+    for (uint64_t busy_ns = 0;;) {
+        bool stopping = launcher->stopping, busy = step(launcher);
+        uint64_t now_ns = clock_monotonic_ns();
+        if (busy) {
+            busy_ns = now_ns;
+        } else if (has_work(launcher)) {
+            if (now_ns - busy_ns > BUSY_SPIN_NS)
+                card_nap();
+        } else if (stopping) {
+            return NULL;
+        } else if (now_ns - busy_ns > IDLE_SPIN_NS) {
+            sleep_until_woken(launcher);
+            busy_ns = clock_monotonic_ns();
+        }
+    }
+}
+
+void launcher_wake(struct launcher *launcher)
+{
+    if (launcher->sleeping && atomic_exchange(&launcher->sleeping, false))
+        sem_post(&launcher->wake);
+}
+
+void gpu_submit(struct gpu *gpu, struct gpu_slab *slab)
+{
+    struct launcher *launcher = gpu->launcher;
+    struct gpu_slab *newest = atomic_load_explicit(&launcher->inbox, memory_order_relaxed);
+    do
+        slab->next = newest;
+    while (!atomic_compare_exchange_weak(&launcher->inbox, &newest, slab));
+    launcher_wake(launcher);
+}
+
+/* Loads the kernels, which the runtime does at their first use and with every stream stopped. It
+ * also finds out now if the build has no code for this card. */
+static enum status warm_up(struct lane *lane)
+{
+    void *line = pinned_address(&lane->memory, lane->patch->lines[1]);
+    struct lookup_run no_layers = {.words = line, .bits = line, .n_keys = 1};
+    lane->patch->targets[lane->n_lines++] = line;
+    enum status status = card_status(kernel_lookup(&no_layers, 1, lane->stream), "launch a lookup");
+    if (status == STATUS_OK)
+        status = lane_flush(lane);
+    return status;
+}
+
+enum status launcher_new(struct gpu *gpu)
+{
+    struct launcher *launcher = aligned_alloc(LINE_BYTES, sizeof *launcher);
+    if (!launcher)
+        return fail_no_memory();
+    *launcher = (struct launcher){.gpu = gpu};
+    sem_init(&launcher->wake, 0, 0);
+    gpu->launcher = launcher;
+
+    cudaError_t error = cudaEventCreateWithFlags(&launcher->patched, cudaEventDisableTiming);
+    if (error == cudaSuccess)
+        error = cudaEventCreateWithFlags(&launcher->drained, cudaEventDisableTiming);
+    enum status status = card_status(error, "create an event");
+    for (size_t i = 0; i < N_STREAMS && status == STATUS_OK; i++)
+        status = lane_open(&launcher->launches[i].lane, &gpu->card);
+    return status == STATUS_OK ? warm_up(&launcher->launches[0].lane) : status;
+}
+
+enum status launcher_start(struct launcher *launcher)
+{
+    enum status status = thread_start(&launcher->thread, "gpu-launcher", run_launcher, launcher);
+    launcher->started = status == STATUS_OK;
+    return status;
+}
+
+void launcher_stop(struct launcher *launcher)
+{
+    if (!launcher || !launcher->started)
+        return;
+    launcher->stopping = true;
+    launcher_wake(launcher);
+    pthread_join(launcher->thread, NULL);
+}
+
+void launcher_free(struct launcher *launcher)
+{
+    if (!launcher)
+        return;
+    for (size_t i = 0; i < N_STREAMS; i++)
+        lane_close(&launcher->launches[i].lane);
+    if (launcher->patched)
+        (void)cudaEventDestroy(launcher->patched);
+    if (launcher->drained)
+        (void)cudaEventDestroy(launcher->drained);
+    sem_destroy(&launcher->wake);
+    free(launcher);
+}

@@ -1,0 +1,167 @@
+/* card.c: describing devices, and running the self-test's arithmetic on one. */
+#include "gpu/selftest/card.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "gpu/state.h"
+
+/* CUDA 13 dropped several of these from the device's properties. -1 if it will not say. */
+static int attribute(enum cudaDeviceAttr which, int device)
+{
+    int value;
+    return cudaDeviceGetAttribute(&value, which, device) == cudaSuccess ? value : -1;
+}
+
+static const char *yes_no(int value)
+{
+    return value < 0 ? "unknown" : value ? "yes" : "no";
+}
+
+static const char *compute_mode_name(int mode)
+{
+    static const char *const names[] = {"default", "exclusive", "prohibited", "exclusive process"};
+    return mode >= 0 && (size_t)mode < COUNT_OF(names) ? names[mode] : "unknown";
+}
+
+/* 32-bit float units. The runtime does not say, so this follows the programming guide. */
+static int cores_per_sm(const struct cudaDeviceProp *device)
+{
+    return device->major < 8 || (device->major == 8 && device->minor == 0) ? 64 : 128;
+}
+
+static void describe_device(struct buffer *report, int index, const struct cudaDeviceProp *device)
+{
+    buffer_printf(report, "device %d: %s\n", index, device->name);
+    buffer_printf(report, "  compute capability  %d.%d\n", device->major, device->minor);
+    buffer_printf(report, "  SMs                 %d\n", device->multiProcessorCount);
+    buffer_printf(report, "  cores               %d\n",
+                  device->multiProcessorCount * cores_per_sm(device));
+    buffer_printf(report, "  clock               %d MHz\n",
+                  attribute(cudaDevAttrClockRate, index) / 1000);
+    buffer_printf(report, "  memory              %s, with %s of L2 cache\n",
+                  text_size(device->totalGlobalMem).text,
+                  text_size((uint64_t)device->l2CacheSize).text);
+    buffer_printf(report, "  compute mode        %s\n",
+                  compute_mode_name(attribute(cudaDevAttrComputeMode, index)));
+    buffer_printf(report, "  block limits        %d threads, %d x %d x %d, %s shared\n",
+                  device->maxThreadsPerBlock, device->maxThreadsDim[0], device->maxThreadsDim[1],
+                  device->maxThreadsDim[2], text_size(device->sharedMemPerBlock).text);
+    buffer_printf(report, "  grid limits         %d x %d x %d\n", device->maxGridSize[0],
+                  device->maxGridSize[1], device->maxGridSize[2]);
+    buffer_printf(report, "  unified addressing  %s\n", yes_no(device->unifiedAddressing));
+    buffer_printf(report, "  managed memory      %s; shared with a running host: %s\n",
+                  yes_no(device->managedMemory),
+                  yes_no(attribute(cudaDevAttrConcurrentManagedAccess, index)));
+}
+
+int selftest_describe_devices(struct buffer *report)
+{
+    int n_devices = 0, driver = 0;
+    if (cudaGetDeviceCount(&n_devices) != cudaSuccess)
+        return 0;
+    if (cudaDriverGetVersion(&driver) == cudaSuccess)
+        buffer_printf(report, "driver: CUDA %d.%d; runtime: CUDA %d.%d\n", driver / 1000,
+                      driver % 1000 / 10, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+    for (int i = 0; i < n_devices; i++) {
+        struct cudaDeviceProp device;
+        if (card_status(cudaGetDeviceProperties(&device, i), "describe it") == STATUS_OK)
+            describe_device(report, i, &device);
+        else
+            buffer_printf(report, "device %d: %s\n", i, status_message());
+    }
+    return n_devices;
+}
+
+/* All three arrays, back to back. */
+struct arrays {
+    struct pinned pinned;
+    void *address;
+    uint64_t size_bytes;
+};
+
+static enum status arrays_new(struct gpu *gpu, struct lane *lane, struct arrays *arrays)
+{
+    static const _Atomic bool never;
+    enum status status;
+    switch (gpu->options.memory) {
+    case GPU_MEMORY_PINNED:
+        status = pinned_new(&gpu->card, arrays->size_bytes, &arrays->pinned);
+        arrays->address = arrays->pinned.address;
+        return status;
+    case GPU_MEMORY_MANAGED:
+        return managed_alloc(lane, arrays->size_bytes, &never, &arrays->address);
+    default:
+        return card_alloc(arrays->size_bytes, &arrays->address);
+    }
+}
+
+static void arrays_free(struct gpu *gpu, struct arrays *arrays)
+{
+    if (gpu->options.memory == GPU_MEMORY_PINNED)
+        pinned_free(&gpu->card, &arrays->pinned);
+    else
+        card_free(&gpu->card, arrays->address);
+}
+
+static cudaError_t run_kernel(const struct problem *problem, void *a, void *b, void *result,
+                              cudaStream_t stream)
+{
+    uint64_t n = (uint64_t)problem->n_rows * problem->n_columns;
+    switch (problem->operation) {
+    case ADD_FLOATS:
+        return kernel_add_floats(a, b, result, n, stream);
+    case ADD_INTEGERS:
+        return kernel_add_integers(a, b, result, n, stream);
+    case ADD_MATRICES:
+        return kernel_add_matrices(a, b, result, problem->n_rows, problem->n_columns, stream);
+    default:
+        return kernel_multiply_matrices(a, b, result, problem->n_rows, problem->n_inner,
+                                        problem->n_columns, stream);
+    }
+}
+
+static enum status finish(struct lane *lane, cudaError_t error, const char *what)
+{
+    enum status status = card_status(error, what);
+    return status == STATUS_OK ? card_wait(lane->card, lane->stream) : status;
+}
+
+static enum status solve_in(struct lane *lane, const struct problem *problem, char *a, void *result,
+                            uint64_t *elapsed_ns)
+{
+    char *b = a + problem->a_bytes, *out = b + problem->b_bytes;
+    cudaStream_t stream = lane->stream;
+    cudaError_t error = cudaMemcpyAsync(a, problem->a, problem->a_bytes, cudaMemcpyDefault, stream);
+    if (error == cudaSuccess)
+        error = cudaMemcpyAsync(b, problem->b, problem->b_bytes, cudaMemcpyDefault, stream);
+    enum status status = finish(lane, error, "copy the inputs");
+    /* The first run loads the kernel. */
+    for (int run = 0; run < 2 && status == STATUS_OK; run++) {
+        uint64_t start_ns = clock_monotonic_ns();
+        status = finish(lane, run_kernel(problem, a, b, out, stream), "launch a kernel");
+        *elapsed_ns = clock_monotonic_ns() - start_ns;
+    }
+    if (status != STATUS_OK)
+        return status;
+    error = cudaMemcpyAsync(result, out, problem->result_bytes, cudaMemcpyDefault, stream);
+    return finish(lane, error, "copy the result");
+}
+
+enum status selftest_solve(struct gpu *gpu, const struct problem *problem, void *result,
+                           uint64_t *elapsed_ns)
+{
+    struct arrays arrays = {.size_bytes =
+                                problem->a_bytes + problem->b_bytes + problem->result_bytes};
+    struct lane lane;
+    enum status status = lane_open(&lane, &gpu->card);
+    if (status != STATUS_OK)
+        return status;
+    status = arrays_new(gpu, &lane, &arrays);
+    if (status == STATUS_OK)
+        status = solve_in(&lane, problem, arrays.address, result, elapsed_ns);
+    if (status != STATUS_OK)
+        lane_quiesce(&lane);
+    arrays_free(gpu, &arrays);
+    lane_close(&lane);
+    return status;
+}

@@ -1,0 +1,171 @@
+/* filters.c: filters of each shape, held to their promise on the CPU, then to the CPU's
+ * answers on the card, by the same path that serves requests. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/bitmap.h"
+#include "base/clock.h"
+#include "base/random.h"
+#include "gpu/selftest/run.h"
+
+/* The first N_MEMBERS keys are added. Neither count is a multiple of a warp. */
+enum { N_MEMBERS = 50021, N_KEYS = 2 * N_MEMBERS + 1, SIEVE_PERCENT = 55 };
+
+static const struct shape {
+    const char *name;
+    double error_rate;
+    enum filter_kind kind;
+    uint8_t tag_bits;
+    bool layered, sieved;
+} shapes[] = {
+    {"Bloom", 1e-3, FILTER_BLOOM, 0, false, false},
+    {"Bloom in stages", 1e-6, FILTER_BLOOM, 0, false, false},
+    {"Bloom in layers", 1e-2, FILTER_BLOOM, 0, true, false},
+    {"Bloom behind a sieve", 1e-3, FILTER_BLOOM, 0, false, true},
+    {"cuckoo, 8-bit tags", 5e-2, FILTER_CUCKOO, 8, false, false},
+    {"cuckoo, 16-bit tags", 1e-3, FILTER_CUCKOO, 16, false, false},
+    {"cuckoo, 32-bit tags", 1e-6, FILTER_CUCKOO, 32, false, false},
+    {"cuckoo in layers", 1e-3, FILTER_CUCKOO, 0, true, false},
+    {"cuckoo behind a sieve", 1e-6, FILTER_CUCKOO, 32, false, true},
+};
+
+struct sample {
+    uint64_t keys[N_KEYS], digests[N_KEYS];
+    uint8_t present[N_KEYS / 8 + 1];
+};
+
+static struct filter_spec spec_of(const struct shape *shape)
+{
+    return (struct filter_spec){.kind = shape->kind,
+                                .capacity = shape->layered ? N_MEMBERS / 6 : N_MEMBERS,
+                                .error_rate = shape->error_rate,
+                                .expansion = shape->layered ? 2 : 0,
+                                .tag_bits = shape->tag_bits};
+}
+
+/* Sets *out, which the caller frees, even if the filter then proves wrong. */
+static enum status check_on_cpu(const struct shape *shape, struct sample *sample,
+                                struct timings *timings, struct filter **out)
+{
+    struct filter_spec spec = spec_of(shape);
+    size_t n_added;
+    enum status status = filter_new(&spec, (struct filter_memory){0}, out);
+    if (status == STATUS_OK)
+        status = filter_add(*out, sample->digests, N_MEMBERS, ADD_ALWAYS, sample->present, &n_added,
+                            NULL);
+    if (status != STATUS_OK)
+        return status;
+    uint64_t start_ns = clock_monotonic_ns();
+    filter_query(*out, sample->digests, N_KEYS, sample->present);
+    timings->cpu_ns = clock_monotonic_ns() - start_ns;
+
+    if (bitmap_count(sample->present, 0, N_MEMBERS) != N_MEMBERS)
+        return fail_with(STATUS_DAMAGED, "a key that was added is absent");
+    double expected = shape->error_rate * (N_KEYS - N_MEMBERS);
+    size_t n_wrong = bitmap_count(sample->present, N_MEMBERS, N_KEYS - N_MEMBERS);
+    if ((double)n_wrong > expected + 6 * sqrt(expected) + 6) /* by chance, under once in 1e9 */
+        return fail_with(STATUS_DAMAGED, "%zu absent keys passed, not %.0f", n_wrong, expected);
+    return STATUS_OK;
+}
+
+static enum status check_slab(struct gpu *gpu, const struct gpu_slab *slab, const uint8_t *present)
+{
+    const struct gpu_segment *segment = slab->segments;
+    bool sieved = segment->outcome == SEGMENT_SIEVED;
+    if (!sieved && segment->outcome != SEGMENT_ANSWERED) {
+        struct gpu_stats stats;
+        gpu_stats(gpu, &stats);
+        return stats.faulted ? fail_with(STATUS_GPU, "%s", stats.fault)
+                             : fail_with(STATUS_NO_MEMORY, "the card has no room for the filter");
+    }
+    for (size_t i = 0; i < bitmap_bytes(segment->n_keys); i++)
+        if ((sieved ? slab->bits[i] & present[i] : slab->bits[i]) != present[i])
+            return fail_with(STATUS_GPU, "the card's answers differ from the CPU's");
+    size_t n_extra =
+        bitmap_count(slab->bits, 0, segment->n_keys) - bitmap_count(present, 0, segment->n_keys);
+    if (n_extra > SLAB_KEYS / 10)
+        return fail_with(STATUS_GPU, "the sieve passed %zu absent keys", n_extra);
+    return STATUS_OK;
+}
+
+static enum status check_on_card(struct gpu *gpu, struct filter *filter,
+                                 enum gpu_placement placement, const struct sample *sample,
+                                 struct timings *timings)
+{
+    struct rwlock lock;
+    struct gpu_filter *placed;
+    rwlock_init(&lock);
+    enum status status = gpu_attach(gpu, filter, &lock, &placed);
+    if (status != STATUS_OK)
+        return status;
+    gpu_settle(placed);
+    struct gpu_slab *slab = gpu_slab_take(gpu); /* the pool is ours alone */
+    for (size_t first = 0; first < N_KEYS && status == STATUS_OK; first += SLAB_KEYS) {
+        bool needs_hashing = first / SLAB_KEYS % 2;
+        uint32_t n_keys = (uint32_t)min_u64(N_KEYS - first, SLAB_KEYS);
+        memcpy(slab->words, (needs_hashing ? sample->keys : sample->digests) + first,
+               n_keys * sizeof *slab->words);
+        slab->segments[0] = (struct gpu_segment){
+            .placed = placed, .n_keys = n_keys, .needs_hashing = needs_hashing};
+        slab->n_segments = 1;
+        uint64_t start_ns = clock_monotonic_ns();
+        gpu_submit_and_wait(gpu, slab);
+        timings->gpu_ns += clock_monotonic_ns() - start_ns;
+        status = check_slab(gpu, slab, sample->present + first / 8);
+    }
+    gpu_slab_give(gpu, slab);
+    if (status == STATUS_OK && gpu_placement(placed) != placement)
+        status = fail_with(STATUS_NO_MEMORY, "the filter was placed as %s instead",
+                           gpu_placement_name(gpu_placement(placed)));
+    gpu_detach(placed);
+    rwlock_destroy(&lock);
+    return status;
+}
+
+static enum status check_shape(const struct selftest *test, const struct shape *shape, bool on_card,
+                               struct sample *sample, struct timings *timings)
+{
+    struct filter_spec spec = spec_of(shape);
+    struct layer layer;
+    struct gpu *gpu = NULL;
+    struct filter *filter = NULL;
+    enum status status = filter_plan(&spec, &layer);
+    if (status == STATUS_OK && on_card)
+        status =
+            selftest_open(test, shape->sieved ? layer.size_bytes * SIEVE_PERCENT / 100 : 0, &gpu);
+    if (status == STATUS_OK)
+        status = check_on_cpu(shape, sample, timings, &filter);
+    if (status == STATUS_OK && gpu)
+        status = check_on_card(gpu, filter, shape->sieved ? PLACEMENT_SIEVE : test->placement,
+                               sample, timings);
+    filter_free(filter);
+    if (gpu)
+        gpu_close(gpu);
+    return status;
+}
+
+void selftest_filters(struct selftest *test)
+{
+    struct sample *sample = malloc(sizeof *sample);
+    if (!sample) {
+        selftest_record(test, "lookups", fail_no_memory(), (struct timings){0});
+        return;
+    }
+    for (size_t i = 0; i < N_KEYS; i++)
+        sample->digests[i] = sample->keys[i] = random_next(&test->seed);
+    keys_digest_words(sample->digests, N_KEYS);
+
+    for (int on_card = 0; on_card <= 1; on_card++) {
+        for (const struct shape *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++) {
+            if (shape->sieved && (!on_card || test->options.memory == GPU_MEMORY_PINNED))
+                continue;
+            char name[64];
+            struct timings timings = {0};
+            snprintf(name, sizeof name, "%s lookups, %s", on_card ? "GPU" : "CPU", shape->name);
+            enum status status = check_shape(test, shape, on_card, sample, &timings);
+            selftest_record(test, name, status, timings);
+        }
+    }
+    free(sample);
+}

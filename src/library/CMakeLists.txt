@@ -1,0 +1,1 @@
+filterd_module(library filterd_engine)

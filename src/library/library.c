@@ -1,0 +1,272 @@
+/* library.c: the public in-process API, as unnamed filters in an engine that keeps no state. */
+#include "filterd/filter.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "engine/catalog/catalog.h"
+#include "engine/info.h"
+#include "engine/locking.h"
+#include "store/file.h"
+
+enum { EXPANSION = 2 };
+
+_Static_assert((int)FILTERD_USE_CPU == (int)ENGINE_CPU && (int)FILTERD_USE_GPU == (int)ENGINE_GPU &&
+                   (int)FILTERD_MANAGED == (int)GPU_MEMORY_MANAGED &&
+                   (int)FILTERD_PINNED == (int)GPU_MEMORY_PINNED &&
+                   (int)FILTERD_CUCKOO == (int)FILTER_CUCKOO &&
+                   (int)FILTERD_KEY_HEX == (int)KEY_HEX && (int)FILTERD_KEY_INT == (int)KEY_INT,
+               "the public constants are cast to ours");
+
+struct filterd_engine {
+    struct engine *engine;
+    _Atomic uint64_t n_filters_made;
+};
+
+struct filterd_filter {
+    struct filterd_engine *owner;
+    uint64_t number; /* its bytes are the name */
+    struct entry *entry;
+};
+
+static enum filterd_status public_status(enum status status)
+{
+    return (enum filterd_status)status;
+}
+
+/* ---- The log ---- */
+
+static _Atomic(void (*)(const char *)) log_sink;
+
+static void pass_line(const char *line)
+{
+    void (*sink)(const char *) = log_sink;
+    if (sink)
+        sink(line);
+}
+
+void filterd_set_log(void (*sink)(const char *line))
+{
+    log_sink = sink;
+}
+
+/* ---- The engine ---- */
+
+enum filterd_status filterd_engine_open(const struct filterd_engine_options *options,
+                                        struct filterd_engine **out)
+{
+    static const struct filterd_engine_options defaults = {0};
+    options = options ? options : &defaults;
+    if ((unsigned)options->processor > FILTERD_USE_GPU ||
+        (unsigned)options->memory > FILTERD_PINNED)
+        return public_status(fail_with(STATUS_INVALID, "unknown processor or kind of memory"));
+    struct filterd_engine *engine = calloc(1, sizeof *engine);
+    if (!engine)
+        return public_status(fail_no_memory());
+
+    log_redirect(pass_line);
+    struct engine_options own = {.choice = (enum engine_choice)options->processor,
+                                 .gpu = {.device = options->device,
+                                         .memory = (enum gpu_memory)options->memory,
+                                         .card_bytes = options->gpu_memory_bytes},
+                                 .max_memory_bytes = options->max_memory_bytes};
+    enum status status = engine_open(&own, &engine->engine);
+    if (status == STATUS_OK) {
+        engine->engine->memory.name = "max_memory_bytes";
+        *out = engine;
+    } else {
+        free(engine);
+    }
+    return public_status(status);
+}
+
+void filterd_engine_close(struct filterd_engine *engine)
+{
+    if (engine)
+        engine_close(engine->engine); /* only a log can make it fail */
+    free(engine);
+}
+
+/* ---- A filter's life ---- */
+
+static struct bytes name_of(const struct filterd_filter *filter)
+{
+    return (struct bytes){(const char *)&filter->number, sizeof filter->number};
+}
+
+static struct access access_to(const struct filterd_filter *filter)
+{
+    return (struct access){.engine = filter->owner->engine};
+}
+
+/* Takes `contents`, even on failure. */
+static enum status wrap(struct filterd_engine *engine, struct filter *contents,
+                        struct filterd_filter **out)
+{
+    struct filterd_filter *filter = malloc(sizeof *filter);
+    if (!filter) {
+        filter_free(contents);
+        return fail_no_memory();
+    }
+    *filter = (struct filterd_filter){.owner = engine, .number = engine->n_filters_made++};
+    struct access access = access_to(filter);
+    enum status status = engine_install(&access, name_of(filter), contents, 0);
+    if (status == STATUS_OK) {
+        filter->entry = engine_find(&access, name_of(filter));
+        *out = filter;
+    } else {
+        free(filter);
+    }
+    return status;
+}
+
+enum filterd_status filterd_filter_create(struct filterd_engine *engine,
+                                          const struct filterd_filter_spec *spec,
+                                          struct filterd_filter **out)
+{
+    return filterd_filter_create_with_flags(engine, spec, 0, out);
+}
+
+enum filterd_status filterd_filter_create_with_flags(struct filterd_engine *engine,
+                                                     const struct filterd_filter_spec *spec,
+                                                     unsigned flags, struct filterd_filter **out)
+{
+    if ((unsigned)spec->kind > FILTERD_CUCKOO || (unsigned)spec->key_type > FILTERD_KEY_INT)
+        return public_status(fail_with(STATUS_INVALID, "unknown kind of filter or key type"));
+    if (flags & ~(unsigned)FILTERD_NORENEW)
+        return public_status(fail_with(STATUS_INVALID, "unknown flags %#x", flags));
+    struct filter_spec own = {.kind = (enum filter_kind)spec->kind,
+                              .key_format.type = (enum key_type)spec->key_type,
+                              .capacity = spec->capacity,
+                              .error_rate = spec->error_rate,
+                              .expansion = spec->nonscaling ? 0 : EXPANSION,
+                              .no_renew = flags & FILTERD_NORENEW,
+                              .window_ms = spec->window_ms};
+    struct filter *contents;
+    enum status status = filter_new(&own, engine_filter_memory(engine->engine), &contents);
+    return public_status(status == STATUS_OK ? wrap(engine, contents, out) : status);
+}
+
+enum filterd_status filterd_filter_open(struct filterd_engine *engine, const char *path,
+                                        struct filterd_filter **out)
+{
+    struct filter *contents;
+    enum status status = filter_file_load(path, engine_filter_memory(engine->engine), &contents);
+    return public_status(status == STATUS_OK ? wrap(engine, contents, out) : status);
+}
+
+void filterd_filter_close(struct filterd_filter *filter)
+{
+    if (!filter)
+        return;
+    struct access access = access_to(filter);
+    engine_drop(&access, name_of(filter)); /* if refused, the engine frees it when it closes */
+    entry_release(filter->entry);
+    free(filter);
+}
+
+/* ---- Using it ---- */
+
+static enum status take_keys(const struct filterd_filter *filter, const struct filterd_keys *keys,
+                             struct keys *out)
+{
+    enum status status = engine_check_tables(filter->owner->engine);
+    if (status != STATUS_OK)
+        return status;
+    if (keys->form == FILTERD_KEYS_OFFSETS) {
+        struct bytes offsets = {(const char *)keys->offsets,
+                                (keys->n_keys + 1) * sizeof *keys->offsets};
+        return keys_from_offsets(offsets, (struct bytes){keys->data, keys->offsets[keys->n_keys]},
+                                 out);
+    }
+    size_t width_bytes = keys->form == FILTERD_KEYS_DIGESTS ? sizeof(uint64_t) : keys->width_bytes;
+    struct bytes data = {keys->data, 0};
+    if ((unsigned)keys->form > FILTERD_KEYS_DIGESTS ||
+        __builtin_mul_overflow(keys->n_keys, width_bytes, &data.size))
+        return fail_with(STATUS_INVALID, "the keys' form or number is impossible");
+    return keys->form == FILTERD_KEYS_DIGESTS ? keys_from_digests(data, out)
+                                              : keys_from_width(width_bytes, data, out);
+}
+
+enum filterd_status filterd_filter_query(struct filterd_filter *filter,
+                                         const struct filterd_keys *keys, uint8_t *present)
+{
+    struct access access = access_to(filter);
+    struct keys own;
+    enum status status = take_keys(filter, keys, &own);
+    if (status == STATUS_OK)
+        status = engine_query(&access, filter->entry, &own, present);
+    return public_status(status);
+}
+
+static enum status write_keys(struct filterd_filter *filter, const struct filterd_keys *keys,
+                              bool deletes, uint8_t *answers, size_t *n_applied)
+{
+    struct access access = access_to(filter);
+    struct keys own;
+    size_t n_done = 0;
+    enum status status = take_keys(filter, keys, &own);
+    if (status == STATUS_OK)
+        status = deletes ? engine_delete(&access, filter->entry, &own, answers, &n_done)
+                         : engine_add(&access, filter->entry, &own, ADD_ALWAYS, answers, &n_done);
+    if (n_applied)
+        *n_applied = n_done;
+    return status == STATUS_OK ? engine_check_tables(access.engine) : status;
+}
+
+enum filterd_status filterd_filter_add(struct filterd_filter *filter,
+                                       const struct filterd_keys *keys, uint8_t *was_new,
+                                       size_t *n_applied)
+{
+    return public_status(write_keys(filter, keys, false, was_new, n_applied));
+}
+
+enum filterd_status filterd_filter_delete(struct filterd_filter *filter,
+                                          const struct filterd_keys *keys, uint8_t *removed,
+                                          size_t *n_applied)
+{
+    return public_status(write_keys(filter, keys, true, removed, n_applied));
+}
+
+enum filterd_status filterd_filter_save(struct filterd_filter *filter, const char *path)
+{
+    struct access access = access_to(filter);
+    entry_begin_read(&access, filter->entry);
+    enum status status = engine_check_tables(filter->owner->engine);
+    if (status == STATUS_OK)
+        status = filter_file_save(filter->entry->filter, path);
+    entry_end_read(&access, filter->entry);
+    return public_status(status);
+}
+
+unsigned filterd_filter_get_flags(struct filterd_filter *filter)
+{
+    struct access access = access_to(filter);
+    struct entry_info info;
+    entry_info(&access, filter->entry, &info, NULL);
+    return info.spec.no_renew ? FILTERD_NORENEW : 0;
+}
+
+void filterd_filter_get_info(struct filterd_filter *filter, struct filterd_filter_info *out)
+{
+    struct access access = access_to(filter);
+    struct entry_info info;
+    entry_info(&access, filter->entry, &info, NULL);
+    *out = (struct filterd_filter_info){
+        .spec = {.kind = (enum filterd_kind)info.spec.kind,
+                 .key_type = (enum filterd_key_type)info.spec.key_format.type,
+                 .capacity = info.spec.capacity,
+                 .error_rate = info.spec.error_rate,
+                 .nonscaling = info.spec.expansion == 0,
+                 .window_ms = info.spec.window_ms},
+        .key_bytes = info.key_bytes,
+        .capacity = info.stats.capacity,
+        .n_layers = info.stats.n_layers,
+        .n_keys = info.stats.n_keys,
+        .estimated_distinct_keys = info.stats.estimated_distinct_keys,
+        .fill = info.stats.fill,
+        .estimated_error_rate = info.stats.estimated_error_rate,
+        .host_bytes = info.stats.host_bytes,
+        .card_bytes = info.card_bytes,
+        .placement = gpu_placement_name(info.placement)};
+}

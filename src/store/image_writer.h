@@ -1,0 +1,21 @@
+/* image_writer.h: the pieces of one filter, in order, while writes to it may go on. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/rwlock.h"
+#include "store/piece_file.h"
+
+struct source {
+    const struct filter *filter;
+    struct rwlock *lock;          /* NULL if nothing changes the filter */
+    const atomic_bool *abandoned; /* may be NULL; once set, the next piece fails */
+    const bool *dropped;          /* likewise, but under the lock, and with STATUS_NOT_FOUND */
+};
+
+/* Appends the whole image. */
+enum status source_append(const struct source *source, struct buffer *out);
+
+/* Writes and publishes a filter file. Its checksum and size are left in `writer`, closed. */
+enum status source_save(const struct source *source, const char *path, mode_t mode,
+                        struct piece_writer *writer);

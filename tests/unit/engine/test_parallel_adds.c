@@ -1,0 +1,172 @@
+/* test_parallel_adds.c: full convoys, which on few cores seldom form by chance. */
+#include "support.h"
+
+#include <unistd.h>
+
+#include "engine/write/parallel_add.h"
+
+enum { N_THREADS = 4, N_ROUNDS = 6, ROUND_KEYS = 12000, ADD_KEYS = 9000 };
+
+static pthread_barrier_t all_joined;
+static _Thread_local uint64_t dawdle_seed;
+
+/* The linker sends the engine's calls to these. Nobody sets out until the convoy is full, and all
+ * dawdle at times, so that any who could overtake would. */
+__typeof__(striped_add_begin) __real_striped_add_begin, __wrap_striped_add_begin;
+__typeof__(striped_add_visit) __real_striped_add_visit, __wrap_striped_add_visit;
+
+enum status __wrap_striped_add_begin(struct striped_add *add, struct filter *filter,
+                                     const uint64_t *digests, size_t n_keys, struct buffer *effects)
+{
+    pthread_barrier_wait(&all_joined);
+    return __real_striped_add_begin(add, filter, digests, n_keys, effects);
+}
+
+void __wrap_striped_add_visit(struct striped_add *add, unsigned stripe)
+{
+    if (random_below(&dawdle_seed, 8) == 0)
+        usleep(500);
+    __real_striped_add_visit(add, stripe);
+}
+
+/* What each thread was told of each key; a position of 0 says that it did not add the key. */
+static struct answer {
+    uint64_t log_position;
+    bool was_new;
+} answers[N_THREADS][N_ROUNDS * ROUND_KEYS];
+
+static void add_in_every_round(struct worker *worker)
+{
+    struct entry *entry = worker->shared;
+    struct striped_add *add = NULL;
+    dawdle_seed = worker->seed;
+    check(striped_add_new(&add) == STATUS_OK);
+    for (size_t round = 0; round < N_ROUNDS; round++) {
+        uint64_t digests[ADD_KEYS];
+        uint8_t was_new[ADD_KEYS / 8];
+        size_t first =
+            round * ROUND_KEYS + worker->index * (ROUND_KEYS - ADD_KEYS) / (N_THREADS - 1);
+        run_of(digests, first, ADD_KEYS);
+        keys_digest_words(digests, ADD_KEYS);
+        pthread_barrier_wait(&all_joined); /* or a waiting convoy would shut out a late lookup */
+        check(convoy_add(&worker->access, entry, add, digests, ADD_KEYS, was_new));
+        for (size_t i = 0; i < ADD_KEYS; i++)
+            answers[worker->index][first + i] =
+                (struct answer){worker->access.log_position, bitmap_get(was_new, i)};
+        check(count_present(&worker->access, "a", first, ADD_KEYS) == ADD_KEYS);
+    }
+    striped_add_free(add);
+}
+
+/* Whoever hears "already there" must be waiting for the record of whoever heard "new". */
+static void assert_new_once_and_logged_first(size_t key)
+{
+    const struct answer *first = NULL;
+    for (size_t i = 0; i < N_THREADS; i++) {
+        const struct answer *answer = &answers[i][key];
+        if (answer->log_position != 0 && (!first || answer->log_position < first->log_position))
+            first = answer;
+    }
+    unsigned n_new = 0;
+    for (size_t i = 0; i < N_THREADS; i++) {
+        n_new += answers[i][key].was_new;
+        if (answers[i][key].was_new)
+            assert_int_equal(answers[i][key].log_position, first ? first->log_position : 0);
+    }
+    assert_int_equal(n_new, 1);
+}
+
+TEST(a_convoy_answers_logs_and_patches_as_serial_adds_would)
+{
+    enum { N_KEYS = N_ROUNDS * ROUND_KEYS };
+    struct path folder = make_folder();
+    struct engine_options options = {.choice = ENGINE_GPU, .data_dir = folder.text};
+    struct access access = open_engine(options);
+    create(&access, "a", FILTER_BLOOM, 300000);
+    wait_until(info_of(&access, "a").placement == PLACEMENT_MIRROR);
+    struct entry *entry = engine_find(&access, bytes_of("a"));
+    role_fn *const add = add_in_every_round;
+    pthread_barrier_init(&all_joined, NULL, N_THREADS);
+    run_roles(access.engine, entry, (role_fn *[]){add, add, add, add}, N_THREADS);
+    pthread_barrier_destroy(&all_joined);
+    entry_release(entry);
+    for (size_t key = 0; key < N_KEYS; key++)
+        assert_new_once_and_logged_first(key);
+    close_engine(&access);
+
+    access = open_engine(options);
+    assert_int_equal(info_of(&access, "a").stats.n_keys, N_KEYS);
+    assert_int_equal(count_present(&access, "a", 0, N_KEYS + 1000), N_KEYS);
+    close_engine(&access);
+    remove_folder(&folder);
+}
+
+TEST(keys_that_may_not_fit_or_whose_filter_was_dropped_are_left_to_an_edit)
+{
+    static const uint64_t digests[STRIPED_MAX_KEYS];
+    struct access access = open_cpu_engine();
+    struct striped_add *add;
+    assert_ok(striped_add_new(&add));
+    create(&access, "a", FILTER_BLOOM, 300000);
+    for (uint64_t first = 0; first < 290000; first += 10000)
+        assert_ok(add_run(&access, "a", first, 10000, NULL));
+    struct entry *entry = engine_find(&access, bytes_of("a"));
+    assert_false(convoy_add(&access, entry, add, digests, 10001, NULL));
+    assert_ok(engine_drop(&access, bytes_of("a")));
+    assert_false(convoy_add(&access, entry, add, digests, 1, NULL));
+    entry_release(entry);
+    striped_add_free(add);
+    close_engine(&access);
+}
+
+static bool add_one_key(struct access *access, struct entry *entry)
+{
+    struct striped_add *add = NULL;
+    check(striped_add_new(&add) == STATUS_OK);
+    bool added = convoy_add(access, entry, add, &(uint64_t){1}, 1, NULL);
+    striped_add_free(add);
+    return added;
+}
+
+static void *lead_as_a_worker(void *entry)
+{
+    check(add_one_key(&(struct access){.engine = ((struct entry *)entry)->engine}, entry));
+    return NULL;
+}
+
+static bool has_convoy(struct entry *entry)
+{
+    pthread_mutex_lock(&entry->convoy_mutex);
+    bool has = entry->convoy != NULL;
+    pthread_mutex_unlock(&entry->convoy_mutex);
+    return has;
+}
+
+TEST(a_loop_waits_for_no_leader_that_may_be_waiting_for_it)
+{
+    struct access access = open_cpu_engine();
+    create(&access, "a", FILTER_BLOOM, 300000);
+    struct entry *entry = engine_find(&access, bytes_of("a"));
+    pthread_t leader;
+    pthread_barrier_init(&all_joined, NULL, 1);
+    rwlock_read(&entry->lock);
+    assert_int_equal(pthread_create(&leader, NULL, lead_as_a_worker, entry), 0);
+    wait_until(has_convoy(entry));
+    assert_false(
+        add_one_key(&(struct access){.engine = access.engine, .gate = &entry->gate}, entry));
+    rwlock_end_read(&entry->lock);
+    pthread_join(leader, NULL);
+    pthread_barrier_destroy(&all_joined);
+    entry_release(entry);
+    close_engine(&access);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_convoy_answers_logs_and_patches_as_serial_adds_would),
+        cmocka_unit_test(keys_that_may_not_fit_or_whose_filter_was_dropped_are_left_to_an_edit),
+        cmocka_unit_test(a_loop_waits_for_no_leader_that_may_be_waiting_for_it),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
