@@ -21,7 +21,7 @@ struct flight {
 };
 
 /* One connection, or one caller of the library. */
-struct lane {
+struct flow {
     size_t index;
     struct filterd_client *client;
     struct flight *flights; /* a ring of `depth` */
@@ -34,9 +34,9 @@ struct worker {
     struct load *load;
     pthread_t thread;
     bool is_running;
-    struct lane *lanes;
+    struct flow *flows;
     struct pollfd *watched;
-    size_t n_lanes;
+    size_t n_flows;
     struct tally tally;
     enum status status;
     char message[STATUS_MESSAGE_BYTES];
@@ -47,92 +47,92 @@ struct load {
     struct load_limits limits;
     uint64_t started_ns;
     atomic_bool has_failed, is_stopped;
-    struct lane *lanes;
+    struct flow *flows;
     struct pollfd *watched;
     struct worker *workers;
-    size_t n_lanes, n_workers;
+    size_t n_flows, n_workers;
 };
 
-/* When the lane may start its next request. The first is never held back. */
-static uint64_t due_ns(const struct load *load, const struct lane *lane)
+/* When the flow may start its next request. The first is never held back. */
+static uint64_t due_ns(const struct load *load, const struct flow *flow)
 {
     double n_keys =
-        (double)((lane->n_sent - lane->n_sent_at_start) * load->workload->cell.batch_keys);
+        (double)((flow->n_sent - flow->n_sent_at_start) * load->workload->cell.batch_keys);
     double keys_per_s = (double)load->limits.keys_per_s;
     return load->started_ns + (keys_per_s > 0 ? (uint64_t)(n_keys * 1e9 / keys_per_s) : 0);
 }
 
-/* NULL if the lane is to send nothing now. */
-static struct request_batch *next_batch(struct load *load, struct lane *lane, uint64_t now_ns)
+/* NULL if the flow is to send nothing now. */
+static struct request_batch *next_batch(struct load *load, struct flow *flow, uint64_t now_ns)
 {
     struct workload *workload = load->workload;
     struct load_limits limits = load->limits;
-    uint64_t n_sent = lane->n_sent - lane->n_sent_at_start, next_ns = due_ns(load, lane);
+    uint64_t n_sent = flow->n_sent - flow->n_sent_at_start, next_ns = due_ns(load, flow);
     uint64_t run_ns = max_u64(now_ns, next_ns) - load->started_ns;
     bool is_over = load->is_stopped || (limits.duration_ns && run_ns >= limits.duration_ns);
-    lane->is_spent |= load->has_failed || (limits.max_requests && n_sent == limits.max_requests) ||
+    flow->is_spent |= load->has_failed || (limits.max_requests && n_sent == limits.max_requests) ||
                       (is_over && n_sent > 0);
-    if (lane->is_spent || now_ns < next_ns)
+    if (flow->is_spent || now_ns < next_ns)
         return NULL;
     if (!cell_writes(&workload->cell))
         return &workload
-                    ->batches[(lane->index + lane->n_sent * load->n_lanes) % workload->n_batches];
+                    ->batches[(flow->index + flow->n_sent * load->n_flows) % workload->n_batches];
 
     uint64_t depth = workload->cell.depth;
-    struct request_batch *batch = &workload->batches[lane->index * depth + lane->n_sent % depth];
-    lane->is_spent = !workload_claim(workload, lane->index % workload->target->n_ports, batch);
-    return lane->is_spent ? NULL : batch;
+    struct request_batch *batch = &workload->batches[flow->index * depth + flow->n_sent % depth];
+    flow->is_spent = !workload_claim(workload, flow->index % workload->target->n_ports, batch);
+    return flow->is_spent ? NULL : batch;
 }
 
-static enum status send_requests(struct load *load, struct lane *lane, bool is_writable)
+static enum status send_requests(struct load *load, struct flow *flow, bool is_writable)
 {
-    struct channel *channel = &lane->client->channel;
+    struct channel *channel = &flow->client->channel;
     uint64_t depth = load->workload->cell.depth, now_ns = clock_monotonic_ns();
     is_writable |= !channel_has_unsent(channel);
-    while (lane->n_sent - lane->n_answered < depth) {
-        struct request_batch *batch = next_batch(load, lane, now_ns);
+    while (flow->n_sent - flow->n_answered < depth) {
+        struct request_batch *batch = next_batch(load, flow, now_ns);
         if (!batch)
             break;
         workload_queue(load->workload, batch, channel);
-        lane->flights[lane->n_sent++ % depth] = (struct flight){batch, now_ns};
+        flow->flights[flow->n_sent++ % depth] = (struct flight){batch, now_ns};
     }
     return is_writable ? channel_write(channel) : STATUS_OK;
 }
 
-static enum status take_replies(struct worker *worker, struct lane *lane)
+static enum status take_replies(struct worker *worker, struct flow *flow)
 {
     struct load *load = worker->load;
-    struct channel *channel = &lane->client->channel;
+    struct channel *channel = &flow->client->channel;
     enum status status = channel_read(channel);
     uint64_t now_ns = clock_monotonic_ns();
     const struct filterd_reply *reply;
     while (status == STATUS_OK && (status = channel_take(channel, &reply)) == STATUS_OK && reply) {
-        if (lane->n_answered == lane->n_sent)
+        if (flow->n_answered == flow->n_sent)
             return fail_with(STATUS_DAMAGED, "the server sent a reply too many");
-        struct flight *flight = &lane->flights[lane->n_answered % load->workload->cell.depth];
-        status = answers_take_reply(load->workload, flight->batch, reply, &lane->partial);
-        if (status == STATUS_OK && lane->partial.n_keys == 0) {
+        struct flight *flight = &flow->flights[flow->n_answered % load->workload->cell.depth];
+        status = answers_take_reply(load->workload, flight->batch, reply, &flow->partial);
+        if (status == STATUS_OK && flow->partial.n_keys == 0) {
             tally_request(&worker->tally, flight->batch->keys.n_keys, now_ns - flight->queued_ns);
             worker->tally.elapsed_ns = now_ns - load->started_ns;
-            lane->n_answered++;
+            flow->n_answered++;
         }
     }
     return status;
 }
 
 /* Sets what to poll for, and returns until when; 0 if all is done. */
-static uint64_t watch_lanes(struct worker *worker, uint64_t heard_ns)
+static uint64_t watch_flows(struct worker *worker, uint64_t heard_ns)
 {
     uint64_t until_ns = heard_ns + SILENCE_LIMIT_NS, depth = worker->load->workload->cell.depth;
     bool is_done = true;
-    for (size_t i = 0; i < worker->n_lanes; i++) {
-        const struct lane *lane = &worker->lanes[i];
-        const struct channel *channel = &lane->client->channel;
+    for (size_t i = 0; i < worker->n_flows; i++) {
+        const struct flow *flow = &worker->flows[i];
+        const struct channel *channel = &flow->client->channel;
         short events = channel_has_unsent(channel) ? POLLIN | POLLOUT : POLLIN;
         worker->watched[i] = (struct pollfd){.fd = channel->fd, .events = events};
-        is_done &= lane->is_spent && lane->n_answered == lane->n_sent;
-        if (!lane->is_spent && lane->n_sent - lane->n_answered < depth)
-            until_ns = min_u64(until_ns, due_ns(worker->load, lane));
+        is_done &= flow->is_spent && flow->n_answered == flow->n_sent;
+        if (!flow->is_spent && flow->n_sent - flow->n_answered < depth)
+            until_ns = min_u64(until_ns, due_ns(worker->load, flow));
     }
     return is_done ? 0 : until_ns;
 }
@@ -141,10 +141,10 @@ static enum status drive_connections(struct worker *worker)
 {
     struct load *load = worker->load;
     uint64_t heard_ns = clock_monotonic_ns();
-    for (uint64_t until_ns; !load->has_failed && (until_ns = watch_lanes(worker, heard_ns));) {
+    for (uint64_t until_ns; !load->has_failed && (until_ns = watch_flows(worker, heard_ns));) {
         uint64_t wait_ns = until_ns - min_u64(until_ns, clock_monotonic_ns());
         struct timespec wait = {(time_t)(wait_ns / 1000000000), (long)(wait_ns % 1000000000)};
-        int n_ready = ppoll(worker->watched, worker->n_lanes, &wait, NULL);
+        int n_ready = ppoll(worker->watched, worker->n_flows, &wait, NULL);
         if (n_ready < 0 && errno != EINTR)
             return fail_errno("poll");
         if (n_ready == 0 && until_ns == heard_ns + SILENCE_LIMIT_NS)
@@ -152,13 +152,13 @@ static enum status drive_connections(struct worker *worker)
         if (n_ready > 0)
             heard_ns = clock_monotonic_ns();
 
-        for (size_t i = 0; i < worker->n_lanes; i++) {
-            struct lane *lane = &worker->lanes[i];
+        for (size_t i = 0; i < worker->n_flows; i++) {
+            struct flow *flow = &worker->flows[i];
             short events = worker->watched[i].revents;
-            enum status status = events & ~POLLOUT ? take_replies(worker, lane) : STATUS_OK;
+            enum status status = events & ~POLLOUT ? take_replies(worker, flow) : STATUS_OK;
             if (status == STATUS_OK &&
-                (events || lane->n_sent - lane->n_answered < load->workload->cell.depth))
-                status = send_requests(load, lane, events & POLLOUT);
+                (events || flow->n_sent - flow->n_answered < load->workload->cell.depth))
+                status = send_requests(load, flow, events & POLLOUT);
             if (status != STATUS_OK)
                 return status;
         }
@@ -171,20 +171,20 @@ static enum status drive_library(struct worker *worker)
     struct load *load = worker->load;
     const struct target *target = load->workload->target;
     struct access access = {.engine = target->engine};
-    struct lane *lane = worker->lanes;
+    struct flow *flow = worker->flows;
     enum status status = STATUS_OK;
-    for (; status == STATUS_OK; lane->n_sent++) {
+    for (; status == STATUS_OK; flow->n_sent++) {
         uint64_t called_ns = clock_monotonic_ns();
-        struct request_batch *batch = next_batch(load, lane, called_ns);
+        struct request_batch *batch = next_batch(load, flow, called_ns);
         if (!batch)
             break;
         struct keys keys = request_batch_keys(batch);
-        status = engine_query(&access, target->entry, &keys, lane->partial.bitmap);
+        status = engine_query(&access, target->entry, &keys, flow->partial.bitmap);
         uint64_t now_ns = clock_monotonic_ns();
         tally_request(&worker->tally, keys.n_keys, now_ns - called_ns);
         worker->tally.elapsed_ns = now_ns - load->started_ns;
         if (status == STATUS_OK)
-            status = answers_check_bitmap(load->workload, batch, lane->partial.bitmap);
+            status = answers_check_bitmap(load->workload, batch, flow->partial.bitmap);
     }
     return status;
 }
@@ -199,7 +199,7 @@ static void note_failure(struct worker *worker, enum status status)
 static void *work(void *context)
 {
     struct worker *worker = context;
-    enum status status = worker->lanes->client ? drive_connections(worker) : drive_library(worker);
+    enum status status = worker->flows->client ? drive_connections(worker) : drive_library(worker);
     if (status != STATUS_OK)
         note_failure(worker, status);
     struct timespec used;
@@ -210,9 +210,9 @@ static void *work(void *context)
 
 void load_start(struct load *load, struct load_limits limits)
 {
-    for (struct lane *lane = load->lanes; lane < load->lanes + load->n_lanes; lane++) {
-        lane->n_sent_at_start = lane->n_sent;
-        lane->is_spent = false;
+    for (struct flow *flow = load->flows; flow < load->flows + load->n_flows; flow++) {
+        flow->n_sent_at_start = flow->n_sent;
+        flow->is_spent = false;
     }
     load->limits = limits;
     load->is_stopped = false;
@@ -255,21 +255,21 @@ enum status load_warm_up(struct load *load, uint64_t duration_ns)
     return load_finish(load, &ignored);
 }
 
-static enum status open_lane(const struct workload *workload, struct lane *lane)
+static enum status open_flow(const struct workload *workload, struct flow *flow)
 {
     const struct target *target = workload->target;
-    lane->flights = calloc(workload->cell.depth, sizeof *lane->flights);
-    lane->partial.bitmap = calloc(bitmap_bytes(workload->cell.batch_keys), 1);
-    if (!lane->flights || !lane->partial.bitmap)
+    flow->flights = calloc(workload->cell.depth, sizeof *flow->flights);
+    flow->partial.bitmap = calloc(bitmap_bytes(workload->cell.batch_keys), 1);
+    if (!flow->flights || !flow->partial.bitmap)
         return fail_no_memory();
     if (workload->cell.path == PATH_LIBRARY)
         return STATUS_OK;
-    struct filterd_client_options options = {.port = target->ports[lane->index % target->n_ports],
+    struct filterd_client_options options = {.port = target->ports[flow->index % target->n_ports],
                                              .tls_ca_file = target->tls_ca_file,
                                              .max_reply_bytes = GiB};
-    enum status status = (enum status)filterd_client_connect(&options, &lane->client);
+    enum status status = (enum status)filterd_client_connect(&options, &flow->client);
     if (status == STATUS_OK)
-        lane->client->channel.may_lend = workload->cell.lend && !cell_writes(&workload->cell);
+        flow->client->channel.may_lend = workload->cell.lend && !cell_writes(&workload->cell);
     return status;
 }
 
@@ -280,27 +280,27 @@ enum status load_new(struct workload *workload, struct load **out)
     if (!load)
         return fail_no_memory();
     size_t n_threads = cell->n_client_threads ? cell->n_client_threads : thread_usable_cores();
-    size_t n_lanes = cell->path == PATH_LIBRARY ? n_threads : cell->n_connections;
+    size_t n_flows = cell->path == PATH_LIBRARY ? n_threads : cell->n_connections;
     load->workload = workload;
-    load->n_workers = min_u64(n_threads, n_lanes);
-    load->lanes = calloc(n_lanes, sizeof *load->lanes);
-    load->watched = calloc(n_lanes, sizeof *load->watched);
+    load->n_workers = min_u64(n_threads, n_flows);
+    load->flows = calloc(n_flows, sizeof *load->flows);
+    load->watched = calloc(n_flows, sizeof *load->watched);
     load->workers = calloc(load->n_workers, sizeof *load->workers);
-    if (!load->lanes || !load->watched || !load->workers)
+    if (!load->flows || !load->watched || !load->workers)
         return fail_no_memory();
-    load->n_lanes = n_lanes;
+    load->n_flows = n_flows;
 
     for (size_t i = 0; i < load->n_workers; i++) {
-        size_t first = i * n_lanes / load->n_workers, end = (i + 1) * n_lanes / load->n_workers;
+        size_t first = i * n_flows / load->n_workers, end = (i + 1) * n_flows / load->n_workers;
         load->workers[i].load = load;
-        load->workers[i].lanes = load->lanes + first;
+        load->workers[i].flows = load->flows + first;
         load->workers[i].watched = load->watched + first;
-        load->workers[i].n_lanes = end - first;
+        load->workers[i].n_flows = end - first;
     }
     enum status status = STATUS_OK;
-    for (size_t i = 0; i < n_lanes && status == STATUS_OK; i++) {
-        load->lanes[i].index = i;
-        status = open_lane(workload, &load->lanes[i]);
+    for (size_t i = 0; i < n_flows && status == STATUS_OK; i++) {
+        load->flows[i].index = i;
+        status = open_flow(workload, &load->flows[i]);
     }
     return status;
 }
@@ -309,12 +309,12 @@ void load_free(struct load *load)
 {
     if (!load)
         return;
-    for (size_t i = 0; i < load->n_lanes; i++) {
-        filterd_client_close(load->lanes[i].client);
-        free(load->lanes[i].flights);
-        free(load->lanes[i].partial.bitmap);
+    for (size_t i = 0; i < load->n_flows; i++) {
+        filterd_client_close(load->flows[i].client);
+        free(load->flows[i].flights);
+        free(load->flows[i].partial.bitmap);
     }
-    free(load->lanes);
+    free(load->flows);
     free(load->watched);
     free(load->workers);
     free(load);

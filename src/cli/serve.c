@@ -129,7 +129,7 @@ static struct short_text endpoint_text(const char *address, uint16_t port)
 static enum status start(struct daemon *daemon, bool with_metrics)
 {
     struct serve_settings *settings = daemon->settings;
-    settings->server.shared_buffers = settings->engine.record_memory = &daemon->buffers;
+    settings->server.shared_buffers = settings->engine.commit_memory = &daemon->buffers;
     enum status status = server_new(&settings->server, &daemon->server);
     if (status == STATUS_OK && with_metrics)
         status = metrics_start(&settings->metrics, &daemon->metrics);

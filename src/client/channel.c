@@ -1,4 +1,4 @@
-/* channel.c: a queue of pieces for sendmsg(), and a buffer of replies. */
+/* channel.c: a queue of spans for sendmsg(), and a buffer of replies. */
 #include "client/channel.h"
 
 #include <errno.h>
@@ -15,7 +15,7 @@ enum {
     MIN_READ_BYTES = 16384, /* a whole TLS record */
 };
 
-struct piece {
+struct span {
     const char *borrowed; /* NULL for the next bytes of `copied` */
     size_t size;
     bool is_lent;
@@ -39,7 +39,7 @@ void channel_close(struct channel *channel)
     lender_close(&channel->lender, channel->fd);
     if (channel->fd >= 0)
         close(channel->fd);
-    buffer_free(&channel->pieces);
+    buffer_free(&channel->spans);
     buffer_free(&channel->copied);
     buffer_free(&channel->received);
     reply_parser_free(&channel->parser);
@@ -48,9 +48,9 @@ void channel_close(struct channel *channel)
 
 static void list_copied(struct channel *channel)
 {
-    struct piece piece = {.size = channel->copied.size - channel->copied_listed_bytes};
-    if (piece.size > 0)
-        buffer_append(&channel->pieces, &piece, sizeof piece);
+    struct span span = {.size = channel->copied.size - channel->copied_listed_bytes};
+    if (span.size > 0)
+        buffer_append(&channel->spans, &span, sizeof span);
     channel->copied_listed_bytes = channel->copied.size;
 }
 
@@ -61,9 +61,9 @@ void channel_queue_encoded(struct channel *channel, struct bytes encoded)
         return;
     }
     list_copied(channel);
-    struct piece piece = {encoded.data, encoded.size,
-                          channel->may_lend && !channel->tls && encoded.size >= LENDER_MIN_BYTES};
-    buffer_append(&channel->pieces, &piece, sizeof piece);
+    struct span span = {encoded.data, encoded.size,
+                        channel->may_lend && !channel->tls && encoded.size >= LENDER_MIN_BYTES};
+    buffer_append(&channel->spans, &span, sizeof span);
 }
 
 void channel_queue_argument(struct channel *channel, struct bytes argument)
@@ -76,33 +76,33 @@ void channel_queue_argument(struct channel *channel, struct bytes argument)
 
 bool channel_has_unsent(const struct channel *channel)
 {
-    return channel->pieces.size > 0 || channel->copied.size > channel->copied_listed_bytes;
+    return channel->spans.size > 0 || channel->copied.size > channel->copied_listed_bytes;
 }
 
 /* *is_full says that the socket took less than it was offered. */
-static enum status send_pieces(struct channel *channel, size_t *sent_bytes, bool *is_full)
+static enum status send_spans(struct channel *channel, size_t *sent_bytes, bool *is_full)
 {
-    const struct piece *pieces = (void *)channel->pieces.data;
-    if (pieces->is_lent &&
-        lender_send(&channel->lender, channel->fd, (struct bytes){pieces->borrowed, pieces->size},
+    const struct span *spans = (void *)channel->spans.data;
+    if (spans->is_lent &&
+        lender_send(&channel->lender, channel->fd, (struct bytes){spans->borrowed, spans->size},
                     sent_bytes, is_full))
         return STATUS_OK;
 
     const char *copied = channel->copied.data;
     size_t copied_at = channel->copied_sent_bytes, offered_bytes = 0;
     struct iovec iovecs[MAX_IOVECS] = {0};
-    size_t n_iovecs = min_u64(channel->pieces.size / sizeof *pieces, MAX_IOVECS);
+    size_t n_iovecs = min_u64(channel->spans.size / sizeof *spans, MAX_IOVECS);
     int flags = MSG_NOSIGNAL;
     for (size_t i = 0; i < n_iovecs; i++) {
-        if (pieces[i].is_lent && channel->lender.state != LENDER_UNAVAILABLE) {
+        if (spans[i].is_lent && channel->lender.state != LENDER_UNAVAILABLE) {
             n_iovecs = i;
             flags |= MSG_MORE;
             break;
         }
-        const char *data = pieces[i].borrowed ? pieces[i].borrowed : copied + copied_at;
-        iovecs[i] = (struct iovec){(void *)data, pieces[i].size};
-        copied_at += pieces[i].borrowed ? 0 : pieces[i].size;
-        offered_bytes += pieces[i].size;
+        const char *data = spans[i].borrowed ? spans[i].borrowed : copied + copied_at;
+        iovecs[i] = (struct iovec){(void *)data, spans[i].size};
+        copied_at += spans[i].borrowed ? 0 : spans[i].size;
+        offered_bytes += spans[i].size;
     }
 
     if (channel->tls) {
@@ -122,20 +122,20 @@ static enum status send_pieces(struct channel *channel, size_t *sent_bytes, bool
 
 static void drop_sent(struct channel *channel, size_t sent_bytes)
 {
-    struct piece *pieces = (void *)channel->pieces.data;
+    struct span *spans = (void *)channel->spans.data;
     size_t n_done = 0;
     while (sent_bytes > 0) {
-        struct piece *piece = &pieces[n_done];
-        size_t size = min_u64(piece->size, sent_bytes);
-        if (piece->borrowed)
-            piece->borrowed += size;
+        struct span *span = &spans[n_done];
+        size_t size = min_u64(span->size, sent_bytes);
+        if (span->borrowed)
+            span->borrowed += size;
         else
             channel->copied_sent_bytes += size;
-        piece->size -= size;
+        span->size -= size;
         sent_bytes -= size;
-        n_done += piece->size == 0;
+        n_done += span->size == 0;
     }
-    buffer_drop_front(&channel->pieces, n_done * sizeof *pieces);
+    buffer_drop_front(&channel->spans, n_done * sizeof *spans);
 
     /* Waiting for half keeps the moving linear in the bytes sent. */
     if (channel->copied_sent_bytes >= channel->copied.size / 2) {
@@ -148,11 +148,11 @@ static void drop_sent(struct channel *channel, size_t sent_bytes)
 enum status channel_write(struct channel *channel)
 {
     list_copied(channel);
-    if (channel->pieces.failed || channel->copied.failed)
+    if (channel->spans.failed || channel->copied.failed)
         return fail_no_memory();
-    for (bool is_full = false; channel->pieces.size > 0 && !is_full;) {
+    for (bool is_full = false; channel->spans.size > 0 && !is_full;) {
         size_t sent_bytes;
-        enum status status = send_pieces(channel, &sent_bytes, &is_full);
+        enum status status = send_spans(channel, &sent_bytes, &is_full);
         if (status != STATUS_OK)
             return status;
         drop_sent(channel, sent_bytes);

@@ -11,8 +11,8 @@ struct channel {
     int fd;
     struct client_tls *tls;
 
-    struct buffer pieces; /* of struct piece: what is still to be sent, in order */
-    struct buffer copied; /* the bytes of the pieces that are not borrowed */
+    struct buffer spans;  /* of struct span: what is still to be sent, in order */
+    struct buffer copied; /* the bytes of the spans that are not borrowed */
     size_t copied_sent_bytes, copied_listed_bytes;
     bool may_lend; /* set it while queueing bytes that will stay as they are until their reply */
     struct lender lender;

@@ -3,9 +3,9 @@
 
 #include "engine/engine.h"
 
-/* An empty record. It grows only as far as the disk has room for it. */
-struct buffer engine_new_record(struct engine *engine);
+/* An empty commit. It grows only as far as the disk has room for it. */
+struct buffer engine_new_commit(struct engine *engine);
 
-/* Appends a record, if it is not empty and there is a log, and returns the position to wait for.
- * Once tables are lost it logs nothing, and that position fails. It may leave the record empty. */
-uint64_t engine_log_record(struct engine *engine, struct buffer *record);
+/* Appends a commit, if it is not empty and there is a log, and returns the position to wait for.
+ * Once tables are lost it logs nothing, and that position fails. It may leave the commit empty. */
+uint64_t engine_log_commit(struct engine *engine, struct buffer *commit);

@@ -119,7 +119,7 @@ enum status engine_recover(struct engine *engine, const struct engine_options *o
     struct store_options store_options = {.path = options->data_dir,
                                           .fsync = options->fsync,
                                           .salvages = options->salvages,
-                                          .record_memory = options->record_memory,
+                                          .commit_memory = options->commit_memory,
                                           .snapshot_log_bytes = options->snapshot_log_bytes,
                                           .memory = engine_filter_memory(engine),
                                           .catalog = {take_recovered, list_catalog, engine}};
@@ -148,16 +148,16 @@ enum status engine_writable(struct engine *engine)
 
 #define NEVER_LOGGED UINT64_MAX
 
-struct buffer engine_new_record(struct engine *engine)
+struct buffer engine_new_commit(struct engine *engine)
 {
-    return (struct buffer){.budget = engine->store ? store_record_budget(engine->store) : NULL};
+    return (struct buffer){.budget = engine->store ? store_commit_budget(engine->store) : NULL};
 }
 
-uint64_t engine_log_record(struct engine *engine, struct buffer *record)
+uint64_t engine_log_commit(struct engine *engine, struct buffer *commit)
 {
     if (engine->tables_lost)
         return NEVER_LOGGED;
-    return engine->store && record->size > 0 ? store_append(engine->store, record) : 0;
+    return engine->store && commit->size > 0 ? store_append(engine->store, commit) : 0;
 }
 
 enum durability engine_durability(struct engine *engine, uint64_t log_position)

@@ -67,7 +67,7 @@ static enum status start(struct engine *engine, const struct engine_options *opt
     if (status == STATUS_OK)
         status = restores_new(timeout_ms, seeds[1], &engine->memory, &engine->restores);
     if (status == STATUS_OK)
-        status = upkeep_new(engine, &engine->upkeep);
+        status = maintenance_new(engine, &engine->maintenance);
     if (status == STATUS_OK)
         status = open_gpu(engine);
     if (status == STATUS_OK && options->data_dir)
@@ -78,7 +78,7 @@ static enum status start(struct engine *engine, const struct engine_options *opt
     set_running_store(engine, engine->store);
     if (engine->gpu)
         names_each(&engine->names, settle, NULL);
-    return upkeep_start(engine->upkeep);
+    return maintenance_start(engine->maintenance);
 }
 
 enum status engine_open(const struct engine_options *options, struct engine **out)
@@ -113,13 +113,13 @@ enum status engine_open(const struct engine_options *options, struct engine **ou
 enum status engine_close(struct engine *engine)
 {
     enum status status = STATUS_OK;
-    if (engine->upkeep) {
-        upkeep_stop(engine->upkeep);
+    if (engine->maintenance) {
+        maintenance_stop(engine->maintenance);
         set_running_store(engine, NULL);
         status = store_close(engine->store);
         naming_drop_flushed(&(struct access){.engine = engine}, &engine->entries);
         naming_drop_flushed(&(struct access){.engine = engine}, &engine->files);
-        upkeep_close(engine->upkeep);
+        maintenance_close(engine->maintenance);
     }
     restores_free(engine->restores);
     if (engine->gpu)

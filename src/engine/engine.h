@@ -20,7 +20,7 @@ struct engine_options {
     bool read_only;            /* refuse all writes but engine_load_file() */
     enum fsync_policy fsync;
     uint64_t snapshot_log_bytes;  /* the least log that sets off a snapshot; 0 is the default */
-    struct budget *record_memory; /* for large log records; must outlive the engine. May be NULL */
+    struct budget *commit_memory; /* for large log commits; must outlive the engine. May be NULL */
     bool salvages;                /* start on what is sound of a damaged directory */
     uint64_t restore_timeout_ms;  /* how long a restore waits for a chunk; 0 is five minutes */
 };

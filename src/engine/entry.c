@@ -79,7 +79,7 @@ void entry_retain(struct entry *entry)
 void entry_release(struct entry *entry)
 {
     if (entry && atomic_fetch_sub_explicit(&entry->n_references, 1, memory_order_acq_rel) == 1)
-        upkeep_free(entry);
+        maintenance_free(entry);
 }
 
 bool entry_is_wanted_back(const struct entry *entry)

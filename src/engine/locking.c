@@ -83,7 +83,7 @@ void entry_note_write(struct entry *entry, uint64_t log_position)
         entry->removal_position = entry->log_position;
     entry->has_removal = false;
     if (entry->expires_at_ms && !entry->dropped && entry_date_is_early(entry, instant_now()))
-        upkeep_visit_in(entry, 0);
+        maintenance_visit_in(entry, 0);
 
     const struct filter *filter = entry->filter;
     int64_t from_ms = INT64_MAX;

@@ -13,7 +13,7 @@ struct transaction {
     enum transaction_scope scope;
     bool is_long; /* it has closed the engine's gate, and that of each entry that it locks */
     struct instant now;
-    struct buffer record;
+    struct buffer commit;
     struct entry *held;    /* write-locked and retained, in a list */
     struct entry *flushed; /* taken from the catalog in one step, and not yet marked as dropped */
     bool claims_all;       /* after a flush; these three are under the engine's names_lock */
@@ -62,7 +62,7 @@ void entry_end_write(struct access *access, struct entry *entry);
  * which is then only write-locked. */
 void entries_lock_pair(struct access *access, struct entry *to_write, struct entry *to_read);
 
-/* Call at the end of each hold of the write lock, with the position of its record or 0. */
+/* Call at the end of each hold of the write lock, with the position of its commit or 0. */
 void entry_note_write(struct entry *entry, uint64_t log_position);
 
 /* Whether touching its tables may take long, even with the lock free. Lock-free. */

@@ -17,7 +17,7 @@ enum { RETRY_MS = 1000, MAX_NAP_MS = 60000 };
 /* A transaction may hold a lock that the last user of a dropped filter is waiting for. */
 #define MAX_LOCKED_WAIT_NS UINT64_C(2000000000)
 
-struct upkeep {
+struct maintenance {
     struct engine *engine;
     pthread_t thread;
     bool started;
@@ -32,46 +32,46 @@ struct upkeep {
 
 /* ---- Giving work ---- */
 
-void upkeep_visit_in(struct entry *entry, int64_t delay_ms)
+void maintenance_visit_in(struct entry *entry, int64_t delay_ms)
 {
-    struct upkeep *upkeep = entry->engine->upkeep;
+    struct maintenance *maintenance = entry->engine->maintenance;
     int64_t due_ms = filter_clock_ms() + delay_ms;
-    pthread_mutex_lock(&upkeep->mutex);
+    pthread_mutex_lock(&maintenance->mutex);
     if (!entry->timer.is_set || due_ms < entry->timer.due_ms) {
-        timers_set(&upkeep->timers, &entry->timer, due_ms);
-        if (upkeep->timers.first->due_ms <= due_ms - delay_ms ||
-            upkeep->timers.first == &entry->timer)
-            pthread_cond_signal(&upkeep->changed);
+        timers_set(&maintenance->timers, &entry->timer, due_ms);
+        if (maintenance->timers.first->due_ms <= due_ms - delay_ms ||
+            maintenance->timers.first == &entry->timer)
+            pthread_cond_signal(&maintenance->changed);
     }
-    pthread_mutex_unlock(&upkeep->mutex);
+    pthread_mutex_unlock(&maintenance->mutex);
 }
 
-void upkeep_cancel(struct entry *entry)
+void maintenance_cancel(struct entry *entry)
 {
-    struct upkeep *upkeep = entry->engine->upkeep;
-    pthread_mutex_lock(&upkeep->mutex);
-    timers_cancel(&upkeep->timers, &entry->timer);
-    pthread_mutex_unlock(&upkeep->mutex);
+    struct maintenance *maintenance = entry->engine->maintenance;
+    pthread_mutex_lock(&maintenance->mutex);
+    timers_cancel(&maintenance->timers, &entry->timer);
+    pthread_mutex_unlock(&maintenance->mutex);
 }
 
-void upkeep_free(struct entry *entry)
+void maintenance_free(struct entry *entry)
 {
-    struct upkeep *upkeep = entry->engine->upkeep;
-    pthread_mutex_lock(&upkeep->mutex);
-    entry->next_freed = upkeep->freed;
-    upkeep->freed = entry;
-    pthread_cond_signal(&upkeep->changed);
-    pthread_mutex_unlock(&upkeep->mutex);
+    struct maintenance *maintenance = entry->engine->maintenance;
+    pthread_mutex_lock(&maintenance->mutex);
+    entry->next_freed = maintenance->freed;
+    maintenance->freed = entry;
+    pthread_cond_signal(&maintenance->changed);
+    pthread_mutex_unlock(&maintenance->mutex);
 }
 
-void upkeep_look_at_restores(struct upkeep *upkeep)
+void maintenance_look_at_restores(struct maintenance *maintenance)
 {
-    pthread_mutex_lock(&upkeep->mutex);
-    if (upkeep->restores_due_ms == INT64_MAX) {
-        upkeep->restores_due_ms = 0;
-        pthread_cond_signal(&upkeep->changed);
+    pthread_mutex_lock(&maintenance->mutex);
+    if (maintenance->restores_due_ms == INT64_MAX) {
+        maintenance->restores_due_ms = 0;
+        pthread_cond_signal(&maintenance->changed);
     }
-    pthread_mutex_unlock(&upkeep->mutex);
+    pthread_mutex_unlock(&maintenance->mutex);
 }
 
 /* ---- Doing it ---- */
@@ -139,10 +139,10 @@ static void visit(struct entry *entry)
 
     rwlock_write(&entry->lock);
     if (!entry->dropped && status != STATUS_OK && status != STATUS_READ_ONLY)
-        upkeep_visit_in(entry, RETRY_MS);
+        maintenance_visit_in(entry, RETRY_MS);
     if (!entry->dropped && entry->expires_at_ms != 0) {
         naming_set_hidden(entry, entry_is_expired(entry, now));
-        upkeep_visit_in(entry, expiry_delay_ms(entry, now));
+        maintenance_visit_in(entry, expiry_delay_ms(entry, now));
     }
     rwlock_end_write(&entry->lock);
     entry_release(entry);
@@ -150,76 +150,76 @@ static void visit(struct entry *entry)
 
 /* The three below are called with the mutex held, and let it go meanwhile. */
 
-static bool free_one_entry(struct upkeep *upkeep)
+static bool free_one_entry(struct maintenance *maintenance)
 {
-    struct entry *entry = upkeep->freed;
+    struct entry *entry = maintenance->freed;
     if (!entry)
         return false;
-    upkeep->freed = entry->next_freed;
-    pthread_mutex_unlock(&upkeep->mutex);
+    maintenance->freed = entry->next_freed;
+    pthread_mutex_unlock(&maintenance->mutex);
     entry_free(entry);
-    pthread_mutex_lock(&upkeep->mutex);
+    pthread_mutex_lock(&maintenance->mutex);
     return true;
 }
 
-static void abandon_idle_restores(struct upkeep *upkeep)
+static void abandon_idle_restores(struct maintenance *maintenance)
 {
-    upkeep->restores_due_ms = INT64_MAX;
-    pthread_mutex_unlock(&upkeep->mutex);
-    int64_t due_ms = restores_abandon_idle(upkeep->engine->restores);
-    pthread_mutex_lock(&upkeep->mutex);
-    if (due_ms < upkeep->restores_due_ms)
-        upkeep->restores_due_ms = due_ms;
+    maintenance->restores_due_ms = INT64_MAX;
+    pthread_mutex_unlock(&maintenance->mutex);
+    int64_t due_ms = restores_abandon_idle(maintenance->engine->restores);
+    pthread_mutex_lock(&maintenance->mutex);
+    if (due_ms < maintenance->restores_due_ms)
+        maintenance->restores_due_ms = due_ms;
 }
 
-static void visit_first(struct upkeep *upkeep)
+static void visit_first(struct maintenance *maintenance)
 {
-    struct entry *entry = OWNER_OF(upkeep->timers.first, struct entry, timer);
-    timers_cancel(&upkeep->timers, &entry->timer);
+    struct entry *entry = OWNER_OF(maintenance->timers.first, struct entry, timer);
+    timers_cancel(&maintenance->timers, &entry->timer);
     entry_retain(entry);
-    pthread_mutex_unlock(&upkeep->mutex);
+    pthread_mutex_unlock(&maintenance->mutex);
     visit(entry);
-    pthread_mutex_lock(&upkeep->mutex);
+    pthread_mutex_lock(&maintenance->mutex);
 }
 
-static int64_t next_visit_ms(const struct upkeep *upkeep)
+static int64_t next_visit_ms(const struct maintenance *maintenance)
 {
-    return upkeep->timers.first ? upkeep->timers.first->due_ms : INT64_MAX;
+    return maintenance->timers.first ? maintenance->timers.first->due_ms : INT64_MAX;
 }
 
 /* Restores keep Unix time. */
-static int64_t restores_left_ms(const struct upkeep *upkeep)
+static int64_t restores_left_ms(const struct maintenance *maintenance)
 {
-    int64_t due_ms = upkeep->restores_due_ms;
+    int64_t due_ms = maintenance->restores_due_ms;
     return due_ms == INT64_MAX ? INT64_MAX : due_ms - clock_unix_ms();
 }
 
-static void sleep_until_due(struct upkeep *upkeep)
+static void sleep_until_due(struct maintenance *maintenance)
 {
-    int64_t left_ms = restores_left_ms(upkeep);
-    if (upkeep->timers.first && next_visit_ms(upkeep) - filter_clock_ms() < left_ms)
-        left_ms = next_visit_ms(upkeep) - filter_clock_ms();
+    int64_t left_ms = restores_left_ms(maintenance);
+    if (maintenance->timers.first && next_visit_ms(maintenance) - filter_clock_ms() < left_ms)
+        left_ms = next_visit_ms(maintenance) - filter_clock_ms();
     if (left_ms == INT64_MAX)
-        pthread_cond_wait(&upkeep->changed, &upkeep->mutex);
+        pthread_cond_wait(&maintenance->changed, &maintenance->mutex);
     else if (left_ms > 0) /* in naps, since the wait stands still while the machine sleeps */
-        thread_wait_until(&upkeep->changed, &upkeep->mutex,
+        thread_wait_until(&maintenance->changed, &maintenance->mutex,
                           clock_monotonic_ns() + min_u64((uint64_t)left_ms, MAX_NAP_MS) * 1000000);
 }
 
 static void *run(void *context)
 {
-    struct upkeep *upkeep = context;
-    pthread_mutex_lock(&upkeep->mutex);
-    while (!upkeep->stopping) {
-        free_one_entry(upkeep);
-        if (restores_left_ms(upkeep) <= 0)
-            abandon_idle_restores(upkeep);
-        if (next_visit_ms(upkeep) <= filter_clock_ms())
-            visit_first(upkeep);
-        else if (!upkeep->freed && !upkeep->stopping)
-            sleep_until_due(upkeep);
+    struct maintenance *maintenance = context;
+    pthread_mutex_lock(&maintenance->mutex);
+    while (!maintenance->stopping) {
+        free_one_entry(maintenance);
+        if (restores_left_ms(maintenance) <= 0)
+            abandon_idle_restores(maintenance);
+        if (next_visit_ms(maintenance) <= filter_clock_ms())
+            visit_first(maintenance);
+        else if (!maintenance->freed && !maintenance->stopping)
+            sleep_until_due(maintenance);
     }
-    pthread_mutex_unlock(&upkeep->mutex);
+    pthread_mutex_unlock(&maintenance->mutex);
     return NULL;
 }
 
@@ -246,15 +246,15 @@ void engine_await_memory(struct access *access, uint64_t extra_bytes, const stru
                     (!access->transaction || access->transaction->is_long);
     if (!may_wait || !would_overcommit(engine, extra_bytes))
         return;
-    struct upkeep *upkeep = engine->upkeep;
+    struct maintenance *maintenance = engine->maintenance;
     uint64_t end_ns = access->transaction ? clock_monotonic_ns() + MAX_LOCKED_WAIT_NS : UINT64_MAX;
     engine->n_awaiting_memory++;
     while (would_overcommit(engine, extra_bytes) && !(own && own->is_gone) &&
            clock_monotonic_ns() < end_ns) {
         /* The thread itself may be waiting for one of the caller's locks. */
-        pthread_mutex_lock(&upkeep->mutex);
-        bool freed = free_one_entry(upkeep);
-        pthread_mutex_unlock(&upkeep->mutex);
+        pthread_mutex_lock(&maintenance->mutex);
+        bool freed = free_one_entry(maintenance);
+        pthread_mutex_unlock(&maintenance->mutex);
         if (!freed)
             nanosleep(&(struct timespec){.tv_nsec = 500000}, NULL);
     }
@@ -263,42 +263,42 @@ void engine_await_memory(struct access *access, uint64_t extra_bytes, const stru
 
 /* ---- Starting and stopping ---- */
 
-enum status upkeep_new(struct engine *engine, struct upkeep **out)
+enum status maintenance_new(struct engine *engine, struct maintenance **out)
 {
     if (!(*out = malloc(sizeof **out)))
         return fail_no_memory();
-    **out = (struct upkeep){.engine = engine,
-                            .mutex = PTHREAD_MUTEX_INITIALIZER,
-                            .changed = PTHREAD_COND_INITIALIZER,
-                            .restores_due_ms = INT64_MAX};
+    **out = (struct maintenance){.engine = engine,
+                                 .mutex = PTHREAD_MUTEX_INITIALIZER,
+                                 .changed = PTHREAD_COND_INITIALIZER,
+                                 .restores_due_ms = INT64_MAX};
     return STATUS_OK;
 }
 
-enum status upkeep_start(struct upkeep *upkeep)
+enum status maintenance_start(struct maintenance *maintenance)
 {
-    enum status status = thread_start(&upkeep->thread, "upkeep", run, upkeep);
-    upkeep->started = status == STATUS_OK;
+    enum status status = thread_start(&maintenance->thread, "maintenance", run, maintenance);
+    maintenance->started = status == STATUS_OK;
     return status;
 }
 
-void upkeep_stop(struct upkeep *upkeep)
+void maintenance_stop(struct maintenance *maintenance)
 {
-    if (!upkeep->started)
+    if (!maintenance->started)
         return;
-    pthread_mutex_lock(&upkeep->mutex);
-    upkeep->stopping = true;
-    pthread_cond_signal(&upkeep->changed);
-    pthread_mutex_unlock(&upkeep->mutex);
-    pthread_join(upkeep->thread, NULL);
+    pthread_mutex_lock(&maintenance->mutex);
+    maintenance->stopping = true;
+    pthread_cond_signal(&maintenance->changed);
+    pthread_mutex_unlock(&maintenance->mutex);
+    pthread_join(maintenance->thread, NULL);
 }
 
-void upkeep_close(struct upkeep *upkeep)
+void maintenance_close(struct maintenance *maintenance)
 {
-    pthread_mutex_lock(&upkeep->mutex);
-    while (free_one_entry(upkeep))
+    pthread_mutex_lock(&maintenance->mutex);
+    while (free_one_entry(maintenance))
         ;
-    pthread_mutex_unlock(&upkeep->mutex);
-    pthread_cond_destroy(&upkeep->changed);
-    pthread_mutex_destroy(&upkeep->mutex);
-    free(upkeep);
+    pthread_mutex_unlock(&maintenance->mutex);
+    pthread_cond_destroy(&maintenance->changed);
+    pthread_mutex_destroy(&maintenance->mutex);
+    free(maintenance);
 }

@@ -40,13 +40,13 @@ struct entry {
     _Atomic int64_t expires_at_ms; /* these two are written under `lock` and the catalog's */
     _Atomic int64_t expires_steady_ms;
     _Atomic int64_t slow_from_ms;      /* when writes will meet many untouched pages */
-    _Atomic uint64_t removal_position; /* of the last record that may have made keys absent */
+    _Atomic uint64_t removal_position; /* of the last commit that may have made keys absent */
     struct name name;                  /* under `lock` or the catalog's; no text if it has none */
     struct entry *prev, *next;         /* under the catalog's lock: in one of the engine's lists */
 
     OWN_LINE _Atomic uint64_t n_references;
     struct gate gate;
-    struct timer timer; /* these two are the upkeep's */
+    struct timer timer; /* these two are the maintenance thread's */
     struct entry *next_freed;
 
     OWN_LINE struct rwlock lock; /* guards the filter and the rest of this group */
@@ -56,8 +56,8 @@ struct entry {
     bool hidden;                 /* it counts in the engine's n_hidden */
     uint64_t refunded_bytes;
     uint64_t version;        /* moves with every change, for dumps */
-    uint64_t log_position;   /* of the last record that touched it */
-    int64_t next_advance_ms; /* of its window, as last told to the upkeep */
+    uint64_t log_position;   /* of the last commit that touched it */
+    int64_t next_advance_ms; /* of its window, as last told to the maintenance thread */
     bool is_hiding;
     struct entry *prev_hiding, *next_hiding; /* changed under the engine's hiding_mutex too */
     struct stored stored;
@@ -85,7 +85,7 @@ struct engine {
     struct store *running_store;
     pthread_mutex_t hiding_mutex;
     struct entry *hiding; /* windows that have, or will have, hidden layers */
-    struct upkeep *upkeep;
+    struct maintenance *maintenance;
     struct restores *restores;
     _Atomic uint64_t catalog_version;
 

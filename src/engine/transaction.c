@@ -53,7 +53,7 @@ static void unlock(struct transaction *transaction, struct entry *entry)
 
 void transaction_let_go(struct transaction *transaction, struct entry *entry)
 {
-    if (!entry->saving) /* its file must stay until the record that names it is logged */
+    if (!entry->saving) /* its file must stay until the commit that names it is logged */
         unlock(transaction, entry);
 }
 
@@ -245,7 +245,7 @@ static void begin(struct access *access, struct transaction *transaction, const 
                   size_t n_names)
 {
     struct engine *engine = access->engine;
-    transaction->record = engine_new_record(engine);
+    transaction->commit = engine_new_commit(engine);
     list_distinct_names(transaction, names, n_names);
     if (transaction->scope >= TRANSACTION_WRITES)
         access_throttle(access, WRITE_SMALL);
@@ -285,19 +285,19 @@ void catalog_begin_change(struct access *access, struct transaction *own, const 
         begin(access, own, names, n_names);
     }
     assert(access->transaction->scope == TRANSACTION_CATALOG);
-    access->transaction->record.failed = false;
+    access->transaction->commit.failed = false;
 }
 
 /* ---- Committing ---- */
 
-/* The record is in the log before any lock is let go, but for those of dropped entries, for which
+/* The commit is in the log before any lock is let go, but for those of dropped entries, for which
  * the catalog's stands in. So a snapshot that copies part of the transaction is published only with
  * a log that holds all of it. */
-static void commit(struct access *access)
+static void finish(struct access *access)
 {
     struct engine *engine = access->engine;
     struct transaction *transaction = access->transaction;
-    uint64_t log_position = engine_log_record(engine, &transaction->record);
+    uint64_t log_position = engine_log_commit(engine, &transaction->commit);
     access_rests_on(access, log_position);
     for (struct entry *entry = transaction->held; entry; entry = entry->next_held) {
         entry_note_write(entry, log_position);
@@ -317,7 +317,7 @@ static void commit(struct access *access)
     unlock_catalog(engine, transaction->scope);
     if (transaction->is_long)
         gate_open(&engine->gate);
-    buffer_free(&transaction->record);
+    buffer_free(&transaction->commit);
     access->transaction = NULL;
     naming_drop_flushed(access, &transaction->flushed);
 }
@@ -325,14 +325,14 @@ static void commit(struct access *access)
 void engine_commit(struct access *access)
 {
     struct transaction *transaction = access->transaction;
-    commit(access);
+    finish(access);
     free(transaction);
 }
 
 void catalog_end_change(struct access *access, struct transaction *own)
 {
     if (access->transaction == own)
-        commit(access);
+        finish(access);
     else
         naming_drop_flushed(access, &access->transaction->flushed);
 }

@@ -1,4 +1,4 @@
-/* transaction.h: several calls as one step that no other caller sees into, and one log record.
+/* transaction.h: several calls as one step that no other caller sees into, and one log commit.
  *
  * One thread begins, makes its calls through the same access, and commits. It must not use a
  * batcher in between. There is no rollback: a call that fails leaves the others standing. */
@@ -19,5 +19,5 @@ enum transaction_scope {
 enum status engine_begin(struct access *access, enum transaction_scope scope,
                          const struct bytes *names, size_t n_names);
 
-/* Raises access->log_position. If the record cannot be logged, engine_durability() says so. */
+/* Raises access->log_position. If the commit cannot be logged, engine_durability() says so. */
 void engine_commit(struct access *access);

@@ -40,7 +40,8 @@ void turning_schedule(struct entry *entry)
         return;
     entry->next_advance_ms = next_ms;
     if (next_ms != INT64_MAX)
-        upkeep_visit_in(entry, next_ms == AT_ONCE ? 0 : next_ms - filter_now(filter).steady_ms);
+        maintenance_visit_in(entry,
+                             next_ms == AT_ONCE ? 0 : next_ms - filter_now(filter).steady_ms);
 }
 
 static enum status turn_logged(struct access *access, struct entry *entry, bool sheds_hidden)

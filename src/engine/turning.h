@@ -6,7 +6,7 @@
 /* Call with the write lock held, after the window may have moved or the entry was dropped. */
 void turning_schedule(struct entry *entry);
 
-/* For the upkeep thread, with no lock held. Blocks. */
+/* For the maintenance thread, with no lock held. Blocks. */
 enum status turning_turn(struct access *access, struct entry *entry);
 
 /* After STATUS_NO_MEMORY, with no lock held: has one window give up its hidden layers. True says to

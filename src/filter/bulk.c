@@ -67,8 +67,8 @@ static void empty_bins(struct bulk *bulk, struct bins *bins, unsigned stage, siz
                 continue;
             }
             uint64_t changed[BIN_KEYS / GROUP_KEYS + 1];
-            bulk->filter->loops->bloom_set(layer_stage(layer, stage), layer->shape.n_cells,
-                                           bins->hashes[part], bins->n_hashes[part], changed);
+            bulk->filter->simd->bloom_set(layer_stage(layer, stage), layer->shape.n_cells,
+                                          bins->hashes[part], bins->n_hashes[part], changed);
             pthread_mutex_unlock(mutex);
             bins->n_hashes[part] = 0;
             has_written = true;

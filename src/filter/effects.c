@@ -83,7 +83,7 @@ static void replay_bloom_keys(const struct filter *filter, const struct layer *l
         size_t size = min_u64(body.size - at, sizeof digests);
         memcpy(digests, body.data + at, size);
         struct chunk_bits changed;
-        bloom_set_chunk(filter->loops, layer, digests, size / sizeof *digests, &changed);
+        bloom_set_chunk(filter->simd, layer, digests, size / sizeof *digests, &changed);
     }
 }
 

@@ -30,7 +30,7 @@ enum status state_new(const struct filter_spec *spec, struct filter_memory memor
     if (!memory.tables)
         memory.tables = &host_table_allocator;
     *filter = (struct filter){
-        .spec = *spec, .memory = memory, .loops = loops_fastest(), .layers = filter->short_list};
+        .spec = *spec, .memory = memory, .simd = simd_fastest(), .layers = filter->short_list};
     *out = filter;
     return STATUS_OK;
 }

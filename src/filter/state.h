@@ -17,7 +17,7 @@ struct layer_state {
 struct filter {
     struct filter_spec spec;
     struct filter_memory memory;
-    const struct loops *loops;
+    const struct simd *simd;
     uint64_t n_deletes;
     struct age shed; /* of the keys whose layers went before their age was proven */
     struct filter_time simulated;

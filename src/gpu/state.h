@@ -39,7 +39,7 @@ enum readiness { READY, DEFERRED, REFUSED };
 struct gpu_filter {
     struct card_claim claim; /* first, since the placer's list of claims is its list of filters */
     struct gpu *gpu;
-    struct replica replica;
+    struct card_copy copy;
     _Atomic enum gpu_placement placement;
     _Atomic uint64_t card_bytes;
 
@@ -65,7 +65,7 @@ struct gpu_filter {
     uint64_t launch_serial; /* the launch that `readiness` is for */
     enum readiness readiness;
     uint64_t deferred_ns;       /* since when it has been deferred, or 0 */
-    uint64_t n_launched_writes; /* the replica's count, as its latest launch began */
+    uint64_t n_launched_writes; /* the copy's count, as its latest launch began */
 };
 
 /* gpu.c: gives up on the card, for the reason in the status message. Any thread. */

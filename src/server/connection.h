@@ -17,7 +17,7 @@ enum connection_phase {
 };
 
 /* A packed lookup whose keys are looked up while the rest of them arrive. */
-struct stream {
+struct streamed_lookup {
     struct lookup lookup;  /* its entry is a reference; NULL if there is no stream */
     struct keys rest;      /* the keys still to come */
     struct ticket ticket;  /* for the next key */
@@ -27,7 +27,7 @@ struct stream {
 
 /* A command that runs off the loop. */
 struct work {
-    struct job job;
+    struct task task;
     const struct command *command; /* NULL if there is none */
     struct call call;
     struct buffer reply;
@@ -51,7 +51,7 @@ struct connection {
     bool declined_stream;   /* the unfinished request cannot be streamed */
     bool expects_bulk_keys; /* the last request streamed into slabs, so the next may too */
     struct request request;
-    struct stream stream;
+    struct streamed_lookup stream;
     struct work work;
     struct replies replies;
     size_t n_unanswered_keys;

@@ -126,24 +126,24 @@ void dispatch_run_pool(struct connection *connection)
     quick_end(&call.access);
 }
 
-static struct connection *connection_of(struct job *job)
+static struct connection *connection_of(struct task *task)
 {
-    return (struct connection *)(void *)((char *)job - offsetof(struct connection, work.job));
+    return (struct connection *)(void *)((char *)task - offsetof(struct connection, work.task));
 }
 
-static void run_work(struct job *job)
+static void run_work(struct task *task)
 {
-    struct connection *connection = connection_of(job);
+    struct connection *connection = connection_of(task);
     struct work *work = &connection->work;
-    if (job->writes)
+    if (task->writes)
         engine_await_memory(&work->call.access, 0, NULL);
     work->command->run(&work->call);
-    loop_return_job(connection->loop, job);
+    loop_return_task(connection->loop, task);
 }
 
-void dispatch_end_work(struct job *job)
+void dispatch_end_work(struct task *task)
 {
-    struct connection *connection = connection_of(job);
+    struct connection *connection = connection_of(task);
     struct work *work = &connection->work;
     struct buffer *out = &connection->replies.out;
     size_t start = out->size;
@@ -164,8 +164,8 @@ void dispatch_start_work(struct connection *connection)
     struct work *work = &connection->work;
     work->call = new_call(connection, &work->reply);
     struct bytes name = command_first_name(work->command, &work->call);
-    work->job = (struct job){.run = run_work,
-                             .lane = (uint32_t)XXH3_64bits(name.data, name.size),
-                             .writes = command_writes(work->command, &work->call)};
-    workers_submit(connection->loop->setup->workers, &work->job);
+    work->task = (struct task){.run = run_work,
+                               .topic = (uint32_t)XXH3_64bits(name.data, name.size),
+                               .writes = command_writes(work->command, &work->call)};
+    workers_submit(connection->loop->setup->workers, &work->task);
 }

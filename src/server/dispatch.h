@@ -14,4 +14,4 @@ void dispatch_run_pool(struct connection *connection);
 
 /* The request must stay where it is. When the worker ends, the request is used up. */
 void dispatch_start_work(struct connection *connection);
-void dispatch_end_work(struct job *job); /* back on the loop */
+void dispatch_end_work(struct task *task); /* back on the loop */

@@ -30,7 +30,7 @@ static size_t kept_bytes(const struct connection *connection)
     return connection->in.size - connection->in_used_bytes;
 }
 
-static bool is_direct(const struct stream *stream)
+static bool is_direct(const struct streamed_lookup *stream)
 {
     return stream->lookup.entry && stream->lookup.arrives_as_words &&
            stream->lookup.n_keys >= DIRECT_MIN_KEYS;
@@ -242,7 +242,7 @@ static size_t read_to_slab(struct connection *connection, size_t n_missing_keys)
 
 static size_t read_once(struct connection *connection)
 {
-    const struct stream *stream = &connection->stream;
+    const struct streamed_lookup *stream = &connection->stream;
     if (is_direct(stream) && stream->rest.n_keys > 0)
         return read_to_slab(connection, stream->rest.n_keys);
     return kept_bytes(connection) <= LOOP_CARRY_BYTES ? read_to_loop(connection)

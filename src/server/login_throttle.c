@@ -12,7 +12,7 @@
 enum { FREE_GUESSES = 10 };
 
 /* One IPv6 host may pick from a whole /64. */
-static _Atomic uint64_t *paid_ns_of(struct guesses *guesses, int fd)
+static _Atomic uint64_t *paid_ns_of(struct login_throttle *throttle, int fd)
 {
     union {
         struct sockaddr any;
@@ -27,23 +27,23 @@ static _Atomic uint64_t *paid_ns_of(struct guesses *guesses, int fd)
         address = load_u32(peer.v6.sin6_addr.s6_addr + 12);
     else
         address = load_u64(peer.v6.sin6_addr.s6_addr);
-    return &guesses->paid_ns[mix64(address) % GUESSES_N_SLOTS];
+    return &throttle->paid_ns[mix64(address) % THROTTLE_N_SLOTS];
 }
 
-bool guesses_allow(struct guesses *guesses, int fd)
+bool login_throttle_allow(struct login_throttle *throttle, int fd)
 {
-    return *paid_ns_of(guesses, fd) <=
+    return *paid_ns_of(throttle, fd) <=
            clock_monotonic_ns() + (FREE_GUESSES - 1) * GUESS_INTERVAL_NS;
 }
 
-void guesses_note_wrong(struct guesses *guesses, int fd, uint64_t password_hash)
+void login_throttle_note_wrong(struct login_throttle *throttle, int fd, uint64_t password_hash)
 {
-    guesses->n_wrong++;
+    throttle->n_wrong++;
     /* A client that retries an old password learns nothing, and must not hold up its neighbours. */
-    _Atomic uint64_t *recent = &guesses->recent_hashes[password_hash % GUESSES_N_SLOTS];
+    _Atomic uint64_t *recent = &throttle->recent_hashes[password_hash % THROTTLE_N_SLOTS];
     if (atomic_exchange(recent, password_hash) == password_hash)
         return;
-    _Atomic uint64_t *paid_ns = paid_ns_of(guesses, fd);
+    _Atomic uint64_t *paid_ns = paid_ns_of(throttle, fd);
     uint64_t now_ns = clock_monotonic_ns(), old_ns = *paid_ns;
     while (!atomic_compare_exchange_weak(paid_ns, &old_ns,
                                          max_u64(old_ns, now_ns) + GUESS_INTERVAL_NS))

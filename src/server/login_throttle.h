@@ -9,16 +9,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { GUESSES_N_SLOTS = 4096 };
+enum { THROTTLE_N_SLOTS = 4096 };
 
 /* All zeros is fresh. Both arrays are indexed by a hash, so a few addresses share a slot. */
-struct guesses {
+struct login_throttle {
     _Atomic uint64_t
-        paid_ns[GUESSES_N_SLOTS]; /* when an address will have waited out its guesses */
-    _Atomic uint64_t recent_hashes[GUESSES_N_SLOTS]; /* of wrong passwords */
+        paid_ns[THROTTLE_N_SLOTS]; /* when an address will have waited out its guesses */
+    _Atomic uint64_t recent_hashes[THROTTLE_N_SLOTS]; /* of wrong passwords */
     _Atomic uint64_t n_wrong;
 };
 
 /* Whether a password from the peer of the socket may be checked now. */
-bool guesses_allow(struct guesses *guesses, int fd);
-void guesses_note_wrong(struct guesses *guesses, int fd, uint64_t password_hash);
+bool login_throttle_allow(struct login_throttle *throttle, int fd);
+void login_throttle_note_wrong(struct login_throttle *throttle, int fd, uint64_t password_hash);

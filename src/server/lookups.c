@@ -84,7 +84,7 @@ bool lookups_batch(struct connection *connection, const struct command *command,
 }
 
 /* False also if the body has bytes that belong to no key. */
-static bool keep_offsets(struct stream *stream, struct bytes offsets, size_t body_bytes)
+static bool keep_offsets(struct streamed_lookup *stream, struct bytes offsets, size_t body_bytes)
 {
     stream->offsets.size = 0;
     if (load_u32(offsets.data) != 0 ||
@@ -110,7 +110,7 @@ bool lookups_start_stream(struct connection *connection)
     if (!command || command->batched != BATCHED_BITMAP || offsets.size > STREAM_MAX_OFFSETS_BYTES)
         return false;
 
-    struct stream *stream = &connection->stream;
+    struct streamed_lookup *stream = &connection->stream;
     struct keys *keys = &stream->rest;
     struct lookup lookup;
     if (!prepare(connection->loop, command, args, n_args, keys, &lookup) || keys->n_keys == 0 ||
@@ -123,7 +123,7 @@ bool lookups_start_stream(struct connection *connection)
     return true;
 }
 
-static void close_stream(struct stream *stream)
+static void close_stream(struct streamed_lookup *stream)
 {
     entry_release(stream->lookup.entry);
     stream->lookup.entry = NULL;
@@ -149,7 +149,7 @@ bool lookups_enter_stream(struct connection *connection, struct access *access)
 /* A request sees one filter from start to end, but a slow one may not hold memory hostage. */
 void lookups_sweep_stream(struct connection *connection)
 {
-    struct stream *stream = &connection->stream;
+    struct streamed_lookup *stream = &connection->stream;
     bool is_wanted = stream->lookup.entry && entry_is_wanted_back(stream->lookup.entry);
     if (is_wanted && stream->is_warned) {
         connection_end(connection, "the filter was dropped or replaced while the request was "
@@ -193,7 +193,7 @@ static size_t end_stream(struct connection *connection, struct bytes data)
 
 size_t lookups_feed_stream(struct connection *connection, struct bytes data)
 {
-    struct stream *stream = &connection->stream;
+    struct streamed_lookup *stream = &connection->stream;
     struct keys keys;
     struct ticket ticket;
     size_t used_bytes = keys_take_front(&stream->rest, data, &keys);

@@ -52,11 +52,11 @@ bool loop_adopt(struct loop *loop, int fd)
     return place != NULL;
 }
 
-void loop_return_job(struct loop *loop, struct job *job)
+void loop_return_task(struct loop *loop, struct task *task)
 {
     pthread_mutex_lock(&loop->inbox_lock);
-    job->next = loop->done;
-    loop->done = job;
+    task->next = loop->done;
+    loop->done = task;
     pthread_mutex_unlock(&loop->inbox_lock);
     loop_wake(loop);
 }
@@ -65,7 +65,7 @@ static void empty_inbox(struct loop *loop)
 {
     pthread_mutex_lock(&loop->inbox_lock);
     struct buffer inbox = loop->inbox;
-    struct job *done = loop->done;
+    struct task *done = loop->done;
     loop->inbox = (struct buffer){0};
     loop->done = NULL;
     pthread_mutex_unlock(&loop->inbox_lock);

@@ -81,7 +81,7 @@ struct loop {
     /* Other threads use these. */
     pthread_mutex_t inbox_lock;
     struct buffer inbox; /* int[]: accepted sockets */
-    struct job *done;    /* by workers, for this loop */
+    struct task *done;   /* by workers, for this loop */
     _Atomic uint64_t n_connections;
     atomic_bool may_sleep, wants_log_news, has_log_news, wants_stop;
 
@@ -92,7 +92,7 @@ enum status loop_start(struct loop_setup *setup, struct loop **out);
 
 /* Any thread may call these, until loop_free(). */
 bool loop_adopt(struct loop *loop, int fd); /* takes the socket if true */
-void loop_return_job(struct loop *loop, struct job *job);
+void loop_return_task(struct loop *loop, struct task *task);
 void loop_note_log_progress(struct loop *loop);
 void loop_wake(struct loop *loop);
 void loop_request_stop(struct loop *loop);

@@ -23,7 +23,7 @@ struct service {
     struct server *server;
     uint64_t max_request_bytes;
     struct secret admin, lookup;
-    struct guesses guesses;
+    struct login_throttle throttle;
 
     pthread_mutex_t lock; /* guards all below, and what session.h says that others read */
     struct session *sessions;
@@ -105,13 +105,13 @@ bool service_has_password(const struct service *service)
 
 uint64_t service_n_failed_logins(const struct service *service)
 {
-    return service->guesses.n_wrong;
+    return service->throttle.n_wrong;
 }
 
 bool session_may_log_in(const struct session *session)
 {
     struct service *service = session->service;
-    return !service_has_password(service) || guesses_allow(&service->guesses, session->fd);
+    return !service_has_password(service) || login_throttle_allow(&service->throttle, session->fd);
 }
 
 bool session_log_in(struct session *session, struct bytes user, struct bytes password)
@@ -121,7 +121,7 @@ bool session_log_in(struct session *session, struct bytes user, struct bytes pas
     bool is_admin = secrets_match(&given, &service->admin) || !service_has_password(service);
     bool is_lookup = secrets_match(&given, &service->lookup);
     if (!(is_admin || is_lookup) || !bytes_equal(user, bytes_of("default"))) {
-        guesses_note_wrong(&service->guesses, session->fd, load_u64(given.digest));
+        login_throttle_note_wrong(&service->throttle, session->fd, load_u64(given.digest));
         return false;
     }
     session->role = is_admin ? ROLE_ADMIN : ROLE_LOOKUP;

@@ -1,4 +1,4 @@
-/* workers.c: one queue, from which a thread takes the oldest job whose lane has room. */
+/* workers.c: one queue, from which a thread takes the oldest task whose topic has room. */
 #include "server/workers.h"
 
 #include <stdlib.h>
@@ -6,30 +6,30 @@
 
 #include "base/thread.h"
 
-enum { N_LANES = 1024, MAX_SPARE = 64, N_KEPT_FOR_READS = 16 };
+enum { N_TOPICS = 1024, MAX_SPARE = 64, N_KEPT_FOR_READS = 16 };
 
 struct workers {
     pthread_mutex_t mutex;
-    pthread_cond_t has_job;
-    struct job *queue;
-    unsigned n_per_lane, n_usual, n_running, n_writing, n_in_lane[2][N_LANES];
+    pthread_cond_t has_task;
+    struct task *queue;
+    unsigned n_per_topic, n_usual, n_running, n_writing, n_in_topic[2][N_TOPICS];
     bool stopping;
     unsigned n_threads;
     pthread_t threads[];
 };
 
-static unsigned *lane_count(struct workers *workers, const struct job *job)
+static unsigned *topic_count(struct workers *workers, const struct task *task)
 {
-    return &workers->n_in_lane[job->writes][job->lane % N_LANES];
+    return &workers->n_in_topic[task->writes][task->topic % N_TOPICS];
 }
 
-static bool may_start(struct workers *workers, const struct job *job)
+static bool may_start(struct workers *workers, const struct task *task)
 {
-    unsigned n_in_lane = *lane_count(workers, job);
-    if (n_in_lane >= workers->n_per_lane ||
-        (n_in_lane > 1 && workers->n_running >= workers->n_usual))
+    unsigned n_in_topic = *topic_count(workers, task);
+    if (n_in_topic >= workers->n_per_topic ||
+        (n_in_topic > 1 && workers->n_running >= workers->n_usual))
         return false;
-    return !job->writes || workers->n_writing < workers->n_usual + MAX_SPARE - N_KEPT_FOR_READS;
+    return !task->writes || workers->n_writing < workers->n_usual + MAX_SPARE - N_KEPT_FOR_READS;
 }
 
 static void *run(void *context);
@@ -42,21 +42,21 @@ static enum status add_thread(struct workers *workers)
     return status;
 }
 
-/* If no thread can be had, the job waits for one to finish. */
+/* If no thread can be had, the task waits for one to finish. */
 static void wake_one(struct workers *workers)
 {
     if (workers->n_running < workers->n_threads)
-        pthread_cond_signal(&workers->has_job);
+        pthread_cond_signal(&workers->has_task);
     else if (workers->n_threads < workers->n_usual + MAX_SPARE)
         add_thread(workers);
 }
 
-static struct job *next_job(struct workers *workers)
+static struct task *next_task(struct workers *workers)
 {
-    struct job *job = workers->queue;
-    while (job && !may_start(workers, job))
-        job = job->next;
-    return job;
+    struct task *task = workers->queue;
+    while (task && !may_start(workers, task))
+        task = task->next;
+    return task;
 }
 
 static void *run(void *context)
@@ -64,22 +64,22 @@ static void *run(void *context)
     struct workers *workers = context;
     pthread_mutex_lock(&workers->mutex);
     while (!workers->stopping) {
-        struct job *job = next_job(workers);
-        if (!job) {
-            pthread_cond_wait(&workers->has_job, &workers->mutex);
+        struct task *task = next_task(workers);
+        if (!task) {
+            pthread_cond_wait(&workers->has_task, &workers->mutex);
             continue;
         }
-        unsigned *n_in_lane = lane_count(workers, job), n_writes = job->writes;
-        DL_DELETE(workers->queue, job);
-        ++*n_in_lane;
+        unsigned *n_in_topic = topic_count(workers, task), n_writes = task->writes;
+        DL_DELETE(workers->queue, task);
+        ++*n_in_topic;
         workers->n_running++;
         workers->n_writing += n_writes;
-        if (next_job(workers))
+        if (next_task(workers))
             wake_one(workers);
         pthread_mutex_unlock(&workers->mutex);
-        job->run(job);
+        task->run(task);
         pthread_mutex_lock(&workers->mutex);
-        --*n_in_lane;
+        --*n_in_topic;
         workers->n_running--;
         workers->n_writing -= n_writes;
     }
@@ -87,16 +87,16 @@ static void *run(void *context)
     return NULL;
 }
 
-enum status workers_start(unsigned n_per_lane, struct workers **out)
+enum status workers_start(unsigned n_per_topic, struct workers **out)
 {
-    unsigned n_usual = n_per_lane + 4;
+    unsigned n_usual = n_per_topic + 4;
     struct workers *workers =
         calloc(1, sizeof *workers + (n_usual + MAX_SPARE) * sizeof(pthread_t));
     if (!workers)
         return fail_no_memory();
     workers->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    workers->has_job = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    workers->n_per_lane = n_per_lane;
+    workers->has_task = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    workers->n_per_topic = n_per_topic;
     workers->n_usual = n_usual;
     enum status status = STATUS_OK;
     while (status == STATUS_OK && workers->n_threads < n_usual)
@@ -114,18 +114,18 @@ void workers_stop(struct workers *workers)
         return;
     pthread_mutex_lock(&workers->mutex);
     workers->stopping = true;
-    pthread_cond_broadcast(&workers->has_job);
+    pthread_cond_broadcast(&workers->has_task);
     pthread_mutex_unlock(&workers->mutex);
     for (unsigned i = 0; i < workers->n_threads; i++)
         pthread_join(workers->threads[i], NULL);
     free(workers);
 }
 
-void workers_submit(struct workers *workers, struct job *job)
+void workers_submit(struct workers *workers, struct task *task)
 {
     pthread_mutex_lock(&workers->mutex);
-    DL_APPEND(workers->queue, job);
-    if (may_start(workers, job))
+    DL_APPEND(workers->queue, task);
+    if (may_start(workers, task))
         wake_one(workers);
     pthread_mutex_unlock(&workers->mutex);
 }

@@ -1,8 +1,8 @@
 /* workers.h: the threads that run what an event loop must not. Any thread may call.
  *
- * Jobs that may be waiting for the same thing share a lane, and no lane gets every thread. Nor do
- * all writes together, which a slow disk can hold up. If the usual threads are all taken, the first
- * two jobs of a lane get spare ones. */
+ * Tasks that may be waiting for the same thing share a topic, and no topic gets every thread. Nor
+ * do all writes together, which a slow disk can hold up. If the usual threads are all taken, the
+ * first two tasks of a topic get spare ones. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,17 +10,17 @@
 
 #include "base/status.h"
 
-struct job {
-    void (*run)(struct job *job); /* may free the job */
-    uint32_t lane;
+struct task {
+    void (*run)(struct task *task); /* may free the task */
+    uint32_t topic;
     bool writes;
-    struct job *prev, *next;
+    struct task *prev, *next;
 };
 
 struct workers;
 
 /* Starts the usual threads now, so that a limit on processes shows at the start. */
-enum status workers_start(unsigned n_per_lane, struct workers **out);
-void workers_stop(struct workers *workers); /* once no job is left; NULL is fine */
+enum status workers_start(unsigned n_per_topic, struct workers **out);
+void workers_stop(struct workers *workers); /* once no task is left; NULL is fine */
 
-void workers_submit(struct workers *workers, struct job *job);
+void workers_submit(struct workers *workers, struct task *task);

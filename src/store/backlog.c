@@ -1,4 +1,4 @@
-/* backlog.c: two batches, and a queue of records behind them. */
+/* backlog.c: two batches, and a queue of commits behind them. */
 #include "store/backlog.h"
 
 #include <stdlib.h>
@@ -6,10 +6,10 @@
 
 #include "store/frame.h"
 
-struct waiting_record {
-    struct buffer record;
+struct waiting_commit {
+    struct buffer commit;
     size_t copied_bytes;
-    struct waiting_record *prev, *next;
+    struct waiting_commit *prev, *next;
 };
 
 enum status backlog_init(struct backlog *backlog)
@@ -22,9 +22,9 @@ enum status backlog_init(struct backlog *backlog)
 void backlog_tidy(struct backlog *backlog)
 {
     while (backlog->spent) {
-        struct waiting_record *spent = backlog->spent;
+        struct waiting_commit *spent = backlog->spent;
         backlog->spent = spent->next;
-        buffer_free(&spent->record);
+        buffer_free(&spent->commit);
         free(spent);
     }
 }
@@ -38,23 +38,23 @@ void backlog_free(struct backlog *backlog)
     free(backlog->taken.frame);
 }
 
-static void copy_in(struct batch *batch, const char *from, size_t size)
+static void copy_in(struct open_frame *batch, const char *from, size_t size)
 {
     memcpy(batch->frame + FRAME_HEADER_BYTES + batch->payload_bytes, from, size);
     batch->payload_bytes += size;
 }
 
-/* A record is split only if it is larger than a batch, since a sync must fall between two. */
+/* A commit is split only if it is larger than a batch, since a sync must fall between two. */
 static void refill(struct backlog *backlog)
 {
-    struct batch *batch = &backlog->filling;
+    struct open_frame *batch = &backlog->filling;
     while (backlog->waiting) {
-        struct waiting_record *first = backlog->waiting;
-        size_t left_bytes = first->record.size - first->copied_bytes;
+        struct waiting_commit *first = backlog->waiting;
+        size_t left_bytes = first->commit.size - first->copied_bytes;
         size_t size = min_u64(left_bytes, BATCH_BYTES);
         if (batch->payload_bytes + size > BATCH_BYTES)
             return;
-        copy_in(batch, first->record.data + first->copied_bytes, size);
+        copy_in(batch, first->commit.data + first->copied_bytes, size);
         first->copied_bytes += size;
         batch->continued = size < left_bytes;
         if (batch->continued)
@@ -64,18 +64,18 @@ static void refill(struct backlog *backlog)
     }
 }
 
-bool backlog_add(struct backlog *backlog, struct buffer *record)
+bool backlog_add(struct backlog *backlog, struct buffer *commit)
 {
-    struct batch *batch = &backlog->filling;
-    if (!backlog->waiting && batch->payload_bytes + record->size <= BATCH_BYTES) {
-        copy_in(batch, record->data, record->size);
+    struct open_frame *batch = &backlog->filling;
+    if (!backlog->waiting && batch->payload_bytes + commit->size <= BATCH_BYTES) {
+        copy_in(batch, commit->data, commit->size);
         return true;
     }
-    struct waiting_record *waiting = malloc(sizeof *waiting);
+    struct waiting_commit *waiting = malloc(sizeof *waiting);
     if (!waiting)
         return false;
-    *waiting = (struct waiting_record){.record = *record};
-    *record = (struct buffer){.budget = record->budget};
+    *waiting = (struct waiting_commit){.commit = *commit};
+    *commit = (struct buffer){.budget = commit->budget};
     DL_APPEND(backlog->waiting, waiting);
     if (batch->payload_bytes == 0) /* so it is larger than a batch, and none will be spent */
         refill(backlog);
@@ -84,7 +84,7 @@ bool backlog_add(struct backlog *backlog, struct buffer *record)
 
 void backlog_take(struct backlog *backlog)
 {
-    struct batch empty = {.frame = backlog->taken.frame};
+    struct open_frame empty = {.frame = backlog->taken.frame};
     backlog->taken = backlog->filling;
     backlog->filling = empty;
     refill(backlog);

@@ -5,78 +5,79 @@
 #include "store/piece.h"
 #include "store/room.h"
 
-enum status record_create(struct buffer *record, const struct stored *stored, struct bytes name,
-                          const struct filter *filter)
+enum status commit_add_create(struct buffer *commit, const struct stored *stored, struct bytes name,
+                              const struct filter *filter)
 {
-    size_t mark = record->size;
+    size_t mark = commit->size;
     enum status status = operation_append(
-        record, (struct operation){.type = OPERATION_IMAGE, .id = stored->id, .name = name});
-    size_t piece_start = record->size;
+        commit, (struct operation){.type = OPERATION_IMAGE, .id = stored->id, .name = name});
+    size_t piece_start = commit->size;
     if (status == STATUS_OK)
-        status = piece_copy(filter, NULL, PLACE_DESCRIPTION, record);
+        status = piece_copy(filter, NULL, PLACE_DESCRIPTION, commit);
     if (status != STATUS_OK) {
-        record->size = mark;
+        commit->size = mark;
         return status;
     }
-    piece_seal(record, piece_start);
-    operation_extend_body(record, mark);
+    piece_seal(commit, piece_start);
+    operation_extend_body(commit, mark);
     return STATUS_OK;
 }
 
-enum status record_adopt(struct buffer *record, const struct stored *stored, struct bytes name)
+enum status commit_add_adopt(struct buffer *commit, const struct stored *stored, struct bytes name)
 {
     struct adopt_body body = {stored->file.number, stored->file.checksum};
     return operation_append(
-        record, (struct operation){OPERATION_ADOPT, stored->id, name, OPERATION_BODY(body)});
+        commit, (struct operation){OPERATION_ADOPT, stored->id, name, OPERATION_BODY(body)});
 }
 
-static enum status append_drop(struct buffer *record, struct operation operation)
+static enum status append_drop(struct buffer *commit, struct operation operation)
 {
     enum room_use use = room_use(ROOM_FOR_DROPS);
-    enum status status = operation_append(record, operation);
+    enum status status = operation_append(commit, operation);
     room_use(use);
     return status;
 }
 
-enum status record_drop(struct buffer *record, const struct stored *stored)
+enum status commit_add_drop(struct buffer *commit, const struct stored *stored)
 {
-    return append_drop(record, (struct operation){.type = OPERATION_DROP, .id = stored->id});
+    return append_drop(commit, (struct operation){.type = OPERATION_DROP, .id = stored->id});
 }
 
-enum status record_rename(struct buffer *record, const struct stored *stored, struct bytes name)
+enum status commit_add_rename(struct buffer *commit, const struct stored *stored, struct bytes name)
 {
     return operation_append(
-        record, (struct operation){.type = OPERATION_RENAME, .id = stored->id, .name = name});
+        commit, (struct operation){.type = OPERATION_RENAME, .id = stored->id, .name = name});
 }
 
-enum status record_expiry(struct buffer *record, const struct stored *stored, int64_t expires_at_ms)
+enum status commit_add_expiry(struct buffer *commit, const struct stored *stored,
+                              int64_t expires_at_ms)
 {
     int64_t now_ms = filter_clock_ms();
     struct expiry_body body = {expires_at_ms,
                                stored->kept_until_ms > now_ms ? stored->kept_until_ms - now_ms : 0};
     return operation_append(
-        record, (struct operation){OPERATION_EXPIRY, stored->id, .body = OPERATION_BODY(body)});
+        commit, (struct operation){OPERATION_EXPIRY, stored->id, .body = OPERATION_BODY(body)});
 }
 
-enum status record_flush(struct buffer *record)
+enum status commit_add_flush(struct buffer *commit)
 {
-    return append_drop(record, (struct operation){.type = OPERATION_FLUSH});
+    return append_drop(commit, (struct operation){.type = OPERATION_FLUSH});
 }
 
-enum status record_begin_effects(struct buffer *record, const struct stored *stored, size_t *mark)
+enum status commit_begin_effects(struct buffer *commit, const struct stored *stored, size_t *mark)
 {
-    *mark = record->size;
-    return operation_append(record,
+    *mark = commit->size;
+    return operation_append(commit,
                             (struct operation){.type = OPERATION_EFFECTS, .id = stored->id});
 }
 
-struct bytes record_end_effects(struct buffer *record, struct stored *stored, size_t mark)
+struct bytes commit_end_effects(struct buffer *commit, struct stored *stored, size_t mark)
 {
-    struct bytes effects = bytes_after(buffer_bytes(record), mark + OPERATION_HEADER_BYTES);
+    struct bytes effects = bytes_after(buffer_bytes(commit), mark + OPERATION_HEADER_BYTES);
     if (effects.size == 0) {
-        record->size = mark;
+        commit->size = mark;
     } else {
-        operation_extend_body(record, mark);
+        operation_extend_body(commit, mark);
         stored->n_changes++;
     }
     return effects;

@@ -205,7 +205,7 @@ void compactor_stop(struct compactor *compactor)
     free(compactor);
 }
 
-void compactor_note_record(struct compactor *compactor, bool drops, uint64_t position)
+void compactor_note_commit(struct compactor *compactor, bool drops, uint64_t position)
 {
     bool is_due = position >= compactor->review_position;
     bool is_full = room_is_full(journal_room(compactor->context->journal));

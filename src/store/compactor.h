@@ -14,7 +14,7 @@ enum status compactor_start(struct snapshot_context *context, uint64_t min_log_b
 void compactor_stop(struct compactor *compactor); /* NULL is fine */
 
 /* After each append. Takes no lock unless there is something to do. */
-void compactor_note_record(struct compactor *compactor, bool drops, uint64_t position);
+void compactor_note_commit(struct compactor *compactor, bool drops, uint64_t position);
 
 /* Numbers a filter's file, and keeps it from being deleted until the second call. */
 void compactor_begin_save(struct compactor *compactor, struct stored *stored);

@@ -3,7 +3,7 @@
  *   checksum of the rest u64 | payload bytes u32 | continued u32 | payload
  *
  * The checksum is seeded with the file's salt and the frame's offset, so a stale block of the disk
- * never passes for a frame. A batch is whole records: one frame, or several if a record is too
+ * never passes for a frame. A batch is whole commits: one frame, or several if a commit is too
  * large for one, with `continued` 1 in all but the last. */
 #pragma once
 

@@ -83,7 +83,7 @@ static void start_writeback(struct journal *journal)
 
 static enum status write_batch(struct journal *journal)
 {
-    const struct batch *batch = &journal->backlog.taken;
+    const struct open_frame *batch = &journal->backlog.taken;
     enum status status =
         segment_append(&journal->segment, batch->frame, batch->payload_bytes, batch->continued);
     if (status != STATUS_OK)
@@ -203,7 +203,7 @@ static void work(struct journal *journal)
         ending = END_SYNCED;
     if (journal->next_segment.file.fd >= 0)
         ending = END_SEGMENT;
-    /* Marks and the ends of segments fall only between records. */
+    /* Marks and the ends of segments fall only between commits. */
     if (journal->backlog.taken.continued)
         ending = END_UNSYNCED;
     bool lends = journal->wants_lending, looks = clock_monotonic_ns() >= journal->look_due_ns;
@@ -237,7 +237,7 @@ static void work(struct journal *journal)
     pthread_cond_broadcast(&journal->progressed);
 }
 
-/* A pipeline appends hundreds of records before it waits for any, and waking for each would cost
+/* A pipeline appends hundreds of commits before it waits for any, and waking for each would cost
  * more than they do. So after work the thread dozes: small appends let it be, and it is woken by
  * the first caller who asks after one. */
 static void doze(struct journal *journal)
@@ -321,7 +321,7 @@ enum status journal_start(const struct directory *directory, uint64_t directory_
         .done = position,
         .synced = position,
     };
-    room_init(&journal->room, directory, &journal->appended, options->record_memory);
+    room_init(&journal->room, directory, &journal->appended, options->commit_memory);
     journal->room.on_refusal = on_refusal;
     room_look(&journal->room, &journal->segment, position);
     journal->look_due_ns = room_is_full(&journal->room) ? 0 : THREAD_FOREVER;
@@ -368,11 +368,11 @@ enum status journal_writable(struct journal *journal)
                            : STATUS_OK;
 }
 
-uint64_t journal_append(struct journal *journal, struct buffer *record)
+uint64_t journal_append(struct journal *journal, struct buffer *commit)
 {
-    size_t size = record->size;
+    size_t size = commit->size;
     pthread_mutex_lock(&journal->mutex);
-    while (!journal->failed && !backlog_add(&journal->backlog, record))
+    while (!journal->failed && !backlog_add(&journal->backlog, commit))
         thread_wait_until(&journal->progressed, &journal->mutex, clock_monotonic_ns() + DOZE_NS);
     uint64_t position = atomic_fetch_add(&journal->appended, size) + size;
     if (!journal->dozing || position - journal->taken >= WAKING_BYTES)

@@ -1,7 +1,7 @@
 /* journal.h: the thread that writes the log. Any thread may call.
  *
  * Appends fill one buffer while the thread writes and syncs the other, so all that arrives during
- * one sync shares the next. A position counts the record bytes that the directory has ever logged.
+ * one sync shares the next. A position counts the commit bytes that the directory has ever logged.
  * store.h describes the calls that it passes on. */
 #pragma once
 
@@ -23,7 +23,7 @@ enum status journal_stop(struct journal *journal);
 
 struct room *journal_room(struct journal *journal);
 enum status journal_writable(struct journal *journal);
-uint64_t journal_append(struct journal *journal, struct buffer *record);
+uint64_t journal_append(struct journal *journal, struct buffer *commit);
 bool journal_is_behind(struct journal *journal, enum write_size size);
 void journal_throttle(struct journal *journal, enum write_size size);
 enum durability journal_durability(struct journal *journal, uint64_t position);
@@ -31,7 +31,7 @@ void journal_watch(struct journal *journal, void (*notify)(void *context), void 
 void journal_notify(struct journal *journal); /* calls the watcher */
 void journal_stats(struct journal *journal, struct store_stats *out);
 
-uint64_t journal_position(struct journal *journal); /* the end of the last record; lock-free */
+uint64_t journal_position(struct journal *journal); /* the end of the last commit; lock-free */
 
 /* These block, are for one thread, and fail while the log is stuck on a full disk. */
 

@@ -1,4 +1,4 @@
-/* operation.h: what log records and snapshots are made of.
+/* operation.h: what log commits and snapshots are made of.
  *
  *   type u32 | name bytes u32 | filter id u64 | body bytes u64 | name | body */
 #pragma once

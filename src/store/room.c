@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 
-#define OWN_RECORD_BYTES (4 * MiB)
+#define OWN_COMMIT_BYTES (4 * MiB)
 #define MAX_RESERVE_BYTES MiB /* or a 32nd of a small disk */
 #define MIN_RESERVE_BYTES (32 * KiB)
 #define FRAMING_BYTES KiB /* for the headers of the frames that are not yet written */
@@ -42,11 +42,11 @@ enum status room_fail_full(const struct room *room)
     return fail_errno("the log in %s has no room", room->directory->path);
 }
 
-/* A record is appended before its charge is given back, so the charges are read first. */
-static enum status approve(struct budget *records)
+/* A commit is appended before its charge is given back, so the charges are read first. */
+static enum status approve(struct budget *commits)
 {
-    struct room *room = (struct room *)records;
-    uint64_t needed_bytes = records->used_bytes + FRAMING_BYTES;
+    struct room *room = (struct room *)commits;
+    uint64_t needed_bytes = commits->used_bytes + FRAMING_BYTES;
     if (thread_use != ROOM_FOR_DROPS)
         needed_bytes +=
             room->promised_bytes + room->reserve_bytes / (thread_use == ROOM_FOR_TURNS ? 2 : 1);
@@ -59,7 +59,7 @@ static enum status approve(struct budget *records)
 enum status room_promise(struct room *room, uint64_t size_bytes)
 {
     room->promised_bytes += size_bytes;
-    enum status status = approve(&room->records);
+    enum status status = approve(&room->commits);
     if (status != STATUS_OK)
         room_end_promise(room, size_bytes);
     return status;
@@ -74,7 +74,7 @@ void room_init(struct room *room, const struct directory *directory,
                const _Atomic uint64_t *appended, struct budget *memory)
 {
     *room = (struct room){
-        .records = {.limit_bytes = memory ? OWN_RECORD_BYTES : UINT64_MAX,
+        .commits = {.limit_bytes = memory ? OWN_COMMIT_BYTES : UINT64_MAX,
                     .overflow = memory,
                     .approve = approve},
         .directory = directory,
@@ -161,7 +161,7 @@ bool room_move(struct room *room, const struct segment *from, struct segment *to
     if (segment_allocate(to, segment_held_bytes(from)))
         return true;
     room->limit = position + segment_held_bytes(to);
-    uint64_t needed_bytes = room->records.used_bytes + room->promised_bytes + room->reserve_bytes;
+    uint64_t needed_bytes = room->commits.used_bytes + room->promised_bytes + room->reserve_bytes;
     if (needed_bytes <= room_left_bytes(room))
         return true;
     segment_release(to);

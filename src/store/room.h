@@ -1,8 +1,8 @@
 /* room.h: the log's room on the disk, secured before anything changes.
  *
- * The log's thread allocates room ahead of its file's end. A record's buffer is charged to a budget
+ * The log's thread allocates room ahead of its file's end. A commit's buffer is charged to a budget
  * that refuses what that room and the free disk cannot hold, and each change makes room for its
- * record first. So a full disk refuses a write before it has done anything. The last of the room
+ * commit first. So a full disk refuses a write before it has done anything. The last of the room
  * is a reserve for drops, and the lock file holds some more for the snapshot that follows them:
  * those two are the way out. Windows that turn may use half of the reserve, since they shrink. */
 #pragma once
@@ -10,7 +10,7 @@
 #include "store/segment.h"
 
 struct room {
-    struct budget records; /* every record that is being made, or waits in its own memory */
+    struct budget commits; /* every commit that is being made, or waits in its own memory */
     const struct directory *directory;
     const _Atomic uint64_t *appended; /* the log's position */
     _Atomic uint64_t limit;           /* the position up to which it fits; 0 while it is stuck */
@@ -34,11 +34,11 @@ uint64_t room_left_bytes(const struct room *room);
 bool room_is_full(const struct room *room); /* writes are refused, or soon will be */
 enum status room_fail_full(const struct room *room);
 
-/* Says what this thread's records are for from now on, and returns what they were for. */
+/* Says what this thread's commits are for from now on, and returns what they were for. */
 enum room_use { ROOM_FOR_WRITES, ROOM_FOR_TURNS, ROOM_FOR_DROPS, ROOM_PROMISED };
 enum room_use room_use(enum room_use use);
 
-/* Keeps room from others, for records that this thread makes as ROOM_PROMISED. */
+/* Keeps room from others, for commits that this thread makes as ROOM_PROMISED. */
 enum status room_promise(struct room *room, uint64_t size_bytes);
 void room_end_promise(struct room *room, uint64_t size_bytes);
 

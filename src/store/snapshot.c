@@ -258,9 +258,9 @@ static enum status append_filter(struct writing *writing, const struct snapshot_
     if (status == STATUS_OK && !is_small)
         status = provide_file(writing->context, item, copy);
     if (status == STATUS_OK && !is_small)
-        status = record_adopt(batch, copy, item->name);
+        status = commit_add_adopt(batch, copy, item->name);
     if (status == STATUS_OK && item->expires_at_ms != 0)
-        status = record_expiry(batch, copy, item->expires_at_ms);
+        status = commit_add_expiry(batch, copy, item->expires_at_ms);
     if (status == STATUS_OK)
         status = operation_append(batch, (struct operation){OPERATION_INCLUDES, copy->id,
                                                             .body = OPERATION_BODY(includes)});

@@ -186,7 +186,7 @@ static enum status start(struct store *store, const struct store_options *option
         status = store_snapshot(store);
     /* No write will come to ask for the snapshot that may be the way out. */
     if (status == STATUS_OK && room_is_full(journal_room(store->context.journal)))
-        compactor_note_record(store->compactor, false, recovery.position);
+        compactor_note_commit(store->compactor, false, recovery.position);
     recovery_free(&recovery);
     if (status != STATUS_OK)
         return status;
@@ -236,9 +236,9 @@ enum status store_writable(struct store *store)
     return journal_writable(store->context.journal);
 }
 
-struct budget *store_record_budget(struct store *store)
+struct budget *store_commit_budget(struct store *store)
 {
-    return &journal_room(store->context.journal)->records;
+    return &journal_room(store->context.journal)->commits;
 }
 
 enum status store_promise_room(struct store *store, uint64_t size_bytes)
@@ -256,20 +256,20 @@ void store_use_room(struct store *store, uint64_t size_bytes, bool is_last)
         room_use(ROOM_FOR_WRITES);
 }
 
-static bool drops_filters(struct bytes record)
+static bool drops_filters(struct bytes commit)
 {
     struct operation operation;
-    while (record.size > 0 && operation_take(&record, &operation) == STATUS_OK)
+    while (commit.size > 0 && operation_take(&commit, &operation) == STATUS_OK)
         if (operation.type == OPERATION_DROP || operation.type == OPERATION_FLUSH)
             return true;
     return false;
 }
 
-uint64_t store_append(struct store *store, struct buffer *record)
+uint64_t store_append(struct store *store, struct buffer *commit)
 {
-    bool drops = drops_filters(buffer_bytes(record));
-    uint64_t position = journal_append(store->context.journal, record);
-    compactor_note_record(store->compactor, drops, position);
+    bool drops = drops_filters(buffer_bytes(commit));
+    uint64_t position = journal_append(store->context.journal, commit);
+    compactor_note_commit(store->compactor, drops, position);
     return position;
 }
 

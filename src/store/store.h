@@ -1,4 +1,4 @@
-/* store.h: the data directory: a log of records, and snapshots that bound it.
+/* store.h: the data directory: a log of commits, and snapshots that bound it.
  *
  * Any thread may call. docs/durability.md says what survives what. */
 #pragma once
@@ -51,7 +51,7 @@ struct store_options {
     bool salvages; /* start on what is sound, keep the files aside, and mark the rest as lost */
     uint64_t snapshot_log_bytes;  /* the least log that sets off a snapshot; 0 is the default */
     struct filter_memory memory;  /* for recovered filters */
-    struct budget *record_memory; /* for records past a few MiB in all; may be NULL */
+    struct budget *commit_memory; /* for commits past a few MiB in all; may be NULL */
     struct store_catalog catalog;
 };
 
@@ -71,19 +71,19 @@ void store_enrol(struct store *store, struct stored *out); /* a new id */
  * cause for good: ask before changing anything. */
 enum status store_writable(struct store *store);
 
-/* The budget for a record's buffer. It refuses what the disk has no room for, so that a change
- * whose record found room is sure to be logged. */
-struct budget *store_record_budget(struct store *store);
+/* The budget for a commit's buffer. It refuses what the disk has no room for, so that a change
+ * whose commit found room is sure to be logged. */
+struct budget *store_commit_budget(struct store *store);
 
-/* Sets room aside for a change of many records. This thread's records use it, and are not refused,
+/* Sets room aside for a change of many commits. This thread's commits use it, and are not refused,
  * until the last call of store_use_room(). Those calls must add up to the promise. */
 enum status store_promise_room(struct store *store, uint64_t size_bytes);
 void store_use_room(struct store *store, uint64_t size_bytes, bool is_last);
 
-/* Puts a record in the log and returns the position of its end, which is above 0. Call it with the
- * locks of all that the record changed still held. It never waits for the disk: it may take the
- * record's memory instead, and leave it empty. If the store has failed, so will the position. */
-uint64_t store_append(struct store *store, struct buffer *record);
+/* Puts a commit in the log and returns the position of its end, which is above 0. Call it with the
+ * locks of all that the commit changed still held. It never waits for the disk: it may take the
+ * commit's memory instead, and leave it empty. If the store has failed, so will the position. */
+uint64_t store_append(struct store *store, struct buffer *commit);
 
 /* Waits while the disk is far behind, which bounds what waits for it. Call it before taking a lock
  * to write. A bulk write stops sooner, which leaves room for the small ones of event loops. */
@@ -101,8 +101,8 @@ enum durability store_durability(struct store *store, uint64_t position);
 void store_watch(struct store *store, void (*notify)(void *context), void *context);
 
 /* Blocks while it writes an enrolled filter, which nothing else may use yet, to a file for
- * record_adopt(). After STATUS_OK, leave `stored` where it is, and call store_end_save() once the
- * record is appended or given up. */
+ * commit_add_adopt(). After STATUS_OK, leave `stored` where it is, and call store_end_save() once
+ * the commit is appended or given up. */
 enum status store_save_filter(struct store *store, struct stored *stored,
                               const struct filter *filter);
 void store_end_save(struct store *store, struct stored *stored);

@@ -69,14 +69,14 @@ static void seed_from_directory(enum filter_kind kind)
     struct slot *pushed = shelf_save(&shelf, new_windowed_filter());
     shelf_adopt(&shelf, pushed, "pushed");
 
-    struct buffer record = {0}, input = {0};
+    struct buffer commit = {0}, input = {0};
     size_t mark = 0;
-    assert_ok(record_begin_effects(&record, &pushed->stored, &mark));
-    rotate_window(pushed->filter, &record);
-    record_end_effects(&record, &pushed->stored, mark);
-    assert_ok(record_rename(&record, &slot->stored, bytes_of("g")));
-    assert_ok(record_expiry(&record, &slot->stored, 1));
-    shelf_append(&shelf, &record);
+    assert_ok(commit_begin_effects(&commit, &pushed->stored, &mark));
+    rotate_window(pushed->filter, &commit);
+    commit_end_effects(&commit, &pushed->stored, mark);
+    assert_ok(commit_add_rename(&commit, &slot->stored, bytes_of("g")));
+    assert_ok(commit_add_expiry(&commit, &slot->stored, 1));
+    shelf_append(&shelf, &commit);
     shelf_churn(&shelf, slot, 64);
     shelf_drop(&shelf, shelf_create(&shelf, "gone", kind, 1));
     assert_ok(shelf_close(&shelf));

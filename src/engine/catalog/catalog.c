@@ -102,8 +102,8 @@ void engine_each(struct access *access, engine_visit_fn *visit, void *context)
     while (cursor != 0);
 
     for (size_t at = 0; at < round.busy.size;) {
-        const char *record = round.busy.data + at;
-        struct bytes name = {record + sizeof(uint64_t), load_u64(record)};
+        const char *commit = round.busy.data + at;
+        struct bytes name = {commit + sizeof(uint64_t), load_u64(commit)};
         at += sizeof(uint64_t) + name.size;
         struct entry *entry = engine_find(access, name);
         if (entry)
@@ -157,7 +157,7 @@ enum status engine_flush(struct access *access)
     catalog_begin_change(access, &own, NULL, 0);
     status = names_init(&empty, engine->names.seed);
     if (status == STATUS_OK)
-        status = record_flush(&access->transaction->record);
+        status = commit_add_flush(&access->transaction->commit);
     if (status == STATUS_OK)
         naming_flush(access, empty);
     else
@@ -178,16 +178,16 @@ static enum status rename_entry(struct access *access, struct entry *entry, stru
     if (status != STATUS_OK || replaced == entry)
         return status;
 
-    struct buffer *record = &access->transaction->record;
-    size_t mark = record->size;
+    struct buffer *commit = &access->transaction->commit;
+    size_t mark = commit->size;
     struct bytes copy = {0};
     status = naming_copy(access->engine, to, &copy);
     if (status == STATUS_OK && replaced)
-        status = record_drop(record, &replaced->stored);
+        status = commit_add_drop(commit, &replaced->stored);
     if (status == STATUS_OK)
-        status = record_rename(record, &entry->stored, to);
+        status = commit_add_rename(commit, &entry->stored, to);
     if (status != STATUS_OK) {
-        record->size = mark;
+        commit->size = mark;
         naming_free_copy(access->engine, copy);
         return status;
     }
@@ -220,7 +220,7 @@ static enum status change_expiry(struct access *access, struct entry *entry, int
     int64_t old_ms = entry->stored.kept_until_ms;
     transaction_hold(access->transaction, entry);
     entry->stored.kept_until_ms = at.steady_ms;
-    enum status status = record_expiry(&access->transaction->record, &entry->stored, at_ms);
+    enum status status = commit_add_expiry(&access->transaction->commit, &entry->stored, at_ms);
     if (status == STATUS_OK) {
         naming_expire_at(entry, at);
         entry->has_removal = true;

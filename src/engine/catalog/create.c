@@ -13,22 +13,22 @@ struct arrival {
     struct instant expires;
 };
 
-static enum status record_arrival(struct buffer *record, const struct arrival *arrival)
+static enum status commit_arrival(struct buffer *commit, const struct arrival *arrival)
 {
     const struct entry *entry = arrival->entry;
     if (!entry_is_stored(entry))
         return STATUS_OK;
-    size_t mark = record->size;
+    size_t mark = commit->size;
     enum status status =
-        arrival->replaced ? record_drop(record, &arrival->replaced->stored) : STATUS_OK;
+        arrival->replaced ? commit_add_drop(commit, &arrival->replaced->stored) : STATUS_OK;
     if (status == STATUS_OK)
         status = entry->saving
-                     ? record_adopt(record, &entry->stored, arrival->name)
-                     : record_create(record, &entry->stored, arrival->name, entry->filter);
+                     ? commit_add_adopt(commit, &entry->stored, arrival->name)
+                     : commit_add_create(commit, &entry->stored, arrival->name, entry->filter);
     if (status == STATUS_OK && arrival->expires.unix_ms != 0)
-        status = record_expiry(record, &entry->stored, arrival->expires.unix_ms);
+        status = commit_add_expiry(commit, &entry->stored, arrival->expires.unix_ms);
     if (status != STATUS_OK)
-        record->size = mark;
+        commit->size = mark;
     return status;
 }
 
@@ -39,7 +39,7 @@ static enum status admit(struct access *access, const struct arrival *arrival)
     struct bytes copy = {0};
     enum status status = replaced ? STATUS_OK : naming_copy(access->engine, arrival->name, &copy);
     if (status == STATUS_OK)
-        status = record_arrival(&access->transaction->record, arrival);
+        status = commit_arrival(&access->transaction->commit, arrival);
     if (status != STATUS_OK) {
         naming_free_copy(access->engine, copy);
         return status;

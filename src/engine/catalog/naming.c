@@ -109,7 +109,7 @@ enum status naming_drop(struct access *access, struct entry *entry)
     if (!entry)
         return STATUS_OK;
     enum status status = entry_is_stored(entry)
-                             ? record_drop(&access->transaction->record, &entry->stored)
+                             ? commit_add_drop(&access->transaction->commit, &entry->stored)
                              : STATUS_OK;
     if (status == STATUS_OK)
         naming_unlink(access, entry);
@@ -201,7 +201,7 @@ static void mark_dropped(struct access *access, struct entry *entry, uint64_t ke
     entry->engine->n_expiring -= entry->expires_at_ms != 0;
     naming_set_hidden(entry, false);
     entry_refund(entry, kept_bytes);
-    upkeep_cancel(entry);
+    maintenance_cancel(entry);
     if (access->transaction && transaction_holds(access->transaction, entry))
         transaction_let_go(access->transaction, entry);
     else
@@ -282,7 +282,7 @@ void naming_expire_at(struct entry *entry, struct instant at)
     entry->expires_at_ms = at.unix_ms;
     naming_set_hidden(entry, entry_is_expired(entry, now));
     if (at.unix_ms != 0)
-        upkeep_visit_in(entry, at.steady_ms - now.steady_ms);
+        maintenance_visit_in(entry, at.steady_ms - now.steady_ms);
 }
 
 void naming_set_hidden(struct entry *entry, bool hidden)

@@ -1,6 +1,6 @@
 /* naming.h: the steps that changes to the catalog are made of, for use inside such a change.
  *
- * A change first does all that can fail, its log record included, and then the steps that cannot,
+ * A change first does all that can fail, its log commit included, and then the steps that cannot,
  * so that it happens whole or not at all. */
 #pragma once
 

@@ -83,6 +83,6 @@ enum status engine_restore(struct access *access, struct bytes name, const enum 
                                    : status;
     }
     enum status kept = restores_put(engine->restores, name, restore);
-    upkeep_look_at_restores(engine->upkeep);
+    maintenance_look_at_restores(engine->maintenance);
     return kept == STATUS_OK ? status : kept;
 }

@@ -4,47 +4,47 @@
 #include "engine/commits.h"
 #include "engine/turning.h"
 
-/* ---- Each thread keeps one record between writes, so that a write allocates nothing ---- */
+/* ---- Each thread keeps one commit between writes, so that a write allocates nothing ---- */
 
-#define KEPT_RECORD_BYTES (384 * KiB) /* a step of a merge */
+#define KEPT_COMMIT_BYTES (384 * KiB) /* a step of a merge */
 
-static _Thread_local struct buffer thread_record;
-static pthread_key_t record_key;
-static bool has_record_key;
+static _Thread_local struct buffer thread_commit;
+static pthread_key_t commit_key;
+static bool has_commit_key;
 
-static void free_record(void *record)
+static void free_commit(void *commit)
 {
-    buffer_free(record);
+    buffer_free(commit);
 }
 
-static void make_record_key(void)
+static void make_commit_key(void)
 {
-    has_record_key = pthread_key_create(&record_key, free_record) == 0;
+    has_commit_key = pthread_key_create(&commit_key, free_commit) == 0;
 }
 
 /* What it kept is charged only while it is in use. */
-static struct buffer *take_record(struct engine *engine)
+static struct buffer *take_commit(struct engine *engine)
 {
-    struct budget *budget = engine_new_record(engine).budget;
-    if (budget_take(budget, thread_record.capacity) != STATUS_OK)
-        buffer_free(&thread_record);
-    thread_record.budget = budget;
-    return &thread_record;
+    struct budget *budget = engine_new_commit(engine).budget;
+    if (budget_take(budget, thread_commit.capacity) != STATUS_OK)
+        buffer_free(&thread_commit);
+    thread_commit.budget = budget;
+    return &thread_commit;
 }
 
-static void keep_record(void)
+static void keep_commit(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static _Thread_local bool freed_at_exit;
     if (!freed_at_exit) {
-        pthread_once(&once, make_record_key);
-        freed_at_exit = has_record_key && pthread_setspecific(record_key, &thread_record) == 0;
+        pthread_once(&once, make_commit_key);
+        freed_at_exit = has_commit_key && pthread_setspecific(commit_key, &thread_commit) == 0;
     }
-    budget_give(thread_record.budget, thread_record.capacity);
-    thread_record.budget = NULL;
-    thread_record.size = 0;
-    if (!freed_at_exit || thread_record.capacity > KEPT_RECORD_BYTES)
-        buffer_free(&thread_record);
+    budget_give(thread_commit.budget, thread_commit.capacity);
+    thread_commit.budget = NULL;
+    thread_commit.size = 0;
+    if (!freed_at_exit || thread_commit.capacity > KEPT_COMMIT_BYTES)
+        buffer_free(&thread_commit);
 }
 
 /* ---- Edits ---- */
@@ -62,11 +62,11 @@ static enum status open_effects(struct edit *edit)
     struct transaction *transaction = edit->access->transaction;
     if (!engine->store && !engine->gpu)
         return STATUS_OK;
-    edit->effects = transaction && engine->store ? &transaction->record : take_record(engine);
+    edit->effects = transaction && engine->store ? &transaction->commit : take_commit(engine);
     edit->effects->failed = false;
-    enum status status = record_begin_effects(edit->effects, &edit->entry->stored, &edit->mark);
-    if (status != STATUS_OK && edit->effects == &thread_record)
-        keep_record();
+    enum status status = commit_begin_effects(edit->effects, &edit->entry->stored, &edit->mark);
+    if (status != STATUS_OK && edit->effects == &thread_commit)
+        keep_commit();
     return status;
 }
 
@@ -87,15 +87,15 @@ void edit_close(struct edit *edit)
     struct entry *entry = edit->entry;
     struct bytes effects = {0};
     if (edit->effects)
-        effects = record_end_effects(edit->effects, &entry->stored, edit->mark);
+        effects = commit_end_effects(edit->effects, &entry->stored, edit->mark);
     if (effects.size > 0 || !edit->effects)
         entry->version++;
     if (effects.size > 0 && entry->placed)
         gpu_note_effects(entry->placed, effects);
-    if (edit->effects == &thread_record) {
-        uint64_t log_position = engine_log_record(entry->engine, &thread_record);
+    if (edit->effects == &thread_commit) {
+        uint64_t log_position = engine_log_commit(entry->engine, &thread_commit);
         entry->log_position = max_u64(entry->log_position, log_position);
-        keep_record();
+        keep_commit();
     }
     /* Even an answer that changed nothing, such as "already there", rests on earlier writes. */
     access_rests_on(edit->access, entry->log_position);

@@ -11,18 +11,18 @@
 #include "filter/window.h"
 
 /* Stages are separate tables, so a pass for each gives what adding key by key would. */
-void bloom_set_chunk(const struct loops *loops, const struct layer *layer, const uint64_t *digests,
+void bloom_set_chunk(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
                      size_t n_keys, struct chunk_bits *changed)
 {
     *changed = (struct chunk_bits){0};
-    loops->bloom_set(layer->table, layer->shape.n_cells, digests, n_keys, changed->words);
+    simd->bloom_set(layer->table, layer->shape.n_cells, digests, n_keys, changed->words);
     for (unsigned stage = 1; stage < layer->shape.n_stages; stage++) {
         uint64_t hashes[CHUNK_KEYS];
         for (size_t i = 0; i < n_keys; i++)
             hashes[i] = bloom_stage_hash(digests[i], stage);
         struct chunk_bits more;
-        loops->bloom_set(layer_stage(layer, stage), layer->shape.n_cells, hashes, n_keys,
-                         more.words);
+        simd->bloom_set(layer_stage(layer, stage), layer->shape.n_cells, hashes, n_keys,
+                        more.words);
         for (size_t word = 0; word < divide_up(n_keys, GROUP_KEYS); word++)
             changed->words[word] |= more.words[word];
     }
@@ -41,7 +41,7 @@ static void drop_refreshed(struct filter *filter, const struct shown *olders, st
     for (size_t index = olders->n_layers; index-- > 0 && added->n_keys > 0;) {
         struct layer_state *older = olders->layers[index];
         struct chunk_bits found;
-        chunk_query(filter->loops, &older, 1, added->digests, added->n_keys, &found);
+        chunk_query(filter->simd, &older, 1, added->digests, added->n_keys, &found);
         struct chunk_bits missing = chunk_not(&found, added->n_keys);
         size_t n_kept = 0;
         FOR_EACH_BIT (i, &missing, added->n_keys) {
@@ -60,7 +60,7 @@ static void insert(struct recorder *recorder, struct picked *wanted)
 {
     struct layer_state *newest = state_newest(recorder->filter);
     struct chunk_bits changed;
-    bloom_set_chunk(recorder->filter->loops, &newest->layer, wanted->digests, wanted->n_keys,
+    bloom_set_chunk(recorder->filter->simd, &newest->layer, wanted->digests, wanted->n_keys,
                     &changed);
     size_t n_added = 0;
     FOR_EACH_BIT (i, &changed, wanted->n_keys) {
@@ -85,10 +85,10 @@ static void pick_missing(const struct filter *filter, const struct shown *olders
 {
     size_t n_siblings = window_generation_layers(filter);
     struct chunk_bits found, older;
-    chunk_query(filter->loops, filter->layers + filter->n_layers - n_siblings,
+    chunk_query(filter->simd, filter->layers + filter->n_layers - n_siblings,
                 n_siblings - !asks_newest, digests, n_keys, &found);
     if (filter->spec.no_renew) {
-        chunk_query(filter->loops, olders->layers, olders->n_layers, digests, n_keys, &older);
+        chunk_query(filter->simd, olders->layers, olders->n_layers, digests, n_keys, &older);
         FOR_EACH_BIT (i, &older, n_keys)
             chunk_set_bit(&found, i);
     }

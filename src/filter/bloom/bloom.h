@@ -5,7 +5,7 @@
 #include "filter/record.h"
 
 /* Sets the bits of at most CHUNK_KEYS keys, in order, and says which keys lacked any. */
-void bloom_set_chunk(const struct loops *loops, const struct layer *layer, const uint64_t *digests,
+void bloom_set_chunk(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
                      size_t n_keys, struct chunk_bits *changed);
 
 /* As filter_add() and filter_add_whole(), with `was_new` zeroed. */

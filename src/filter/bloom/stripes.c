@@ -67,7 +67,7 @@ static void find_wanted(struct striped_add *add)
     for (size_t first = 0; first < add->n_keys; first += CHUNK_KEYS) {
         size_t n_keys = min_u64(add->n_keys - first, CHUNK_KEYS);
         struct chunk_bits found;
-        chunk_query(filter->loops, filter->layers, filter->n_layers - 1, add->digests + first,
+        chunk_query(filter->simd, filter->layers, filter->n_layers - 1, add->digests + first,
                     n_keys, &found);
         struct chunk_bits missing = chunk_not(&found, n_keys);
         FOR_EACH_BIT (i, &missing, n_keys)
@@ -139,8 +139,8 @@ static void set_run(struct striped_add *add, unsigned stage, size_t first, size_
 {
     const struct layer *layer = &add->newest->layer;
     struct chunk_bits changed;
-    add->recorder.filter->loops->bloom_set(layer_stage(layer, stage), layer->shape.n_cells,
-                                           add->hashes + first, n_keys, changed.words);
+    add->recorder.filter->simd->bloom_set(layer_stage(layer, stage), layer->shape.n_cells,
+                                          add->hashes + first, n_keys, changed.words);
     const uint64_t *digests = add->digests;
     const uint16_t *origins = add->origins + first;
     uint64_t fresh[CHUNK_KEYS];

@@ -7,13 +7,13 @@
 
 enum { SHARD_BUCKETS = 4096, MIN_ENTRIES = 4 };
 
-struct entry {
+struct counter {
     uint64_t name;      /* the bucket within the shard, above the tag */
-    uint64_t n_further; /* 0 in a free entry */
+    uint64_t n_further; /* 0 in a free counter */
 };
 
 struct copies_shard {
-    struct entry *entries;
+    struct counter *counters;
     uint64_t n_entries, n_used; /* n_entries is 0 or a power of two */
 };
 
@@ -27,20 +27,20 @@ static uint64_t name_of(uint64_t bucket, uint32_t tag)
     return bucket % SHARD_BUCKETS << 32 | tag;
 }
 
-/* Salted by the size: a piece lists entries in home order, and loading that order into a smaller
+/* Salted by the size: a piece lists counters in home order, and loading that order into a smaller
  * table with the same homes would pile them up. */
 static uint64_t home_of(const struct copies_shard *shard, uint64_t name)
 {
     return mix64(name + shard->n_entries * MIX_GOLDEN) & (shard->n_entries - 1);
 }
 
-/* The entry with this name, or the free one where it belongs. */
-static struct entry *find(const struct copies_shard *shard, uint64_t name)
+/* The counter with this name, or the free one where it belongs. */
+static struct counter *find(const struct copies_shard *shard, uint64_t name)
 {
     uint64_t at = home_of(shard, name);
-    while (shard->entries[at].n_further != 0 && shard->entries[at].name != name)
+    while (shard->counters[at].n_further != 0 && shard->counters[at].name != name)
         at = (at + 1) & (shard->n_entries - 1);
-    return &shard->entries[at];
+    return &shard->counters[at];
 }
 
 static void *take_zeroed(struct copies *copies, uint64_t size_bytes)
@@ -67,47 +67,47 @@ static void give_back(struct copies *copies, void *memory, uint64_t size_bytes)
 static bool resize(struct copies *copies, struct copies_shard *shard, uint64_t n_entries)
 {
     struct copies_shard resized = {.n_entries = n_entries, .n_used = shard->n_used};
-    resized.entries = take_zeroed(copies, resized.n_entries * sizeof *resized.entries);
-    if (!resized.entries)
+    resized.counters = take_zeroed(copies, resized.n_entries * sizeof *resized.counters);
+    if (!resized.counters)
         return false;
     for (uint64_t i = 0; i < shard->n_entries; i++)
-        if (shard->entries[i].n_further != 0)
-            *find(&resized, shard->entries[i].name) = shard->entries[i];
-    give_back(copies, shard->entries, shard->n_entries * sizeof *shard->entries);
+        if (shard->counters[i].n_further != 0)
+            *find(&resized, shard->counters[i].name) = shard->counters[i];
+    give_back(copies, shard->counters, shard->n_entries * sizeof *shard->counters);
     *shard = resized;
     return true;
 }
 
-/* Shifts later entries back over the gap, so that no search stops short of them. */
-static void erase(struct copies *copies, struct copies_shard *shard, const struct entry *entry)
+/* Shifts later counters back over the gap, so that no search stops short of them. */
+static void erase(struct copies *copies, struct copies_shard *shard, const struct counter *counter)
 {
-    uint64_t mask = shard->n_entries - 1, gap = (uint64_t)(entry - shard->entries);
-    for (uint64_t at = (gap + 1) & mask; shard->entries[at].n_further != 0; at = (at + 1) & mask)
-        if (((at - home_of(shard, shard->entries[at].name)) & mask) >= ((at - gap) & mask)) {
-            shard->entries[gap] = shard->entries[at];
+    uint64_t mask = shard->n_entries - 1, gap = (uint64_t)(counter - shard->counters);
+    for (uint64_t at = (gap + 1) & mask; shard->counters[at].n_further != 0; at = (at + 1) & mask)
+        if (((at - home_of(shard, shard->counters[at].name)) & mask) >= ((at - gap) & mask)) {
+            shard->counters[gap] = shard->counters[at];
             gap = at;
         }
-    shard->entries[gap].n_further = 0;
+    shard->counters[gap].n_further = 0;
     if (--shard->n_used == 0) {
-        give_back(copies, shard->entries, shard->n_entries * sizeof *shard->entries);
+        give_back(copies, shard->counters, shard->n_entries * sizeof *shard->counters);
         *shard = (struct copies_shard){0};
     } else if (8 * shard->n_used <= shard->n_entries) {
         resize(copies, shard, shard->n_entries / 2); /* or it just stays large */
     }
 }
 
-static struct entry *find_used(const struct copies *copies, uint64_t bucket, uint32_t tag)
+static struct counter *find_used(const struct copies *copies, uint64_t bucket, uint32_t tag)
 {
-    if (!copies->shards || !copies->shards[bucket / SHARD_BUCKETS].entries)
+    if (!copies->shards || !copies->shards[bucket / SHARD_BUCKETS].counters)
         return NULL;
-    struct entry *entry = find(&copies->shards[bucket / SHARD_BUCKETS], name_of(bucket, tag));
-    return entry->n_further != 0 ? entry : NULL;
+    struct counter *counter = find(&copies->shards[bucket / SHARD_BUCKETS], name_of(bucket, tag));
+    return counter->n_further != 0 ? counter : NULL;
 }
 
 uint64_t copies_get(const struct copies *copies, uint64_t bucket, uint32_t tag)
 {
-    const struct entry *entry = find_used(copies, bucket, tag);
-    return entry ? entry->n_further : 0;
+    const struct counter *counter = find_used(copies, bucket, tag);
+    return counter ? counter->n_further : 0;
 }
 
 static enum status insert(struct copies *copies, struct copy_count count)
@@ -121,27 +121,27 @@ static enum status insert(struct copies *copies, struct copy_count count)
         !resize(copies, shard, max_u64(2 * shard->n_entries, MIN_ENTRIES)))
         return STATUS_NO_MEMORY;
     uint64_t name = name_of(count.bucket, count.tag);
-    *find(shard, name) = (struct entry){name, count.n_further};
+    *find(shard, name) = (struct counter){name, count.n_further};
     shard->n_used++;
     return STATUS_OK;
 }
 
 enum status copies_set(struct copies *copies, struct copy_count count)
 {
-    struct entry *entry = find_used(copies, count.bucket, count.tag);
-    if (!entry)
+    struct counter *counter = find_used(copies, count.bucket, count.tag);
+    if (!counter)
         return count.n_further == 0 ? STATUS_OK : insert(copies, count);
     if (count.n_further == 0)
-        erase(copies, &copies->shards[count.bucket / SHARD_BUCKETS], entry);
+        erase(copies, &copies->shards[count.bucket / SHARD_BUCKETS], counter);
     else
-        entry->n_further = count.n_further;
+        counter->n_further = count.n_further;
     return STATUS_OK;
 }
 
 void copies_free(struct copies *copies)
 {
     for (uint64_t i = 0; copies->shards && i < n_shards(copies); i++)
-        free(copies->shards[i].entries);
+        free(copies->shards[i].counters);
     give_back(copies, copies->shards, copies->size_bytes);
     copies->shards = NULL;
 }
@@ -158,11 +158,11 @@ bool copies_next_piece(const struct copies *copies, uint64_t *cursor, struct buf
     uint64_t first_bucket = (*cursor)++ * SHARD_BUCKETS;
     char *to = buffer_extend(out, shard->n_used * COPY_COUNT_BYTES);
     for (uint64_t i = 0; to && i < shard->n_entries; i++) {
-        struct entry entry = shard->entries[i];
-        if (entry.n_further == 0)
+        struct counter counter = shard->counters[i];
+        if (counter.n_further == 0)
             continue;
-        copy_count_store(to, (struct copy_count){first_bucket + (entry.name >> 32),
-                                                 (uint32_t)entry.name, entry.n_further});
+        copy_count_store(to, (struct copy_count){first_bucket + (counter.name >> 32),
+                                                 (uint32_t)counter.name, counter.n_further});
         to += COPY_COUNT_BYTES;
     }
     return true;

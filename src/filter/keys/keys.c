@@ -393,12 +393,12 @@ void keys_digest(const struct keys *keys, struct key_format format, size_t first
     else if (keys->form == KEYS_DIGESTS)
         memmove(digests, keys->data + first * sizeof *digests, n_keys * sizeof *digests);
     else if (keys->width_bytes == sizeof(uint64_t))
-        loops_fastest()->digest_words(keys->data + first * sizeof(uint64_t), n_keys, digests);
+        simd_fastest()->digest_words(keys->data + first * sizeof(uint64_t), n_keys, digests);
     else
         digest_width(keys->data + first * keys->width_bytes, keys->width_bytes, n_keys, digests);
 }
 
 void keys_digest_words(uint64_t *words, size_t n_keys)
 {
-    loops_fastest()->digest_words((const char *)words, n_keys, words);
+    simd_fastest()->digest_words((const char *)words, n_keys, words);
 }

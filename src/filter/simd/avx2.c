@@ -37,5 +37,5 @@ LOOP static inline void block_set(void *block, uint64_t pattern)
 
 #include "filter/simd/body.h"
 
-const struct loops loops_avx2 = LOOPS_NAMED("AVX2");
+const struct simd simd_avx2 = SIMD_NAMED("AVX2");
 #endif

@@ -35,5 +35,5 @@ LOOP static inline void block_set(void *block, uint64_t pattern)
 
 #include "filter/simd/body.h"
 
-const struct loops loops_avx512 = LOOPS_NAMED("AVX-512");
+const struct simd simd_avx512 = SIMD_NAMED("AVX-512");
 #endif

@@ -1,4 +1,4 @@
-/* body.h: the loops of loops.h, written once. Each loops_*.c defines these and includes it:
+/* body.h: the loops of loops.h, written once. Each simd_*.c defines these and includes it:
  *
  *   LOOP                             the attributes that select the instruction set
  *   block_lacks(block, pattern)      a byte, not 0 if a bit of the pattern is clear in the block
@@ -175,7 +175,7 @@ LOOP_ENTRY void cuckoo_test(const struct layer *layer, const uint64_t *digests, 
         cuckoo_run(layer, 32, digests, n_keys, passed);
 }
 
-#define LOOPS_NAMED(text)                                                                          \
+#define SIMD_NAMED(text)                                                                           \
     {                                                                                              \
         .name = (text), .is_supported = is_supported, .digest_words = digest_words,                \
         .bloom_test = bloom_test, .bloom_set = bloom_set, .cuckoo_test = cuckoo_test               \

@@ -28,4 +28,4 @@ static inline void block_set(void *block, uint64_t pattern)
 
 #include "filter/simd/body.h"
 
-const struct loops loops_portable = LOOPS_NAMED("portable");
+const struct simd simd_portable = SIMD_NAMED("portable");

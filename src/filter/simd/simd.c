@@ -1,19 +1,19 @@
 /* simd.c: choosing the instruction set at run time. */
 #include "filter/simd/simd.h"
 
-const struct loops *const loops_all[] = {
+const struct simd *const simd_all[] = {
 #ifdef __x86_64__
-    &loops_avx512,
-    &loops_avx2,
+    &simd_avx512,
+    &simd_avx2,
 #endif
-    &loops_portable,
+    &simd_portable,
     NULL,
 };
 
-const struct loops *loops_fastest(void)
+const struct simd *simd_fastest(void)
 {
-    const struct loops *const *loops = loops_all;
-    while (loops[1] && !(*loops)->is_supported())
-        loops++;
-    return *loops;
+    const struct simd *const *simd = simd_all;
+    while (simd[1] && !(*simd)->is_supported())
+        simd++;
+    return *simd;
 }

@@ -8,7 +8,7 @@ enum { GROUP_KEYS = 64 }; /* one word of answers */
 #define CACHED_TABLE_BYTES (256 * KiB) /* up to here, prefetching only costs time */
 
 /* Answers are words of 64 keys each, with spare bits 0. */
-struct loops {
+struct simd {
     const char *name;
     bool (*is_supported)(void);
 
@@ -25,9 +25,9 @@ struct loops {
                         uint64_t *passed);
 };
 
-extern const struct loops loops_avx512, loops_avx2, loops_portable;
+extern const struct simd simd_avx512, simd_avx2, simd_portable;
 
 /* Those of this build, fastest first, ending with NULL. All give the same answers. */
-extern const struct loops *const loops_all[];
+extern const struct simd *const simd_all[];
 
-const struct loops *loops_fastest(void); /* that this CPU runs */
+const struct simd *simd_fastest(void); /* that this CPU runs */

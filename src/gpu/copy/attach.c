@@ -7,14 +7,14 @@
 /* Layers are only ever added at the end, so any change shows in their count or in the newest. */
 static void note_layers(struct gpu_filter *placed)
 {
-    const struct filter *filter = placed->replica.filter;
+    const struct filter *filter = placed->copy.filter;
     size_t n_layers = filter_n_layers(filter);
     uint64_t newest_serial = filter_layer(filter, n_layers - 1)->serial;
     if (n_layers == placed->n_layers && newest_serial == placed->newest_serial)
         return;
     placed->n_layers = n_layers;
     placed->newest_serial = newest_serial;
-    placed->replica.live = false;
+    placed->copy.live = false;
 
     uint64_t size_bytes = 0;
     for (size_t i = 0; i < n_layers; i++)
@@ -34,11 +34,11 @@ enum status gpu_attach(struct gpu *gpu, struct filter *filter, struct rwlock *lo
         return fail_no_memory();
     *placed = (struct gpu_filter){
         .gpu = gpu,
-        .replica = {.filter = filter,
-                    .lock = lock,
-                    .card = &gpu->card,
-                    .managed = &gpu->managed,
-                    .memory = gpu->options.memory},
+        .copy = {.filter = filter,
+                 .lock = lock,
+                 .card = &gpu->card,
+                 .managed = &gpu->managed,
+                 .memory = gpu->options.memory},
         .noting = PTHREAD_MUTEX_INITIALIZER,
     };
     note_layers(placed);
@@ -48,11 +48,11 @@ enum status gpu_attach(struct gpu *gpu, struct filter *filter, struct rwlock *lo
 
 void gpu_note_effects(struct gpu_filter *placed, struct bytes effects)
 {
-    struct replica *replica = &placed->replica;
+    struct card_copy *copy = &placed->copy;
     pthread_mutex_lock(&placed->noting);
     note_layers(placed);
-    replica_mark(replica, effects);
-    if (replica->n_tables > 0 && !replica->live) {
+    card_copy_mark(copy, effects);
+    if (copy->n_tables > 0 && !copy->live) {
         placed->written_ns = clock_monotonic_ns();
         if (!atomic_exchange(&placed->behind, true))
             placer_wake(placed->gpu->placer, false);
@@ -90,10 +90,10 @@ uint64_t gpu_card_bytes(const struct gpu_filter *placed)
 
 bool gpu_write_may_stall(const struct gpu_filter *placed)
 {
-    return placed->replica.has_moved;
+    return placed->copy.has_moved;
 }
 
 bool gpu_read_may_stall(const struct gpu_filter *placed)
 {
-    return placed->replica.moving;
+    return placed->copy.moving;
 }

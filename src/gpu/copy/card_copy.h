@@ -1,11 +1,11 @@
 /* card_copy.h: one filter's tables as the card sees them, and the lines in which the copies lag.
  *
  * A writer marks lines under the filter's write lock. Under its read lock, one other thread takes
- * the marks: the launcher while the replica is live, else the placer.
+ * the marks: the launcher while the copy is live, else the placer.
  *
  * A changed line has its bit set in its table's bitmap, and is listed too while the list has room.
- * The launcher sends the list ahead of the next lookup. Once the list overflows, the replica is no
- * longer live, and the placer sweeps the bitmaps.
+ * The launcher sends the list ahead of the next lookup. Once the list overflows, the copy is no
+ * longer live, and the placer uploads the bitmaps.
  *
  * A write to a managed table drops the card's copy of a page, and a kernel would fault to get it
  * back. So there the first line of each changed range is marked, and sending it is a prefetch.
@@ -29,7 +29,7 @@ struct card_table {
     struct layer layer;
     struct sieve sieve; /* with a fold of 0, the size of the whole layer */
     enum table_home home;
-    char *address; /* NULL until replica_allocate() */
+    char *address; /* NULL until card_copy_allocate() */
     bool verified;
     bool managed;         /* `address` is managed memory, or is meant to be */
     struct layer vacated; /* during a move, with the table that the layer had */
@@ -38,10 +38,10 @@ struct card_table {
     uint64_t *marks;     /* a bit for each of the card's lines */
     uint64_t n_unlisted; /* marks that found no room in the list */
     bool all_marked;     /* every line counts as changed, so writers do not bother */
-    bool sweep_all;      /* the same, for the sweep in progress */
+    bool upload_all;     /* the same, for the upload in progress */
 };
 
-struct replica {
+struct card_copy {
     struct filter *filter;
     struct rwlock *lock;
     struct card *card;
@@ -55,7 +55,7 @@ struct replica {
     bool in_place;            /* kernels read some table that the host writes */
     bool fell_back;           /* some copy was refused managed memory, and the log has said so */
 
-    uint64_t *listed; /* see replica_line_id() */
+    uint64_t *listed; /* see card_copy_line_id() */
     size_t n_listed, max_listed, n_listed_ranges;
     bool overflowed;
     uint64_t n_writes;
@@ -69,62 +69,65 @@ struct replica {
 
 enum { LINE_ID_BITS = 56 };
 
-static inline uint64_t replica_line_id(size_t table_index, uint64_t line)
+static inline uint64_t card_copy_line_id(size_t table_index, uint64_t line)
 {
     return (uint64_t)table_index << LINE_ID_BITS | line;
 }
 
-/* ---- Tables: replica.c ---- */
+/* ---- Tables: copy.c ---- */
 
-/* A user may read the fields that only the placer changes. False if the replica is not live. */
-bool replica_enter(struct replica *replica);
-void replica_leave(struct replica *replica);
-void replica_withdraw(struct replica *replica); /* ends its being live, and waits for its users */
+/* A user may read the fields that only the placer changes. False if the copy is not live. */
+bool card_copy_enter(struct card_copy *copy);
+void card_copy_leave(struct card_copy *copy);
+void card_copy_withdraw(struct card_copy *copy); /* ends its being live, and waits for its users */
 
 /* With the read lock: the layers that need card memory of their own. */
-size_t replica_copied_layers(const struct replica *replica, struct layer *layers);
+size_t card_copy_copied_layers(const struct card_copy *copy, struct layer *layers);
 
-/* Withdraws the replica and gives it a table for each present layer, or none at LEVEL_NONE or on
+/* Withdraws the copy and gives it a table for each present layer, or none at LEVEL_NONE or on
  * failure. Tables that it already has in the right form are kept, and the others are freed. */
-enum status replica_reshape(struct replica *replica, enum card_level level);
+enum status card_copy_reshape(struct card_copy *copy, enum card_level level);
 
 /* Finds memory for the new tables. STATUS_NO_MEMORY is no fault of the card's. Here and below,
- * `stop` ends long work early, and the replica must then not go live. */
-enum status replica_allocate(struct replica *replica, struct lane *lane, const _Atomic bool *stop);
+ * `stop` ends long work early, and the copy must then not go live. */
+enum status card_copy_allocate(struct card_copy *copy, struct card_queue *queue,
+                               const _Atomic bool *stop);
 
-struct table_view replica_view(const struct card_table *table);
+struct table_view card_copy_view(const struct card_table *table);
 
 /* With the lock: whether the card's tables and the list together are the filter. */
-bool replica_is_current(const struct replica *replica);
+bool card_copy_is_current(const struct card_copy *copy);
 
 /* ---- Changed lines: marks.c ---- */
 
-void replica_mark(struct replica *replica, struct bytes effects); /* with the write lock */
+void card_copy_mark(struct card_copy *copy, struct bytes effects); /* with the write lock */
 
 /* Without the lock: whether kernels may have seen part of a write, since n_writes was as given. */
-bool replica_was_disturbed(const struct replica *replica, uint64_t n_writes);
+bool card_copy_was_disturbed(const struct card_copy *copy, uint64_t n_writes);
 
 /* With the read lock: what the card's lines should hold. */
-void replica_read_lines(const struct card_table *table, uint64_t first_line, size_t n_lines,
-                        void *out);
+void card_copy_read_lines(const struct card_table *table, uint64_t first_line, size_t n_lines,
+                          void *out);
 
-/* With the read lock: append to the lane's patch, which must have room. */
-void replica_gather(const struct replica *replica, const uint64_t *line_ids, size_t n_lines,
-                    struct lane *lane);
-void replica_take_list(struct replica *replica, struct lane *lane);
+/* With the read lock: append to the queue's patch, which must have room. */
+void card_copy_gather(const struct card_copy *copy, const uint64_t *line_ids, size_t n_lines,
+                      struct card_queue *queue);
+void card_copy_take_list(struct card_copy *copy, struct card_queue *queue);
 
-/* ---- The placer's work on a withdrawn replica ---- */
+/* ---- The placer's work on a withdrawn copy ---- */
 
-/* sweep.c: sends every marked line, on several threads if there are many. Writes go on meanwhile
+/* upload.c: sends every marked line, on several threads if there are many. Writes go on meanwhile
  * and start a new list. */
-enum status replica_sweep(struct replica *replica, struct lane *lane, const _Atomic bool *stop);
+enum status card_copy_upload(struct card_copy *copy, struct card_queue *queue,
+                             const _Atomic bool *stop);
 
-/* verify.c: sends the list, and holds new tables to the host's answers. STATUS_BUSY if the replica
+/* verify.c: sends the list, and holds new tables to the host's answers. STATUS_BUSY if the copy
  * is not current, or writes got in the way. */
-enum status replica_verify(struct replica *replica, struct lane *lane);
+enum status card_copy_verify(struct card_copy *copy, struct card_queue *queue);
 
 /* move.c: copies in managed memory become the filter's own tables. A move begins with the write
  * lock, and only if the copies lack no line. If it began, end it without the lock, live or not. */
-bool replica_can_move(const struct replica *replica);
-bool replica_begin_move(struct replica *replica);
-enum status replica_end_move(struct replica *replica, struct lane *lane, const _Atomic bool *stop);
+bool card_copy_can_move(const struct card_copy *copy);
+bool card_copy_begin_move(struct card_copy *copy);
+enum status card_copy_end_move(struct card_copy *copy, struct card_queue *queue,
+                               const _Atomic bool *stop);

@@ -11,47 +11,48 @@ static bool can_move(const struct card_table *table)
     return table->managed && table->home == HOME_COPY;
 }
 
-bool replica_can_move(const struct replica *replica)
+bool card_copy_can_move(const struct card_copy *copy)
 {
-    for (size_t i = 0; i < replica->n_tables; i++)
-        if (can_move(&replica->tables[i]))
+    for (size_t i = 0; i < copy->n_tables; i++)
+        if (can_move(&copy->tables[i]))
             return true;
     return false;
 }
 
-bool replica_begin_move(struct replica *replica)
+bool card_copy_begin_move(struct card_copy *copy)
 {
-    if (replica->n_listed > 0 || !replica_is_current(replica))
+    if (copy->n_listed > 0 || !card_copy_is_current(copy))
         return false;
-    struct managed *managed = replica->managed;
-    for (size_t i = 0; i < replica->n_tables; i++) {
-        struct card_table *table = &replica->tables[i];
+    struct managed *managed = copy->managed;
+    for (size_t i = 0; i < copy->n_tables; i++) {
+        struct card_table *table = &copy->tables[i];
         if (!can_move(table) || !managed_admit(managed, table->layer.size_bytes))
             continue;
-        filter_replace_table(replica->filter, i, table->address, &managed->allocator);
+        filter_replace_table(copy->filter, i, table->address, &managed->allocator);
         table->vacated = table->layer;
-        table->layer = *filter_layer(replica->filter, i);
+        table->layer = *filter_layer(copy->filter, i);
         table->home = HOME_MANAGED;
-        replica->in_place = true;
-        replica->moving = true;
-        replica->has_moved = true;
+        copy->in_place = true;
+        copy->moving = true;
+        copy->has_moved = true;
     }
-    return replica->moving;
+    return copy->moving;
 }
 
-enum status replica_end_move(struct replica *replica, struct lane *lane, const _Atomic bool *stop)
+enum status card_copy_end_move(struct card_copy *copy, struct card_queue *queue,
+                               const _Atomic bool *stop)
 {
     enum status status = STATUS_OK;
-    for (size_t i = 0; i < replica->n_tables; i++) {
-        struct card_table *table = &replica->tables[i];
+    for (size_t i = 0; i < copy->n_tables; i++) {
+        struct card_table *table = &copy->tables[i];
         struct layer *old = &table->vacated;
         if (!old->table)
             continue;
         old->allocator->free(old->allocator->context, old->table, old->size_bytes);
         old->table = NULL;
         if (status == STATUS_OK)
-            status = managed_fetch(lane, table->address, old->size_bytes, SIDE_HOST, stop);
+            status = managed_fetch(queue, table->address, old->size_bytes, SIDE_HOST, stop);
     }
-    replica->moving = false;
+    copy->moving = false;
     return status;
 }

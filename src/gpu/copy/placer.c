@@ -1,4 +1,4 @@
-/* placer.c: the thread that shares out the card's memory and brings replicas to life.
+/* placer.c: the thread that shares out the card's memory and brings copies to life.
  *
  * It works in rounds: survey the filters that changed, plan, free what must go, then allocate,
  * upload and verify. The CPU answers for a filter while it is being worked on. The mutex is never
@@ -15,8 +15,8 @@
 enum {
     /* Catching up slows writers, so with no lookups it waits until they have paused this long. */
     QUIET_NS = 50000000,
-    /* A replica that writers keep ahead of must leave time for the others. */
-    MAX_SWEEPS_PER_ROUND = 4,
+    /* A copy that writers keep ahead of must leave time for the others. */
+    MAX_UPLOADS_PER_ROUND = 4,
     /* A prefetch makes the next write to each page fault. One that writes overtook is not tried
      * again for this many times as long as it took, unless they pause. */
     REST_FACTOR = 15,
@@ -29,7 +29,7 @@ struct placer {
     struct gpu *gpu;
     pthread_t thread;
     bool started;
-    struct lane lane;
+    struct card_queue queue;
     bool refused;                    /* a grant proved too large in this round */
     bool awaits_quiet;               /* some filter is behind and still being written */
     uint64_t retry_ns, retry_gap_ms; /* 0 unless some filter lacks managed memory */
@@ -54,32 +54,32 @@ static bool is_pinned(const struct gpu *gpu)
 static void stake_claim(struct gpu_filter *placed)
 {
     struct layer layers[FILTER_MAX_LAYERS];
-    plan_claim(&placed->claim, layers, replica_copied_layers(&placed->replica, layers));
+    plan_claim(&placed->claim, layers, card_copy_copied_layers(&placed->copy, layers));
 }
 
 static void survey(struct placer *placer, struct gpu_filter *placed)
 {
     (void)placer;
-    rwlock_read(placed->replica.lock);
+    rwlock_read(placed->copy.lock);
     placed->reshaped = false;
     stake_claim(placed);
-    rwlock_end_read(placed->replica.lock);
+    rwlock_end_read(placed->copy.lock);
     placed->needs_reshaping = true;
 }
 
 static void show_placement(struct gpu_filter *placed)
 {
-    const struct replica *replica = &placed->replica;
-    enum gpu_placement placement = replica->n_tables > 0 ? PLACEMENT_MIRROR : PLACEMENT_CPU;
+    const struct card_copy *copy = &placed->copy;
+    enum gpu_placement placement = copy->n_tables > 0 ? PLACEMENT_MIRROR : PLACEMENT_CPU;
     uint64_t card_bytes = 0;
-    for (size_t i = 0; i < replica->n_tables; i++) {
-        const struct card_table *table = &replica->tables[i];
+    for (size_t i = 0; i < copy->n_tables; i++) {
+        const struct card_table *table = &copy->tables[i];
         if (table->home != HOME_COPY)
             placement = table->home == HOME_PINNED ? PLACEMENT_PINNED : PLACEMENT_MANAGED;
         card_bytes += table->sieve.size_bytes;
     }
     placed->card_bytes = card_bytes;
-    placed->placement = replica->sieved ? PLACEMENT_SIEVE : placement;
+    placed->placement = copy->sieved ? PLACEMENT_SIEVE : placement;
 }
 
 /* Want of memory only lowers what the filter may be granted. Anything else is the card's fault. */
@@ -90,10 +90,10 @@ static void handle_failure(struct placer *placer, struct gpu_filter *placed, enu
         log_info("a filter could not be placed as planned: %s", status_message());
     else
         gpu_fail(placer->gpu);
-    lane_quiesce(&placer->lane);
+    card_queue_quiesce(&placer->queue);
     claim->refused_bytes = claim->needs_bytes[claim->granted];
     claim->held = LEVEL_NONE;
-    (void)replica_reshape(&placed->replica, LEVEL_NONE);
+    (void)card_copy_reshape(&placed->copy, LEVEL_NONE);
     if (!placer->gpu->faulted || !placer->gpu->tables_lost)
         show_placement(placed);
     placer->refused = true;
@@ -127,7 +127,7 @@ static void apply_grant(struct placer *placer, struct gpu_filter *placed)
         placed->card_bytes = 0;
     }
     claim->held = claim->granted;
-    enum status status = replica_reshape(&placed->replica, claim->granted);
+    enum status status = card_copy_reshape(&placed->copy, claim->granted);
     if (status != STATUS_OK)
         handle_failure(placer, placed, status);
 }
@@ -135,84 +135,84 @@ static void apply_grant(struct placer *placer, struct gpu_filter *placed)
 /* A write since the list was sent puts this off, and the filter is a mirror meanwhile. */
 static bool try_moving(struct gpu_filter *placed)
 {
-    struct replica *replica = &placed->replica;
-    if (!replica_can_move(replica))
+    struct card_copy *copy = &placed->copy;
+    if (!card_copy_can_move(copy))
         return false;
-    rwlock_write(replica->lock);
-    bool moves = replica_begin_move(replica);
+    rwlock_write(copy->lock);
+    bool moves = card_copy_begin_move(copy);
     if (moves)
         stake_claim(placed);
-    rwlock_end_write(replica->lock);
-    if (moves && replica->fell_back && placed->claim.needs_bytes[LEVEL_WHOLE] == 0) {
+    rwlock_end_write(copy->lock);
+    if (moves && copy->fell_back && placed->claim.needs_bytes[LEVEL_WHOLE] == 0) {
         log_info("a filter of %s is in managed memory now", text_size(placed->size_bytes).text);
-        replica->fell_back = false;
+        copy->fell_back = false;
     }
     return moves;
 }
 
-/* Leaves the replica withdrawn if writers have overtaken it or changed the layers. */
+/* Leaves the copy withdrawn if writers have overtaken it or changed the layers. */
 static enum status try_going_live(struct placer *placer, struct gpu_filter *placed)
 {
-    struct replica *replica = &placed->replica;
-    enum status status = replica_verify(replica, &placer->lane);
+    struct card_copy *copy = &placed->copy;
+    enum status status = card_copy_verify(copy, &placer->queue);
     if (status != STATUS_OK)
         return status == STATUS_BUSY ? STATUS_OK : status;
     bool moves = try_moving(placed);
-    rwlock_read(replica->lock);
-    replica->live = replica_is_current(replica);
+    rwlock_read(copy->lock);
+    copy->live = card_copy_is_current(copy);
     show_placement(placed);
-    rwlock_end_read(replica->lock);
-    return moves ? replica_end_move(replica, &placer->lane, &placed->leaving) : STATUS_OK;
+    rwlock_end_read(copy->lock);
+    return moves ? card_copy_end_move(copy, &placer->queue, &placed->leaving) : STATUS_OK;
 }
 
 static enum status catch_up(struct placer *placer, struct gpu_filter *placed)
 {
-    struct replica *replica = &placed->replica;
+    struct card_copy *copy = &placed->copy;
     uint64_t start_ns = clock_monotonic_ns();
-    bool was_live = replica->live;
+    bool was_live = copy->live;
     enum status status = STATUS_OK;
-    for (int i = 0; i < MAX_SWEEPS_PER_ROUND; i++) {
-        replica_withdraw(replica);
+    for (int i = 0; i < MAX_UPLOADS_PER_ROUND; i++) {
+        card_copy_withdraw(copy);
         if (!was_live || i > 0)
-            status = replica_sweep(replica, &placer->lane, &placed->leaving);
+            status = card_copy_upload(copy, &placer->queue, &placed->leaving);
         if (status != STATUS_OK || placed->leaving || placed->reshaped)
             return status;
         status = try_going_live(placer, placed);
-        if (status != STATUS_OK || replica->live)
+        if (status != STATUS_OK || copy->live)
             return status;
     }
     /* Lookups then come to the launcher, which asks for another try. Writes might never pause. */
     show_placement(placed);
     uint64_t now_ns = clock_monotonic_ns();
-    if (replica->has_moved)
+    if (copy->has_moved)
         placed->rests_until_ns = now_ns + REST_FACTOR * (now_ns - start_ns);
     return STATUS_OK;
 }
 
-/* Whether the placer has more to do for a replica that has its tables. */
-static bool is_unfinished(const struct replica *replica)
+/* Whether the placer has more to do for a copy that has its tables. */
+static bool is_unfinished(const struct card_copy *copy)
 {
-    return !replica->live || replica_can_move(replica);
+    return !copy->live || card_copy_can_move(copy);
 }
 
 static void revive(struct placer *placer, struct gpu_filter *placed)
 {
-    struct replica *replica = &placed->replica;
+    struct card_copy *copy = &placed->copy;
     bool wanted = atomic_exchange(&placed->wanted, false);
     uint64_t written_ns = placed->written_ns;
     enum status status = STATUS_OK;
-    if (!replica->views) {
-        status = replica_allocate(replica, &placer->lane, &placed->leaving);
+    if (!copy->views) {
+        status = card_copy_allocate(copy, &placer->queue, &placed->leaving);
         wanted = true;
     }
     if (status == STATUS_OK && (wanted || clock_monotonic_ns() - written_ns >= QUIET_NS)) {
         placed->behind = false; /* first, so that a write from now on sets it again */
-        if (is_unfinished(replica))
+        if (is_unfinished(copy))
             status = catch_up(placer, placed);
     }
     if (status != STATUS_OK)
         handle_failure(placer, placed, status);
-    else if (placed->behind || is_unfinished(replica))
+    else if (placed->behind || is_unfinished(copy))
         placer->awaits_quiet = true;
 }
 
@@ -228,8 +228,8 @@ static bool needs_grant_applied(const struct gpu_filter *placed)
 
 static bool needs_reviving(const struct gpu_filter *placed)
 {
-    return placed->replica.n_tables > 0 && !placed->gpu->faulted &&
-           (placed->behind || is_unfinished(&placed->replica));
+    return placed->copy.n_tables > 0 && !placed->gpu->faulted &&
+           (placed->behind || is_unfinished(&placed->copy));
 }
 
 /* ---- Rounds, with the mutex ---- */
@@ -271,7 +271,7 @@ static void plan(struct placer *placer)
     bool faulted = placer->gpu->faulted;
     for (struct card_claim *claim = placer->claims; claim; claim = claim->next) {
         struct gpu_filter *placed = (struct gpu_filter *)claim;
-        placed->needs_reshaping |= placer->retrying && placed->replica.fell_back;
+        placed->needs_reshaping |= placer->retrying && placed->copy.fell_back;
         if (faulted)
             claim->refused_bytes = 0;
         else if (placer->room_freed && !needs_survey(placed))
@@ -383,7 +383,7 @@ void placer_delist(struct placer *placer, struct gpu_filter *placed)
 
     /* Its claim stands until its memory is free, so that no plan counts on that too soon. */
     (void)card_select(&placer->gpu->card);
-    (void)replica_reshape(&placed->replica, LEVEL_NONE);
+    (void)card_copy_reshape(&placed->copy, LEVEL_NONE);
 
     pthread_mutex_lock(&placer->mutex);
     DL_DELETE(placer->claims, &placed->claim);
@@ -414,7 +414,7 @@ enum status placer_new(struct gpu *gpu)
                               .woken = PTHREAD_COND_INITIALIZER,
                               .progressed = PTHREAD_COND_INITIALIZER};
     gpu->placer = placer;
-    return lane_open(&placer->lane, &gpu->card);
+    return card_queue_open(&placer->queue, &gpu->card);
 }
 
 enum status placer_start(struct placer *placer)
@@ -439,7 +439,7 @@ void placer_free(struct placer *placer)
 {
     if (!placer)
         return;
-    lane_close(&placer->lane);
+    card_queue_close(&placer->queue);
     pthread_cond_destroy(&placer->woken);
     free(placer);
 }

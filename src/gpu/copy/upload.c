@@ -1,4 +1,4 @@
-/* upload.c: sending all marked lines of a withdrawn replica, be it new or left behind by writes.
+/* upload.c: sending all marked lines of a withdrawn copy, be it new or left behind by writes.
  *
  * Threads take pieces of the tables in turn, and hold the read lock for one patch at most. A line
  * that changes after its piece was read is marked again, so the order of arrival is no matter. */
@@ -14,8 +14,8 @@ enum {
     MAX_THREADS = 8,                              /* enough to fill the bus */
 };
 
-struct sweep {
-    struct replica *replica;
+struct upload {
+    struct card_copy *copy;
     const _Atomic bool *stop;
     _Atomic uint64_t next_piece;
     _Atomic bool failed;
@@ -23,22 +23,22 @@ struct sweep {
 };
 
 /* With the read lock. Takes marks from *line on, up to `end_line` or until the patch is full. */
-static void take_marks(struct replica *replica, size_t table_index, uint64_t *line,
-                       uint64_t end_line, uint64_t *line_ids, struct lane *lane)
+static void take_marks(struct card_copy *copy, size_t table_index, uint64_t *line,
+                       uint64_t end_line, uint64_t *line_ids, struct card_queue *queue)
 {
-    struct card_table *table = &replica->tables[table_index];
+    struct card_table *table = &copy->tables[table_index];
     size_t n_lines = 0;
-    for (; *line < end_line && lane->n_lines + n_lines + 64 <= PATCH_MAX_LINES; *line += 64) {
-        uint64_t marks = table->sweep_all ? UINT64_MAX >> (64 - min_u64(end_line - *line, 64))
-                                          : table->marks[*line / 64];
+    for (; *line < end_line && queue->n_lines + n_lines + 64 <= PATCH_MAX_LINES; *line += 64) {
+        uint64_t marks = table->upload_all ? UINT64_MAX >> (64 - min_u64(end_line - *line, 64))
+                                           : table->marks[*line / 64];
         if (table->home == HOME_MANAGED)
             marks &= *line % RANGE_LINES == 0;
         if (marks)
             table->marks[*line / 64] = 0;
         for (; marks; marks &= marks - 1)
-            line_ids[n_lines++] = replica_line_id(table_index, *line + __builtin_ctzll(marks));
+            line_ids[n_lines++] = card_copy_line_id(table_index, *line + __builtin_ctzll(marks));
     }
-    replica_gather(replica, line_ids, n_lines, lane);
+    card_copy_gather(copy, line_ids, n_lines, queue);
 }
 
 /* A new layer's pages are untouched. Reading them would map the shared zero page, and leave writers
@@ -51,101 +51,102 @@ static void populate(const struct card_table *table, uint64_t first_line, uint64
                   end_byte - first_line * line_bytes, MADV_POPULATE_WRITE);
 }
 
-static bool find_piece(struct sweep *sweep, size_t *table_index, uint64_t *first_line)
+static bool find_piece(struct upload *upload, size_t *table_index, uint64_t *first_line)
 {
-    uint64_t piece = sweep->next_piece++;
-    for (size_t i = 0; i < sweep->replica->n_tables; i++) {
-        uint64_t n_pieces = divide_up(sweep->replica->tables[i].sieve.n_lines, PIECE_LINES);
+    uint64_t piece = upload->next_piece++;
+    for (size_t i = 0; i < upload->copy->n_tables; i++) {
+        uint64_t n_pieces = divide_up(upload->copy->tables[i].sieve.n_lines, PIECE_LINES);
         if (piece < n_pieces) {
             *table_index = i;
             *first_line = piece * PIECE_LINES;
-            return !sweep->failed && !*sweep->stop;
+            return !upload->failed && !*upload->stop;
         }
         piece -= n_pieces;
     }
     return false;
 }
 
-static void sweep_pieces(struct sweep *sweep, struct lane *lane, uint64_t *line_ids)
+static void upload_pieces(struct upload *upload, struct card_queue *queue, uint64_t *line_ids)
 {
-    struct replica *replica = sweep->replica;
+    struct card_copy *copy = upload->copy;
     enum status status = STATUS_OK;
     size_t index;
     uint64_t line;
-    while (status == STATUS_OK && find_piece(sweep, &index, &line)) {
-        uint64_t end_line = min_u64(line + PIECE_LINES, replica->tables[index].sieve.n_lines);
-        if (!replica->tables[index].verified)
-            populate(&replica->tables[index], line, end_line);
+    while (status == STATUS_OK && find_piece(upload, &index, &line)) {
+        uint64_t end_line = min_u64(line + PIECE_LINES, copy->tables[index].sieve.n_lines);
+        if (!copy->tables[index].verified)
+            populate(&copy->tables[index], line, end_line);
         while (status == STATUS_OK && line < end_line) {
-            rwlock_read(replica->lock);
-            take_marks(replica, index, &line, end_line, line_ids, lane);
-            rwlock_end_read(replica->lock);
-            if (line < end_line || lane->n_ranges > 0)
-                status = lane_flush(lane);
+            rwlock_read(copy->lock);
+            take_marks(copy, index, &line, end_line, line_ids, queue);
+            rwlock_end_read(copy->lock);
+            if (line < end_line || queue->n_ranges > 0)
+                status = card_queue_flush(queue);
         }
     }
     if (status == STATUS_OK)
-        status = lane_flush(lane);
+        status = card_queue_flush(queue);
     if (status != STATUS_OK) {
-        if (!atomic_exchange(&sweep->failed, true))
-            snprintf(sweep->failure, sizeof sweep->failure, "%s", status_message());
-        lane_quiesce(lane);
+        if (!atomic_exchange(&upload->failed, true))
+            snprintf(upload->failure, sizeof upload->failure, "%s", status_message());
+        card_queue_quiesce(queue);
     }
 }
 
 /* A helper that cannot start leaves its share to the others. */
-static void *help_sweep(void *context)
+static void *help_upload(void *context)
 {
-    struct sweep *sweep = context;
-    struct card *card = sweep->replica->card;
+    struct upload *upload = context;
+    struct card *card = upload->copy->card;
     uint64_t *line_ids = malloc(PATCH_MAX_LINES * sizeof *line_ids);
-    struct lane lane;
-    if (line_ids && card_select(card) == STATUS_OK && lane_open(&lane, card) == STATUS_OK) {
-        sweep_pieces(sweep, &lane, line_ids);
-        lane_close(&lane);
+    struct card_queue queue;
+    if (line_ids && card_select(card) == STATUS_OK && card_queue_open(&queue, card) == STATUS_OK) {
+        upload_pieces(upload, &queue, line_ids);
+        card_queue_close(&queue);
     }
     free(line_ids);
     return NULL;
 }
 
 /* Starts a new list, and returns about how many lines are marked. */
-static uint64_t begin_sweep(struct replica *replica)
+static uint64_t begin_upload(struct card_copy *copy)
 {
     uint64_t n_lines = 0;
-    rwlock_read(replica->lock);
-    for (size_t i = 0; i < replica->n_tables; i++) {
-        struct card_table *table = &replica->tables[i];
+    rwlock_read(copy->lock);
+    for (size_t i = 0; i < copy->n_tables; i++) {
+        struct card_table *table = &copy->tables[i];
         if (table->home == HOME_PINNED)
             continue;
         n_lines += table->all_marked ? table->sieve.n_lines : table->n_unlisted;
-        table->sweep_all = table->all_marked;
+        table->upload_all = table->all_marked;
         table->all_marked = false;
         table->n_unlisted = 0;
     }
-    replica->n_listed = replica->n_listed_ranges = 0;
-    replica->overflowed = false;
-    rwlock_end_read(replica->lock);
+    copy->n_listed = copy->n_listed_ranges = 0;
+    copy->overflowed = false;
+    rwlock_end_read(copy->lock);
     return n_lines;
 }
 
-enum status replica_sweep(struct replica *replica, struct lane *lane, const _Atomic bool *stop)
+enum status card_copy_upload(struct card_copy *copy, struct card_queue *queue,
+                             const _Atomic bool *stop)
 {
     uint64_t *line_ids = malloc(PATCH_MAX_LINES * sizeof *line_ids);
     if (!line_ids)
         return fail_no_memory();
     /* Half the cores stay free for the lookups that the CPU answers meanwhile. */
     uint64_t n_cores = max_u64(thread_usable_cores() / 2, 2);
-    uint64_t n_threads = min_u64(begin_sweep(replica) / PIECE_LINES, min_u64(n_cores, MAX_THREADS));
+    uint64_t n_threads = min_u64(begin_upload(copy) / PIECE_LINES, min_u64(n_cores, MAX_THREADS));
 
-    struct sweep sweep = {.replica = replica, .stop = stop};
+    struct upload upload = {.copy = copy, .stop = stop};
     pthread_t helpers[MAX_THREADS];
     size_t n_helpers = 0;
     while (n_helpers + 1 < n_threads &&
-           pthread_create(&helpers[n_helpers], NULL, help_sweep, &sweep) == 0)
+           pthread_create(&helpers[n_helpers], NULL, help_upload, &upload) == 0)
         n_helpers++;
-    sweep_pieces(&sweep, lane, line_ids);
+    upload_pieces(&upload, queue, line_ids);
     while (n_helpers > 0)
         pthread_join(helpers[--n_helpers], NULL);
     free(line_ids);
-    return sweep.failed ? fail_with(STATUS_GPU, "%s", sweep.failure) : STATUS_OK;
+    return upload.failed ? fail_with(STATUS_GPU, "%s", upload.failure) : STATUS_OK;
 }

@@ -3,65 +3,65 @@
 
 #include <assert.h>
 
-enum status lane_open(struct lane *lane, struct card *card)
+enum status card_queue_open(struct card_queue *queue, struct card *card)
 {
-    *lane = (struct lane){.card = card};
+    *queue = (struct card_queue){.card = card};
     enum status status = card_status(
-        cudaStreamCreateWithFlags(&lane->stream, cudaStreamNonBlocking), "create a stream");
+        cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking), "create a stream");
     if (status == STATUS_OK)
-        status = pinned_new(card, round_up(sizeof *lane->patch, 2 * MiB), &lane->memory);
+        status = pinned_new(card, round_up(sizeof *queue->patch, 2 * MiB), &queue->memory);
     if (status == STATUS_OK)
-        lane->patch = (struct patch *)lane->memory.host;
+        queue->patch = (struct patch *)queue->memory.host;
     else
-        lane_close(lane);
+        card_queue_close(queue);
     return status;
 }
 
-void lane_close(struct lane *lane)
+void card_queue_close(struct card_queue *queue)
 {
-    if (lane->stream)
-        (void)cudaStreamDestroy(lane->stream);
-    pinned_free(lane->card, &lane->memory);
-    *lane = (struct lane){0};
+    if (queue->stream)
+        (void)cudaStreamDestroy(queue->stream);
+    pinned_free(queue->card, &queue->memory);
+    *queue = (struct card_queue){0};
 }
 
-void lane_add_range(struct lane *lane, struct range range)
+void card_queue_add_range(struct card_queue *queue, struct range range)
 {
-    struct range *last = lane->n_ranges > 0 ? &lane->ranges[lane->n_ranges - 1] : NULL;
-    assert(lane->n_ranges < PATCH_MAX_RANGES);
+    struct range *last = queue->n_ranges > 0 ? &queue->ranges[queue->n_ranges - 1] : NULL;
+    assert(queue->n_ranges < PATCH_MAX_RANGES);
     if (last && last->table == range.table && last->end_byte == range.first_byte)
         last->end_byte = range.end_byte;
     else
-        lane->ranges[lane->n_ranges++] = range;
+        queue->ranges[queue->n_ranges++] = range;
 }
 
-enum status lane_send_patch(struct lane *lane)
+enum status card_queue_send_patch(struct card_queue *queue)
 {
-    size_t n_lines = lane->n_lines, n_ranges = lane->n_ranges;
-    lane->n_lines = lane->n_ranges = 0;
+    size_t n_lines = queue->n_lines, n_ranges = queue->n_ranges;
+    queue->n_lines = queue->n_ranges = 0;
     enum status status = STATUS_OK;
     for (size_t i = 0; i < n_ranges && status == STATUS_OK; i++) {
-        struct range range = lane->ranges[i];
-        status = card_prefetch(lane->card, range.table + range.first_byte,
-                               range.end_byte - range.first_byte, SIDE_CARD, lane->stream);
+        struct range range = queue->ranges[i];
+        status = card_prefetch(queue->card, range.table + range.first_byte,
+                               range.end_byte - range.first_byte, SIDE_CARD, queue->stream);
     }
     if (status != STATUS_OK || n_lines == 0)
         return status;
-    return card_status(kernel_patch(pinned_address(&lane->memory, lane->patch->targets),
-                                    pinned_address(&lane->memory, lane->patch->lines), n_lines,
-                                    lane->stream),
+    return card_status(kernel_patch(pinned_address(&queue->memory, queue->patch->targets),
+                                    pinned_address(&queue->memory, queue->patch->lines), n_lines,
+                                    queue->stream),
                        "launch a patch");
 }
 
-enum status lane_flush(struct lane *lane)
+enum status card_queue_flush(struct card_queue *queue)
 {
-    enum status status = lane_send_patch(lane);
-    return status == STATUS_OK ? card_wait(lane->card, lane->stream) : status;
+    enum status status = card_queue_send_patch(queue);
+    return status == STATUS_OK ? card_wait(queue->card, queue->stream) : status;
 }
 
-void lane_quiesce(struct lane *lane)
+void card_queue_quiesce(struct card_queue *queue)
 {
-    lane->n_lines = lane->n_ranges = 0;
+    queue->n_lines = queue->n_ranges = 0;
     /* An error here means that the context is dead or hung, and then nothing runs. */
-    (void)card_wait(lane->card, lane->stream);
+    (void)card_wait(queue->card, queue->stream);
 }

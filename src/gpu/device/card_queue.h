@@ -14,7 +14,7 @@ struct patch {
     void *targets[PATCH_MAX_LINES];
 };
 
-struct lane {
+struct card_queue {
     struct card *card;
     cudaStream_t stream;
     struct pinned memory;
@@ -26,17 +26,19 @@ struct lane {
     } ranges[PATCH_MAX_RANGES];
 };
 
-static inline bool lane_has_patch(const struct lane *lane)
+static inline bool card_queue_has_patch(const struct card_queue *queue)
 {
-    return lane->n_lines + lane->n_ranges > 0;
+    return queue->n_lines + queue->n_ranges > 0;
 }
 
-enum status lane_open(struct lane *lane, struct card *card);
-void lane_close(struct lane *lane); /* all zeros is fine */
+enum status card_queue_open(struct card_queue *queue, struct card *card);
+void card_queue_close(struct card_queue *queue); /* all zeros is fine */
 
-void lane_add_range(struct lane *lane, struct range range); /* there must be room */
-enum status lane_send_patch(struct lane *lane); /* only enqueues; an empty patch is fine */
-enum status lane_flush(struct lane *lane);      /* sends the patch and waits for the stream */
+void card_queue_add_range(struct card_queue *queue, struct range range); /* there must be room */
+enum status
+card_queue_send_patch(struct card_queue *queue); /* only enqueues; an empty patch is fine */
+enum status
+card_queue_flush(struct card_queue *queue); /* sends the patch and waits for the stream */
 
 /* After an error: waits, for as long as the card may still use memory that work here named. */
-void lane_quiesce(struct lane *lane);
+void card_queue_quiesce(struct card_queue *queue);

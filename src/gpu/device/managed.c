@@ -38,36 +38,36 @@ static enum status check_room(const struct card *card, uint64_t size_bytes)
     return status;
 }
 
-enum status managed_alloc(struct lane *lane, uint64_t size_bytes, const _Atomic bool *stop,
+enum status managed_alloc(struct card_queue *queue, uint64_t size_bytes, const _Atomic bool *stop,
                           void **out)
 {
     void *memory = NULL;
-    enum status status = check_room(lane->card, size_bytes);
+    enum status status = check_room(queue->card, size_bytes);
     if (status == STATUS_OK)
         status = card_status(cudaMallocManaged(&memory, size_bytes, cudaMemAttachGlobal),
                              "allocate managed memory");
     if (status != STATUS_OK)
         return status;
-    status = card_advise_read_mostly(lane->card, memory, size_bytes);
+    status = card_advise_read_mostly(queue->card, memory, size_bytes);
     if (status == STATUS_OK)
-        status = managed_fetch(lane, memory, size_bytes, SIDE_CARD, stop);
+        status = managed_fetch(queue, memory, size_bytes, SIDE_CARD, stop);
     if (status == STATUS_OK)
         *out = memory;
     else
-        card_free(lane->card, memory);
+        card_free(queue->card, memory);
     return status;
 }
 
-enum status managed_fetch(struct lane *lane, void *memory, uint64_t size_bytes, enum side side,
-                          const _Atomic bool *stop)
+enum status managed_fetch(struct card_queue *queue, void *memory, uint64_t size_bytes,
+                          enum side side, const _Atomic bool *stop)
 {
     enum status status = STATUS_OK;
     for (uint64_t at = 0; at < size_bytes && status == STATUS_OK && !*stop;
          at += FETCH_PIECE_BYTES) {
-        status = card_prefetch(lane->card, (char *)memory + at,
-                               min_u64(size_bytes - at, FETCH_PIECE_BYTES), side, lane->stream);
+        status = card_prefetch(queue->card, (char *)memory + at,
+                               min_u64(size_bytes - at, FETCH_PIECE_BYTES), side, queue->stream);
         if (status == STATUS_OK)
-            status = card_wait(lane->card, lane->stream);
+            status = card_wait(queue->card, queue->stream);
     }
     return status;
 }

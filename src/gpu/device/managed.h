@@ -18,10 +18,10 @@ void managed_init(struct managed *managed, struct card *card, void (*on_freed)(v
 
 /* These two block, and stop early if `stop` is set. New memory is read-mostly, has all its pages on
  * the card and none on the host, and is for card_free(). */
-enum status managed_alloc(struct lane *lane, uint64_t size_bytes, const _Atomic bool *stop,
+enum status managed_alloc(struct card_queue *queue, uint64_t size_bytes, const _Atomic bool *stop,
                           void **out);
-enum status managed_fetch(struct lane *lane, void *memory, uint64_t size_bytes, enum side side,
-                          const _Atomic bool *stop);
+enum status managed_fetch(struct card_queue *queue, void *memory, uint64_t size_bytes,
+                          enum side side, const _Atomic bool *stop);
 
 /* Counts memory that is about to be a filter's only table, and whose charge to the card's budget
  * `allocator` will give back. False after managed_give_up(). */

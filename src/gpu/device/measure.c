@@ -22,17 +22,17 @@ struct job {
     uint64_t n_lines, n_items;
 };
 
-static enum status time_job(struct lane *lane, const struct job *job, uint64_t n_launches,
+static enum status time_job(struct card_queue *queue, const struct job *job, uint64_t n_launches,
                             uint64_t *elapsed_ns)
 {
     uint64_t start_ns = clock_monotonic_ns();
     cudaError_t error = cudaSuccess;
     for (uint64_t i = 0; i < n_launches && error == cudaSuccess; i++)
         error = job->run.n_keys
-                    ? kernel_lookup(&job->run, 1, lane->stream)
-                    : kernel_read_lines(job->table, job->n_lines, job->n_items, lane->stream);
+                    ? kernel_lookup(&job->run, 1, queue->stream)
+                    : kernel_read_lines(job->table, job->n_lines, job->n_items, queue->stream);
     /* card_wait() naps, which would add to the time. */
-    cudaError_t outcome = cudaStreamSynchronize(lane->stream);
+    cudaError_t outcome = cudaStreamSynchronize(queue->stream);
     *elapsed_ns = max_u64(clock_monotonic_ns() - start_ns, 1);
     return card_status(error == cudaSuccess ? outcome : error, "time a kernel");
 }
@@ -42,14 +42,14 @@ static int compare_u64(const void *a, const void *b)
     return (load_u64(a) > load_u64(b)) - (load_u64(a) < load_u64(b));
 }
 
-static enum status measure_job(struct lane *lane, const struct job *job, double *items_per_s)
+static enum status measure_job(struct card_queue *queue, const struct job *job, double *items_per_s)
 {
     uint64_t times_ns[N_TIMINGS];
-    enum status status = time_job(lane, job, 1, &times_ns[0]);
+    enum status status = time_job(queue, job, 1, &times_ns[0]);
     uint64_t n_launches =
         min_u64(divide_up(KEYS_PER_TIMING, job->n_items), divide_up(MAX_TIMING_NS, times_ns[0]));
     for (size_t i = 0; i < N_TIMINGS && status == STATUS_OK; i++)
-        status = time_job(lane, job, n_launches, &times_ns[i]);
+        status = time_job(queue, job, n_launches, &times_ns[i]);
     if (status != STATUS_OK)
         return status;
     qsort(times_ns, N_TIMINGS, sizeof *times_ns, compare_u64);
@@ -58,21 +58,22 @@ static enum status measure_job(struct lane *lane, const struct job *job, double 
     return STATUS_OK;
 }
 
-static enum status begin(struct gpu *gpu, struct lane *lane, uint64_t size_bytes, void **memory)
+static enum status begin(struct gpu *gpu, struct card_queue *queue, uint64_t size_bytes,
+                         void **memory)
 {
     if (gpu->faulted)
         return fail_with(STATUS_GPU, "the GPU has failed: %s", gpu->fault);
     enum status status = card_select(&gpu->card);
     if (status == STATUS_OK)
-        status = lane_open(lane, &gpu->card);
+        status = card_queue_open(queue, &gpu->card);
     return status == STATUS_OK ? card_alloc(size_bytes, memory) : status;
 }
 
-static enum status copy(struct lane *lane, void *to, const void *from, size_t size_bytes)
+static enum status copy(struct card_queue *queue, void *to, const void *from, size_t size_bytes)
 {
     enum status status = card_status(
-        cudaMemcpyAsync(to, from, size_bytes, cudaMemcpyDefault, lane->stream), "copy memory");
-    return status == STATUS_OK ? card_wait(lane->card, lane->stream) : status;
+        cudaMemcpyAsync(to, from, size_bytes, cudaMemcpyDefault, queue->stream), "copy memory");
+    return status == STATUS_OK ? card_wait(queue->card, queue->stream) : status;
 }
 
 enum status gpu_measure_pcie(struct gpu *gpu, double *keys_per_s)
@@ -82,13 +83,13 @@ enum status gpu_measure_pcie(struct gpu *gpu, double *keys_per_s)
         char block[LINE_BYTES];
         struct table_view view;
     } tiny = {.view = {.shape = {.kind = FILTER_BLOOM, .n_cells = 1, .n_stages = 1}, .fold = 1}};
-    struct lane lane = {0};
+    struct card_queue queue = {0};
     struct pinned keys = {0};
     void *memory = NULL;
-    enum status status = begin(gpu, &lane, sizeof tiny, &memory);
+    enum status status = begin(gpu, &queue, sizeof tiny, &memory);
     tiny.view.table = memory;
     if (status == STATUS_OK)
-        status = copy(&lane, memory, &tiny, sizeof tiny);
+        status = copy(&queue, memory, &tiny, sizeof tiny);
     if (status == STATUS_OK)
         status = pinned_new(&gpu->card, PCIE_KEYS * sizeof(uint64_t) + PCIE_KEYS / 8, &keys);
     if (status == STATUS_OK) {
@@ -101,11 +102,11 @@ enum status gpu_measure_pcie(struct gpu *gpu, double *keys_per_s)
                                   .n_keys = PCIE_KEYS,
                                   .n_views = 1},
                           .n_items = PCIE_KEYS};
-        status = measure_job(&lane, &job, keys_per_s);
+        status = measure_job(&queue, &job, keys_per_s);
     }
     pinned_free(&gpu->card, &keys);
     card_free(&gpu->card, memory);
-    lane_close(&lane);
+    card_queue_close(&queue);
     return status;
 }
 
@@ -114,12 +115,12 @@ enum status gpu_measure_random_reads(struct gpu *gpu, uint64_t size_bytes, doubl
     /* As many reads as lines, so that a launch finds little that the last left in the cache. */
     struct job job = {.n_lines = max_u64(size_bytes / LINE_BYTES, 1)};
     job.n_items = min_u64(max_u64(job.n_lines, 1 << 22), KEYS_PER_TIMING);
-    struct lane lane = {0};
-    enum status status = begin(gpu, &lane, job.n_lines * LINE_BYTES, &job.table);
+    struct card_queue queue = {0};
+    enum status status = begin(gpu, &queue, job.n_lines * LINE_BYTES, &job.table);
     if (status == STATUS_OK)
-        status = measure_job(&lane, &job, reads_per_s);
+        status = measure_job(&queue, &job, reads_per_s);
     card_free(&gpu->card, job.table);
-    lane_close(&lane);
+    card_queue_close(&queue);
     return status;
 }
 
@@ -134,16 +135,16 @@ static void send_changes(struct gpu_filter *placed)
     gpu_slab_give(placed->gpu, slab);
 }
 
-static enum status measure_replica(struct replica *replica, struct lane *lane, struct job *job,
-                                   double *keys_per_s)
+static enum status measure_copy(struct card_copy *copy, struct card_queue *queue, struct job *job,
+                                double *keys_per_s)
 {
-    if (!replica_enter(replica))
+    if (!card_copy_enter(copy))
         return fail_with(STATUS_BUSY, "the filter is not on the GPU");
-    job->run.views = replica->views;
-    job->run.n_views = (uint16_t)replica->n_tables;
-    enum status status = replica->changed ? fail_with(STATUS_BUSY, "the filter is being written")
-                                          : measure_job(lane, job, keys_per_s);
-    replica_leave(replica);
+    job->run.views = copy->views;
+    job->run.n_views = (uint16_t)copy->n_tables;
+    enum status status = copy->changed ? fail_with(STATUS_BUSY, "the filter is being written")
+                                       : measure_job(queue, job, keys_per_s);
+    card_copy_leave(copy);
     return status;
 }
 
@@ -155,23 +156,23 @@ enum status gpu_measure_kernel(struct gpu_filter *placed, const uint64_t *words,
     gpu_settle(placed);
     send_changes(placed);
 
-    struct lane lane = {0};
+    struct card_queue queue = {0};
     void *memory = NULL;
     size_t n_words = round_up(n_keys, SEGMENT_ALIGN_KEYS);
-    enum status status = begin(placed->gpu, &lane, n_words * sizeof *words + n_words / 8, &memory);
+    enum status status = begin(placed->gpu, &queue, n_words * sizeof *words + n_words / 8, &memory);
     if (status == STATUS_OK)
-        status = copy(&lane, memory, words, n_keys * sizeof *words);
+        status = copy(&queue, memory, words, n_keys * sizeof *words);
     if (status == STATUS_OK) {
         struct job job = {.run = {.words = memory,
                                   .bits = (uint64_t *)memory + n_words,
                                   .n_keys = (uint32_t)n_keys,
                                   .needs_hashing = needs_hashing},
                           .n_items = n_keys};
-        status = measure_replica(&placed->replica, &lane, &job, keys_per_s);
+        status = measure_copy(&placed->copy, &queue, &job, keys_per_s);
         if (status == STATUS_OK)
-            status = copy(&lane, bits, job.run.bits, bitmap_bytes(n_keys));
+            status = copy(&queue, bits, job.run.bits, bitmap_bytes(n_keys));
     }
     card_free(&placed->gpu->card, memory);
-    lane_close(&lane);
+    card_queue_close(&queue);
     return status;
 }

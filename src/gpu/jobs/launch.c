@@ -26,32 +26,31 @@ static enum readiness defer(struct gpu_filter *placed)
 /* With the read lock. A kernel that a write overtook may keep what it read in the card's caches. */
 static bool has_overtaken_launch(const struct gpu_filter *placed)
 {
-    const struct replica *replica = &placed->replica;
-    return replica->in_place && replica->n_users > 1 &&
-           replica->n_writes != placed->n_launched_writes;
+    const struct card_copy *copy = &placed->copy;
+    return copy->in_place && copy->n_users > 1 && copy->n_writes != placed->n_launched_writes;
 }
 
 /* The lines are copied in one hold of the lock, so that the patch has no half of a cuckoo move. */
 static enum readiness take_changes(struct launch *launch, struct gpu_filter *placed,
                                    uint64_t *n_writes)
 {
-    struct replica *replica = &placed->replica;
-    if (!replica->changed && !replica->in_place)
+    struct card_copy *copy = &placed->copy;
+    if (!copy->changed && !copy->in_place)
         return READY;
-    if (!rwlock_try_read(replica->lock))
+    if (!rwlock_try_read(copy->lock))
         return defer(placed);
 
     enum readiness readiness = READY;
-    if (!replica->live)
+    if (!copy->live)
         readiness = REFUSED;
-    else if (replica->n_listed > PATCH_MAX_LINES - launch->lane.n_lines ||
-             replica->n_listed_ranges > PATCH_MAX_RANGES - launch->lane.n_ranges ||
+    else if (copy->n_listed > PATCH_MAX_LINES - launch->queue.n_lines ||
+             copy->n_listed_ranges > PATCH_MAX_RANGES - launch->queue.n_ranges ||
              has_overtaken_launch(placed))
         readiness = defer(placed);
     else
-        replica_take_list(replica, &launch->lane);
-    *n_writes = replica->n_writes;
-    rwlock_end_read(replica->lock);
+        card_copy_take_list(copy, &launch->queue);
+    *n_writes = copy->n_writes;
+    rwlock_end_read(copy->lock);
     return readiness;
 }
 
@@ -62,7 +61,7 @@ static enum readiness prepare(struct launch *launch, struct gpu_filter *placed)
     if (placed->launch_serial == launch->serial)
         return placed->readiness;
     placed->launch_serial = launch->serial;
-    if (!replica_enter(&placed->replica)) {
+    if (!card_copy_enter(&placed->copy)) {
         if (placed->behind && clock_monotonic_ns() >= placed->rests_until_ns &&
             !atomic_exchange(&placed->wanted, true))
             placer_wake(placed->gpu->placer, false);
@@ -75,7 +74,7 @@ static enum readiness prepare(struct launch *launch, struct gpu_filter *placed)
         placed->n_launched_writes = hold.n_writes;
         launch->held[launch->n_held++] = hold;
     } else {
-        replica_leave(&placed->replica);
+        card_copy_leave(&placed->copy);
     }
     return placed->readiness;
 }
@@ -99,14 +98,14 @@ static uint64_t add_runs(struct launch *launch, const struct pinned *memory, str
         segment->outcome = SEGMENT_UNANSWERED;
         if (!segment->placed || segment->placed->readiness != READY || segment->n_keys == 0)
             continue;
-        const struct replica *replica = &segment->placed->replica;
-        segment->outcome = replica->sieved ? SEGMENT_SIEVED : SEGMENT_ANSWERED;
+        const struct card_copy *copy = &segment->placed->copy;
+        segment->outcome = copy->sieved ? SEGMENT_SIEVED : SEGMENT_ANSWERED;
         launch->runs[launch->n_runs++] = (struct lookup_run){
             .words = pinned_address(memory, slab->words + segment->first_key),
             .bits = pinned_address(memory, slab->bits + segment->first_key / 8),
-            .views = replica->views,
+            .views = copy->views,
             .n_keys = segment->n_keys,
-            .n_views = (uint16_t)replica->n_tables,
+            .n_views = (uint16_t)copy->n_tables,
             .needs_hashing = segment->needs_hashing,
         };
         n_keys += segment->n_keys;
@@ -151,9 +150,9 @@ void launch_release(struct launch *launch, struct slab_queue *done)
 {
     while (launch->n_held > 0) {
         struct hold hold = launch->held[--launch->n_held];
-        if (replica_was_disturbed(&hold.placed->replica, hold.n_writes))
+        if (card_copy_was_disturbed(&hold.placed->copy, hold.n_writes))
             discard_answers(launch, hold.placed);
-        replica_leave(&hold.placed->replica);
+        card_copy_leave(&hold.placed->copy);
     }
     for (struct gpu_slab *slab; (slab = slab_queue_take(&launch->slabs));)
         slab_queue_append(done, slab);

@@ -26,11 +26,11 @@ static inline struct gpu_slab *slab_queue_take(struct slab_queue *queue)
 
 struct hold {
     struct gpu_filter *placed;
-    uint64_t n_writes; /* the replica's, as the launch began */
+    uint64_t n_writes; /* the copy's, as the launch began */
 };
 
 struct launch {
-    struct lane lane;
+    struct card_queue queue;
     uint64_t serial, start_ns;
     bool in_flight;
     struct slab_queue slabs;
@@ -40,7 +40,7 @@ struct launch {
 };
 
 /* Takes from `waiting` as many slabs as fit and need not be deferred, and puts their filters'
- * changed lines in the lane's patch. Slabs that need no kernel go straight to `done`. */
+ * changed lines in the queue's patch. Slabs that need no kernel go straight to `done`. */
 void launch_fill(struct launch *launch, struct gpu *gpu, struct slab_queue *waiting,
                  struct slab_queue *done);
 

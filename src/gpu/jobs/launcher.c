@@ -51,21 +51,21 @@ static void take_inbox(struct launcher *launcher)
 /* A patch runs alone: after every earlier launch, and before every later one. */
 static enum status enqueue_patch(struct launcher *launcher, struct launch *launch)
 {
-    cudaStream_t stream = launch->lane.stream;
+    cudaStream_t stream = launch->queue.stream;
     cudaError_t error = cudaSuccess;
     for (size_t i = 0; i < N_STREAMS && error == cudaSuccess; i++) {
         const struct launch *other = &launcher->launches[i];
         if (other == launch || !other->in_flight)
             continue;
-        error = cudaEventRecord(launcher->drained, other->lane.stream);
+        error = cudaEventRecord(launcher->drained, other->queue.stream);
         if (error == cudaSuccess)
             error = cudaStreamWaitEvent(stream, launcher->drained, 0);
     }
     launcher->patching = launch;
-    launcher->gpu->n_patched_lines += launch->lane.n_lines;
+    launcher->gpu->n_patched_lines += launch->queue.n_lines;
     enum status status = card_status(error, "order a patch");
     if (status == STATUS_OK)
-        status = lane_send_patch(&launch->lane);
+        status = card_queue_send_patch(&launch->queue);
     if (status == STATUS_OK)
         status = card_status(cudaEventRecord(launcher->patched, stream), "order a patch");
     return status;
@@ -73,9 +73,9 @@ static enum status enqueue_patch(struct launcher *launcher, struct launch *launc
 
 static enum status enqueue(struct launcher *launcher, struct launch *launch)
 {
-    cudaStream_t stream = launch->lane.stream;
+    cudaStream_t stream = launch->queue.stream;
     enum status status = STATUS_OK;
-    if (lane_has_patch(&launch->lane))
+    if (card_queue_has_patch(&launch->queue))
         status = enqueue_patch(launcher, launch);
     else if (launcher->patching)
         status = card_status(cudaStreamWaitEvent(stream, launcher->patched, 0), "order a lookup");
@@ -95,7 +95,7 @@ static enum status start_launch(struct launcher *launcher, bool *started)
 
     launch->serial = ++launcher->n_serials;
     launch_fill(launch, launcher->gpu, &launcher->waiting, &launcher->done);
-    if (launch->n_runs == 0 && !lane_has_patch(&launch->lane)) {
+    if (launch->n_runs == 0 && !card_queue_has_patch(&launch->queue)) {
         launch_release(launch, &launcher->done);
         return STATUS_OK;
     }
@@ -113,7 +113,7 @@ static enum status reap(struct launcher *launcher)
             continue;
         bool done;
         enum status status =
-            card_poll(&launcher->gpu->card, launch->lane.stream, launch->start_ns, &done);
+            card_poll(&launcher->gpu->card, launch->queue.stream, launch->start_ns, &done);
         if (status != STATUS_OK)
             return status;
         if (done)
@@ -132,7 +132,7 @@ static void fail_everything(struct launcher *launcher)
         struct launch *launch = &launcher->launches[i];
         if (!launch->in_flight)
             continue;
-        lane_quiesce(&launch->lane);
+        card_queue_quiesce(&launch->queue);
         for (struct gpu_slab *slab = launch->slabs.first; slab; slab = slab->next)
             slab_abandon_bits(slab);
         launch_release(launch, &launcher->waiting);
@@ -220,14 +220,15 @@ void gpu_submit(struct gpu *gpu, struct gpu_slab *slab)
 
 /* Loads the kernels, which the runtime does at their first use and with every stream stopped. It
  * also finds out now if the build has no code for this card. */
-static enum status warm_up(struct lane *lane)
+static enum status warm_up(struct card_queue *queue)
 {
-    void *line = pinned_address(&lane->memory, lane->patch->lines[1]);
+    void *line = pinned_address(&queue->memory, queue->patch->lines[1]);
     struct lookup_run no_layers = {.words = line, .bits = line, .n_keys = 1};
-    lane->patch->targets[lane->n_lines++] = line;
-    enum status status = card_status(kernel_lookup(&no_layers, 1, lane->stream), "launch a lookup");
+    queue->patch->targets[queue->n_lines++] = line;
+    enum status status =
+        card_status(kernel_lookup(&no_layers, 1, queue->stream), "launch a lookup");
     if (status == STATUS_OK)
-        status = lane_flush(lane);
+        status = card_queue_flush(queue);
     return status;
 }
 
@@ -245,8 +246,8 @@ enum status launcher_new(struct gpu *gpu)
         error = cudaEventCreateWithFlags(&launcher->drained, cudaEventDisableTiming);
     enum status status = card_status(error, "create an event");
     for (size_t i = 0; i < N_STREAMS && status == STATUS_OK; i++)
-        status = lane_open(&launcher->launches[i].lane, &gpu->card);
-    return status == STATUS_OK ? warm_up(&launcher->launches[0].lane) : status;
+        status = card_queue_open(&launcher->launches[i].queue, &gpu->card);
+    return status == STATUS_OK ? warm_up(&launcher->launches[0].queue) : status;
 }
 
 enum status launcher_start(struct launcher *launcher)
@@ -270,7 +271,7 @@ void launcher_free(struct launcher *launcher)
     if (!launcher)
         return;
     for (size_t i = 0; i < N_STREAMS; i++)
-        lane_close(&launcher->launches[i].lane);
+        card_queue_close(&launcher->launches[i].queue);
     if (launcher->patched)
         (void)cudaEventDestroy(launcher->patched);
     if (launcher->drained)

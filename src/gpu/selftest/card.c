@@ -79,7 +79,7 @@ struct arrays {
     uint64_t size_bytes;
 };
 
-static enum status arrays_new(struct gpu *gpu, struct lane *lane, struct arrays *arrays)
+static enum status arrays_new(struct gpu *gpu, struct card_queue *queue, struct arrays *arrays)
 {
     static const _Atomic bool never;
     enum status status;
@@ -89,7 +89,7 @@ static enum status arrays_new(struct gpu *gpu, struct lane *lane, struct arrays 
         arrays->address = arrays->pinned.address;
         return status;
     case GPU_MEMORY_MANAGED:
-        return managed_alloc(lane, arrays->size_bytes, &never, &arrays->address);
+        return managed_alloc(queue, arrays->size_bytes, &never, &arrays->address);
     default:
         return card_alloc(arrays->size_bytes, &arrays->address);
     }
@@ -120,31 +120,31 @@ static cudaError_t run_kernel(const struct problem *problem, void *a, void *b, v
     }
 }
 
-static enum status finish(struct lane *lane, cudaError_t error, const char *what)
+static enum status finish(struct card_queue *queue, cudaError_t error, const char *what)
 {
     enum status status = card_status(error, what);
-    return status == STATUS_OK ? card_wait(lane->card, lane->stream) : status;
+    return status == STATUS_OK ? card_wait(queue->card, queue->stream) : status;
 }
 
-static enum status solve_in(struct lane *lane, const struct problem *problem, char *a, void *result,
-                            uint64_t *elapsed_ns)
+static enum status solve_in(struct card_queue *queue, const struct problem *problem, char *a,
+                            void *result, uint64_t *elapsed_ns)
 {
     char *b = a + problem->a_bytes, *out = b + problem->b_bytes;
-    cudaStream_t stream = lane->stream;
+    cudaStream_t stream = queue->stream;
     cudaError_t error = cudaMemcpyAsync(a, problem->a, problem->a_bytes, cudaMemcpyDefault, stream);
     if (error == cudaSuccess)
         error = cudaMemcpyAsync(b, problem->b, problem->b_bytes, cudaMemcpyDefault, stream);
-    enum status status = finish(lane, error, "copy the inputs");
+    enum status status = finish(queue, error, "copy the inputs");
     /* The first run loads the kernel. */
     for (int run = 0; run < 2 && status == STATUS_OK; run++) {
         uint64_t start_ns = clock_monotonic_ns();
-        status = finish(lane, run_kernel(problem, a, b, out, stream), "launch a kernel");
+        status = finish(queue, run_kernel(problem, a, b, out, stream), "launch a kernel");
         *elapsed_ns = clock_monotonic_ns() - start_ns;
     }
     if (status != STATUS_OK)
         return status;
     error = cudaMemcpyAsync(result, out, problem->result_bytes, cudaMemcpyDefault, stream);
-    return finish(lane, error, "copy the result");
+    return finish(queue, error, "copy the result");
 }
 
 enum status selftest_solve(struct gpu *gpu, const struct problem *problem, void *result,
@@ -152,16 +152,16 @@ enum status selftest_solve(struct gpu *gpu, const struct problem *problem, void 
 {
     struct arrays arrays = {.size_bytes =
                                 problem->a_bytes + problem->b_bytes + problem->result_bytes};
-    struct lane lane;
-    enum status status = lane_open(&lane, &gpu->card);
+    struct card_queue queue;
+    enum status status = card_queue_open(&queue, &gpu->card);
     if (status != STATUS_OK)
         return status;
-    status = arrays_new(gpu, &lane, &arrays);
+    status = arrays_new(gpu, &queue, &arrays);
     if (status == STATUS_OK)
-        status = solve_in(&lane, problem, arrays.address, result, elapsed_ns);
+        status = solve_in(&queue, problem, arrays.address, result, elapsed_ns);
     if (status != STATUS_OK)
-        lane_quiesce(&lane);
+        card_queue_quiesce(&queue);
     arrays_free(gpu, &arrays);
-    lane_close(&lane);
+    card_queue_close(&queue);
     return status;
 }

@@ -9,22 +9,22 @@ enum { BITS_SET_PER_STAGE = 8 };
 
 static void run_reserve(struct call *call)
 {
-    struct module_request request = module_defaults(FILTER_BLOOM);
-    enum status status = module_set(&request, OPTION_ERROR, call->args[2]);
+    struct redisbloom_request request = redisbloom_defaults(FILTER_BLOOM);
+    enum status status = redisbloom_set(&request, OPTION_ERROR, call->args[2]);
     if (status == STATUS_OK)
-        status = module_set(&request, OPTION_CAPACITY, call->args[3]);
+        status = redisbloom_set(&request, OPTION_CAPACITY, call->args[3]);
     if (status == STATUS_OK)
-        status = module_parse(call, 4, OPTION_EXPANSION | OPTION_NONSCALING, &request);
+        status = redisbloom_parse(call, 4, OPTION_EXPANSION | OPTION_NONSCALING, &request);
     if (status == STATUS_OK && request.nonscaling && request.asks_to_expand)
         status = fail_with(STATUS_INVALID, "Nonscaling filters cannot expand");
-    module_reserve(call, status, &request);
+    redisbloom_reserve(call, status, &request);
 }
 
 static void reply_add_failure(struct call *call, enum status status)
 {
     struct entry_info info;
     if (status != STATUS_FULL)
-        reply_module_failure(call, status);
+        reply_redisbloom_failure(call, status);
     else if (call_info(call, bloom_target, &info, NULL) == STATUS_OK && info.spec.expansion == 0)
         resp_error(&call->reply, "ERR non scaling filter is full");
     else
@@ -33,10 +33,10 @@ static void reply_add_failure(struct call *call, enum status status)
 
 static void run_add(struct call *call)
 {
-    struct module_request request = module_defaults(FILTER_BLOOM);
+    struct redisbloom_request request = redisbloom_defaults(FILTER_BLOOM);
     uint8_t was_new = 0;
     struct change change = {.keys = call_items(call, 2), .answers = &was_new};
-    enum status status = call_add(call, module_target(&request), &change);
+    enum status status = call_add(call, redisbloom_target(&request), &change);
     if (status == STATUS_OK)
         resp_boolean(&call->reply, was_new & 1);
     else
@@ -45,18 +45,19 @@ static void run_add(struct call *call)
 
 static size_t run_adds(struct call *call, uint8_t *answers)
 {
-    return module_add_pooled(call, FILTER_BLOOM, ADD_ALWAYS, answers);
+    return redisbloom_add_pooled(call, FILTER_BLOOM, ADD_ALWAYS, answers);
 }
 
 /* The array ends early, with an error, at the first item that does not fit. */
-static void add_items(struct call *call, const struct module_request *request, size_t first_item)
+static void add_items(struct call *call, const struct redisbloom_request *request,
+                      size_t first_item)
 {
     struct change change = {.keys = call_items(call, first_item)};
     struct scratch was_new;
     if (!scratch_take(&was_new, call, bitmap_bytes(change.keys.n_keys)))
         return;
     change.answers = was_new.data;
-    enum status status = call_add(call, module_target(request), &change);
+    enum status status = call_add(call, redisbloom_target(request), &change);
     if (status == STATUS_OK || status == STATUS_FULL || change.n_applied > 0) {
         resp_array(&call->reply, change.n_applied + (status != STATUS_OK));
         resp_booleans(&call->reply, was_new.data, change.n_applied);
@@ -68,17 +69,17 @@ static void add_items(struct call *call, const struct module_request *request, s
 
 static void run_madd(struct call *call)
 {
-    struct module_request request = module_defaults(FILTER_BLOOM);
+    struct redisbloom_request request = redisbloom_defaults(FILTER_BLOOM);
     add_items(call, &request, 2);
 }
 
 static void run_insert(struct call *call)
 {
-    struct module_request request = module_defaults(FILTER_BLOOM);
-    enum status status = module_parse(call, 2,
-                                      OPTION_CAPACITY | OPTION_ERROR | OPTION_EXPANSION |
-                                          OPTION_NONSCALING | OPTION_NOCREATE | OPTION_ITEMS,
-                                      &request);
+    struct redisbloom_request request = redisbloom_defaults(FILTER_BLOOM);
+    enum status status = redisbloom_parse(call, 2,
+                                          OPTION_CAPACITY | OPTION_ERROR | OPTION_EXPANSION |
+                                              OPTION_NONSCALING | OPTION_NOCREATE | OPTION_ITEMS,
+                                          &request);
     if (status == STATUS_OK)
         add_items(call, &request, request.first_item);
     else
@@ -94,7 +95,7 @@ static void run_card(struct call *call)
     if (status == STATUS_OK)
         reply_count(call, info.stats.n_keys);
     else
-        reply_module_failure(call, status);
+        reply_redisbloom_failure(call, status);
 }
 
 struct info_field {
@@ -132,7 +133,7 @@ static void run_info(struct call *call)
     struct entry_info info;
     enum status status = call_info(call, bloom_target, &info, NULL);
     if (status != STATUS_OK) {
-        reply_module_failure(call, status);
+        reply_redisbloom_failure(call, status);
         return;
     }
     /* Some clients reject any field that RedisBloom does not have. */
@@ -158,7 +159,7 @@ static void run_debug(struct call *call)
     struct layer layers[FILTER_MAX_LAYERS];
     enum status status = call_info(call, bloom_target, &info, layers);
     if (status != STATUS_OK) {
-        reply_module_failure(call, status);
+        reply_redisbloom_failure(call, status);
         return;
     }
     char line[256];
@@ -177,9 +178,9 @@ static void run_debug(struct call *call)
 }
 
 const struct command bloom_commands[] = {
-    {"BF.EXISTS", module_run_exists, 2, 2, CMD_LOOKUP, BATCHED_BOOLEAN, NAMES_FIRST,
+    {"BF.EXISTS", redisbloom_run_exists, 2, 2, CMD_LOOKUP, BATCHED_BOOLEAN, NAMES_FIRST,
      .usage = "name item", .summary = "Says whether an item may be present."},
-    {"BF.MEXISTS", module_run_mexists, 2, ARGS_ANY, CMD_LOOKUP, BATCHED_BOOLEANS, NAMES_FIRST,
+    {"BF.MEXISTS", redisbloom_run_mexists, 2, ARGS_ANY, CMD_LOOKUP, BATCHED_BOOLEANS, NAMES_FIRST,
      .usage = "name item [item ...]", .summary = "BF.EXISTS for many items."},
     {"BF.ADD", run_add, 2, 2, CMD_WRITES, .names = NAMES_FIRST, .usage = "name item",
      .summary = "Adds an item, and says whether it was new.", .run_pooled = run_adds},

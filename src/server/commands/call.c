@@ -57,7 +57,7 @@ void reply_ok_or_failure(struct call *call, enum status status)
         reply_failure(call, status);
 }
 
-void reply_module_failure(struct call *call, enum status status)
+void reply_redisbloom_failure(struct call *call, enum status status)
 {
     if (status == STATUS_NOT_FOUND)
         status_describe("not found");

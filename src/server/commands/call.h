@@ -16,7 +16,7 @@ void reply_failure(struct call *call, enum status status);
 void reply_ok_or_failure(struct call *call, enum status status);
 
 /* The same, but in RedisBloom's words for a missing filter or one of the other kind. */
-void reply_module_failure(struct call *call, enum status status);
+void reply_redisbloom_failure(struct call *call, enum status status);
 
 /* ---- Memory ---- */
 

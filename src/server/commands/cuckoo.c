@@ -14,28 +14,28 @@ static enum status check_capacity(const struct filter_spec *spec)
 
 static void run_reserve(struct call *call)
 {
-    struct module_request request = module_defaults(FILTER_CUCKOO);
-    enum status status = module_set(&request, OPTION_CAPACITY, call->args[2]);
+    struct redisbloom_request request = redisbloom_defaults(FILTER_CUCKOO);
+    enum status status = redisbloom_set(&request, OPTION_CAPACITY, call->args[2]);
     if (status == STATUS_OK)
-        status = module_parse(call, 3, OPTION_BUCKETSIZE | OPTION_MAXITERATIONS | OPTION_EXPANSION,
-                              &request);
+        status = redisbloom_parse(
+            call, 3, OPTION_BUCKETSIZE | OPTION_MAXITERATIONS | OPTION_EXPANSION, &request);
     if (status == STATUS_OK)
         status = check_capacity(&request.spec);
-    module_reserve(call, status, &request);
+    redisbloom_reserve(call, status, &request);
 }
 
 static void add_item(struct call *call, enum add_mode mode)
 {
-    struct module_request request = module_defaults(FILTER_CUCKOO);
+    struct redisbloom_request request = redisbloom_defaults(FILTER_CUCKOO);
     uint8_t was_new = 0;
     struct change change = {.keys = call_items(call, 2), .mode = mode, .answers = &was_new};
-    enum status status = call_add(call, module_target(&request), &change);
+    enum status status = call_add(call, redisbloom_target(&request), &change);
     if (status == STATUS_OK)
         resp_boolean(&call->reply, mode == ADD_ALWAYS || was_new & 1);
     else if (status == STATUS_FULL)
         resp_error(&call->reply, "Filter is full");
     else
-        reply_module_failure(call, status);
+        reply_redisbloom_failure(call, status);
 }
 
 static void run_add(struct call *call)
@@ -50,14 +50,14 @@ static void run_addnx(struct call *call)
 
 static size_t run_adds(struct call *call, uint8_t *answers)
 {
-    size_t n_applied = module_add_pooled(call, FILTER_CUCKOO, ADD_ALWAYS, answers);
+    size_t n_applied = redisbloom_add_pooled(call, FILTER_CUCKOO, ADD_ALWAYS, answers);
     memset(answers, 0xFF, bitmap_bytes(n_applied));
     return n_applied;
 }
 
 static size_t run_addnxs(struct call *call, uint8_t *answers)
 {
-    return module_add_pooled(call, FILTER_CUCKOO, ADD_IF_ABSENT, answers);
+    return redisbloom_add_pooled(call, FILTER_CUCKOO, ADD_IF_ABSENT, answers);
 }
 
 /* INSERTNX has three answers, so RESP3 gives it integers too. */
@@ -96,9 +96,9 @@ static void insert_after_refusal(struct call *call, struct target target, struct
 
 static void insert_items(struct call *call, enum add_mode mode)
 {
-    struct module_request request = module_defaults(FILTER_CUCKOO);
+    struct redisbloom_request request = redisbloom_defaults(FILTER_CUCKOO);
     enum status status =
-        module_parse(call, 2, OPTION_CAPACITY | OPTION_NOCREATE | OPTION_ITEMS, &request);
+        redisbloom_parse(call, 2, OPTION_CAPACITY | OPTION_NOCREATE | OPTION_ITEMS, &request);
     if (status == STATUS_OK)
         status = check_capacity(&request.spec);
     if (status != STATUS_OK) {
@@ -110,14 +110,14 @@ static void insert_items(struct call *call, enum add_mode mode)
     if (!scratch_take(&was_new, call, bitmap_bytes(change.keys.n_keys)))
         return;
     change.answers = was_new.data;
-    status = call_add(call, module_target(&request), &change);
+    status = call_add(call, redisbloom_target(&request), &change);
     if (status == STATUS_OK || status == STATUS_FULL || change.n_applied > 0) {
         resp_array(&call->reply, change.keys.n_keys);
         reply_inserted(call, &change);
         if (change.n_applied < change.keys.n_keys)
-            insert_after_refusal(call, module_target(&request), change);
+            insert_after_refusal(call, redisbloom_target(&request), change);
     } else {
-        reply_module_failure(call, status);
+        reply_redisbloom_failure(call, status);
     }
     scratch_free(&was_new);
 }
@@ -142,7 +142,7 @@ static void run_del(struct call *call)
     else if (status == STATUS_NOT_FOUND)
         resp_error(&call->reply, "Not found");
     else
-        reply_module_failure(call, status);
+        reply_redisbloom_failure(call, status);
 }
 
 static void run_count(struct call *call)
@@ -177,7 +177,7 @@ static void run_compact(struct call *call)
     else if (status == STATUS_NOT_FOUND)
         resp_error(&call->reply, "Cuckoo filter was not found");
     else
-        reply_module_failure(call, status);
+        reply_redisbloom_failure(call, status);
 }
 
 /* On failure this has replied. A filter that CF.* did not make reports the defaults. */
@@ -185,11 +185,11 @@ static bool describe(struct call *call, struct entry_info *out)
 {
     enum status status = call_info(call, cuckoo_target, out, NULL);
     if (status != STATUS_OK) {
-        reply_module_failure(call, status);
+        reply_redisbloom_failure(call, status);
         return false;
     }
     if (out->spec.reported_bucket_size == 0) {
-        struct filter_spec defaults = module_defaults(FILTER_CUCKOO).spec;
+        struct filter_spec defaults = redisbloom_defaults(FILTER_CUCKOO).spec;
         out->spec.reported_bucket_size = defaults.reported_bucket_size;
         out->spec.reported_max_iterations = defaults.reported_max_iterations;
     }
@@ -202,14 +202,14 @@ static void run_info(struct call *call)
     if (!describe(call, &info))
         return;
     resp_map(&call->reply, 8);
-    module_reply_field(call, "Size", info.stats.host_bytes);
-    module_reply_field(call, "Number of buckets", info.stats.n_buckets);
-    module_reply_field(call, "Number of filters", info.stats.n_layers);
-    module_reply_field(call, "Number of items inserted", info.stats.n_keys);
-    module_reply_field(call, "Number of items deleted", info.stats.n_deletes);
-    module_reply_field(call, "Bucket size", info.spec.reported_bucket_size);
-    module_reply_field(call, "Expansion rate", info.spec.expansion);
-    module_reply_field(call, "Max iterations", info.spec.reported_max_iterations);
+    redisbloom_reply_field(call, "Size", info.stats.host_bytes);
+    redisbloom_reply_field(call, "Number of buckets", info.stats.n_buckets);
+    redisbloom_reply_field(call, "Number of filters", info.stats.n_layers);
+    redisbloom_reply_field(call, "Number of items inserted", info.stats.n_keys);
+    redisbloom_reply_field(call, "Number of items deleted", info.stats.n_deletes);
+    redisbloom_reply_field(call, "Bucket size", info.spec.reported_bucket_size);
+    redisbloom_reply_field(call, "Expansion rate", info.spec.expansion);
+    redisbloom_reply_field(call, "Max iterations", info.spec.reported_max_iterations);
 }
 
 static void run_debug(struct call *call)
@@ -230,9 +230,9 @@ static void run_debug(struct call *call)
 #define INSERT_USAGE "name [CAPACITY n] [NOCREATE] ITEMS item [item ...]"
 
 const struct command cuckoo_commands[] = {
-    {"CF.EXISTS", module_run_exists, 2, 2, CMD_LOOKUP, BATCHED_BOOLEAN, NAMES_FIRST,
+    {"CF.EXISTS", redisbloom_run_exists, 2, 2, CMD_LOOKUP, BATCHED_BOOLEAN, NAMES_FIRST,
      .usage = "name item", .summary = "Says whether an item may be present."},
-    {"CF.MEXISTS", module_run_mexists, 2, ARGS_ANY, CMD_LOOKUP, BATCHED_BOOLEANS, NAMES_FIRST,
+    {"CF.MEXISTS", redisbloom_run_mexists, 2, ARGS_ANY, CMD_LOOKUP, BATCHED_BOOLEANS, NAMES_FIRST,
      .usage = "name item [item ...]", .summary = "CF.EXISTS for many items."},
     {"CF.COUNT", run_count, 2, 2, CMD_LOOKUP, .names = NAMES_FIRST, .usage = "name item",
      .summary = "Counts the copies of an item, never too few."},

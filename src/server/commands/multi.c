@@ -99,7 +99,7 @@ static void prepare_calls(const struct command_queue *queue, struct buffer *name
 
 struct bytes multi_first_name(const struct session *session)
 {
-    /* Listings may run for minutes after their locks are gone, so they share no filter's lane. */
+    /* Listings may run for minutes after their locks are gone, so they share no filter's topic. */
     if (command_scope(session->queue.flags) == TRANSACTION_LISTS)
         return bytes_of("MULTI KEYS");
     size_t offset = 0;

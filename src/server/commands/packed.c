@@ -35,17 +35,18 @@ enum status command_parse_keys(const struct bytes *args, size_t n_args, struct k
 }
 
 /* The arguments after the name. */
-struct batch {
+struct packed_request {
     struct keys keys;
     bool is_grouped;
     struct groups groups;
     double max_seen_share;
 };
 
-static enum status parse_batch(const struct call *call, bool takes_max_seen, struct batch *out)
+static enum status parse_request(const struct call *call, bool takes_max_seen,
+                                 struct packed_request *out)
 {
     const struct bytes *at = call->args + 2, *end = call->args + call->n_args;
-    *out = (struct batch){.max_seen_share = 1};
+    *out = (struct packed_request){.max_seen_share = 1};
     out->is_grouped = bytes_is_word(*at, "GROUPS");
     at += out->is_grouped ? 2 : 0;
     if (out->is_grouped && takes_max_seen && end - at >= 2 && bytes_is_word(*at, "MAXSEEN")) {
@@ -74,19 +75,20 @@ static void reply_stopped(struct call *call, enum status status, size_t n_applie
     reply_failure(call, status);
 }
 
-static void look_up(struct call *call, const struct batch *batch)
+static void look_up(struct call *call, const struct packed_request *request)
 {
-    size_t size_bytes = batch->is_grouped ? batch->groups.n_groups * sizeof(uint32_t)
-                                          : bitmap_bytes(batch->keys.n_keys);
+    size_t size_bytes = request->is_grouped ? request->groups.n_groups * sizeof(uint32_t)
+                                            : bitmap_bytes(request->keys.n_keys);
     struct scratch answers;
     if (!scratch_take(&answers, call, size_bytes))
         return;
     struct entry *entry;
     enum status status = call_open(call, any_target, &entry);
     if (status == STATUS_OK) {
-        status = batch->is_grouped ? engine_query_groups(&call->access, entry, &batch->keys,
-                                                         batch->groups, answers.data)
-                                   : engine_query(&call->access, entry, &batch->keys, answers.data);
+        status = request->is_grouped
+                     ? engine_query_groups(&call->access, entry, &request->keys, request->groups,
+                                           answers.data)
+                     : engine_query(&call->access, entry, &request->keys, answers.data);
         entry_release(entry);
     }
     if (status == STATUS_OK)
@@ -112,7 +114,7 @@ static void change_keys(struct call *call, const struct keys *keys, struct targe
 }
 
 struct group_change {
-    const struct batch *batch;
+    const struct packed_request *request;
     uint8_t *added, *hits;
     size_t n_applied;
 };
@@ -120,23 +122,24 @@ struct group_change {
 static enum status write_groups(struct access *access, struct entry *entry, void *context)
 {
     struct group_change *change = context;
-    const struct batch *batch = change->batch;
+    const struct packed_request *request = change->request;
     size_t n_applied = 0;
     enum status status =
-        engine_add_groups(access, entry, &batch->keys, batch->groups, batch->max_seen_share,
+        engine_add_groups(access, entry, &request->keys, request->groups, request->max_seen_share,
                           change->added, change->hits, &n_applied);
     change->n_applied = status == STATUS_BUSY ? 0 : n_applied;
     return status;
 }
 
-static void add_groups(struct call *call, const struct batch *batch)
+static void add_groups(struct call *call, const struct packed_request *request)
 {
-    size_t n_groups = batch->groups.n_groups;
+    size_t n_groups = request->groups.n_groups;
     size_t hits_bytes = n_groups * sizeof(uint32_t), added_bytes = bitmap_bytes(n_groups);
     struct scratch answers;
     if (!scratch_take(&answers, call, hits_bytes + added_bytes))
         return;
-    struct group_change change = {batch, .added = answers.data + hits_bytes, .hits = answers.data};
+    struct group_change change = {request, .added = answers.data + hits_bytes,
+                                  .hits = answers.data};
     enum status status = call_write(call, any_target, write_groups, &change);
     if (status == STATUS_OK) {
         resp_array(&call->reply, 2);
@@ -150,24 +153,24 @@ static void add_groups(struct call *call, const struct batch *batch)
 
 static void run_mexists(struct call *call)
 {
-    struct batch batch;
-    enum status status = parse_batch(call, false, &batch);
+    struct packed_request request;
+    enum status status = parse_request(call, false, &request);
     if (status == STATUS_OK)
-        look_up(call, &batch);
+        look_up(call, &request);
     else
         reply_failure(call, status);
 }
 
 static void run_madd(struct call *call)
 {
-    struct batch batch;
-    enum status status = parse_batch(call, true, &batch);
+    struct packed_request request;
+    enum status status = parse_request(call, true, &request);
     if (status != STATUS_OK)
         reply_failure(call, status);
-    else if (batch.is_grouped)
-        add_groups(call, &batch);
+    else if (request.is_grouped)
+        add_groups(call, &request);
     else
-        change_keys(call, &batch.keys, any_target, call_add);
+        change_keys(call, &request.keys, any_target, call_add);
 }
 
 static void run_mdel(struct call *call)

@@ -10,7 +10,7 @@
 
 enum { MAX_BUCKET_SIZE = 255, MAX_ITERATIONS = 65535 };
 
-struct module_request module_defaults(enum filter_kind kind)
+struct redisbloom_request redisbloom_defaults(enum filter_kind kind)
 {
     struct filter_spec spec = {.kind = kind, .error_rate = 0.01, .default_sized = true};
     if (kind == FILTER_BLOOM) {
@@ -24,7 +24,7 @@ struct module_request module_defaults(enum filter_kind kind)
         spec.reported_bucket_size = 2;
         spec.reported_max_iterations = 20;
     }
-    return (struct module_request){.spec = spec};
+    return (struct redisbloom_request){.spec = spec};
 }
 
 static enum status parse_in_range(struct bytes text, const char *what, uint32_t least,
@@ -39,8 +39,8 @@ static enum status parse_in_range(struct bytes text, const char *what, uint32_t 
     return STATUS_OK;
 }
 
-enum status module_set(struct module_request *request, enum module_options option,
-                       struct bytes value)
+enum status redisbloom_set(struct redisbloom_request *request, enum redisbloom_options option,
+                           struct bytes value)
 {
     struct filter_spec *spec = &request->spec;
     switch (option) {
@@ -60,7 +60,7 @@ enum status module_set(struct module_request *request, enum module_options optio
         return STATUS_OK;
     case OPTION_EXPANSION:
         request->asks_to_expand = true;
-        return parse_in_range(value, "expansion", 0, MODULE_MAX_EXPANSION, &spec->expansion);
+        return parse_in_range(value, "expansion", 0, REDISBLOOM_MAX_EXPANSION, &spec->expansion);
     case OPTION_BUCKETSIZE:
         return parse_in_range(value, "BUCKETSIZE", 1, MAX_BUCKET_SIZE, &spec->reported_bucket_size);
     default:
@@ -70,9 +70,9 @@ enum status module_set(struct module_request *request, enum module_options optio
 }
 
 /* 0 if the word is no option. */
-static enum module_options option_named(struct bytes word)
+static enum redisbloom_options option_named(struct bytes word)
 {
-    /* In the order of enum module_options. */
+    /* In the order of enum redisbloom_options. */
     static const char *const names[] = {"CAPACITY",   "ERROR",         "EXPANSION", "NONSCALING",
                                         "BUCKETSIZE", "MAXITERATIONS", "NOCREATE",  "ITEMS"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -82,13 +82,13 @@ static enum module_options option_named(struct bytes word)
     return 0;
 }
 
-enum status module_parse(const struct call *call, size_t first, unsigned allowed,
-                         struct module_request *request)
+enum status redisbloom_parse(const struct call *call, size_t first, unsigned allowed,
+                             struct redisbloom_request *request)
 {
     enum status status = STATUS_OK;
     for (size_t i = first; i < call->n_args && !request->first_item && status == STATUS_OK; i++) {
         struct bytes word = call->args[i];
-        enum module_options option = option_named(word) & allowed;
+        enum redisbloom_options option = option_named(word) & allowed;
         if (!option)
             status = fail_with(STATUS_INVALID, "unknown argument %s", text_quote(word).text);
         else if (option == OPTION_NONSCALING)
@@ -100,7 +100,7 @@ enum status module_parse(const struct call *call, size_t first, unsigned allowed
         else if (option == OPTION_ITEMS)
             request->first_item = i + 1;
         else
-            status = module_set(request, option, call->args[++i]);
+            status = redisbloom_set(request, option, call->args[++i]);
     }
     if (status == STATUS_OK && allowed & OPTION_ITEMS && !request->first_item)
         return fail_with(STATUS_INVALID, "wrong number of arguments: ITEMS is missing");
@@ -110,12 +110,13 @@ enum status module_parse(const struct call *call, size_t first, unsigned allowed
     return status;
 }
 
-struct target module_target(const struct module_request *request)
+struct target redisbloom_target(const struct redisbloom_request *request)
 {
     return (struct target){&request->spec.kind, request->no_create ? NULL : &request->spec};
 }
 
-void module_reserve(struct call *call, enum status parsed, const struct module_request *request)
+void redisbloom_reserve(struct call *call, enum status parsed,
+                        const struct redisbloom_request *request)
 {
     enum status status = parsed;
     if (status == STATUS_OK)
@@ -131,22 +132,22 @@ void module_reserve(struct call *call, enum status parsed, const struct module_r
     else if (status == STATUS_NO_MEMORY)
         resp_error(&call->reply, "ERR Insufficient memory to create filter: %s", status_message());
     else
-        reply_module_failure(call, status);
+        reply_redisbloom_failure(call, status);
 }
 
-void module_reply_field(struct call *call, const char *name, uint64_t value)
+void redisbloom_reply_field(struct call *call, const char *name, uint64_t value)
 {
     resp_simple(&call->reply, name);
     reply_count(call, value);
 }
 
-size_t module_add_pooled(struct call *call, enum filter_kind kind, enum add_mode mode,
-                         uint8_t *answers)
+size_t redisbloom_add_pooled(struct call *call, enum filter_kind kind, enum add_mode mode,
+                             uint8_t *answers)
 {
-    struct module_request request = module_defaults(kind);
+    struct redisbloom_request request = redisbloom_defaults(kind);
     struct change change = {.keys = call_items(call, 2), .mode = mode};
     change.answers = answers;
-    call_add(call, module_target(&request), &change); /* `run` meets any failure again */
+    call_add(call, redisbloom_target(&request), &change); /* `run` meets any failure again */
     return change.n_applied;
 }
 
@@ -173,12 +174,12 @@ static void reply_lookups(struct call *call, bool as_array)
     scratch_free(&present);
 }
 
-void module_run_exists(struct call *call)
+void redisbloom_run_exists(struct call *call)
 {
     reply_lookups(call, false);
 }
 
-void module_run_mexists(struct call *call)
+void redisbloom_run_mexists(struct call *call)
 {
     reply_lookups(call, true);
 }

@@ -3,17 +3,17 @@
 
 #include "server/commands/call.h"
 
-enum { MODULE_MAX_EXPANSION = 32768 };
+enum { REDISBLOOM_MAX_EXPANSION = 32768 };
 
 /* The settings of a RESERVE or an INSERT, as its options leave them. */
-struct module_request {
+struct redisbloom_request {
     struct filter_spec spec;
     bool nonscaling, asks_to_expand; /* either was given */
     bool no_create;
     size_t first_item; /* 0 without ITEMS */
 };
 
-enum module_options {
+enum redisbloom_options {
     OPTION_CAPACITY = 1 << 0,
     OPTION_ERROR = 1 << 1,
     OPTION_EXPANSION = 1 << 2,
@@ -25,25 +25,26 @@ enum module_options {
 };
 
 /* RedisBloom's defaults. */
-struct module_request module_defaults(enum filter_kind kind);
+struct redisbloom_request redisbloom_defaults(enum filter_kind kind);
 
-enum status module_set(struct module_request *request, enum module_options option,
-                       struct bytes value);
+enum status redisbloom_set(struct redisbloom_request *request, enum redisbloom_options option,
+                           struct bytes value);
 /* The arguments from `first` on, which may be those in `allowed`. */
-enum status module_parse(const struct call *call, size_t first, unsigned allowed,
-                         struct module_request *request);
+enum status redisbloom_parse(const struct call *call, size_t first, unsigned allowed,
+                             struct redisbloom_request *request);
 
-struct target module_target(const struct module_request *request); /* borrows `request` */
+struct target redisbloom_target(const struct redisbloom_request *request); /* borrows `request` */
 
 /* Creates the filter unless `parsed` is a failure, and replies. */
-void module_reserve(struct call *call, enum status parsed, const struct module_request *request);
+void redisbloom_reserve(struct call *call, enum status parsed,
+                        const struct redisbloom_request *request);
 
-void module_reply_field(struct call *call, const char *name, uint64_t value);
+void redisbloom_reply_field(struct call *call, const char *name, uint64_t value);
 
 /* Lookups, which answer truly for either kind. */
 /* A command's `run_pooled`. The answers say which items were new. */
-size_t module_add_pooled(struct call *call, enum filter_kind kind, enum add_mode mode,
-                         uint8_t *answers);
+size_t redisbloom_add_pooled(struct call *call, enum filter_kind kind, enum add_mode mode,
+                             uint8_t *answers);
 
-void module_run_exists(struct call *call);
-void module_run_mexists(struct call *call);
+void redisbloom_run_exists(struct call *call);
+void redisbloom_run_mexists(struct call *call);

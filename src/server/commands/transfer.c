@@ -48,7 +48,7 @@ static void scan_dump(struct call *call, struct target target)
 {
     enum status status = dump(call, target, *target.kind == FILTER_CUCKOO);
     if (status != STATUS_OK)
-        reply_module_failure(call, status);
+        reply_redisbloom_failure(call, status);
 }
 
 /* As in RedisBloom, this replaces no filter. */
@@ -65,7 +65,7 @@ static void load_chunk(struct call *call, struct target target)
     if (status == STATUS_OK)
         resp_simple(&call->reply, "OK");
     else
-        reply_module_failure(call, status);
+        reply_redisbloom_failure(call, status);
 }
 
 static void run_bloom_scandump(struct call *call)

@@ -58,7 +58,7 @@ static void add_in_every_round(struct worker *worker)
     striped_add_free(add);
 }
 
-/* Whoever hears "already there" must be waiting for the record of whoever heard "new". */
+/* Whoever hears "already there" must be waiting for the commit of whoever heard "new". */
 static void assert_new_once_and_logged_first(size_t key)
 {
     const struct answer *first = NULL;

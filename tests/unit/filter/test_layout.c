@@ -106,14 +106,14 @@ static void check_answers(const struct filter *filter, uint64_t n_members, size_
 static void check_all_loops(struct filter_spec spec, uint64_t n_members)
 {
     struct filter *reference = make_filter(spec);
-    reference->loops = &loops_portable;
+    reference->simd = &simd_portable;
     size_t n_new = add_keys(reference, 0, n_members, NULL);
     uint64_t seed = 3;
-    for (const struct loops *const *loops = loops_all; *loops; loops++) {
-        if (!(*loops)->is_supported())
+    for (const struct simd *const *simd = simd_all; *simd; simd++) {
+        if (!(*simd)->is_supported())
             continue;
         struct filter *filter = make_filter(spec);
-        filter->loops = *loops;
+        filter->simd = *simd;
         assert_int_equal(add_keys(filter, 0, n_members, NULL), n_new);
         assert_filters_equal(filter, reference);
         for (size_t n_keys = 0; n_keys < 5000; n_keys += 1 + n_keys / 200 * 191)
@@ -132,11 +132,11 @@ TEST(every_instruction_set_gives_the_plain_answers)
 
 TEST(every_instruction_set_hashes_words_as_xxhash_does)
 {
-    for (const struct loops *const *loops = loops_all; *loops; loops++) {
-        print_message("%s: %s\n", (*loops)->name, (*loops)->is_supported() ? "run" : "skipped");
-        for (size_t n_keys = 0; n_keys < 200 && (*loops)->is_supported(); n_keys++) {
+    for (const struct simd *const *simd = simd_all; *simd; simd++) {
+        print_message("%s: %s\n", (*simd)->name, (*simd)->is_supported() ? "run" : "skipped");
+        for (size_t n_keys = 0; n_keys < 200 && (*simd)->is_supported(); n_keys++) {
             uint64_t *words = digests_of(0, n_keys);
-            (*loops)->digest_words((const char *)words, n_keys, words);
+            (*simd)->digest_words((const char *)words, n_keys, words);
             for (size_t i = 0; i < n_keys; i++)
                 assert_int_equal(words[i], XXH3_64bits(&(uint64_t){digest_of(i)}, 8));
             free(words);

@@ -73,23 +73,23 @@ enum status shelf_close(struct shelf *shelf)
     return status;
 }
 
-uint64_t shelf_append(struct shelf *shelf, struct buffer *record)
+uint64_t shelf_append(struct shelf *shelf, struct buffer *commit)
 {
-    uint64_t position = store_append(shelf->store, record);
-    buffer_free(record);
+    uint64_t position = store_append(shelf->store, commit);
+    buffer_free(commit);
     return position;
 }
 
 struct slot *shelf_create(struct shelf *shelf, const char *name, enum filter_kind kind,
                           uint64_t capacity)
 {
-    struct buffer record = {0};
+    struct buffer commit = {0};
     pthread_mutex_lock(&shelf->catalog_lock);
     struct slot *slot = new_slot(shelf, new_filter(kind, capacity));
     snprintf(slot->name, sizeof slot->name, "%s", name);
     store_enrol(shelf->store, &slot->stored);
-    assert_ok(record_create(&record, &slot->stored, bytes_of(name), slot->filter));
-    shelf_append(shelf, &record);
+    assert_ok(commit_add_create(&commit, &slot->stored, bytes_of(name), slot->filter));
+    shelf_append(shelf, &commit);
     pthread_mutex_unlock(&shelf->catalog_lock);
     return slot;
 }
@@ -107,38 +107,38 @@ struct slot *shelf_save(struct shelf *shelf, struct filter *filter)
 
 void shelf_adopt(struct shelf *shelf, struct slot *slot, const char *name)
 {
-    struct buffer record = {0};
+    struct buffer commit = {0};
     pthread_mutex_lock(&shelf->catalog_lock);
     snprintf(slot->name, sizeof slot->name, "%s", name);
     slot->dropped = false;
-    assert_ok(record_adopt(&record, &slot->stored, bytes_of(name)));
-    shelf_append(shelf, &record);
+    assert_ok(commit_add_adopt(&commit, &slot->stored, bytes_of(name)));
+    shelf_append(shelf, &commit);
     pthread_mutex_unlock(&shelf->catalog_lock);
     store_end_save(shelf->store, &slot->stored);
 }
 
 void shelf_drop(struct shelf *shelf, struct slot *slot)
 {
-    struct buffer record = {0};
+    struct buffer commit = {0};
     pthread_mutex_lock(&shelf->catalog_lock);
     rwlock_write(&slot->lock);
     slot->dropped = true;
     rwlock_end_write(&slot->lock);
-    assert_ok(record_drop(&record, &slot->stored));
-    shelf_append(shelf, &record);
+    assert_ok(commit_add_drop(&commit, &slot->stored));
+    shelf_append(shelf, &commit);
     pthread_mutex_unlock(&shelf->catalog_lock);
 }
 
 uint64_t shelf_churn(struct shelf *shelf, struct slot *slot, size_t n_keys)
 {
-    struct buffer record = {0};
+    struct buffer commit = {0};
     size_t mark = 0;
     store_throttle(shelf->store, WRITE_SMALL);
     rwlock_write(&slot->lock);
-    assert_ok(record_begin_effects(&record, &slot->stored, &mark));
-    churn(slot->filter, &slot->seed, n_keys, &record);
-    record_end_effects(&record, &slot->stored, mark);
-    uint64_t position = shelf_append(shelf, &record);
+    assert_ok(commit_begin_effects(&commit, &slot->stored, &mark));
+    churn(slot->filter, &slot->seed, n_keys, &commit);
+    commit_end_effects(&commit, &slot->stored, mark);
+    uint64_t position = shelf_append(shelf, &commit);
     rwlock_end_write(&slot->lock);
     return position;
 }

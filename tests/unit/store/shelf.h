@@ -35,8 +35,8 @@ void shelf_adopt(struct shelf *shelf, struct slot *slot, const char *name);
 void shelf_drop(struct shelf *shelf, struct slot *slot);
 uint64_t shelf_churn(struct shelf *shelf, struct slot *slot, size_t n_keys); /* the position */
 
-/* Appends the record and frees it. */
-uint64_t shelf_append(struct shelf *shelf, struct buffer *record);
+/* Appends the commit and frees it. */
+uint64_t shelf_append(struct shelf *shelf, struct buffer *commit);
 enum durability shelf_wait(struct shelf *shelf, uint64_t position);
 
 /* Covers names, expiries and filters, in any order. */

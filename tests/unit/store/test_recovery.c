@@ -179,7 +179,7 @@ TEST(unsynced_blocks_may_land_in_any_order)
     }
     assert_ok(shelf_close(&shelf));
 
-    /* With the first record's marks, the others were written but never synced. */
+    /* With the first commit's marks, the others were written but never synced. */
     struct buffer log = read_file(FIRST_LOG);
     memcpy(log.data, header, sizeof header);
     for (uint64_t offset = ends[0]; offset < log.size; offset += 13) {

@@ -21,11 +21,11 @@ TEST(every_operation_is_recovered_under_every_policy)
     for (unsigned round = 0; round < 6; round++) {
         struct store_options options = {.fsync = round % 3};
         assert_ok(shelf_open(&shelf, options));
-        struct buffer record = {0};
-        assert_ok(record_flush(&record));
+        struct buffer commit = {0};
+        assert_ok(commit_add_flush(&commit));
         for (size_t i = 0; i < shelf.n_slots; i++)
             shelf.slots[i].dropped = true;
-        shelf_append(&shelf, &record);
+        shelf_append(&shelf, &commit);
 
         struct slot *bloom = shelf_create(&shelf, "../b", FILTER_BLOOM, 10);
         struct slot *cuckoo = shelf_create(&shelf, "", FILTER_CUCKOO, 10);
@@ -35,9 +35,10 @@ TEST(every_operation_is_recovered_under_every_policy)
         shelf_churn(&shelf, cuckoo, 1000);
         shelf_drop(&shelf, gone);
         pthread_mutex_lock(&shelf.catalog_lock);
-        assert_ok(record_rename(&record, &bloom->stored, bytes_of(strcpy(bloom->name, "gone"))));
-        assert_ok(record_expiry(&record, &bloom->stored, bloom->expires_at_ms = 12345));
-        shelf_append(&shelf, &record);
+        assert_ok(
+            commit_add_rename(&commit, &bloom->stored, bytes_of(strcpy(bloom->name, "gone"))));
+        assert_ok(commit_add_expiry(&commit, &bloom->stored, bloom->expires_at_ms = 12345));
+        shelf_append(&shelf, &commit);
         pthread_mutex_unlock(&shelf.catalog_lock);
         if (round >= 3)
             assert_ok(store_snapshot(shelf.store)); /* which must spare the pushed file */
@@ -53,15 +54,15 @@ TEST(every_operation_is_recovered_under_every_policy)
     }
 }
 
-TEST(a_record_larger_than_the_backlog_is_kept_whole)
+TEST(a_commit_larger_than_the_backlog_is_kept_whole)
 {
     assert_ok(shelf_open(&shelf, (struct store_options){.snapshot_log_bytes = UINT64_MAX}));
     struct slot *slot = shelf_create(&shelf, "f", FILTER_BLOOM, 10);
-    struct buffer record = {0};
-    while (record.size <= FRAME_MAX_PAYLOAD_BYTES)
-        assert_ok(record_rename(&record, &slot->stored, bytes_of("earlier")));
-    assert_ok(record_rename(&record, &slot->stored, bytes_of(strcpy(slot->name, "g"))));
-    shelf_append(&shelf, &record);
+    struct buffer commit = {0};
+    while (commit.size <= FRAME_MAX_PAYLOAD_BYTES)
+        assert_ok(commit_add_rename(&commit, &slot->stored, bytes_of("earlier")));
+    assert_ok(commit_add_rename(&commit, &slot->stored, bytes_of(strcpy(slot->name, "g"))));
+    shelf_append(&shelf, &commit);
     shelf_churn(&shelf, slot, 10);
     shelf_reopen(&shelf, defaults);
     assert_ok(shelf_close(&shelf));
@@ -93,17 +94,17 @@ TEST(a_slow_disk_holds_up_bulk_writes_before_small_ones)
     struct slot *slot = shelf_create(&shelf, "f", FILTER_BLOOM, 10);
     while (!stall.begun)
         usleep(100);
-    struct buffer record = {0};
-    while (record.size < 10 * MiB)
-        assert_ok(record_expiry(&record, &slot->stored, 0));
-    shelf_append(&shelf, &record);
+    struct buffer commit = {0};
+    while (commit.size < 10 * MiB)
+        assert_ok(commit_add_expiry(&commit, &slot->stored, 0));
+    shelf_append(&shelf, &commit);
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, write_bulk, &stall), 0);
     shelf_churn(&shelf, slot, 10); /* a wrong store would hang here */
     bool small_passed = !store_is_behind(shelf.store, WRITE_SMALL);
-    while (record.size < 2 * FRAME_MAX_PAYLOAD_BYTES)
-        assert_ok(record_expiry(&record, &slot->stored, 0));
-    shelf_append(&shelf, &record); /* or here */
+    while (commit.size < 2 * FRAME_MAX_PAYLOAD_BYTES)
+        assert_ok(commit_add_expiry(&commit, &slot->stored, 0));
+    shelf_append(&shelf, &commit); /* or here */
     bool small_held = store_is_behind(shelf.store, WRITE_SMALL);
     usleep(10000);
     bool passed_early = stall.bulk_write_passed;
@@ -297,7 +298,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(every_operation_is_recovered_under_every_policy),
-        SCRATCH_TEST(a_record_larger_than_the_backlog_is_kept_whole),
+        SCRATCH_TEST(a_commit_larger_than_the_backlog_is_kept_whole),
         SCRATCH_TEST(a_slow_disk_holds_up_bulk_writes_before_small_ones),
         SCRATCH_TEST(snapshots_taken_under_writes_and_growth_recover_exactly),
         SCRATCH_TEST(only_large_filters_get_files_and_only_changed_ones_new_files),
