@@ -68,21 +68,21 @@ static enum status run_add(struct invocation *call)
         return fail_usage(call, "give the NAME of a server's filter, or --filter FILE");
 
     struct keyfile_options input;
-    struct backlog *backlog = NULL;
+    struct unprinted *unprinted = NULL;
     struct add_target *target = NULL;
     enum status status = key_settings_resolve(&settings->keys, call, path ? 0 : 1, &input);
     input.wants_lines = true;
     input.wants_large_batches = !path;
     input.prints_lines = settings->prints_new;
     if (status == STATUS_OK && settings->prints_new)
-        status = backlog_open(path != NULL, &backlog);
+        status = unprinted_open(path != NULL, &unprinted);
     if (status == STATUS_OK)
-        status = path ? add_file_open(path, backlog, &target)
-                      : add_server_open(&settings->remote, call, call->arguments.items[0], backlog,
-                                        &target);
+        status = path ? add_file_open(path, unprinted, &target)
+                      : add_server_open(&settings->remote, call, call->arguments.items[0],
+                                        unprinted, &target);
     if (status == STATUS_OK)
         status = add_to(target, call, &input);
-    backlog_close(backlog);
+    unprinted_close(unprinted);
     return status;
 }
 

@@ -17,8 +17,8 @@ struct add_file {
     const char *path;
     struct disk_file lock;
     struct filter *filter; /* NULL until the first key */
-    struct backlog *backlog;
-    struct held_lines *held; /* with a backlog */
+    struct unprinted *unprinted;
+    struct held_lines *held; /* with --print-new */
 };
 
 static enum status load(struct add_file *file, struct key_format format)
@@ -77,7 +77,7 @@ static enum status save(struct add_file *file)
     if (status == STATUS_OK)
         return STATUS_OK;
     return fail_with(status, "all the keys may have been added to %s%s: %s", file->path,
-                     file->backlog ? " without being printed" : "", status_message());
+                     file->unprinted ? " without being printed" : "", status_message());
 }
 
 static enum status save_and_print(struct add_file *file)
@@ -85,16 +85,16 @@ static enum status save_and_print(struct add_file *file)
     const struct key_batch *batch;
     enum status status = held_lines_next(file->held, &batch);
     if (status == STATUS_OK && batch)
-        status = backlog_expect(file->backlog, batch);
+        status = unprinted_expect(file->unprinted, batch);
     if (status != STATUS_OK)
         return fail_unchanged(file, status);
     status = save(file);
     while (status == STATUS_OK && batch) {
-        status = backlog_print(file->backlog, batch);
+        status = unprinted_print(file->unprinted, batch);
         if (status == STATUS_OK)
-            status = backlog_blame(file->backlog, held_lines_next(file->held, &batch));
+            status = unprinted_blame(file->unprinted, held_lines_next(file->held, &batch));
     }
-    return backlog_settle(file->backlog, status);
+    return unprinted_settle(file->unprinted, status);
 }
 
 static enum status finish(struct add_target *target, enum status status)
@@ -103,7 +103,7 @@ static enum status finish(struct add_target *target, enum status status)
     if (status != STATUS_OK)
         status = fail_unchanged(file, status);
     else
-        status = file->backlog ? save_and_print(file) : save(file);
+        status = file->unprinted ? save_and_print(file) : save(file);
     disk_close(&file->lock);
     held_lines_free(file->held);
     filter_free(file->filter);
@@ -111,7 +111,7 @@ static enum status finish(struct add_target *target, enum status status)
     return status;
 }
 
-enum status add_file_open(const char *path, struct backlog *backlog, struct add_target **out)
+enum status add_file_open(const char *path, struct unprinted *unprinted, struct add_target **out)
 {
     struct facts facts;
     enum status status = facts_of_file(path, &facts);
@@ -125,8 +125,8 @@ enum status add_file_open(const char *path, struct backlog *backlog, struct add_
     if (!file)
         return fail_no_memory();
     *file = (struct add_file){
-        .target = {facts.format, put, finish}, .path = path, .lock.fd = -1, .backlog = backlog};
-    status = backlog ? held_lines_new(path, &file->held) : STATUS_OK;
+        .target = {facts.format, put, finish}, .path = path, .lock.fd = -1, .unprinted = unprinted};
+    status = unprinted ? held_lines_new(path, &file->held) : STATUS_OK;
     if (status != STATUS_OK)
         return finish(&file->target, status);
     *out = &file->target;

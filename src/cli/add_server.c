@@ -20,7 +20,7 @@ struct add_server {
     struct add_target target; /* first, for the casts */
     const char *name;
     struct filterd_client *client;
-    struct backlog *backlog;
+    struct unprinted *unprinted;
     size_t request_keys;
     uint8_t present_before[MAX_REQUEST_KEYS / 8];
 };
@@ -78,14 +78,14 @@ static enum status print_applied(struct add_server *server, struct key_batch par
     }
     digest_set_free(&printed);
     part.n_keys = n_applied;
-    return status == STATUS_OK ? backlog_print(server->backlog, &part)
-                               : backlog_blame(server->backlog, status);
+    return status == STATUS_OK ? unprinted_print(server->unprinted, &part)
+                               : unprinted_blame(server->unprinted, status);
 }
 
 static enum status print_and_pace(struct add_server *server, const struct key_batch *part)
 {
     uint64_t start_ns = clock_monotonic_ns();
-    enum status status = backlog_print(server->backlog, part);
+    enum status status = unprinted_print(server->unprinted, part);
     if (clock_monotonic_ns() - start_ns > SLOW_OUTPUT_NS)
         server->request_keys = MIN_REQUEST_KEYS;
     else if (part->n_keys == server->request_keys)
@@ -95,7 +95,7 @@ static enum status print_and_pace(struct add_server *server, const struct key_ba
 
 static enum status add_and_print(struct add_server *server, const struct key_batch *part)
 {
-    enum status status = backlog_expect(server->backlog, part);
+    enum status status = unprinted_expect(server->unprinted, part);
     if (status != STATUS_OK)
         return fail_from(part, 0, status);
 
@@ -111,21 +111,21 @@ static enum status add_and_print(struct add_server *server, const struct key_bat
         enum status print_status = print_applied(server, *part, n_applied);
         status = print_status == STATUS_OK ? fail_from(part, n_applied, status) : print_status;
     } else {
-        status = backlog_blame(server->backlog, status);
+        status = unprinted_blame(server->unprinted, status);
     }
-    return backlog_settle(server->backlog, status);
+    return unprinted_settle(server->unprinted, status);
 }
 
 static enum status put(struct add_target *target, const struct key_batch *batch,
                        struct key_format format)
 {
     struct add_server *server = (struct add_server *)target;
-    enum status status = server->backlog ? line_output_header(batch) : STATUS_OK;
+    enum status status = server->unprinted ? line_output_header(batch) : STATUS_OK;
     if (status == STATUS_OK)
         status = remote_assume_keys(server->client, server->name, format);
     if (status != STATUS_OK)
         return fail_from(batch, 0, status);
-    if (!server->backlog)
+    if (!server->unprinted)
         return batch->n_keys > 0 ? add_silently(server, batch) : STATUS_OK;
 
     for (size_t first = 0; status == STATUS_OK && first < batch->n_keys;) {
@@ -150,13 +150,13 @@ static enum status finish(struct add_target *target, enum status status)
 }
 
 enum status add_server_open(const struct remote_settings *remote, struct invocation *call,
-                            const char *name, struct backlog *backlog, struct add_target **out)
+                            const char *name, struct unprinted *unprinted, struct add_target **out)
 {
     struct add_server *server = malloc(sizeof *server);
     if (!server)
         return fail_no_memory();
     *server =
-        (struct add_server){.name = name, .backlog = backlog, .request_keys = MIN_REQUEST_KEYS};
+        (struct add_server){.name = name, .unprinted = unprinted, .request_keys = MIN_REQUEST_KEYS};
     struct facts facts;
     enum status status = remote_open(remote, call, &server->client);
     if (status == STATUS_OK)

@@ -1,8 +1,8 @@
 /* add_target.h: where `filterd add` puts keys, a server's filter or a file. */
 #pragma once
 
-#include "cli/backlog.h"
 #include "cli/remote.h"
+#include "cli/unprinted.h"
 
 struct add_target {
     struct key_format format; /* the filter's, when it was opened */
@@ -14,7 +14,7 @@ struct add_target {
     enum status (*finish)(struct add_target *target, enum status status);
 };
 
-/* Each prints the new lines through `backlog`, unless that is NULL, and borrows its arguments. */
+/* Each prints the new lines through `unprinted`, unless that is NULL, and borrows its arguments. */
 enum status add_server_open(const struct remote_settings *remote, struct invocation *call,
-                            const char *name, struct backlog *backlog, struct add_target **out);
-enum status add_file_open(const char *path, struct backlog *backlog, struct add_target **out);
+                            const char *name, struct unprinted *unprinted, struct add_target **out);
+enum status add_file_open(const char *path, struct unprinted *unprinted, struct add_target **out);

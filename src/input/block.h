@@ -1,7 +1,7 @@
 /* block.h: a run of whole lines from one file, and the keys in it. One thread has it at a time. */
 #pragma once
 
-#include "input/layout.h"
+#include "input/columns.h"
 #include "input/source.h"
 
 enum { BLOCK_PADDING_BYTES = ROW_PADDING_BYTES }; /* that may be read past the text */
@@ -12,7 +12,7 @@ struct block {
     struct buffer text; /* empty, or ends with a line feed */
     struct buffer name; /* a string */
     struct buffer header;
-    struct layout layout;
+    struct columns columns;
     struct source_state source; /* but for its name */
     uint64_t file_number;       /* within the input, from 1 */
     bool starts_file, ends_file;

@@ -76,7 +76,7 @@ static enum status read_lines(struct cutter *cutter, struct buffer *text, size_t
 static enum status start_file(struct cutter *cutter, struct buffer *text, size_t *whole_bytes)
 {
     const struct format *format = formats[cutter->options->file_format];
-    struct layout *layout = &cutter->layout;
+    struct columns *columns = &cutter->columns;
     struct file_head head = {.name = source_state(&cutter->source).own_name};
     cutter->line_ends = LINE_ENDS_UNKNOWN;
     enum status status;
@@ -84,19 +84,19 @@ static enum status start_file(struct cutter *cutter, struct buffer *text, size_t
         status = read_lines(cutter, text, whole_bytes);
         head.text = (struct bytes){text->data, *whole_bytes};
         head.is_all = stream_has_ended(cutter->source.text) || *whole_bytes > MAX_HEAD_BYTES;
-        *layout = (struct layout){.trimming = cutter->options->trimming};
+        *columns = (struct columns){.trimming = cutter->options->trimming};
         if (status == STATUS_OK)
             status = format_check_text(head.text);
-        if (status == STATUS_OK && format->find_layout)
-            status = format->find_layout(cutter->options, &head, layout);
-    } while (status == STATUS_OK && layout->needs_more_lines && !head.is_all);
+        if (status == STATUS_OK && format->find_columns)
+            status = format->find_columns(cutter->options, &head, columns);
+    } while (status == STATUS_OK && columns->needs_more_lines && !head.is_all);
 
     cutter->header.size = 0;
-    if (status == STATUS_OK && layout->header_end > 0) {
-        buffer_append(&cutter->header, text->data + layout->header_start,
-                      layout->header_end - layout->header_start);
-        buffer_drop_front(text, layout->header_end);
-        *whole_bytes -= layout->header_end;
+    if (status == STATUS_OK && columns->header_end > 0) {
+        buffer_append(&cutter->header, text->data + columns->header_start,
+                      columns->header_end - columns->header_start);
+        buffer_drop_front(text, columns->header_end);
+        *whole_bytes -= columns->header_end;
     }
     return status;
 }
@@ -114,7 +114,7 @@ static enum status cut(struct cutter *cutter, struct block *block)
     if (text->size > whole_bytes)
         buffer_append(partial, text->data + whole_bytes, text->size - whole_bytes);
     text->size = whole_bytes;
-    block->layout = cutter->layout;
+    block->columns = cutter->columns;
     buffer_append(&block->header, cutter->header.data, cutter->header.size);
     if (block->header.size > 0)
         buffer_reserve(&block->header, ROW_PADDING_BYTES);
@@ -128,7 +128,7 @@ void cutter_cut(struct cutter *cutter, struct block *block)
 {
     block->options = cutter->options;
     block->text.size = block->header.size = block->name.size = 0;
-    block->layout = (struct layout){0};
+    block->columns = (struct columns){0};
     block->starts_file = block->ends_file = !cutter->is_inside_file;
     block->file_number = cutter->n_files += block->starts_file;
     block->status = STATUS_OK;

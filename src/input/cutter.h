@@ -12,7 +12,7 @@ struct cutter {
 
     uint64_t n_files; /* begun so far: an archive has several */
     bool is_inside_file;
-    struct layout layout;
+    struct columns columns;
     struct buffer header, partial_line;
     enum { LINE_ENDS_UNKNOWN, LINE_ENDS_FEED, LINE_ENDS_RETURN } line_ends;
     bool is_done; /* after the last block, which is empty, or an error */

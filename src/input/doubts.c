@@ -1,7 +1,7 @@
 /* doubts.c: each sign, with the words that say how to settle it. */
 #include "input/doubts.h"
 
-#include "input/layout.h"
+#include "input/columns.h"
 
 const uint8_t doubts_by_edge[256] = {
     [' '] = DOUBT_FIRST | DOUBT_LAST,

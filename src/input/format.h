@@ -8,8 +8,8 @@
 
 struct format {
     /* Optional. `out` starts zeroed, but for the options' trimming. */
-    enum status (*find_layout)(const struct keyfile_options *options, const struct file_head *head,
-                               struct layout *out);
+    enum status (*find_columns)(const struct keyfile_options *options, const struct file_head *head,
+                                struct columns *out);
     enum status (*parse)(struct block *block); /* by format_walk() */
 };
 
@@ -85,7 +85,7 @@ FORMAT_INLINE enum status format_take_value(struct block *block, struct record *
                                             struct bytes value)
 {
     bool is_text = block->format.type == KEY_TEXT;
-    enum trimming trimming = is_text ? block->layout.trimming : SPACES_TRIMMED;
+    enum trimming trimming = is_text ? block->columns.trimming : SPACES_TRIMMED;
     if (value.size > 0 && trimming != SPACES_KEPT && line_may_need_wide_trim(value)) {
         struct bytes trimmed = line_trim_wide(value);
         if (trimming == SPACES_STOP && trimmed.size != value.size && trimmed.size > 0)

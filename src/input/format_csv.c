@@ -15,29 +15,29 @@ static bool is_at_first_key(const struct block *block)
 
 static struct short_text quote_separator(const struct block *block)
 {
-    return text_quote((struct bytes){&block->layout.row_format.separator, 1});
+    return text_quote((struct bytes){&block->columns.row_format.separator, 1});
 }
 
 /* Without a header, a row of one cell is the only sign that the separator is the wrong one. */
 static enum status check_lone_cell(const struct block *block, struct bytes line)
 {
-    const struct layout *layout = &block->layout;
+    const struct columns *columns = &block->columns;
     if (block->options->separator)
         return STATUS_OK;
-    if (!layout->separator_is_unseen)
+    if (!columns->separator_is_unseen)
         return fail_with(STATUS_INVALID,
                          "%s lacks the %s that the first row has: give --separator%s",
                          text_quote(line).text, quote_separator(block).text,
-                         layout->row_format.separator == '\t' ? " (' ' for spaces and tabs)" : "");
-    return layout_check_lone_cell(line);
+                         columns->row_format.separator == '\t' ? " (' ' for spaces and tabs)" : "");
+    return columns_check_lone_cell(line);
 }
 
 /* Two stray quotes make one cell of the rows between them. Then the first line is a whole row by
  * itself, and so are most later ones. A separator before a space may be a sentence's. */
 static bool may_hide_rows(const struct block *block, const struct line *first, const char *end)
 {
-    char separator = block->layout.row_format.separator;
-    size_t n_wanted = block->layout.n_columns - 1, n_lines = 0, n_rows = 0;
+    char separator = block->columns.row_format.separator;
+    size_t n_wanted = block->columns.n_columns - 1, n_lines = 0, n_rows = 0;
     size_t n_in_first = line_count_byte(first->content, separator);
     if (n_in_first < n_wanted)
         return false;
@@ -57,14 +57,14 @@ FORMAT_INLINE enum status check_row(const struct block *block, const struct line
                                     const struct row *row)
 {
     const struct keyfile_options *options = block->options;
-    const struct layout *layout = &block->layout;
-    size_t column = layout->row_format.column;
+    const struct columns *columns = &block->columns;
+    size_t column = columns->row_format.column;
     struct bytes text = line->content;
     if (row->has_return)
         return fail_with(STATUS_INVALID,
                          "a carriage return stands outside quotes: " LINE_MIXED_ENDS_ADVICE);
     if (row->stray_column == column ||
-        (row->stray_column < column && row->n_cells != layout->n_columns))
+        (row->stray_column < column && row->n_cells != columns->n_columns))
         return fail_with(STATUS_INVALID,
                          "bad quoting in %s: quotes must enclose a whole cell, and one inside it "
                          "is doubled (" NO_QUOTING_ADVICE ")",
@@ -88,10 +88,10 @@ FORMAT_INLINE enum status check_row(const struct block *block, const struct line
                          text_quote(text).text, row->n_cells);
     /* A separator that should have been quoted cuts the key short, or shifts the columns. A hex
      * key's length would show that. */
-    if (has_header(block) && row->n_used_cells > layout->n_columns &&
-        row->stray_column >= layout->n_columns && block->format.type != KEY_HEX)
+    if (has_header(block) && row->n_used_cells > columns->n_columns &&
+        row->stray_column >= columns->n_columns && block->format.type != KEY_HEX)
         return fail_with(STATUS_INVALID, "%s has %zu columns, but the header has %zu",
-                         text_quote(text).text, row->n_used_cells, layout->n_columns);
+                         text_quote(text).text, row->n_used_cells, columns->n_columns);
     return STATUS_OK;
 }
 
@@ -120,8 +120,8 @@ static struct names find_names(struct block *block)
 {
     enum { MAX_NAMES = 32 }; /* each takes a pass over the header */
     struct names names = {0};
-    struct row_format format = block->layout.row_format;
-    size_t key_column = format.column, n_columns = has_header(block) ? block->layout.n_columns : 0;
+    struct row_format format = block->columns.row_format;
+    size_t key_column = format.column, n_columns = has_header(block) ? block->columns.n_columns : 0;
     for (format.column = 0; format.column < n_columns; format.column++) {
         if (format.column >= MAX_NAMES && format.column != key_column)
             continue;
@@ -146,10 +146,10 @@ static inline bool may_be_name(const struct names *names, struct bytes cell)
 static enum status check_for_header(struct block *block, const struct record *record,
                                     struct bytes cell, bool *is_repeat)
 {
-    struct row_format format = block->layout.row_format;
+    struct row_format format = block->columns.row_format;
     struct bytes line = record->line.content, header = buffer_bytes(&block->header);
     if (bytes_equal(line, line_at(header.data, header.data + header.size).content)) {
-        *is_repeat = block->layout.n_columns > 1 || block->format.type != KEY_TEXT;
+        *is_repeat = block->columns.n_columns > 1 || block->format.type != KEY_TEXT;
         return STATUS_OK;
     }
     format.name = line_trim(cell);
@@ -187,7 +187,7 @@ FORMAT_INLINE enum status take_cell(struct block *block, struct record *record,
         cell = line_after(cell, 1);
     if (format_take_value(block, record, cell) == STATUS_OK)
         return STATUS_OK;
-    return doubts_explain_bad_key(line_trim(cell), block->layout.separator_is_unseen,
+    return doubts_explain_bad_key(line_trim(cell), block->columns.separator_is_unseen,
                                   is_at_first_key(block) && !has_header(block));
 }
 
@@ -195,7 +195,7 @@ FORMAT_INLINE enum status read_row(struct block *block, struct record *record,
                                    const struct names *names)
 {
     struct row row;
-    row_split(&block->layout.row_format, &record->line, block->text.data + block->text.size,
+    row_split(&block->columns.row_format, &record->line, block->text.data + block->text.size,
               block->ends_file, &block->scratch, &row);
     enum status status = STATUS_OK;
     if (row.next && row.n_used_cells > 0 &&
@@ -218,13 +218,13 @@ static enum status read_row_or_comment(struct block *block, struct record *recor
                                        const struct names *names)
 {
     bool opens_as_comment = line_opens_as_comment(record->line.content);
-    bool is_expected = block->format.type != KEY_TEXT || block->layout.has_comments;
+    bool is_expected = block->format.type != KEY_TEXT || block->columns.has_comments;
     if (opens_as_comment && is_expected)
         return format_skip(block, SKIP_COMMENT);
     enum status status = read_row(block, record, names);
     if (status != STATUS_OK && record->n_lines == 1 && (opens_as_comment || is_expected) &&
-        block->layout.row_format.column > 0 &&
-        !memchr(record->line.content.data, block->layout.row_format.separator,
+        block->columns.row_format.column > 0 &&
+        !memchr(record->line.content.data, block->columns.row_format.separator,
                 record->line.content.size))
         return format_skip(block, SKIP_COMMENT);
     if (status != STATUS_OK && block->format.type != KEY_TEXT)
@@ -253,4 +253,4 @@ static enum status parse_csv(struct block *block)
     return format_walk(block, read_csv, &names);
 }
 
-const struct format format_csv = {.find_layout = layout_find_table, .parse = parse_csv};
+const struct format format_csv = {.find_columns = columns_find_table, .parse = parse_csv};

@@ -7,7 +7,7 @@
 enum { SHA1_DIGITS = 40, NTLM_DIGITS = 32 };
 
 static enum status find_range(const struct keyfile_options *options, const struct file_head *head,
-                              struct layout *out)
+                              struct columns *out)
 {
     (void)options;
     uint32_t range;
@@ -41,11 +41,11 @@ static inline enum status read_hibp(struct block *block, struct record *record, 
                          text_quote(line).text);
     char digits[SHA1_DIGITS];
     if (!is_whole) {
-        if (!block->layout.range[0])
+        if (!block->columns.range[0])
             return fail_with(STATUS_INVALID,
                              "%s lacks the first %d digits, and the file is not named for them",
                              text_quote(line).text, RANGE_DIGITS);
-        memcpy(digits, block->layout.range, RANGE_DIGITS);
+        memcpy(digits, block->columns.range, RANGE_DIGITS);
         memcpy(digits + RANGE_DIGITS, hash.data, hash.size);
         hash = (struct bytes){digits, n_digits};
     }
@@ -61,4 +61,4 @@ static enum status parse_hibp(struct block *block)
     return format_walk(block, read_hibp, NULL);
 }
 
-const struct format format_hibp = {.find_layout = find_range, .parse = parse_hibp};
+const struct format format_hibp = {.find_columns = find_range, .parse = parse_hibp};

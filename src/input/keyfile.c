@@ -17,7 +17,7 @@
 #include <unistd.h>
 
 #include "input/cutter.h"
-#include "input/lane.h"
+#include "input/sequencer.h"
 
 enum {
     MAX_THREADS = 16,        /* more would only wait for their turn to read */
@@ -37,8 +37,8 @@ struct slot {
 STAILQ_HEAD(slot_queue, slot);
 
 struct input {
-    struct cutter cutter; /* the thread's that set `is_being_cut` */
-    struct lane lane;     /* the caller's thread's */
+    struct cutter cutter;       /* the thread's that set `is_being_cut` */
+    struct sequencer sequencer; /* the caller's thread's */
 
     struct slot_queue slots; /* cut, and not yet given out */
     size_t weight;           /* of those */
@@ -303,7 +303,7 @@ void keyfile_close(struct keyfile *keyfile)
     }
     for (size_t i = 0; i < keyfile->n_threads; i++) {
         cutter_free(&keyfile->inputs[i].cutter);
-        lane_free(&keyfile->inputs[i].lane);
+        sequencer_free(&keyfile->inputs[i].sequencer);
         free_slots(&keyfile->inputs[i].slots);
     }
     free_slots(&keyfile->free_slots);
@@ -327,10 +327,10 @@ static bool next_is_known(struct keyfile *keyfile, struct input **out)
             break;
         struct input *input = *out = input_at(keyfile, i);
         const struct slot *slot = STAILQ_FIRST(&input->slots);
-        if (input->lane.status != STATUS_OK ? is_first : slot && slot->state == SLOT_PARSED)
+        if (input->sequencer.status != STATUS_OK ? is_first : slot && slot->state == SLOT_PARSED)
             return true;
         if (is_first && input->is_all_cut && !slot) {
-            lane_free(&input->lane);
+            sequencer_free(&input->sequencer);
             keyfile->n_finished++;
             pthread_cond_signal(&keyfile->has_work);
         }
@@ -356,19 +356,19 @@ static enum status take_slot(struct keyfile *keyfile, struct slot **out)
     while (!next_is_known(keyfile, &input))
         pthread_cond_wait(&keyfile->has_parsed, &keyfile->mutex);
     enum status status = keyfile->lacks_memory ? fail_no_memory() : STATUS_OK;
-    if (input && input->lane.status != STATUS_OK)
-        status = fail_with(input->lane.status, "%s", input->lane.message);
+    if (input && input->sequencer.status != STATUS_OK)
+        status = fail_with(input->sequencer.status, "%s", input->sequencer.message);
     struct slot *slot = *out = input && status == STATUS_OK ? STAILQ_FIRST(&input->slots) : NULL;
     if (slot) {
         STAILQ_REMOVE_HEAD(&input->slots, link);
         input->weight -= slot->weight;
-        if (input->lane.survey.is_over && !slot->block.starts_file)
+        if (input->sequencer.survey.is_over && !slot->block.starts_file)
             input->n_surveyed_files = slot->block.file_number;
         pthread_cond_signal(&keyfile->has_work);
     }
     pthread_mutex_unlock(&keyfile->mutex);
     if (slot)
-        lane_take(&input->lane, &slot->block, &keyfile->totals);
+        sequencer_take(&input->sequencer, &slot->block, &keyfile->totals);
     return status;
 }
 

@@ -1,9 +1,10 @@
 /* small_disk.c: puts the flat directory $FAULT_ROOT on a disk that a test can resize and stall.
  *
- *   FAULT_SIZE_FILE=path   that file's length is the disk's size; without the file there is no
- * limit FAULT_STALL_IF=path    writes and syncs wait while that file exists FAULT_NO_FALLOCATE=1
- * room cannot be allocated ahead FAULT_HIDDEN_SIZE=1    the disk never says how full it is, as
- * under a quota FAULT_FULL_AT_SYNC=1   only a sync finds that the disk is full, as over a network
+ *   FAULT_SIZE_FILE=path   that file's length is the disk's size; without it there is no limit
+ *   FAULT_STALL_IF=path    writes and syncs wait while that file exists
+ *   FAULT_NO_FALLOCATE=1   room cannot be allocated ahead
+ *   FAULT_HIDDEN_SIZE=1    the disk never says how full it is, as under a quota
+ *   FAULT_FULL_AT_SYNC=1   only a sync finds that the disk is full, as over a network
  *
  * A file takes its length or what was allocated for it, in whole blocks, so a hole counts. What a
  * file has, it keeps when the disk shrinks. Allocations are only counted, and end with the process.

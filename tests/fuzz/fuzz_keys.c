@@ -1,7 +1,7 @@
 /* fuzz_keys.c: the input is three bytes of options and a key file, which must read the same
  * wherever it is cut into blocks. */
 #include "input/cutter.h"
-#include "input/lane.h"
+#include "input/sequencer.h"
 #include "support.h"
 
 struct outcome {
@@ -37,19 +37,19 @@ static struct outcome read_in_blocks(const struct keyfile_options *options, size
     struct outcome outcome = {.totals.format = options->format};
     struct cutter cutter = {
         .options = options, .block_bytes = block_bytes, .source = {.path = "ABCDE", .stop_fd = -1}};
-    struct lane lane = {0};
+    struct sequencer sequencer = {0};
     struct block block = {0};
-    while (!cutter.is_done && lane.status == STATUS_OK) {
+    while (!cutter.is_done && sequencer.status == STATUS_OK) {
         cutter_cut(&cutter, &block);
         if (block.status == STATUS_OK)
             block_parse(&block, options->format, survey_is_needed(options));
-        lane_take(&lane, &block, &outcome.totals);
-        for (size_t i = 0; lane.status == STATUS_OK && i < block.batch.n_keys; i++)
+        sequencer_take(&sequencer, &block, &outcome.totals);
+        for (size_t i = 0; sequencer.status == STATUS_OK && i < block.batch.n_keys; i++)
             outcome.checksum = outcome.checksum * 31 + block.batch.digests[i];
     }
-    outcome.status = lane.status;
+    outcome.status = sequencer.status;
     block_free(&block);
-    lane_free(&lane);
+    sequencer_free(&sequencer);
     cutter_free(&cutter);
     return outcome;
 }

@@ -1,4 +1,4 @@
-/* layout.h: what the start of a file says about where its keys are. */
+/* columns.h: what the start of a file says about where its keys are. */
 #pragma once
 
 #include "input/keyfile.h"
@@ -14,7 +14,7 @@ struct file_head {
     bool is_all;
 };
 
-struct layout {
+struct columns {
     bool needs_more_lines; /* than the head has, to be known */
     enum trimming trimming;
     size_t header_start, header_end; /* in the head; rows begin at the end */
@@ -32,8 +32,8 @@ struct layout {
 };
 
 /* Finds a table's separator and header. */
-enum status layout_find_table(const struct keyfile_options *options, const struct file_head *head,
-                              struct layout *out);
+enum status columns_find_table(const struct keyfile_options *options, const struct file_head *head,
+                               struct columns *out);
 
 /* Fails if a row that gave one cell has another separator than the one in use. */
-enum status layout_check_lone_cell(struct bytes line);
+enum status columns_check_lone_cell(struct bytes line);

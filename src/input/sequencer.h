@@ -1,4 +1,4 @@
-/* lane.h: one input's parsed blocks, taken in order.
+/* sequencer.h: one input's parsed blocks, taken in order.
  *
  * The thread that parsed a block could not know whether it starts inside a quoted cell, nor the
  * length of earlier hex keys, so it assumed the usual. Here both are known. */
@@ -7,7 +7,7 @@
 #include "input/survey.h"
 
 /* All zeros is ready for an input. */
-struct lane {
+struct sequencer {
     uint64_t line_number; /* of the first line not yet taken */
     uint64_t stored_bytes;
     bool has_keys, has_marked_keys; /* in the file at hand */
@@ -17,8 +17,9 @@ struct lane {
     char message[STATUS_MESSAGE_BYTES];
 };
 
-/* Finishes the block's batch and adds it to `totals`. A failure is left in the lane, and the batch
- * then holds the keys before it. */
-void lane_take(struct lane *lane, struct block *block, struct keyfile_totals *totals);
+/* Finishes the block's batch and adds it to `totals`. A failure is left in the sequencer, and the
+ * batch then holds the keys before it. */
+void sequencer_take(struct sequencer *sequencer, struct block *block,
+                    struct keyfile_totals *totals);
 
-void lane_free(struct lane *lane); /* leaves it ready for another input */
+void sequencer_free(struct sequencer *sequencer); /* leaves it ready for another input */

@@ -1,5 +1,5 @@
-/* layout.c: finding the header and the separator, and refusing to guess. */
-#include "input/layout.h"
+/* columns.c: finding the header and the separator, and refusing to guess. */
+#include "input/columns.h"
 
 #include "input/doubts.h"
 
@@ -10,7 +10,7 @@ struct search {
     const struct file_head *head;
     const char *separators; /* to try */
     struct buffer scratch;
-    struct layout *layout;
+    struct columns *columns;
 };
 
 static const char *head_end(const struct search *search)
@@ -54,7 +54,7 @@ static struct row split(struct search *search, struct line line, struct row_form
 /* Takes the line for the header if it has the name, by the separator that gives most cells. */
 static enum status try_header(struct search *search, struct line line, size_t mark_bytes)
 {
-    struct layout *layout = search->layout;
+    struct columns *columns = search->columns;
     struct line names = {line_trim(line_after(line.content, mark_bytes)), line.next};
     struct row_format format = {.name = bytes_of(search->options->column_name)};
     struct row best = {0};
@@ -62,7 +62,7 @@ static enum status try_header(struct search *search, struct line line, size_t ma
     for (const char *separator = search->separators; *separator; separator++) {
         format.separator = *separator;
         struct row row = split(search, mark_bytes ? names : line, format, mark_bytes > 0);
-        layout->needs_more_lines |= !row.next;
+        columns->needs_more_lines |= !row.next;
         if (row.next && row.n_matches > 0 && row.n_cells > best.n_cells) {
             best = row;
             best_separator = *separator;
@@ -70,7 +70,7 @@ static enum status try_header(struct search *search, struct line line, size_t ma
     }
     /* Below a header in a comment, a line of the same shape is a row. */
     if (best.n_matches == 0 ||
-        (best.n_cells == layout->n_columns && best.column == layout->row_format.column))
+        (best.n_cells == columns->n_columns && best.column == columns->row_format.column))
         return STATUS_OK;
     if (best.has_return)
         return fail_with(STATUS_INVALID,
@@ -79,14 +79,14 @@ static enum status try_header(struct search *search, struct line line, size_t ma
         return fail_with(STATUS_INVALID,
                          "the header has %zu columns named %s: give --column NUMBER",
                          best.n_matches, text_quote(format.name).text);
-    layout->row_format.separator = best_separator;
-    layout->row_format.column = best.column;
-    layout->n_columns = best.n_cells;
-    layout->header_start = (size_t)(line.content.data - search->head->text.data);
-    layout->header_end = (size_t)(best.next - search->head->text.data);
+    columns->row_format.separator = best_separator;
+    columns->row_format.column = best.column;
+    columns->n_columns = best.n_cells;
+    columns->header_start = (size_t)(line.content.data - search->head->text.data);
+    columns->header_end = (size_t)(best.next - search->head->text.data);
     /* A header such as "id, mail" shows that the file pads its cells. */
-    if (layout->trimming == SPACES_STOP && line_trim(best.cell).size != best.cell.size)
-        layout->trimming = SPACES_TRIMMED;
+    if (columns->trimming == SPACES_STOP && line_trim(best.cell).size != best.cell.size)
+        columns->trimming = SPACES_TRIMMED;
     return STATUS_OK;
 }
 
@@ -104,59 +104,59 @@ static bool reads_as_prose(struct bytes line, char separator)
 /* Where the column's name could be a key, what stands above the header must not fit the table. */
 static enum status check_titles(struct search *search)
 {
-    struct layout *layout = search->layout;
+    struct columns *columns = search->columns;
     const char *text = search->head->text.data;
-    struct line header = line_at(text + layout->header_start, head_end(search));
+    struct line header = line_at(text + columns->header_start, head_end(search));
     struct row names;
-    row_split(&layout->row_format, &header, text + layout->header_end, true, &search->scratch,
+    row_split(&columns->row_format, &header, text + columns->header_end, true, &search->scratch,
               &names);
     size_t n_names = names.n_used_cells;
-    char separator = layout->row_format.separator;
+    char separator = columns->row_format.separator;
     for (struct line line = {.next = text}; next_line(search, &line);) {
         bool is_comment = comment_mark_bytes(search, line.content) > 0;
-        layout->has_comments |= is_comment;
+        columns->has_comments |= is_comment;
         if (line.next == header.next)
             break;
-        layout->n_skipped[is_comment ? SKIP_COMMENT : SKIP_TITLE]++;
-        struct row row = split(search, line, layout->row_format, true);
+        columns->n_skipped[is_comment ? SKIP_COMMENT : SKIP_TITLE]++;
+        struct row row = split(search, line, columns->row_format, true);
         if (is_comment || search->options->format.type != KEY_TEXT || row.n_used_cells < n_names ||
             2 * row.n_filled_cells < n_names ||
             (reads_as_prose(line.content, separator) && !reads_as_prose(header.content, separator)))
             continue;
-        size_t number = 1 + line_count((struct bytes){text, layout->header_start});
+        size_t number = 1 + line_count((struct bytes){text, columns->header_start});
         return fail_with(STATUS_INVALID,
                          "line %zu has %s, but may be a row, as %s above it may be: give --column "
                          "%zu if there is no header, or pipe it through tail -n +%zu",
                          number, text_quote(bytes_of(search->options->column_name)).text,
-                         text_quote(line.content).text, layout->row_format.column + 1, number);
+                         text_quote(line.content).text, columns->row_format.column + 1, number);
     }
-    layout->n_header_lines = line_count((struct bytes){text, layout->header_end});
+    columns->n_header_lines = line_count((struct bytes){text, columns->header_end});
     return STATUS_OK;
 }
 
 static enum status find_header(struct search *search)
 {
     const struct keyfile_options *options = search->options;
-    struct layout *layout = search->layout;
+    struct columns *columns = search->columns;
     struct bytes first_line = {0};
     size_t n_titles = 0;
     for (struct line line = {.next = search->head->text.data};
          n_titles <= MAX_TITLE_LINES && next_line(search, &line);) {
         size_t mark_bytes = comment_mark_bytes(search, line.content);
         enum status status = try_header(search, line, mark_bytes);
-        if (status == STATUS_OK && layout->n_columns == 0 && line.content.data[0] == '#')
+        if (status == STATUS_OK && columns->n_columns == 0 && line.content.data[0] == '#')
             status = try_header(search, line, 1); /* as in "#chrom" */
-        if (status != STATUS_OK || layout->needs_more_lines)
+        if (status != STATUS_OK || columns->needs_more_lines)
             return status;
-        if (mark_bytes == 0 && layout->n_columns > 0)
+        if (mark_bytes == 0 && columns->n_columns > 0)
             return check_titles(search);
         if (mark_bytes == 0 && n_titles++ == 0)
             first_line = line.content;
     }
-    layout->needs_more_lines = !search->head->is_all && n_titles <= MAX_TITLE_LINES;
-    if (layout->needs_more_lines)
+    columns->needs_more_lines = !search->head->is_all && n_titles <= MAX_TITLE_LINES;
+    if (columns->needs_more_lines)
         return STATUS_OK;
-    if (layout->n_columns > 0)
+    if (columns->n_columns > 0)
         return check_titles(search);
     if (n_titles == 0)
         return STATUS_OK;
@@ -169,7 +169,7 @@ static enum status find_header(struct search *search)
                      text_quote(first_line).text);
 }
 
-enum status layout_check_lone_cell(struct bytes line)
+enum status columns_check_lone_cell(struct bytes line)
 {
     const char *other =
         line.data[0] == '"' ? NULL : line_find_any(line_trim(line), LAYOUT_SEPARATORS);
@@ -182,48 +182,48 @@ enum status layout_check_lone_cell(struct bytes line)
 static enum status find_separator(struct search *search)
 {
     const struct keyfile_options *options = search->options;
-    struct layout *layout = search->layout;
+    struct columns *columns = search->columns;
     struct line line = {.next = search->head->text.data};
     do
-        layout->needs_more_lines = !next_line(search, &line);
-    while (!layout->needs_more_lines && comment_mark_bytes(search, line.content) > 0);
+        columns->needs_more_lines = !next_line(search, &line);
+    while (!columns->needs_more_lines && comment_mark_bytes(search, line.content) > 0);
 
-    const char *document = layout->needs_more_lines || options->file_format_is_given
+    const char *document = columns->needs_more_lines || options->file_format_is_given
                                ? NULL
                                : doubts_name_document(line_trim(line.content));
     if (document)
         return fail_with(STATUS_INVALID, "%s %s, or --format csv if it is a row",
                          text_quote(line.content).text, document);
-    layout->n_columns = 1;
-    for (const char *separator = search->separators; *separator && !layout->needs_more_lines;
+    columns->n_columns = 1;
+    for (const char *separator = search->separators; *separator && !columns->needs_more_lines;
          separator++) {
         struct row row = split(search, line, (struct row_format){.separator = *separator}, false);
-        layout->needs_more_lines = !row.next;
+        columns->needs_more_lines = !row.next;
         /* Under the wrong separator, a quoted cell looks like a stray quote. */
         if (!row.next || row.n_cells < 2 || (row.stray_column == 0 && !options->separator))
             continue;
-        if (layout->n_columns > 1)
+        if (columns->n_columns > 1)
             return fail_with(
                 STATUS_INVALID, "both %s and %s could separate the columns of %s: give --separator",
-                text_quote((struct bytes){&layout->row_format.separator, 1}).text,
+                text_quote((struct bytes){&columns->row_format.separator, 1}).text,
                 text_quote((struct bytes){separator, 1}).text, text_quote(line.content).text);
-        layout->row_format.separator = *separator;
-        layout->n_columns = row.n_cells;
+        columns->row_format.separator = *separator;
+        columns->n_columns = row.n_cells;
     }
-    layout->separator_is_unseen = layout->n_columns == 1;
+    columns->separator_is_unseen = columns->n_columns == 1;
     bool may_be_wrong =
-        options->separator && layout->separator_is_unseen && !layout->needs_more_lines;
-    return may_be_wrong ? layout_check_lone_cell(line.content) : STATUS_OK;
+        options->separator && columns->separator_is_unseen && !columns->needs_more_lines;
+    return may_be_wrong ? columns_check_lone_cell(line.content) : STATUS_OK;
 }
 
-enum status layout_find_table(const struct keyfile_options *options, const struct file_head *head,
-                              struct layout *out)
+enum status columns_find_table(const struct keyfile_options *options, const struct file_head *head,
+                               struct columns *out)
 {
     char given[] = {options->separator, '\0'};
     struct search search = {.options = options,
                             .head = head,
                             .separators = options->separator ? given : LAYOUT_SEPARATORS,
-                            .layout = out};
+                            .columns = out};
     out->row_format = (struct row_format){.separator = search.separators[0],
                                           .keeps_spaces = options->trimming == SPACES_KEPT,
                                           .column = max_u64(options->column_number, 1) - 1};
