@@ -143,14 +143,14 @@ bool turning_make_room(struct access *access)
     return is_made;
 }
 
-enum segment_outcome turning_judge(struct entry *entry, enum segment_outcome outcome)
+enum job_outcome turning_judge(struct entry *entry, enum job_outcome outcome)
 {
-    if (!entry->windowed || outcome == SEGMENT_UNANSWERED || outcome == SEGMENT_LOST)
+    if (!entry->windowed || outcome == JOB_UNANSWERED || outcome == JOB_LOST)
         return outcome;
     rwlock_read(&entry->lock);
     enum filter_view view = filter_view(entry->filter);
     rwlock_end_read(&entry->lock);
     return view == VIEW_ALL_LAYERS     ? outcome
-           : view == VIEW_FEWER_LAYERS ? SEGMENT_SIEVED
-                                       : SEGMENT_UNANSWERED;
+           : view == VIEW_FEWER_LAYERS ? JOB_SIEVED
+                                       : JOB_UNANSWERED;
 }

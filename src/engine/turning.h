@@ -15,4 +15,4 @@ bool turning_make_room(struct access *access);
 
 /* The card answers from hidden layers too, and knows nothing of shed ones. This says how far its
  * answers hold. Call it with no lock held. */
-enum segment_outcome turning_judge(struct entry *entry, enum segment_outcome outcome);
+enum job_outcome turning_judge(struct entry *entry, enum job_outcome outcome);

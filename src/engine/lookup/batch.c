@@ -14,61 +14,61 @@ enum {
     MAX_SAMPLE_KEYS = 2048,
 };
 
-static struct gpu_segment *last_segment(const struct batch *batch)
+static struct gpu_job *last_job(const struct batch *batch)
 {
-    return &batch->slab->segments[batch->slab->n_segments - 1];
+    return &batch->slab->jobs[batch->slab->n_jobs - 1];
 }
 
-size_t batch_open_segment(struct batch *batch, const struct lookup *lookup)
+size_t batch_open_job(struct batch *batch, const struct lookup *lookup)
 {
     struct gpu_slab *slab = batch->slab;
     if (batch->n_parts == BATCH_MAX_PARTS)
         return 0;
     size_t used = 0;
-    if (slab->n_segments > 0) {
-        const struct gpu_segment *last = last_segment(batch);
+    if (slab->n_jobs > 0) {
+        const struct gpu_job *last = last_job(batch);
         used = last->first_key + last->n_keys;
-        if (batch->entries[slab->n_segments - 1] == lookup->entry &&
-            last->needs_hashing == lookup->needs_hashing)
+        if (batch->entries[slab->n_jobs - 1] == lookup->entry &&
+            last->input == lookup->needs_hashing)
             return SLAB_KEYS - used;
     }
-    used = round_up(used, SEGMENT_ALIGN_KEYS);
-    if (used == SLAB_KEYS || slab->n_segments == SLAB_MAX_SEGMENTS)
+    used = round_up(used, JOB_ALIGN_KEYS);
+    if (used == SLAB_KEYS || slab->n_jobs == SLAB_MAX_JOBS)
         return 0;
     batch->is_quick = lookup->is_quick;
     (batch->is_quick ? quick_retain : entry_retain)(lookup->entry);
-    batch->entries[slab->n_segments] = lookup->entry;
-    slab->segments[slab->n_segments++] = (struct gpu_segment){
+    batch->entries[slab->n_jobs] = lookup->entry;
+    slab->jobs[slab->n_jobs++] = (struct gpu_job){
         .placed = entry_gpu_filter(lookup->entry),
         .first_key = (uint32_t)used,
-        .needs_hashing = lookup->needs_hashing,
-        .outcome = SEGMENT_UNANSWERED,
+        .input = lookup->needs_hashing,
+        .outcome = JOB_UNANSWERED,
     };
     return SLAB_KEYS - used;
 }
 
 uint64_t *batch_next_word(const struct batch *batch)
 {
-    const struct gpu_segment *last = last_segment(batch);
+    const struct gpu_job *last = last_job(batch);
     return batch->slab->words + last->first_key + last->n_keys;
 }
 
 void batch_commit(struct batch *batch, struct ticket ticket, size_t n_keys)
 {
-    struct gpu_segment *last = last_segment(batch);
+    struct gpu_job *last = last_job(batch);
     if (batch->n_parts == 0)
         batch->started_ns = clock_monotonic_ns();
     batch->parts[batch->n_parts++] = (struct batch_part){
         .ticket = ticket,
         .first_word = last->first_key + last->n_keys,
         .n_keys = (uint32_t)n_keys,
-        .segment = (uint32_t)(batch->slab->n_segments - 1),
+        .job = (uint32_t)(batch->slab->n_jobs - 1),
     };
     last->n_keys += (uint32_t)n_keys;
     batch->n_keys += n_keys;
 }
 
-/* One segment, as the CPU sees it. */
+/* One job, as the CPU sees it. */
 struct run {
     struct access access;
     struct entry *entry;
@@ -142,45 +142,45 @@ static void note_present_share(const struct run *run)
     atomic_store_explicit(permille, (7 * before + now) / 8, memory_order_relaxed);
 }
 
-static void finish_segment(struct batch *batch, size_t index, struct engine *engine)
+static void finish_job(struct batch *batch, size_t index, struct engine *engine)
 {
-    struct gpu_segment *segment = &batch->slab->segments[index];
-    if (segment->n_keys == 0 || segment->outcome == SEGMENT_LOST)
+    struct gpu_job *job = &batch->slab->jobs[index];
+    if (job->n_keys == 0 || job->outcome == JOB_LOST)
         return;
-    segment->outcome = turning_judge(batch->entries[index], segment->outcome);
+    job->outcome = turning_judge(batch->entries[index], job->outcome);
     struct run run = {
         .access = {.engine = engine},
         .entry = batch->entries[index],
-        .words = batch->slab->words + segment->first_key,
-        .bits = batch->slab->bits + segment->first_key / 8,
-        .n_keys = segment->n_keys,
-        .needs_hashing = segment->needs_hashing,
+        .words = batch->slab->words + job->first_key,
+        .bits = batch->slab->bits + job->first_key / 8,
+        .n_keys = job->n_keys,
+        .needs_hashing = job->input,
     };
-    if (segment->outcome == SEGMENT_UNANSWERED)
+    if (job->outcome == JOB_UNANSWERED)
         query_words(&run, run.words, run.n_keys, run.bits);
-    else if (segment->outcome == SEGMENT_SIEVED)
+    else if (job->outcome == JOB_SIEVED)
         confirm(&run);
-    if (segment->placed && gpu_placement(segment->placed) == PLACEMENT_SIEVE)
+    if (job->placed && gpu_placement(job->placed) == PLACEMENT_SIEVE)
         note_present_share(&run);
 
     struct lookup_stats *stats = engine_lookup_stats(engine);
-    batch_stats_add(segment->outcome == SEGMENT_UNANSWERED ? &stats->cpu : &stats->gpu, run.n_keys,
+    batch_stats_add(job->outcome == JOB_UNANSWERED ? &stats->cpu : &stats->gpu, run.n_keys,
                     clock_monotonic_ns() - batch->started_ns);
 }
 
 void batch_finish(struct batch *batch, struct engine *engine, const struct batcher_hooks *hooks)
 {
     struct gpu_slab *slab = batch->slab;
-    for (size_t i = 0; i < slab->n_segments; i++) {
-        finish_segment(batch, i, engine);
+    for (size_t i = 0; i < slab->n_jobs; i++) {
+        finish_job(batch, i, engine);
         (batch->is_quick ? quick_release : entry_release)(batch->entries[i]);
     }
     bool all_lost = engine_check_tables(engine) != STATUS_OK;
     for (size_t i = 0; i < batch->n_parts; i++) {
         const struct batch_part *part = &batch->parts[i];
-        bool lost = all_lost || slab->segments[part->segment].outcome == SEGMENT_LOST;
+        bool lost = all_lost || slab->jobs[part->job].outcome == JOB_LOST;
         hooks->deliver(part->ticket,
                        (struct answers){lost ? NULL : slab->bits, part->first_word, part->n_keys});
     }
-    slab->n_segments = batch->n_parts = batch->n_keys = 0;
+    slab->n_jobs = batch->n_parts = batch->n_keys = 0;
 }

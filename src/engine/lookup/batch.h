@@ -9,12 +9,12 @@ enum { BATCH_MAX_PARTS = 512 };
 struct batch_part {
     struct ticket ticket;
     uint32_t first_word, n_keys;
-    uint32_t segment;
+    uint32_t job;
 };
 
 struct batch {
     struct gpu_slab *slab;
-    struct entry *entries[SLAB_MAX_SEGMENTS]; /* a reference for each segment */
+    struct entry *entries[SLAB_MAX_JOBS]; /* a reference for each job */
     struct batch_part parts[BATCH_MAX_PARTS];
     size_t n_parts, n_keys;
     bool is_quick;
@@ -23,9 +23,9 @@ struct batch {
     struct batch *next;
 };
 
-/* Makes the last segment one for `lookup`, and returns how many more words it takes: 0 if the
+/* Makes the last job one for `lookup`, and returns how many more words it takes: 0 if the
  * batch is full. */
-size_t batch_open_segment(struct batch *batch, const struct lookup *lookup);
+size_t batch_open_job(struct batch *batch, const struct lookup *lookup);
 uint64_t *batch_next_word(const struct batch *batch);
 void batch_commit(struct batch *batch, struct ticket ticket, size_t n_keys);
 

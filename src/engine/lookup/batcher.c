@@ -148,7 +148,7 @@ static struct batch *take_pinned(struct batcher *batcher)
     batcher->spare = batch->next;
     batch->batcher = batcher;
     batch->slab = slab;
-    slab->n_segments = 0;
+    slab->n_jobs = 0;
     slab->on_done = on_slab_done;
     slab->owner = batch;
     return batch;
@@ -213,7 +213,7 @@ uint64_t *batcher_room(struct batcher *batcher, const struct lookup *lookup, siz
 {
     for (;;) {
         batcher->filling = choose_batch(batcher, lookup);
-        *max_keys = batch_open_segment(batcher->filling, lookup);
+        *max_keys = batch_open_job(batcher->filling, lookup);
         /* A sliver of room would cost a read of its own. */
         if (*max_keys >= min_u64(lookup->n_keys, SLAB_KEYS / 16) && *max_keys > 0)
             return batch_next_word(batcher->filling);

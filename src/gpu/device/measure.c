@@ -16,14 +16,14 @@ enum {
 };
 
 /* A lookup if `run` has keys, else `n_items` reads of the table. */
-struct job {
+struct workload {
     struct lookup_run run;
     void *table;
     uint64_t n_lines, n_items;
 };
 
-static enum status time_job(struct card_queue *queue, const struct job *job, uint64_t n_launches,
-                            uint64_t *elapsed_ns)
+static enum status time_workload(struct card_queue *queue, const struct workload *job,
+                                 uint64_t n_launches, uint64_t *elapsed_ns)
 {
     uint64_t start_ns = clock_monotonic_ns();
     cudaError_t error = cudaSuccess;
@@ -42,14 +42,15 @@ static int compare_u64(const void *a, const void *b)
     return (load_u64(a) > load_u64(b)) - (load_u64(a) < load_u64(b));
 }
 
-static enum status measure_job(struct card_queue *queue, const struct job *job, double *items_per_s)
+static enum status measure_workload(struct card_queue *queue, const struct workload *job,
+                                    double *items_per_s)
 {
     uint64_t times_ns[N_TIMINGS];
-    enum status status = time_job(queue, job, 1, &times_ns[0]);
+    enum status status = time_workload(queue, job, 1, &times_ns[0]);
     uint64_t n_launches =
         min_u64(divide_up(KEYS_PER_TIMING, job->n_items), divide_up(MAX_TIMING_NS, times_ns[0]));
     for (size_t i = 0; i < N_TIMINGS && status == STATUS_OK; i++)
-        status = time_job(queue, job, n_launches, &times_ns[i]);
+        status = time_workload(queue, job, n_launches, &times_ns[i]);
     if (status != STATUS_OK)
         return status;
     qsort(times_ns, N_TIMINGS, sizeof *times_ns, compare_u64);
@@ -96,13 +97,13 @@ enum status gpu_measure_pcie(struct gpu *gpu, double *keys_per_s)
         uint64_t seed = 0, *words = (uint64_t *)keys.address;
         for (size_t i = 0; i < PCIE_KEYS; i++)
             ((uint64_t *)keys.host)[i] = random_next(&seed);
-        struct job job = {.run = {.words = words,
-                                  .bits = words + PCIE_KEYS,
-                                  .views = &((struct tiny_filter *)memory)->view,
-                                  .n_keys = PCIE_KEYS,
-                                  .n_views = 1},
-                          .n_items = PCIE_KEYS};
-        status = measure_job(&queue, &job, keys_per_s);
+        struct workload job = {.run = {.words = words,
+                                       .bits = words + PCIE_KEYS,
+                                       .views = &((struct tiny_filter *)memory)->view,
+                                       .n_keys = PCIE_KEYS,
+                                       .n_views = 1},
+                               .n_items = PCIE_KEYS};
+        status = measure_workload(&queue, &job, keys_per_s);
     }
     pinned_free(&gpu->card, &keys);
     card_free(&gpu->card, memory);
@@ -113,12 +114,12 @@ enum status gpu_measure_pcie(struct gpu *gpu, double *keys_per_s)
 enum status gpu_measure_random_reads(struct gpu *gpu, uint64_t size_bytes, double *reads_per_s)
 {
     /* As many reads as lines, so that a launch finds little that the last left in the cache. */
-    struct job job = {.n_lines = max_u64(size_bytes / LINE_BYTES, 1)};
+    struct workload job = {.n_lines = max_u64(size_bytes / LINE_BYTES, 1)};
     job.n_items = min_u64(max_u64(job.n_lines, 1 << 22), KEYS_PER_TIMING);
     struct card_queue queue = {0};
     enum status status = begin(gpu, &queue, job.n_lines * LINE_BYTES, &job.table);
     if (status == STATUS_OK)
-        status = measure_job(&queue, &job, reads_per_s);
+        status = measure_workload(&queue, &job, reads_per_s);
     card_free(&gpu->card, job.table);
     card_queue_close(&queue);
     return status;
@@ -130,20 +131,20 @@ static void send_changes(struct gpu_filter *placed)
     struct gpu_slab *slab = gpu_slab_take(placed->gpu);
     if (!slab)
         return;
-    slab->segments[slab->n_segments++] = (struct gpu_segment){.placed = placed, .n_keys = 1};
+    slab->jobs[slab->n_jobs++] = (struct gpu_job){.placed = placed, .n_keys = 1};
     gpu_submit_and_wait(placed->gpu, slab);
     gpu_slab_give(placed->gpu, slab);
 }
 
-static enum status measure_copy(struct card_copy *copy, struct card_queue *queue, struct job *job,
-                                double *keys_per_s)
+static enum status measure_copy(struct card_copy *copy, struct card_queue *queue,
+                                struct workload *job, double *keys_per_s)
 {
     if (!card_copy_enter(copy))
         return fail_with(STATUS_BUSY, "the filter is not on the GPU");
     job->run.views = copy->views;
     job->run.n_views = (uint16_t)copy->n_tables;
     enum status status = copy->changed ? fail_with(STATUS_BUSY, "the filter is being written")
-                                       : measure_job(queue, job, keys_per_s);
+                                       : measure_workload(queue, job, keys_per_s);
     card_copy_leave(copy);
     return status;
 }
@@ -158,16 +159,16 @@ enum status gpu_measure_kernel(struct gpu_filter *placed, const uint64_t *words,
 
     struct card_queue queue = {0};
     void *memory = NULL;
-    size_t n_words = round_up(n_keys, SEGMENT_ALIGN_KEYS);
+    size_t n_words = round_up(n_keys, JOB_ALIGN_KEYS);
     enum status status = begin(placed->gpu, &queue, n_words * sizeof *words + n_words / 8, &memory);
     if (status == STATUS_OK)
         status = copy(&queue, memory, words, n_keys * sizeof *words);
     if (status == STATUS_OK) {
-        struct job job = {.run = {.words = memory,
-                                  .bits = (uint64_t *)memory + n_words,
-                                  .n_keys = (uint32_t)n_keys,
-                                  .needs_hashing = needs_hashing},
-                          .n_items = n_keys};
+        struct workload job = {.run = {.words = memory,
+                                       .bits = (uint64_t *)memory + n_words,
+                                       .n_keys = (uint32_t)n_keys,
+                                       .needs_hashing = needs_hashing},
+                               .n_items = n_keys};
         status = measure_copy(&placed->copy, &queue, &job, keys_per_s);
         if (status == STATUS_OK)
             status = copy(&queue, bits, job.run.bits, bitmap_bytes(n_keys));

@@ -81,8 +81,8 @@ static enum readiness prepare(struct launch *launch, struct gpu_filter *placed)
 
 static bool prepare_slab(struct launch *launch, const struct gpu_slab *slab)
 {
-    for (size_t i = 0; i < slab->n_segments; i++)
-        if (slab->segments[i].placed && prepare(launch, slab->segments[i].placed) == DEFERRED)
+    for (size_t i = 0; i < slab->n_jobs; i++)
+        if (slab->jobs[i].placed && prepare(launch, slab->jobs[i].placed) == DEFERRED)
             return false;
     return true;
 }
@@ -91,24 +91,24 @@ static bool prepare_slab(struct launch *launch, const struct gpu_slab *slab)
 static uint64_t add_runs(struct launch *launch, const struct pinned *memory, struct gpu_slab *slab)
 {
     uint64_t n_keys = 0;
-    for (size_t i = 0; i < slab->n_segments; i++) {
-        struct gpu_segment *segment = &slab->segments[i];
-        assert(segment->first_key % SEGMENT_ALIGN_KEYS == 0 && segment->n_keys <= SLAB_KEYS &&
-               segment->first_key <= SLAB_KEYS - segment->n_keys);
-        segment->outcome = SEGMENT_UNANSWERED;
-        if (!segment->placed || segment->placed->readiness != READY || segment->n_keys == 0)
+    for (size_t i = 0; i < slab->n_jobs; i++) {
+        struct gpu_job *job = &slab->jobs[i];
+        assert(job->first_key % JOB_ALIGN_KEYS == 0 && job->n_keys <= SLAB_KEYS &&
+               job->first_key <= SLAB_KEYS - job->n_keys);
+        job->outcome = JOB_UNANSWERED;
+        if (!job->placed || job->placed->readiness != READY || job->n_keys == 0)
             continue;
-        const struct card_copy *copy = &segment->placed->copy;
-        segment->outcome = copy->sieved ? SEGMENT_SIEVED : SEGMENT_ANSWERED;
+        const struct card_copy *copy = &job->placed->copy;
+        job->outcome = copy->sieved ? JOB_SIEVED : JOB_ANSWERED;
         launch->runs[launch->n_runs++] = (struct lookup_run){
-            .words = pinned_address(memory, slab->words + segment->first_key),
-            .bits = pinned_address(memory, slab->bits + segment->first_key / 8),
+            .words = pinned_address(memory, slab->words + job->first_key),
+            .bits = pinned_address(memory, slab->bits + job->first_key / 8),
             .views = copy->views,
-            .n_keys = segment->n_keys,
+            .n_keys = job->n_keys,
             .n_views = (uint16_t)copy->n_tables,
-            .needs_hashing = segment->needs_hashing,
+            .needs_hashing = job->input,
         };
-        n_keys += segment->n_keys;
+        n_keys += job->n_keys;
     }
     return n_keys;
 }
@@ -116,12 +116,11 @@ static uint64_t add_runs(struct launch *launch, const struct pinned *memory, str
 void launch_fill(struct launch *launch, struct gpu *gpu, struct slab_queue *waiting,
                  struct slab_queue *done)
 {
-    static_assert((int)SLAB_MAX_SEGMENTS <= (int)LOOKUP_MAX_RUNS, "any one slab fits a launch");
+    static_assert((int)SLAB_MAX_JOBS <= (int)LOOKUP_MAX_RUNS, "any one slab fits a launch");
     struct slab_queue deferred = {0};
     uint64_t n_keys = 0;
     while (waiting->first && n_keys < MAX_LAUNCH_KEYS &&
-           max_u64(launch->n_runs, launch->n_held) + waiting->first->n_segments <=
-               LOOKUP_MAX_RUNS) {
+           max_u64(launch->n_runs, launch->n_held) + waiting->first->n_jobs <= LOOKUP_MAX_RUNS) {
         struct gpu_slab *slab = slab_queue_take(waiting);
         if (!prepare_slab(launch, slab)) {
             slab_queue_append(&deferred, slab);
@@ -141,9 +140,9 @@ void launch_fill(struct launch *launch, struct gpu *gpu, struct slab_queue *wait
 static void discard_answers(struct launch *launch, const struct gpu_filter *placed)
 {
     for (struct gpu_slab *slab = launch->slabs.first; slab; slab = slab->next)
-        for (size_t i = 0; i < slab->n_segments; i++)
-            if (slab->segments[i].placed == placed)
-                slab->segments[i].outcome = SEGMENT_UNANSWERED;
+        for (size_t i = 0; i < slab->n_jobs; i++)
+            if (slab->jobs[i].placed == placed)
+                slab->jobs[i].outcome = JOB_UNANSWERED;
 }
 
 void launch_release(struct launch *launch, struct slab_queue *done)
@@ -162,7 +161,7 @@ void launch_release(struct launch *launch, struct slab_queue *done)
 
 void launch_fail_slab(const struct gpu *gpu, struct gpu_slab *slab)
 {
-    for (size_t i = 0; i < slab->n_segments; i++)
-        slab->segments[i].outcome =
-            gpu->tables_lost && slab->segments[i].placed ? SEGMENT_LOST : SEGMENT_UNANSWERED;
+    for (size_t i = 0; i < slab->n_jobs; i++)
+        slab->jobs[i].outcome =
+            gpu->tables_lost && slab->jobs[i].placed ? JOB_LOST : JOB_UNANSWERED;
 }

@@ -47,5 +47,5 @@ void launch_fill(struct launch *launch, struct gpu *gpu, struct slab_queue *wait
 /* Once the card is through with it: lets go of its filters, and moves its slabs to `done`. */
 void launch_release(struct launch *launch, struct slab_queue *done);
 
-/* Sets every segment's outcome for a card that has failed. */
+/* Sets every job's outcome for a card that has failed. */
 void launch_fail_slab(const struct gpu *gpu, struct gpu_slab *slab);

@@ -76,7 +76,7 @@ struct gpu_slab *gpu_slab_take(struct gpu *gpu)
     for (size_t i = 0; i < N_SLAB_SHELVES && !slab; i++)
         slab = shelf_take(&pool->shelves[i]);
     if (slab) {
-        slab->n_segments = 0;
+        slab->n_jobs = 0;
         slab->next = NULL;
     }
     return slab;

@@ -71,19 +71,19 @@ static enum status check_on_cpu(const struct shape *shape, struct sample *sample
 
 static enum status check_slab(struct gpu *gpu, const struct gpu_slab *slab, const uint8_t *present)
 {
-    const struct gpu_segment *segment = slab->segments;
-    bool sieved = segment->outcome == SEGMENT_SIEVED;
-    if (!sieved && segment->outcome != SEGMENT_ANSWERED) {
+    const struct gpu_job *job = slab->jobs;
+    bool sieved = job->outcome == JOB_SIEVED;
+    if (!sieved && job->outcome != JOB_ANSWERED) {
         struct gpu_stats stats;
         gpu_stats(gpu, &stats);
         return stats.faulted ? fail_with(STATUS_GPU, "%s", stats.fault)
                              : fail_with(STATUS_NO_MEMORY, "the card has no room for the filter");
     }
-    for (size_t i = 0; i < bitmap_bytes(segment->n_keys); i++)
+    for (size_t i = 0; i < bitmap_bytes(job->n_keys); i++)
         if ((sieved ? slab->bits[i] & present[i] : slab->bits[i]) != present[i])
             return fail_with(STATUS_GPU, "the card's answers differ from the CPU's");
     size_t n_extra =
-        bitmap_count(slab->bits, 0, segment->n_keys) - bitmap_count(present, 0, segment->n_keys);
+        bitmap_count(slab->bits, 0, job->n_keys) - bitmap_count(present, 0, job->n_keys);
     if (n_extra > SLAB_KEYS / 10)
         return fail_with(STATUS_GPU, "the sieve passed %zu absent keys", n_extra);
     return STATUS_OK;
@@ -102,13 +102,12 @@ static enum status check_on_card(struct gpu *gpu, struct filter *filter,
     gpu_settle(placed);
     struct gpu_slab *slab = gpu_slab_take(gpu); /* the pool is ours alone */
     for (size_t first = 0; first < N_KEYS && status == STATUS_OK; first += SLAB_KEYS) {
-        bool needs_hashing = first / SLAB_KEYS % 2;
+        enum job_input input = first / SLAB_KEYS % 2 ? JOB_WORD_KEYS : JOB_DIGESTS;
         uint32_t n_keys = (uint32_t)min_u64(N_KEYS - first, SLAB_KEYS);
-        memcpy(slab->words, (needs_hashing ? sample->keys : sample->digests) + first,
+        memcpy(slab->words, (input == JOB_WORD_KEYS ? sample->keys : sample->digests) + first,
                n_keys * sizeof *slab->words);
-        slab->segments[0] = (struct gpu_segment){
-            .placed = placed, .n_keys = n_keys, .needs_hashing = needs_hashing};
-        slab->n_segments = 1;
+        slab->jobs[0] = (struct gpu_job){.placed = placed, .n_keys = n_keys, .input = input};
+        slab->n_jobs = 1;
         uint64_t start_ns = clock_monotonic_ns();
         gpu_submit_and_wait(gpu, slab);
         timings->gpu_ns += clock_monotonic_ns() - start_ns;

@@ -169,38 +169,34 @@ void subject_free(struct subject *subject)
 }
 
 void subject_fill(const struct subject *subject, struct gpu_slab *slab, uint64_t first,
-                  uint32_t n_keys, bool needs_hashing)
+                  uint32_t n_keys, enum job_input input)
 {
-    const struct gpu_segment *last =
-        slab->n_segments ? &slab->segments[slab->n_segments - 1] : NULL;
-    uint32_t start =
-        last ? (uint32_t)round_up(last->first_key + last->n_keys, SEGMENT_ALIGN_KEYS) : 0;
-    assert(start + n_keys <= SLAB_KEYS && slab->n_segments < SLAB_MAX_SEGMENTS);
-    make_words(subject, first, n_keys, !needs_hashing, slab->words + start);
+    const struct gpu_job *last = slab->n_jobs ? &slab->jobs[slab->n_jobs - 1] : NULL;
+    uint32_t start = last ? (uint32_t)round_up(last->first_key + last->n_keys, JOB_ALIGN_KEYS) : 0;
+    assert(start + n_keys <= SLAB_KEYS && slab->n_jobs < SLAB_MAX_JOBS);
+    make_words(subject, first, n_keys, input == JOB_DIGESTS, slab->words + start);
     memset(slab->bits + start / 8, 0x5A, bitmap_bytes(n_keys));
-    slab->segments[slab->n_segments++] = (struct gpu_segment){.placed = subject->placed,
-                                                              .first_key = start,
-                                                              .n_keys = n_keys,
-                                                              .needs_hashing = needs_hashing};
+    slab->jobs[slab->n_jobs++] = (struct gpu_job){
+        .placed = subject->placed, .first_key = start, .n_keys = n_keys, .input = input};
 }
 
-void subject_check_segment(const struct subject *subject, const struct gpu_slab *slab, size_t index)
+void subject_check_job(const struct subject *subject, const struct gpu_slab *slab, size_t index)
 {
-    const struct gpu_segment *segment = &slab->segments[index];
-    if (segment->outcome != SEGMENT_ANSWERED && segment->outcome != SEGMENT_SIEVED)
+    const struct gpu_job *job = &slab->jobs[index];
+    if (job->outcome != JOB_ANSWERED && job->outcome != JOB_SIEVED)
         return;
     uint64_t *digests = malloc(SLAB_KEYS * sizeof *digests);
     assert(digests);
-    memcpy(digests, slab->words + segment->first_key, segment->n_keys * sizeof *digests);
-    if (segment->needs_hashing)
-        keys_digest_words(digests, segment->n_keys);
+    memcpy(digests, slab->words + job->first_key, job->n_keys * sizeof *digests);
+    if (job->input == JOB_WORD_KEYS)
+        keys_digest_words(digests, job->n_keys);
     uint8_t present[SLAB_KEYS / 8];
-    filter_query_layers(subject->filter, digests, segment->n_keys, present);
+    filter_query_layers(subject->filter, digests, job->n_keys, present);
     free(digests);
 
-    const uint8_t *bits = slab->bits + segment->first_key / 8;
-    for (size_t i = 0; i < bitmap_bytes(segment->n_keys); i++)
-        assert((segment->outcome == SEGMENT_SIEVED ? bits[i] & present[i] : bits[i]) == present[i]);
+    const uint8_t *bits = slab->bits + job->first_key / 8;
+    for (size_t i = 0; i < bitmap_bytes(job->n_keys); i++)
+        assert((job->outcome == JOB_SIEVED ? bits[i] & present[i] : bits[i]) == present[i]);
 }
 
 static struct answer ask(const struct subject *subject, uint64_t first, uint32_t n_keys, bool check)
@@ -210,8 +206,8 @@ static struct answer ask(const struct subject *subject, uint64_t first, uint32_t
     subject_fill(subject, slab, first, n_keys, (first ^ n_keys) & 1);
     gpu_submit_and_wait(subject->gpu, slab);
     if (check)
-        subject_check_segment(subject, slab, 0);
-    struct answer answer = {slab->segments[0].outcome, bitmap_count(slab->bits, 0, n_keys)};
+        subject_check_job(subject, slab, 0);
+    struct answer answer = {slab->jobs[0].outcome, bitmap_count(slab->bits, 0, n_keys)};
     gpu_slab_give(subject->gpu, slab);
     return answer;
 }

@@ -44,16 +44,15 @@ void subject_add(struct subject *subject, uint64_t first, size_t n_keys);
 void subject_delete(struct subject *subject, uint64_t first, size_t n_keys);
 void subject_advance(struct subject *subject, int64_t now_ms);
 
-/* Appends a segment that asks for keys [first, first + n_keys). */
+/* Appends a job that asks for keys [first, first + n_keys). */
 void subject_fill(const struct subject *subject, struct gpu_slab *slab, uint64_t first,
-                  uint32_t n_keys, bool needs_hashing);
+                  uint32_t n_keys, enum job_input input);
 
-/* Holds a segment's bits to the CPU's, as far as its outcome promises. Nothing may be writing. */
-void subject_check_segment(const struct subject *subject, const struct gpu_slab *slab,
-                           size_t index);
+/* Holds a job's bits to the CPU's, as far as its outcome promises. Nothing may be writing. */
+void subject_check_job(const struct subject *subject, const struct gpu_slab *slab, size_t index);
 
 struct answer {
-    enum segment_outcome outcome;
+    enum job_outcome outcome;
     size_t n_set; /* of the card's bits */
 };
 

@@ -27,9 +27,9 @@ static void live_a_life(enum gpu_memory memory)
     bool lost = false;
     for (uint32_t n_added = 100; n_added < 700; n_added += 200) {
         subject_add(subject, n_added, 200);
-        lost |= subject_check(subject, 0, 1000).outcome == SEGMENT_LOST;
+        lost |= subject_check(subject, 0, 1000).outcome == JOB_LOST;
         gpu_settle(subject->placed);
-        lost |= subject_check(subject, 0, 1000).outcome == SEGMENT_LOST;
+        lost |= subject_check(subject, 0, 1000).outcome == JOB_LOST;
     }
     if (!standin_call_failed())
         assert_int_equal(gpu_placement(subject->placed),
@@ -68,8 +68,8 @@ TEST(slabs_that_wait_share_a_launch)
         sem_wait(&done);
     assert_in_range(rig_stats(gpu).n_launches, 1, 4);
     for (size_t i = 0; i < COUNT_OF(slabs); i++) {
-        assert_int_equal(slabs[i]->segments[0].outcome, SEGMENT_ANSWERED);
-        subject_check_segment(subject, slabs[i], 0);
+        assert_int_equal(slabs[i]->jobs[0].outcome, JOB_ANSWERED);
+        subject_check_job(subject, slabs[i], 0);
     }
     subject_free(subject);
     rig_close(gpu);
@@ -96,9 +96,9 @@ TEST(a_fault_hands_every_slab_back)
             sem_wait(&done);
 
         bool managed = memory == GPU_MEMORY_MANAGED;
-        enum segment_outcome outcome = managed ? SEGMENT_LOST : SEGMENT_UNANSWERED;
+        enum job_outcome outcome = managed ? JOB_LOST : JOB_UNANSWERED;
         for (size_t i = 0; i < COUNT_OF(slabs); i++)
-            assert_int_equal(slabs[i]->segments[0].outcome, outcome);
+            assert_int_equal(slabs[i]->jobs[0].outcome, outcome);
         subject_add(subject, 0, 10); /* no launch kept the lock */
         gpu_settle(subject->placed);
         assert_int_equal(subject_check(subject, 0, 10).outcome, outcome);
@@ -122,7 +122,7 @@ TEST(a_card_that_hangs_hangs_no_lookup)
     submit_stalled(subject, &slab, 1, &done);
     gpu->card.hang_ns = 0;
     sem_wait(&done);
-    assert_int_equal(slab->segments[0].outcome, SEGMENT_UNANSWERED);
+    assert_int_equal(slab->jobs[0].outcome, JOB_UNANSWERED);
     assert_non_null(strstr(rig_stats(gpu).fault, "stopped answering"));
 
     /* The kernel runs after all, and must not reach the answers that the CPU has written. */
@@ -148,7 +148,7 @@ TEST(a_card_that_lies_serves_nothing)
                 struct gpu *gpu = rig_open(memory, 0);
                 struct subject *subject = subject_new(gpu, specs[i], 3000);
                 assert_true(rig_stats(gpu).faulted);
-                assert_int_not_equal(subject_ask(subject, 0, 10).outcome, SEGMENT_ANSWERED);
+                assert_int_not_equal(subject_ask(subject, 0, 10).outcome, JOB_ANSWERED);
                 subject_free(subject);
                 gpu_close(gpu);
             }
@@ -176,7 +176,7 @@ TEST(memory_that_others_take_is_no_error)
         standin_set_card_bytes(rig_table_bytes(spec) / 2);
         struct subject *subject = subject_new(gpu, spec, 1000);
         assert_int_equal(subject_check(subject, 0, 2000).outcome,
-                         memory == GPU_MEMORY_PINNED ? SEGMENT_ANSWERED : SEGMENT_SIEVED);
+                         memory == GPU_MEMORY_PINNED ? JOB_ANSWERED : JOB_SIEVED);
         assert_int_equal(standin_counts().managed_bytes, 0);
         subject_free(subject);
         rig_close(gpu);
@@ -214,7 +214,7 @@ TEST(an_integrated_card_gets_no_copy)
     FOR_EACH_MEMORY (memory) {
         struct gpu *gpu = rig_open(memory, 0);
         struct subject *subject = subject_new(gpu, rig_bloom(100000, 1e-3), 1000);
-        assert_int_equal(subject_check(subject, 0, 2000).outcome, SEGMENT_ANSWERED);
+        assert_int_equal(subject_check(subject, 0, 2000).outcome, JOB_ANSWERED);
         assert_int_equal(gpu_placement(subject->placed), PLACEMENT_PINNED);
         assert_in_range(standin_counts().card_bytes, 0, KiB);
         subject_free(subject);

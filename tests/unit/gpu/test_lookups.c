@@ -27,7 +27,7 @@ TEST(every_shape_in_every_memory)
             assert_int_equal(gpu_placement(subject->placed), rig_placement(memory));
             for (size_t j = 0; j < COUNT_OF(sizes); j++) {
                 struct answer answer = subject_check(subject, N_MEMBERS - sizes[j] / 2, sizes[j]);
-                assert_int_equal(answer.outcome, SEGMENT_ANSWERED);
+                assert_int_equal(answer.outcome, JOB_ANSWERED);
             }
             assert_in_range(subject_check(subject, 0, SLAB_KEYS).n_set, N_MEMBERS, SLAB_KEYS / 3);
             subject_free(subject);
@@ -54,12 +54,12 @@ TEST(many_slabs_of_many_filters_at_once)
     sem_init(&done, 0, 0);
     for (uint64_t seed = 2; (slabs[n_slabs] = gpu_slab_take(gpu)); n_slabs++) {
         struct gpu_slab *slab = slabs[n_slabs];
-        size_t n_segments = n_slabs % 4 ? 1 + random_below(&seed, 12) : SLAB_MAX_SEGMENTS;
-        for (size_t i = 0; i < n_segments; i++)
+        size_t n_jobs = n_slabs % 4 ? 1 + random_below(&seed, 12) : SLAB_MAX_JOBS;
+        for (size_t i = 0; i < n_jobs; i++)
             subject_fill(subjects[i % N_SHAPES], slab, random_below(&seed, 2 * N_MEMBERS),
                          i == 3 ? 0 : 1 + (uint32_t)random_below(&seed, 448),
                          random_below(&seed, 2));
-        slab->segments[n_segments / 2].placed = NULL;
+        slab->jobs[n_jobs / 2].placed = NULL;
         slab->on_done = post_done;
         slab->owner = &done;
     }
@@ -70,11 +70,10 @@ TEST(many_slabs_of_many_filters_at_once)
         sem_wait(&done);
 
     for (size_t i = 0; i < n_slabs; i++) {
-        for (size_t j = 0; j < slabs[i]->n_segments; j++) {
-            const struct gpu_segment *segment = &slabs[i]->segments[j];
-            assert_int_equal(segment->outcome,
-                             segment->placed && j != 3 ? SEGMENT_ANSWERED : SEGMENT_UNANSWERED);
-            subject_check_segment(subjects[j % N_SHAPES], slabs[i], j);
+        for (size_t j = 0; j < slabs[i]->n_jobs; j++) {
+            const struct gpu_job *job = &slabs[i]->jobs[j];
+            assert_int_equal(job->outcome, job->placed && j != 3 ? JOB_ANSWERED : JOB_UNANSWERED);
+            subject_check_job(subjects[j % N_SHAPES], slabs[i], j);
         }
         gpu_slab_give(gpu, slabs[i]);
     }
@@ -96,7 +95,7 @@ TEST(a_lookup_sees_the_write_before_it)
                 subject_add(subject, n_added, n_keys);
                 n_added += n_keys;
                 struct answer answer = subject_check(subject, 0, n_added);
-                assert_int_equal(answer.outcome, SEGMENT_ANSWERED);
+                assert_int_equal(answer.outcome, JOB_ANSWERED);
                 assert_int_equal(answer.n_set, n_added);
             }
             if (shape(i).kind == FILTER_CUCKOO) {
@@ -119,7 +118,7 @@ TEST(a_large_backlog_is_left_to_the_placer)
     /* First the bitmap is needed, then the whole table counts as changed. */
     for (uint64_t first = 1000, n_keys = 50000; first < N_KEYS; first += n_keys, n_keys *= 5) {
         subject_add(subject, first, n_keys);
-        while (subject_check(subject, first, 20000).outcome == SEGMENT_UNANSWERED)
+        while (subject_check(subject, first, 20000).outcome == JOB_UNANSWERED)
             rig_nap();
         for (uint64_t i = 0; i < first + n_keys; i += 1000 * 29)
             assert_int_equal(subject_check(subject, i, 1000).n_set, 1000);
@@ -143,12 +142,12 @@ TEST(a_locked_filter_holds_up_no_other)
         rwlock_write(&locked->lock);
         gpu_submit_and_wait(gpu, slab);
         rwlock_end_write(&locked->lock);
-        assert_int_equal(slab->segments[0].outcome, SEGMENT_UNANSWERED);
-        assert_int_equal(slab->segments[1].outcome, SEGMENT_ANSWERED);
-        subject_check_segment(other, slab, 1);
+        assert_int_equal(slab->jobs[0].outcome, JOB_UNANSWERED);
+        assert_int_equal(slab->jobs[1].outcome, JOB_ANSWERED);
+        subject_check_job(other, slab, 1);
         gpu_slab_give(gpu, slab);
 
-        assert_int_equal(subject_check(locked, 0, 20).outcome, SEGMENT_ANSWERED);
+        assert_int_equal(subject_check(locked, 0, 20).outcome, JOB_ANSWERED);
         subject_free(locked);
         subject_free(other);
         rig_close(gpu);

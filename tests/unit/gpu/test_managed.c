@@ -19,7 +19,7 @@ static uint64_t pages_prefetched_since(struct standin_counts before)
 static void expect_card_to_answer(const struct subject *subject, uint32_t n_members)
 {
     assert_int_equal(gpu_placement(subject->placed), PLACEMENT_MANAGED);
-    assert_int_equal(subject_check(subject, 0, n_members + 2000).outcome, SEGMENT_ANSWERED);
+    assert_int_equal(subject_check(subject, 0, n_members + 2000).outcome, JOB_ANSWERED);
     assert_int_equal(subject_ask(subject, 0, n_members).n_set, n_members);
     assert_int_equal(standin_counts().n_card_faults, 0);
     assert_int_equal(standin_counts().n_host_read_faults, 0);
@@ -117,9 +117,9 @@ TEST(the_cpu_answers_while_many_pages_are_dirty)
     struct standin_counts before = standin_counts();
     standin_stall(true);
     subject_add(subject, 0, 2 * MAX_LISTED_RANGES);
-    assert_int_equal(subject_ask(subject, 0, 2000).outcome, SEGMENT_UNANSWERED);
+    assert_int_equal(subject_ask(subject, 0, 2000).outcome, JOB_UNANSWERED);
     standin_stall(false);
-    while (subject_ask(subject, 0, 2000).outcome == SEGMENT_UNANSWERED)
+    while (subject_ask(subject, 0, 2000).outcome == JOB_UNANSWERED)
         rig_nap();
     expect_card_to_answer(subject, 2 * MAX_LISTED_RANGES);
     assert_int_equal(pages_prefetched_since(before), standin_counts().n_host_write_faults);
@@ -143,7 +143,7 @@ TEST(lookups_do_not_keep_up_a_prefetch_that_writes_outrun)
     dirty_many_pages(subject);
     while (placed->rests_until_ns == 0)
         step_card(dirty_many_pages, subject);
-    assert_int_equal(subject_ask(subject, 0, 2000).outcome, SEGMENT_UNANSWERED);
+    assert_int_equal(subject_ask(subject, 0, 2000).outcome, JOB_UNANSWERED);
     assert_true(!placed->wanted || clock_monotonic_ns() >= placed->rests_until_ns);
     standin_stall(false);
     gpu_settle(placed);
@@ -266,7 +266,7 @@ TEST(no_table_moves_after_a_fault)
     gpu_settle(subject->placed);
     assert_false(gpu->tables_lost);
     assert_int_equal(standin_counts().managed_bytes, 0);
-    assert_int_equal(subject_ask(subject, 0, 1000).outcome, SEGMENT_UNANSWERED);
+    assert_int_equal(subject_ask(subject, 0, 1000).outcome, JOB_UNANSWERED);
     subject_free(subject);
     gpu_close(gpu);
 }

@@ -85,7 +85,7 @@ TEST(a_sieve_passes_its_keys_and_the_planned_share_of_others)
         assert_int_equal(subject_check(subject, N_MEMBERS - SLAB_KEYS, SLAB_KEYS).n_set, SLAB_KEYS);
 
         struct answer absent = subject_check(subject, FIRST_ABSENT, SLAB_KEYS);
-        assert_int_equal(absent.outcome, SEGMENT_SIEVED);
+        assert_int_equal(absent.outcome, JOB_SIEVED);
         assert_in_range(absent.n_set, plan.passed_share * SLAB_KEYS * 0.7,
                         plan.passed_share * SLAB_KEYS * 1.3);
         if (cases[i].spec.kind == FILTER_CUCKOO) {
@@ -104,9 +104,9 @@ static void expect(struct subject *subject, enum gpu_placement placement, uint32
     assert_int_equal(gpu_placement(subject->placed), placement);
     uint32_t n_keys = (uint32_t)min_u64(n_members, 4000);
     assert_int_equal(subject_check(subject, n_members - n_keys, 2 * n_keys).outcome,
-                     placement == PLACEMENT_CPU     ? SEGMENT_UNANSWERED
-                     : placement == PLACEMENT_SIEVE ? SEGMENT_SIEVED
-                                                    : SEGMENT_ANSWERED);
+                     placement == PLACEMENT_CPU     ? JOB_UNANSWERED
+                     : placement == PLACEMENT_SIEVE ? JOB_SIEVED
+                                                    : JOB_ANSWERED);
     subject_check(subject, 0, n_keys);
     struct gpu_stats stats = rig_stats(subject->gpu);
     assert_true(stats.card_used_bytes <= stats.card_limit_bytes);

@@ -18,13 +18,13 @@ static void *read_members(void *context)
     for (bool newest = false; !race->over; newest = !newest) {
         uint64_t first = newest ? race->n_members - STABLE_KEYS : 0;
         struct answer answer = subject_ask(race->subject, first, STABLE_KEYS);
-        if (answer.outcome == SEGMENT_UNANSWERED) {
+        if (answer.outcome == JOB_UNANSWERED) {
             rig_nap();
             continue;
         }
-        assert(answer.outcome != SEGMENT_LOST && answer.n_set == STABLE_KEYS);
+        assert(answer.outcome != JOB_LOST && answer.n_set == STABLE_KEYS);
         race->n_answered++;
-        race->n_sieved += answer.outcome == SEGMENT_SIEVED;
+        race->n_sieved += answer.outcome == JOB_SIEVED;
     }
     return NULL;
 }
@@ -48,7 +48,7 @@ static uint64_t run_race(struct gpu *gpu, struct filter_spec spec,
     for (size_t i = 0; i < N_READERS; i++)
         pthread_join(readers[i], NULL);
     gpu_settle(race.subject->placed);
-    assert_int_not_equal(subject_check(race.subject, 0, SLAB_KEYS).outcome, SEGMENT_UNANSWERED);
+    assert_int_not_equal(subject_check(race.subject, 0, SLAB_KEYS).outcome, JOB_UNANSWERED);
     subject_free(race.subject);
     rig_close(gpu);
     return race.n_sieved;
@@ -140,7 +140,7 @@ TEST(writes_that_overtake_the_upload)
     pthread_join(writer, NULL);
     gpu_settle(race.subject->placed);
     for (uint64_t first = 0; first < race.n_members; first += SLAB_KEYS)
-        assert_int_equal(subject_check(race.subject, first, SLAB_KEYS).outcome, SEGMENT_ANSWERED);
+        assert_int_equal(subject_check(race.subject, first, SLAB_KEYS).outcome, JOB_ANSWERED);
     subject_free(race.subject);
     rig_close(gpu);
 }
@@ -172,7 +172,7 @@ TEST(a_filter_placed_under_heavy_writes_shows_its_place)
     pthread_join(writer, NULL);
     assert_int_equal(placement, PLACEMENT_MIRROR);
     gpu_settle(race.subject->placed);
-    assert_int_equal(subject_check(race.subject, 0, SLAB_KEYS).outcome, SEGMENT_ANSWERED);
+    assert_int_equal(subject_check(race.subject, 0, SLAB_KEYS).outcome, JOB_ANSWERED);
     subject_free(race.subject);
     rig_close(gpu);
 }

@@ -15,7 +15,7 @@ TEST(it_passes_in_every_memory)
         assert_int_equal(totals.n_passed, memory == GPU_MEMORY_PINNED ? 20 : 22);
         assert_non_null(strstr(report.data, "compute capability"));
         buffer_free(&report);
-        assert_int_equal(subject_check(served, 0, 2000).outcome, SEGMENT_ANSWERED);
+        assert_int_equal(subject_check(served, 0, 2000).outcome, JOB_ANSWERED);
     }
     subject_free(served);
     rig_close(gpu);

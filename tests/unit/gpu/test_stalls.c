@@ -35,7 +35,7 @@ TEST(writes_go_on_at_every_step_of_placing)
             }
             standin_stall(false);
             gpu_settle(placed);
-            assert_int_equal(subject_check(writer.subject, 0, 8000).outcome, SEGMENT_ANSWERED);
+            assert_int_equal(subject_check(writer.subject, 0, 8000).outcome, JOB_ANSWERED);
             subject_free(writer.subject);
         }
         rig_close(gpu);
@@ -56,15 +56,15 @@ TEST(a_write_overtakes_a_launch_and_no_kernel_that_saw_it_is_believed)
             else
                 subject_add(subject, 2000, 10);
             if (memory != GPU_MEMORY_MIRROR) /* nor does another start beside that one */
-                assert_int_equal(subject_ask(subject, 0, 10).outcome, SEGMENT_UNANSWERED);
+                assert_int_equal(subject_ask(subject, 0, 10).outcome, JOB_UNANSWERED);
             standin_stall(false);
             sem_wait(&done);
             if (unfinished)
                 rwlock_end_write(&subject->lock);
-            assert_int_equal(slab->segments[0].outcome,
-                             memory == GPU_MEMORY_MIRROR ? SEGMENT_ANSWERED : SEGMENT_UNANSWERED);
+            assert_int_equal(slab->jobs[0].outcome,
+                             memory == GPU_MEMORY_MIRROR ? JOB_ANSWERED : JOB_UNANSWERED);
             gpu_slab_give(gpu, slab);
-            assert_int_equal(subject_check(subject, 0, 3000).outcome, SEGMENT_ANSWERED);
+            assert_int_equal(subject_check(subject, 0, 3000).outcome, JOB_ANSWERED);
         }
         subject_free(subject);
         rig_close(gpu);
