@@ -11,13 +11,6 @@
 extern "C" {
 #endif
 
-/* A layer or its sieve. A Bloom sieve has one stage, and a cuckoo sieve has 8-bit tags. */
-struct table_view {
-    const void *table;
-    struct layer_shape shape;
-    uint64_t fold; /* Bloom: how many of the shape's blocks share one of the table's */
-};
-
 /* Keys for one filter. `bits` is written in whole words, with spare bits 0. */
 struct lookup_run {
     const uint64_t *words;

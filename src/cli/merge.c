@@ -1,5 +1,5 @@
 /* merge.c: `filterd merge`, the union of Bloom filter files. It holds two at a time. */
-#include "filter/bloom/merge.h"
+#include "filter/merge.h"
 
 #include <inttypes.h>
 

@@ -203,11 +203,11 @@ static enum status place_strays(struct filter *filter, const struct buffer *stra
 {
     if (strays->failed)
         return fail_no_memory();
-    struct recorder recorder = {.filter = filter};
+    struct change change = {.filter = filter};
     for (size_t at = 0; at < strays->size; at += sizeof(struct walk)) {
         struct walk walk;
         memcpy(&walk, strays->data + at, sizeof walk);
-        if (!cuckoo_insert(&recorder, &filter->layers[0]->layer, walk.bucket, walk.tag))
+        if (!cuckoo_insert(&change, &filter->layers[0]->layer, walk.bucket, walk.tag))
             return fail_with(STATUS_FULL, "too many keys share the same two cuckoo buckets");
     }
     return STATUS_OK;

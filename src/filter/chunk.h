@@ -37,5 +37,5 @@ static inline struct chunk_bits chunk_not(const struct chunk_bits *bits, size_t 
 }
 
 /* Which keys are in any of these layers. Sets all of `found`. */
-void chunk_query(const struct simd *simd, struct layer_state *const *layers, size_t n_layers,
+void chunk_query(const struct filter *filter, struct layer_state *const *layers, size_t n_layers,
                  const uint64_t *digests, size_t n_keys, struct chunk_bits *found);

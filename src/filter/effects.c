@@ -67,7 +67,7 @@ static enum status replay_new_layer(struct filter *filter, const struct effect *
         (effect->type == EFFECT_NEW_LAYER && filter->n_layers == FILTER_MAX_LAYERS))
         return fail_with(STATUS_DAMAGED, "a new layer does not follow the filter's last");
     struct layer planned;
-    enum status status = record_load_shape(effect->body.data, filter->spec.kind, last, &planned);
+    enum status status = stored_load_shape(effect->body.data, filter->spec.kind, last, &planned);
     if (status != STATUS_OK)
         return status;
     planned.serial = effect->serial;
@@ -119,9 +119,9 @@ static enum status replay(struct filter *filter, const struct effect *effect)
         return fail_with(STATUS_DAMAGED, "a filter with no window has no effect of type %u",
                          effect->type);
     if (effect->type == EFFECT_FILTER_COUNTS)
-        return record_load_filter_counts(effect->body.data, filter);
+        return stored_load_filter_counts(effect->body.data, filter);
     if (effect->type == EFFECT_SHED)
-        return record_load_age(effect->body.data, &filter->spec, &filter->shed);
+        return stored_load_age(effect->body.data, &filter->spec, &filter->shed);
     if (effect->type == EFFECT_NEW_LAYER || effect->type == EFFECT_REPLACE_LAYER)
         return replay_new_layer(filter, effect);
     if (effect->serial > state_newest(filter)->layer.serial)
@@ -144,7 +144,7 @@ static enum status replay(struct filter *filter, const struct effect *effect)
         return STATUS_OK;
     case EFFECT_LAYER_COUNTS:
     case EFFECT_WINDOW_COUNTS:
-        return record_load_counts(effect->body, &filter->spec, state);
+        return stored_load_counts(effect->body, &filter->spec, state);
     case EFFECT_BLOOM_KEYS:
         replay_bloom_keys(filter, &state->layer, effect->body);
         return STATUS_OK;

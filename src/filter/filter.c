@@ -107,11 +107,11 @@ enum status filter_add(struct filter *filter, const uint64_t *digests, size_t n_
                        struct buffer *effects)
 {
     clear_answers(was_new, n_keys, n_applied);
-    struct recorder recorder = {.filter = filter, .effects = effects};
+    struct change change = {.filter = filter, .effects = effects};
     enum status status = filter->spec.kind == FILTER_BLOOM
-                             ? bloom_add(&recorder, digests, n_keys, was_new, n_applied)
-                             : cuckoo_add(&recorder, digests, n_keys, mode, was_new, n_applied);
-    record_finish(&recorder);
+                             ? bloom_add(&change, digests, n_keys, was_new, n_applied)
+                             : cuckoo_add(&change, digests, n_keys, mode, was_new, n_applied);
+    change_finish(&change);
     return status;
 }
 
@@ -120,11 +120,11 @@ enum status filter_add_whole(struct filter *filter, const uint64_t *digests, siz
 {
     size_t n_applied;
     clear_answers(was_new, n_keys, &n_applied);
-    struct recorder recorder = {.filter = filter, .effects = effects};
+    struct change change = {.filter = filter, .effects = effects};
     enum status status = filter->spec.kind == FILTER_BLOOM
-                             ? bloom_add_whole(&recorder, digests, n_keys, was_new)
-                             : cuckoo_add_whole(&recorder, digests, n_keys, was_new);
-    record_finish(&recorder);
+                             ? bloom_add_whole(&change, digests, n_keys, was_new)
+                             : cuckoo_add_whole(&change, digests, n_keys, was_new);
+    change_finish(&change);
     return status;
 }
 
@@ -134,9 +134,9 @@ enum status filter_delete(struct filter *filter, const uint64_t *digests, size_t
     clear_answers(removed, n_keys, n_applied);
     if (filter->spec.kind != FILTER_CUCKOO)
         return fail_with(STATUS_WRONG_KIND, "keys cannot be deleted from a Bloom filter");
-    struct recorder recorder = {.filter = filter, .effects = effects};
-    enum status status = cuckoo_delete(&recorder, digests, n_keys, removed, n_applied);
-    record_finish(&recorder);
+    struct change change = {.filter = filter, .effects = effects};
+    enum status status = cuckoo_delete(&change, digests, n_keys, removed, n_applied);
+    change_finish(&change);
     return status;
 }
 
@@ -160,11 +160,11 @@ enum status filter_fix_hex_bytes(struct filter *filter, uint32_t hex_bytes, stru
     enum status status = filter_check_hex_bytes(filter, hex_bytes);
     if (status != STATUS_OK || hex_bytes <= filter->spec.key_format.hex_bytes)
         return status;
-    status = record_reserve_exactly(effects, EFFECT_HEADER_BYTES + STORED_FILTER_COUNTS_BYTES);
+    status = change_reserve_exactly(effects, EFFECT_HEADER_BYTES + STORED_FILTER_COUNTS_BYTES);
     if (status != STATUS_OK)
         return status;
     filter->spec.key_format.hex_bytes = hex_bytes;
-    record_finish(
-        &(struct recorder){.filter = filter, .effects = effects, .filter_counts_changed = true});
+    change_finish(
+        &(struct change){.filter = filter, .effects = effects, .filter_counts_changed = true});
     return STATUS_OK;
 }

@@ -1,7 +1,7 @@
 /* growth.h: whether a filter has room for more keys, and making it. For src/filter only. */
 #pragma once
 
-#include "filter/record.h"
+#include "filter/change.h"
 
 /* How many more keys the newest layer takes. Copies use up only the capacity of a cuckoo filter
  * that may not grow. */
@@ -14,8 +14,8 @@ static inline uint64_t growth_room(const struct filter *filter)
 }
 
 /* Makes and records the layer after the newest `n_siblings`: see plan_next_layer(). */
-enum status growth_add_layer(struct recorder *recorder, size_t n_siblings);
+enum status growth_add_layer(struct change *change, size_t n_siblings);
 
 /* Sets aside the layers that `n_keys` more need, so that growth_add_layer() cannot fail for them.
- * record_finish() frees those that were not used. */
-enum status growth_reserve(struct recorder *recorder, uint64_t n_keys);
+ * change_finish() frees those that were not used. */
+enum status growth_reserve(struct change *change, uint64_t n_keys);

@@ -58,18 +58,18 @@ void image_describe(const struct filter *filter, struct buffer *out)
     store_u64(to + 24, spec->window_ms);
     store_u32(to + 32, spec->reported_bucket_size);
     store_u32(to + 36, spec->reported_max_iterations);
-    record_store_filter_counts(to + 40, filter);
+    stored_put_filter_counts(to + 40, filter);
     store_u64(to + 52, filter->layers[0]->layer.serial);
     store_u32(to + 60, (uint32_t)filter->n_layers);
     for (size_t i = 0; i < filter->n_layers; i++) {
         char *layer = to + layer_at(i, has_ages);
-        record_store_shape(layer, &filter->layers[i]->layer);
-        record_store_counts(layer + STORED_SHAPE_BYTES, filter->layers[i], has_ages);
+        stored_put_shape(layer, &filter->layers[i]->layer);
+        stored_put_counts(layer + STORED_SHAPE_BYTES, filter->layers[i], has_ages);
         if (has_ages)
             store_u64(layer + SERIAL_AT, filter->layers[i]->layer.serial);
     }
     if (has_ages)
-        record_store_age(to + layer_at(filter->n_layers, true), &filter->shed);
+        stored_put_age(to + layer_at(filter->n_layers, true), &filter->shed);
 }
 
 const struct layer *image_find_layer(const struct filter *filter, uint64_t serial)
@@ -137,10 +137,10 @@ static enum status parse(struct bytes bytes, struct description *out)
         const char *from = bytes.data + layer_at(i, has_ages);
         struct layer_state *state = &out->layers[i];
         status =
-            record_load_shape(from, out->spec.kind, i > 0 ? &state[-1].layer : NULL, &state->layer);
-        struct bytes counts = {from + STORED_SHAPE_BYTES, record_counts_bytes(has_ages)};
+            stored_load_shape(from, out->spec.kind, i > 0 ? &state[-1].layer : NULL, &state->layer);
+        struct bytes counts = {from + STORED_SHAPE_BYTES, stored_counts_bytes(has_ages)};
         if (status == STATUS_OK)
-            status = record_load_counts(counts, &out->spec, state);
+            status = stored_load_counts(counts, &out->spec, state);
         uint64_t serial = state->layer.serial =
             has_ages ? load_u64(from + SERIAL_AT) : first_serial + i;
         if (i == 0 ? serial != first_serial
@@ -150,7 +150,7 @@ static enum status parse(struct bytes bytes, struct description *out)
     out->shed = (struct age){0};
     if (status == STATUS_OK && has_ages)
         status =
-            record_load_age(bytes.data + layer_at(out->n_layers, true), &out->spec, &out->shed);
+            stored_load_age(bytes.data + layer_at(out->n_layers, true), &out->spec, &out->shed);
     return status;
 }
 

@@ -17,3 +17,10 @@ struct layer_shape {
     uint8_t tag_bits;    /* cuckoo: 8, 16 or 32 */
     uint8_t pair_bits;   /* cuckoo: how many low bits of a tag choose its other bucket */
 };
+
+/* A layer or its sieve. A Bloom sieve has one stage, and a cuckoo sieve has 8-bit tags. */
+struct table_view {
+    const void *table;
+    struct layer_shape shape;
+    uint64_t fold; /* Bloom: how many of the shape's blocks share one of the table's */
+};

@@ -45,14 +45,14 @@ static void query_layer(const struct simd *simd, const struct layer *layer, cons
 }
 
 /* Newest first, since that layer is the largest and holds the most keys. */
-void chunk_query(const struct simd *simd, struct layer_state *const *layers, size_t n_layers,
+void chunk_query(const struct filter *filter, struct layer_state *const *layers, size_t n_layers,
                  const uint64_t *digests, size_t n_keys, struct chunk_bits *found)
 {
     if (n_layers == 0) {
         *found = (struct chunk_bits){0};
         return;
     }
-    query_layer(simd, &layers[--n_layers]->layer, digests, n_keys, found);
+    query_layer(filter->simd, &layers[--n_layers]->layer, digests, n_keys, found);
 
     uint64_t left[CHUNK_KEYS];
     uint16_t origins[CHUNK_KEYS];
@@ -70,7 +70,7 @@ void chunk_query(const struct simd *simd, struct layer_state *const *layers, siz
         if (n_left == 0)
             return;
         struct chunk_bits passed;
-        query_layer(simd, &layers[--n_layers]->layer, left, n_left, &passed);
+        query_layer(filter->simd, &layers[--n_layers]->layer, left, n_left, &passed);
         FOR_EACH_BIT (i, &passed, n_left) {
             chunk_set_bit(found, origins[i]);
             n_found_since++;
@@ -78,13 +78,13 @@ void chunk_query(const struct simd *simd, struct layer_state *const *layers, siz
     }
 }
 
-static void query_all(const struct simd *simd, struct layer_state *const *layers, size_t n_layers,
-                      const uint64_t *digests, size_t n_keys, uint8_t *present)
+static void query_all(const struct filter *filter, struct layer_state *const *layers,
+                      size_t n_layers, const uint64_t *digests, size_t n_keys, uint8_t *present)
 {
     for (size_t at = 0; at < n_keys; at += CHUNK_KEYS) {
         size_t n_chunk = min_u64(n_keys - at, CHUNK_KEYS);
         struct chunk_bits found;
-        chunk_query(simd, layers, n_layers, digests + at, n_chunk, &found);
+        chunk_query(filter, layers, n_layers, digests + at, n_chunk, &found);
         memcpy(present + at / 8, found.words, bitmap_bytes(n_chunk));
     }
 }
@@ -92,7 +92,7 @@ static void query_all(const struct simd *simd, struct layer_state *const *layers
 void filter_query_layers(const struct filter *filter, const uint64_t *digests, size_t n_keys,
                          uint8_t *present)
 {
-    query_all(filter->simd, filter->layers, filter->n_layers, digests, n_keys, present);
+    query_all(filter, filter->layers, filter->n_layers, digests, n_keys, present);
 }
 
 void filter_query(const struct filter *filter, const uint64_t *digests, size_t n_keys,
@@ -104,7 +104,7 @@ void filter_query(const struct filter *filter, const uint64_t *digests, size_t n
     }
     struct shown shown;
     window_show(filter, filter_now(filter), &shown);
-    query_all(filter->simd, shown.layers, shown.n_layers, digests, n_keys, present);
+    query_all(filter, shown.layers, shown.n_layers, digests, n_keys, present);
     for (size_t i = 0; shown.everything && i < n_keys; i++)
         bitmap_put(present, i, true);
 }

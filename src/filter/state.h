@@ -2,7 +2,7 @@
 #pragma once
 
 #include "filter/age.h"
-#include "filter/cuckoo/copies.h"
+#include "filter/copies.h"
 
 struct layer_state {
     struct layer layer; /* a cuckoo layer's n_keys counts its tags */
@@ -10,7 +10,7 @@ struct layer_state {
     uint64_t n_repeats;
     struct age age; /* windowed */
     struct copies copies;
-    bool unrecorded;          /* the write in progress changed n_keys, n_repeats or the age */
+    bool counts_changed;      /* the write in progress changed n_keys, n_repeats or the age */
     struct layer_state *next; /* among retired or spare layers */
 };
 

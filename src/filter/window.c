@@ -114,37 +114,37 @@ static bool newest_generation_is_empty(const struct filter *filter)
 /* ---- Giving up layers ---- */
 
 /* For a layer that is about to go. */
-static void keep_age(struct recorder *recorder, const struct layer_state *state)
+static void keep_age(struct change *change, const struct layer_state *state)
 {
     const struct age *age = &state->age;
-    struct age *shed = &recorder->filter->shed;
-    if (age_is_dead(age, recorder->now) || state->layer.n_keys == 0)
+    struct age *shed = &change->filter->shed;
+    if (age_is_dead(age, change->now) || state->layer.n_keys == 0)
         return;
-    if (age_is_dead(shed, recorder->now))
+    if (age_is_dead(shed, change->now))
         *shed = *age;
     int64_t dies_ms = max_i64(shed->dies_ms, age->dies_ms);
-    *shed = (struct age){.closes_ms = max_i64(shed->closes_ms, age->closes_ms),
-                         .left_ms = min_i64(dies_ms - recorder->now.steady_ms,
-                                            age_max_left_ms(&recorder->filter->spec)),
-                         .dies_ms = dies_ms,
-                         .held_ms = -MAX_TIME_MS};
-    recorder->shed_changed = true;
+    *shed = (struct age){
+        .closes_ms = max_i64(shed->closes_ms, age->closes_ms),
+        .left_ms = min_i64(dies_ms - change->now.steady_ms, age_max_left_ms(&change->filter->spec)),
+        .dies_ms = dies_ms,
+        .held_ms = -MAX_TIME_MS};
+    change->shed_changed = true;
 }
 
-static void retire(struct recorder *recorder, size_t index)
+static void retire(struct change *change, size_t index)
 {
-    const struct layer_state *state = recorder->filter->layers[index];
-    keep_age(recorder, state);
-    record_append(recorder, EFFECT_RETIRE, state->layer.serial, 0);
-    state_retire(recorder->filter, index);
+    const struct layer_state *state = change->filter->layers[index];
+    keep_age(change, state);
+    change_append(change, EFFECT_RETIRE, state->layer.serial, 0);
+    state_retire(change->filter, index);
 }
 
 /* Spares the newest layer, since a filter always has one. */
-static bool shed_oldest_hidden(struct recorder *recorder)
+static bool shed_oldest_hidden(struct change *change)
 {
-    for (size_t i = 0; i + 1 < recorder->filter->n_layers; i++)
-        if (!is_shown(recorder->filter, i, recorder->now)) {
-            retire(recorder, i);
+    for (size_t i = 0; i + 1 < change->filter->n_layers; i++)
+        if (!is_shown(change->filter, i, change->now)) {
+            retire(change, i);
             return true;
         }
     return false;
@@ -172,11 +172,11 @@ uint64_t filter_hidden_bytes(const struct filter *filter)
 }
 
 /* Nothing is shed for a layer that would not fit anyway. */
-static bool hidden_room_suffices(const struct recorder *recorder, const struct layer *planned)
+static bool hidden_room_suffices(const struct change *change, const struct layer *planned)
 {
-    struct budget *budget = recorder->filter->memory.budget;
+    struct budget *budget = change->filter->memory.budget;
     uint64_t size_bytes = state_charged_bytes(&(struct layer_state){.layer = *planned});
-    uint64_t room_bytes = hidden_bytes(recorder->filter, recorder->now);
+    uint64_t room_bytes = hidden_bytes(change->filter, change->now);
     uint64_t lacking_bytes = size_bytes - min_u64(size_bytes, room_bytes);
     if (room_bytes == 0 || budget_take(budget, lacking_bytes) != STATUS_OK)
         return false;
@@ -184,22 +184,22 @@ static bool hidden_room_suffices(const struct recorder *recorder, const struct l
     return true;
 }
 
-enum status window_new_layer(struct recorder *recorder, const struct layer *planned,
+enum status window_new_layer(struct change *change, const struct layer *planned,
                              struct layer_state **out)
 {
     enum status status;
     do
-        status = state_new_layer(recorder->filter, planned, recorder->n_spares, out);
-    while (status != STATUS_OK && hidden_room_suffices(recorder, planned) &&
-           shed_oldest_hidden(recorder));
+        status = state_new_layer(change->filter, planned, change->n_spares, out);
+    while (status != STATUS_OK && hidden_room_suffices(change, planned) &&
+           shed_oldest_hidden(change));
     return status;
 }
 
 /* ---- Turning ---- */
 
-static enum status replace_newest(struct recorder *recorder)
+static enum status replace_newest(struct change *change)
 {
-    struct filter *filter = recorder->filter;
+    struct filter *filter = change->filter;
     const struct layer_state old = *state_newest(filter);
     struct layer planned;
     enum status status = plan_next_layer(&filter->spec, NULL, 0, &planned);
@@ -207,51 +207,51 @@ static enum status replace_newest(struct recorder *recorder)
         status = state_replace_newest(filter, &planned);
     if (status != STATUS_OK)
         return status;
-    keep_age(recorder, &old);
-    record_newest_layer(recorder, EFFECT_REPLACE_LAYER);
+    keep_age(change, &old);
+    change_append_layer(change, EFFECT_REPLACE_LAYER);
     return STATUS_OK;
 }
 
-static enum status add_generation(struct recorder *recorder)
+static enum status add_generation(struct change *change)
 {
-    struct filter *filter = recorder->filter;
-    if (age_is_dead(&state_newest(filter)->age, recorder->now))
-        return replace_newest(recorder);
-    enum status status = growth_add_layer(recorder, 0);
-    return status == STATUS_OK || is_shown(filter, filter->n_layers - 1, recorder->now)
+    struct filter *filter = change->filter;
+    if (age_is_dead(&state_newest(filter)->age, change->now))
+        return replace_newest(change);
+    enum status status = growth_add_layer(change, 0);
+    return status == STATUS_OK || is_shown(filter, filter->n_layers - 1, change->now)
                ? status
-               : replace_newest(recorder);
+               : replace_newest(change);
 }
 
-static enum status rotate(struct recorder *recorder)
+static enum status rotate(struct change *change)
 {
-    struct filter *filter = recorder->filter;
-    enum status status = newest_generation_is_empty(filter) ? STATUS_OK : add_generation(recorder);
+    struct filter *filter = change->filter;
+    enum status status = newest_generation_is_empty(filter) ? STATUS_OK : add_generation(change);
     if (status != STATUS_OK)
         return status;
     for (size_t i = 0; i < filter->n_layers; i++) {
-        age_close(&filter->spec, &filter->layers[i]->age, recorder->now);
-        filter->layers[i]->unrecorded = true;
+        age_close(&filter->spec, &filter->layers[i]->age, change->now);
+        filter->layers[i]->counts_changed = true;
     }
-    state_newest(filter)->age = age_begin(&filter->spec, recorder->now);
-    while (count_generations(filter) > MAX_GENERATIONS && shed_oldest_hidden(recorder))
+    state_newest(filter)->age = age_begin(&filter->spec, change->now);
+    while (count_generations(filter) > MAX_GENERATIONS && shed_oldest_hidden(change))
         ;
     return STATUS_OK;
 }
 
-static enum status update_ages(struct recorder *recorder)
+static enum status update_ages(struct change *change)
 {
-    struct filter *filter = recorder->filter;
-    enum status status = record_reserve(recorder, 0);
+    struct filter *filter = change->filter;
+    enum status status = change_reserve(change, 0);
     if (status != STATUS_OK)
         return status;
-    recorder->now = filter_now(filter);
-    recorder->shed_changed |= age_update(&filter->spec, &filter->shed, recorder->now);
+    change->now = filter_now(filter);
+    change->shed_changed |= age_update(&filter->spec, &filter->shed, change->now);
     for (size_t i = filter->n_layers; i-- > 0;) {
         struct layer_state *state = filter->layers[i];
-        state->unrecorded |= age_update(&filter->spec, &state->age, recorder->now);
-        if (i + 1 < filter->n_layers && age_is_dead(&state->age, recorder->now))
-            retire(recorder, i);
+        state->counts_changed |= age_update(&filter->spec, &state->age, change->now);
+        if (i + 1 < filter->n_layers && age_is_dead(&state->age, change->now))
+            retire(change, i);
     }
     return STATUS_OK;
 }
@@ -265,18 +265,18 @@ static bool clock_went_back(const struct filter *filter, struct filter_time now)
            count_generations(filter) < MAX_GENERATIONS;
 }
 
-enum status window_open(struct recorder *recorder)
+enum status window_open(struct change *change)
 {
-    struct filter *filter = recorder->filter;
+    struct filter *filter = change->filter;
     if (filter->spec.window_ms == 0)
         return STATUS_OK;
-    enum status status = update_ages(recorder);
+    enum status status = update_ages(change);
     if (status != STATUS_OK)
         return status;
-    if (recorder->now.steady_ms >= filter_next_generation_ms(filter))
-        status = rotate(recorder);
-    else if (clock_went_back(filter, recorder->now))
-        (void)rotate(recorder);
+    if (change->now.steady_ms >= filter_next_generation_ms(filter))
+        status = rotate(change);
+    else if (clock_went_back(filter, change->now))
+        (void)rotate(change);
     filter->has_opened = true;
     if (filter->frees_at_once)
         filter_free_retired(filter);
@@ -287,16 +287,15 @@ enum status filter_turn(struct filter *filter, bool sheds_hidden, struct buffer 
 {
     if (filter->spec.window_ms == 0)
         return STATUS_OK;
-    struct recorder recorder = {.filter = filter, .effects = effects};
-    enum status status = update_ages(&recorder);
+    struct change change = {.filter = filter, .effects = effects};
+    enum status status = update_ages(&change);
     if (status != STATUS_OK)
         return status;
-    while (sheds_hidden && shed_oldest_hidden(&recorder))
+    while (sheds_hidden && shed_oldest_hidden(&change))
         ;
-    if (age_is_dead(&state_newest(filter)->age, recorder.now) &&
-        !newest_generation_is_empty(filter))
-        status = replace_newest(&recorder);
-    record_finish(&recorder);
+    if (age_is_dead(&state_newest(filter)->age, change.now) && !newest_generation_is_empty(filter))
+        status = replace_newest(&change);
+    change_finish(&change);
     if (sheds_hidden && filter->frees_at_once)
         filter_free_retired(filter);
     return status;

@@ -1,7 +1,7 @@
 /* window.h: a windowed filter's generations. For src/filter only. */
 #pragma once
 
-#include "filter/record.h"
+#include "filter/change.h"
 
 /* The layers that a lookup reads at one moment, oldest first: all, if there is no window. */
 struct shown {
@@ -18,10 +18,10 @@ size_t window_generation_layers(const struct filter *filter);
 /* Call after stored ages were loaded. */
 void window_resume(struct filter *filter);
 
-/* Call before an add. Sets recorder->now, and sees that the newest generation takes keys. */
-enum status window_open(struct recorder *recorder);
+/* Call before an add. Sets change->now, and sees that the newest generation takes keys. */
+enum status window_open(struct change *change);
 
 /* Makes a layer like `planned`, as state_new_layer() does, in the room of hidden ones if need be.
  */
-enum status window_new_layer(struct recorder *recorder, const struct layer *planned,
+enum status window_new_layer(struct change *change, const struct layer *planned,
                              struct layer_state **out);

@@ -7,7 +7,7 @@
 #include "engine/catalog/naming.h"
 #include "engine/info.h"
 #include "engine/write/edit.h"
-#include "filter/bloom/merge.h"
+#include "filter/merge.h"
 #include "store/operation.h"
 
 struct pair {

@@ -7,8 +7,8 @@
 
 #include "base/bitmap.h"
 #include "filter/bloom/probe.h"
+#include "filter/change.h"
 #include "filter/chunk.h"
-#include "filter/record.h"
 #include "filter/sizing.h"
 
 /* In a smaller layer, cores would mostly be passing the same cache lines back and forth. */
@@ -17,7 +17,7 @@
 _Static_assert((int)BLOOM_MAX_STAGES <= (int)FILTER_STRIPES, "every stage needs a stripe");
 
 struct striped_add {
-    struct recorder recorder;
+    struct change change;
     struct layer_state *newest;
     const uint64_t *digests;
     size_t n_keys, n_new;
@@ -62,13 +62,13 @@ uint64_t stripes_room(const struct filter *filter)
 
 static void find_wanted(struct striped_add *add)
 {
-    const struct filter *filter = add->recorder.filter;
+    const struct filter *filter = add->change.filter;
     size_t n_wanted = 0;
     for (size_t first = 0; first < add->n_keys; first += CHUNK_KEYS) {
         size_t n_keys = min_u64(add->n_keys - first, CHUNK_KEYS);
         struct chunk_bits found;
-        chunk_query(filter->simd, filter->layers, filter->n_layers - 1, add->digests + first,
-                    n_keys, &found);
+        chunk_query(filter, filter->layers, filter->n_layers - 1, add->digests + first, n_keys,
+                    &found);
         struct chunk_bits missing = chunk_not(&found, n_keys);
         FOR_EACH_BIT (i, &missing, n_keys)
             add->wanted[n_wanted++] = (uint16_t)(first + i);
@@ -109,7 +109,7 @@ enum status striped_add_begin(struct striped_add *add, struct filter *filter,
                               const uint64_t *digests, size_t n_keys, struct buffer *effects)
 {
     assert(n_keys <= STRIPED_MAX_KEYS);
-    add->recorder = (struct recorder){.filter = filter, .effects = effects};
+    add->change = (struct change){.filter = filter, .effects = effects};
     add->newest = state_newest(filter);
     add->digests = digests;
     add->n_keys = n_keys;
@@ -121,7 +121,7 @@ enum status striped_add_begin(struct striped_add *add, struct filter *filter,
     if (!buffer_reserve(&add->sorted, n_sorted * (sizeof *add->hashes + sizeof *add->origins)))
         return STATUS_NO_MEMORY;
     enum status status =
-        record_reserve(&add->recorder, EFFECT_HEADER_BYTES + n_keys * sizeof *digests);
+        change_reserve(&add->change, EFFECT_HEADER_BYTES + n_keys * sizeof *digests);
     if (status != STATUS_OK)
         return status;
     add->hashes = (uint64_t *)(void *)add->sorted.data;
@@ -139,8 +139,8 @@ static void set_run(struct striped_add *add, unsigned stage, size_t first, size_
 {
     const struct layer *layer = &add->newest->layer;
     struct chunk_bits changed;
-    add->recorder.filter->simd->bloom_set(layer_stage(layer, stage), layer->shape.n_cells,
-                                          add->hashes + first, n_keys, changed.words);
+    add->change.filter->simd->bloom_set(layer_stage(layer, stage), layer->shape.n_cells,
+                                        add->hashes + first, n_keys, changed.words);
     const uint64_t *digests = add->digests;
     const uint16_t *origins = add->origins + first;
     uint64_t fresh[CHUNK_KEYS];
@@ -154,7 +154,7 @@ static void set_run(struct striped_add *add, unsigned stage, size_t first, size_
         return;
     add->n_new += n_fresh;
     size_t size_bytes = n_fresh * sizeof *fresh;
-    char *to = record_append(&add->recorder, EFFECT_BLOOM_KEYS, layer->serial, size_bytes);
+    char *to = change_append(&add->change, EFFECT_BLOOM_KEYS, layer->serial, size_bytes);
     if (to)
         memcpy(to, fresh, size_bytes);
 }
@@ -172,8 +172,8 @@ void striped_add_visit(struct striped_add *add, unsigned stripe)
 void striped_add_finish(struct striped_add *add)
 {
     add->newest->layer.n_keys += add->n_new;
-    add->newest->unrecorded = add->n_new > 0;
-    record_finish(&add->recorder);
+    add->newest->counts_changed = add->n_new > 0;
+    change_finish(&add->change);
 }
 
 void striped_add_answers(const struct striped_add *add, uint8_t *was_new)

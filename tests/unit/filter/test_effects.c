@@ -1,7 +1,7 @@
 /* test_effects.c: images and effects: replay over copies taken during writes, and damaged bytes. */
-#include "filter/bloom/merge.h"
 #include "filter/effects.h"
 #include "filter/image.h"
+#include "filter/merge.h"
 #include "support.h"
 
 static const struct filter_spec specs[] = {

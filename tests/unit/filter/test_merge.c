@@ -1,5 +1,5 @@
 /* test_merge.c: unions of Bloom filters. */
-#include "filter/bloom/merge.h"
+#include "filter/merge.h"
 #include "support.h"
 
 static const struct filter_spec plain = {.capacity = 300000, .error_rate = 1e-4};

@@ -1,7 +1,7 @@
 /* test_window.c: windowed filters on a simulated clock. */
 #include "base/clock.h"
+#include "filter/change.h"
 #include "filter/effects.h"
-#include "filter/record.h"
 #include "support.h"
 
 enum { WINDOW_MS = 1000000, FORGOTTEN_MS = 1270000, CAPACITY = 4000 };

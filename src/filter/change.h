@@ -1,4 +1,4 @@
-/* record.h: the bytes of effects and descriptions, and writing them. For src/filter only.
+/* change.h: the bytes of effects and descriptions, and writing them. For src/filter only.
  *
  * An effect is a type (u8), a layer's serial (u64), a size (u32) and that many bytes. Each sets
  * bits or states absolute values, so applying it twice, or to a later state, does no lasting harm.
@@ -33,27 +33,27 @@ enum {
     STORED_SLOT_BYTES = 12,
 };
 
-static inline size_t record_counts_bytes(bool windowed)
+static inline size_t stored_counts_bytes(bool windowed)
 {
     return windowed ? STORED_WINDOW_COUNTS_BYTES : STORED_COUNTS_BYTES;
 }
 
-void record_store_shape(char *to, const struct layer *layer);
-void record_store_counts(char *to, const struct layer_state *state, bool windowed);
-void record_store_age(char *to, const struct age *age);
-void record_store_filter_counts(char *to, const struct filter *filter);
+void stored_put_shape(char *to, const struct layer *layer);
+void stored_put_counts(char *to, const struct layer_state *state, bool windowed);
+void stored_put_age(char *to, const struct age *age);
+void stored_put_filter_counts(char *to, const struct filter *filter);
 
 /* Each checks every field, and changes nothing if one is bad. `previous` is NULL for a first layer.
  */
-enum status record_load_shape(const char *from, enum filter_kind kind, const struct layer *previous,
+enum status stored_load_shape(const char *from, enum filter_kind kind, const struct layer *previous,
                               struct layer *out);
-enum status record_load_counts(struct bytes from, const struct filter_spec *spec,
+enum status stored_load_counts(struct bytes from, const struct filter_spec *spec,
                                struct layer_state *state);
-enum status record_load_age(const char *from, const struct filter_spec *spec, struct age *age);
-enum status record_load_filter_counts(const char *from, struct filter *filter);
+enum status stored_load_age(const char *from, const struct filter_spec *spec, struct age *age);
+enum status stored_load_filter_counts(const char *from, struct filter *filter);
 
 /* One write in progress. Start with the first two fields set and the rest zero. */
-struct recorder {
+struct change {
     struct filter *filter;
     struct buffer *effects; /* NULL records nothing */
     struct buffer *undo;    /* NULL unless a cuckoo write may be taken back */
@@ -68,17 +68,17 @@ struct recorder {
 };
 
 /* Call before each change. Makes room for `size_bytes` of effects with their headers, and beyond
- * that for new layers, retirements and record_finish(), none of which can then fail. `undo` gets
+ * that for new layers, retirements and change_finish(), none of which can then fail. `undo` gets
  * `size_bytes` too. */
-enum status record_reserve(struct recorder *recorder, size_t size_bytes);
+enum status change_reserve(struct change *change, size_t size_bytes);
 
-enum status record_reserve_exactly(struct buffer *buffer, size_t size_bytes); /* NULL is fine */
+enum status change_reserve_exactly(struct buffer *buffer, size_t size_bytes); /* NULL is fine */
 
 /* Reserved bytes for the caller to fill; NULL if nothing is being recorded. */
-char *record_append(struct recorder *recorder, enum effect_type type, uint64_t serial,
+char *change_append(struct change *change, enum effect_type type, uint64_t serial,
                     size_t size_bytes);
 
-void record_newest_layer(struct recorder *recorder, enum effect_type type);
+void change_append_layer(struct change *change, enum effect_type type);
 
 /* Records the counts that changed, and frees the spare layers. */
-void record_finish(struct recorder *recorder);
+void change_finish(struct change *change);

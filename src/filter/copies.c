@@ -1,5 +1,5 @@
 /* copies.c: sharded hash tables with linear probing. */
-#include "filter/cuckoo/copies.h"
+#include "filter/copies.h"
 
 #include <stdlib.h>
 

@@ -1,12 +1,12 @@
 /* merge.c: ORing one Bloom filter into another, and counting the keys of the union. */
-#include "filter/bloom/merge.h"
+#include "filter/merge.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/bitmap.h"
 #include "filter/bloom/probe.h"
-#include "filter/record.h"
+#include "filter/change.h"
 
 enum { STEP_LINES = 4096 };
 
@@ -89,8 +89,8 @@ static bool adds_bits(const uint64_t *into, const uint64_t *from)
 }
 
 /* Records only the runs of lines that change, so that merging a small filter logs little. */
-static void merge_lines(struct recorder *recorder, const struct layer *into,
-                        const struct layer *from, uint64_t line, uint64_t end)
+static void merge_lines(struct change *change, const struct layer *into, const struct layer *from,
+                        uint64_t line, uint64_t end)
 {
     uint64_t *words = into->table;
     const uint64_t *others = from->table;
@@ -105,7 +105,7 @@ static void merge_lines(struct recorder *recorder, const struct layer *into,
             words[i] |= others[i];
         size_t size_bytes = (line - first) * LINE_BYTES;
         char *to =
-            record_append(recorder, EFFECT_BLOOM_LINES, into->serial, sizeof first + size_bytes);
+            change_append(change, EFFECT_BLOOM_LINES, into->serial, sizeof first + size_bytes);
         if (to) {
             store_u64(to, first);
             memcpy(to + sizeof first, others + first * BLOOM_BLOCK_WORDS, size_bytes);
@@ -116,7 +116,7 @@ static void merge_lines(struct recorder *recorder, const struct layer *into,
 enum status merge_step(struct merge *merge, struct filter *into, const struct filter *from,
                        struct buffer *effects)
 {
-    struct recorder recorder = {.filter = into, .effects = effects};
+    struct change change = {.filter = into, .effects = effects};
     struct layer_state *state = into->layers[merge->layer];
     const struct layer *other = &from->layers[merge->layer]->layer;
     uint64_t n_table_lines = other->size_bytes / LINE_BYTES;
@@ -126,27 +126,27 @@ enum status merge_step(struct merge *merge, struct filter *into, const struct fi
      * more room than the header of the run after it takes. */
     enum status status = check_kinds(&into->spec, &from->spec);
     if (status == STATUS_OK)
-        status = record_reserve(&recorder,
-                                EFFECT_HEADER_BYTES + sizeof(uint64_t) + n_lines * LINE_BYTES);
+        status =
+            change_reserve(&change, EFFECT_HEADER_BYTES + sizeof(uint64_t) + n_lines * LINE_BYTES);
     if (status != STATUS_OK)
         return status;
     if (into->spec.key_format.hex_bytes < from->spec.key_format.hex_bytes) {
         into->spec.key_format = from->spec.key_format;
-        recorder.filter_counts_changed = true;
+        change.filter_counts_changed = true;
     }
 
     if (merge->line == 0)
         merge->n_keys_before = state->layer.n_keys;
-    merge_lines(&recorder, &state->layer, other, merge->line, merge->line + n_lines);
+    merge_lines(&change, &state->layer, other, merge->line, merge->line + n_lines);
     merge->n_set_bits +=
         bitmap_count(state->layer.table, merge->line * LINE_BYTES * 8, n_lines * LINE_BYTES * 8);
     merge->line += n_lines;
     if (merge->line == n_table_lines) {
         state->layer.n_keys = estimate_union(merge, &state->layer, other);
-        state->unrecorded = true;
+        state->counts_changed = true;
         merge->line = merge->n_set_bits = 0;
         merge->done = ++merge->layer == merge->n_layers;
     }
-    record_finish(&recorder);
+    change_finish(&change);
     return STATUS_OK;
 }

@@ -1,4 +1,4 @@
-/* bloom.c: adds go to the newest layer, unless the key's generation has the key already. A filter
+/* write.c: adds go to the newest layer, unless the key's generation has the key already. A filter
  * with no window is one generation. */
 #include "filter/bloom/bloom.h"
 
@@ -41,14 +41,14 @@ static void drop_refreshed(struct filter *filter, const struct shown *olders, st
     for (size_t index = olders->n_layers; index-- > 0 && added->n_keys > 0;) {
         struct layer_state *older = olders->layers[index];
         struct chunk_bits found;
-        chunk_query(filter->simd, &older, 1, added->digests, added->n_keys, &found);
+        chunk_query(filter, &older, 1, added->digests, added->n_keys, &found);
         struct chunk_bits missing = chunk_not(&found, added->n_keys);
         size_t n_kept = 0;
         FOR_EACH_BIT (i, &missing, added->n_keys) {
             added->digests[n_kept] = added->digests[i];
             added->origins[n_kept++] = added->origins[i];
         }
-        older->unrecorded |= n_kept < added->n_keys;
+        older->counts_changed |= n_kept < added->n_keys;
         older->n_repeats = min_u64(older->n_repeats + added->n_keys - n_kept, older->layer.n_keys);
         added->n_keys = n_kept;
     }
@@ -56,11 +56,11 @@ static void drop_refreshed(struct filter *filter, const struct shown *olders, st
 
 /* Adds to the newest layer, which has room for all of `wanted`, and keeps the keys that it lacked.
  */
-static void insert(struct recorder *recorder, struct picked *wanted)
+static void insert(struct change *change, struct picked *wanted)
 {
-    struct layer_state *newest = state_newest(recorder->filter);
+    struct layer_state *newest = state_newest(change->filter);
     struct chunk_bits changed;
-    bloom_set_chunk(recorder->filter->simd, &newest->layer, wanted->digests, wanted->n_keys,
+    bloom_set_chunk(change->filter->simd, &newest->layer, wanted->digests, wanted->n_keys,
                     &changed);
     size_t n_added = 0;
     FOR_EACH_BIT (i, &changed, wanted->n_keys) {
@@ -71,9 +71,9 @@ static void insert(struct recorder *recorder, struct picked *wanted)
     if (n_added == 0)
         return;
     newest->layer.n_keys += n_added;
-    newest->unrecorded = true;
+    newest->counts_changed = true;
     size_t size_bytes = n_added * sizeof *wanted->digests;
-    char *to = record_append(recorder, EFFECT_BLOOM_KEYS, newest->layer.serial, size_bytes);
+    char *to = change_append(change, EFFECT_BLOOM_KEYS, newest->layer.serial, size_bytes);
     if (to)
         memcpy(to, wanted->digests, size_bytes);
 }
@@ -85,10 +85,10 @@ static void pick_missing(const struct filter *filter, const struct shown *olders
 {
     size_t n_siblings = window_generation_layers(filter);
     struct chunk_bits found, older;
-    chunk_query(filter->simd, filter->layers + filter->n_layers - n_siblings,
-                n_siblings - !asks_newest, digests, n_keys, &found);
+    chunk_query(filter, filter->layers + filter->n_layers - n_siblings, n_siblings - !asks_newest,
+                digests, n_keys, &found);
     if (filter->spec.no_renew) {
-        chunk_query(filter->simd, olders->layers, olders->n_layers, digests, n_keys, &older);
+        chunk_query(filter, olders->layers, olders->n_layers, digests, n_keys, &older);
         FOR_EACH_BIT (i, &older, n_keys)
             chunk_set_bit(&found, i);
     }
@@ -103,11 +103,11 @@ static void pick_missing(const struct filter *filter, const struct shown *olders
 
 /* Takes keys from the start of a chunk until the newest layer may be full, or grows the filter if
  * it is. */
-static enum status add_some(struct recorder *recorder, const struct shown *olders,
+static enum status add_some(struct change *change, const struct shown *olders,
                             const uint64_t *digests, size_t n_keys, struct chunk_bits *was_new,
                             size_t *n_taken)
 {
-    struct filter *filter = recorder->filter;
+    struct filter *filter = change->filter;
     uint64_t room = growth_room(filter);
 
     /* With room for all, setting a key's bits in the newest layer is also its test there. */
@@ -118,15 +118,15 @@ static enum status add_some(struct recorder *recorder, const struct shown *older
         return STATUS_OK;
 
     enum status status =
-        record_reserve(recorder, EFFECT_HEADER_BYTES + picked.n_keys * sizeof *digests);
+        change_reserve(change, EFFECT_HEADER_BYTES + picked.n_keys * sizeof *digests);
     if (status != STATUS_OK) {
         *n_taken = picked.origins[0];
         return status;
     }
     if (room == 0)
-        return growth_add_layer(recorder, window_generation_layers(filter));
+        return growth_add_layer(change, window_generation_layers(filter));
     picked.n_keys = min_u64(picked.n_keys, room);
-    insert(recorder, &picked);
+    insert(change, &picked);
     if (!filter->spec.no_renew)
         drop_refreshed(filter, olders, &picked);
     for (size_t i = 0; i < picked.n_keys && !olders->everything; i++)
@@ -134,7 +134,7 @@ static enum status add_some(struct recorder *recorder, const struct shown *older
     return STATUS_OK;
 }
 
-static enum status add_all(struct recorder *recorder, const struct shown *olders,
+static enum status add_all(struct change *change, const struct shown *olders,
                            const uint64_t *digests, size_t n_keys, uint8_t *was_new,
                            size_t *n_applied)
 {
@@ -142,7 +142,7 @@ static enum status add_all(struct recorder *recorder, const struct shown *olders
     while (status == STATUS_OK && *n_applied < n_keys) {
         struct chunk_bits new_keys = {0};
         size_t n_taken;
-        status = add_some(recorder, olders, digests + *n_applied,
+        status = add_some(change, olders, digests + *n_applied,
                           min_u64(n_keys - *n_applied, CHUNK_KEYS), &new_keys, &n_taken);
         bitmap_copy(was_new, *n_applied, (const uint8_t *)new_keys.words, 0, n_taken);
         *n_applied += n_taken;
@@ -151,26 +151,26 @@ static enum status add_all(struct recorder *recorder, const struct shown *olders
 }
 
 /* `olders` gets what lookups see beside the newest generation. */
-static enum status begin(struct recorder *recorder, size_t n_keys, struct shown *olders)
+static enum status begin(struct change *change, size_t n_keys, struct shown *olders)
 {
     olders->n_layers = 0;
     olders->everything = false;
-    if (recorder->filter->spec.window_ms == 0 || n_keys == 0)
+    if (change->filter->spec.window_ms == 0 || n_keys == 0)
         return STATUS_OK;
-    enum status status = window_open(recorder);
+    enum status status = window_open(change);
     if (status != STATUS_OK)
         return status;
-    window_show(recorder->filter, recorder->now, olders);
-    olders->n_layers -= window_generation_layers(recorder->filter);
+    window_show(change->filter, change->now, olders);
+    olders->n_layers -= window_generation_layers(change->filter);
     return STATUS_OK;
 }
 
-enum status bloom_add(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
+enum status bloom_add(struct change *change, const uint64_t *digests, size_t n_keys,
                       uint8_t *was_new, size_t *n_applied)
 {
     struct shown olders;
-    enum status status = begin(recorder, n_keys, &olders);
-    return status == STATUS_OK ? add_all(recorder, &olders, digests, n_keys, was_new, n_applied)
+    enum status status = begin(change, n_keys, &olders);
+    return status == STATUS_OK ? add_all(change, &olders, digests, n_keys, was_new, n_applied)
                                : status;
 }
 
@@ -191,10 +191,10 @@ static size_t count_distinct(uint64_t *digests, size_t n_keys)
     return n_distinct;
 }
 
-static enum status reserve_layers(struct recorder *recorder, const struct shown *olders,
+static enum status reserve_layers(struct change *change, const struct shown *olders,
                                   const uint64_t *digests, size_t n_keys)
 {
-    uint64_t room = growth_room(recorder->filter);
+    uint64_t room = growth_room(change->filter);
     if (n_keys <= room)
         return STATUS_OK;
     uint64_t *missing = malloc(n_keys * sizeof *missing);
@@ -203,7 +203,7 @@ static enum status reserve_layers(struct recorder *recorder, const struct shown 
     size_t n_missing = 0;
     for (size_t at = 0; at < n_keys; at += CHUNK_KEYS) {
         struct picked picked;
-        pick_missing(recorder->filter, olders, true, digests + at, min_u64(n_keys - at, CHUNK_KEYS),
+        pick_missing(change->filter, olders, true, digests + at, min_u64(n_keys - at, CHUNK_KEYS),
                      &picked);
         memcpy(missing + n_missing, picked.digests, picked.n_keys * sizeof *missing);
         n_missing += picked.n_keys;
@@ -211,26 +211,25 @@ static enum status reserve_layers(struct recorder *recorder, const struct shown 
     if (n_missing > room)
         n_missing = count_distinct(missing, n_missing);
     free(missing);
-    enum status status = record_reserve(recorder, 0);
-    if (status == STATUS_OK && (status = growth_reserve(recorder, n_missing)) != STATUS_OK)
+    enum status status = change_reserve(change, 0);
+    if (status == STATUS_OK && (status = growth_reserve(change, n_missing)) != STATUS_OK)
         status_describe("%s; a group needs room for %zu keys, and there is room for %" PRIu64,
                         status_message(), n_missing, room);
     return status;
 }
 
-enum status bloom_add_whole(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
+enum status bloom_add_whole(struct change *change, const uint64_t *digests, size_t n_keys,
                             uint8_t *was_new)
 {
     struct shown olders;
-    enum status status = begin(recorder, n_keys, &olders);
+    enum status status = begin(change, n_keys, &olders);
     if (status == STATUS_OK)
-        status = reserve_layers(recorder, &olders, digests, n_keys);
+        status = reserve_layers(change, &olders, digests, n_keys);
     size_t size_bytes = n_keys * sizeof *digests;
     if (status == STATUS_OK)
-        status =
-            record_reserve(recorder, size_bytes + (1 + size_bytes / GiB) * EFFECT_HEADER_BYTES);
+        status = change_reserve(change, size_bytes + (1 + size_bytes / GiB) * EFFECT_HEADER_BYTES);
     if (status != STATUS_OK)
         return status;
-    recorder->has_all_room = true;
-    return add_all(recorder, &olders, digests, n_keys, was_new, &(size_t){0});
+    change->has_all_room = true;
+    return add_all(change, &olders, digests, n_keys, was_new, &(size_t){0});
 }

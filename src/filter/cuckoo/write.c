@@ -1,4 +1,4 @@
-/* cuckoo.c: adds, deletes and copy counts.
+/* write.c: adds, deletes and copy counts.
  *
  * Why no key is lost: think of every live copy as charged to one stored tag that matches it, so
  * that a tag and its count add up to the copies charged to it. An add charges a tag that matches,
@@ -63,24 +63,24 @@ struct __attribute__((packed)) undo {
 };
 
 _Static_assert(sizeof(struct undo) <= STORED_SLOT_BYTES && FILTER_MAX_LAYERS <= 1 << 7,
-               "record_reserve() makes room for it, and it names any layer");
+               "change_reserve() makes room for it, and it names any layer");
 
-static inline void note_undo(struct recorder *recorder, struct undo undo)
+static inline void note_undo(struct change *change, struct undo undo)
 {
-    buffer_append(recorder->undo, &undo, sizeof undo);
+    buffer_append(change->undo, &undo, sizeof undo);
 }
 
-static inline void put_tag(struct recorder *recorder, const struct layer *layer, uint64_t slot,
+static inline void put_tag(struct change *change, const struct layer *layer, uint64_t slot,
                            uint32_t tag)
 {
-    if (recorder->undo)
-        note_undo(recorder,
+    if (change->undo)
+        note_undo(change,
                   (struct undo){slot, layer->serial, false,
                                 cuckoo_slot_get(layer->table, layer->shape.tag_bits, slot)});
     cuckoo_slot_put(layer->table, layer->shape.tag_bits, slot, tag);
-    if (!recorder->effects)
+    if (!change->effects)
         return;
-    char *to = record_append(recorder, EFFECT_CUCKOO_SLOTS, layer->serial, STORED_SLOT_BYTES);
+    char *to = change_append(change, EFFECT_CUCKOO_SLOTS, layer->serial, STORED_SLOT_BYTES);
     store_u64(to, slot);
     store_u32(to + 8, tag);
 }
@@ -97,9 +97,8 @@ static inline uint64_t slot_leading_to(const uint64_t *tree, size_t node)
 
 /* Finds the whole path before it moves a tag. Breadth first, the path is a shortest one, and so
  * passes no bucket twice. */
-__attribute__((noinline)) static bool insert_by_moving(struct recorder *recorder,
-                                                       const struct layer *layer,
-                                                       const struct cuckoo_place *place)
+__attribute__((noinline)) static bool
+insert_by_moving(struct change *change, const struct layer *layer, const struct cuckoo_place *place)
 {
     const struct layer_shape *shape = &layer->shape;
     uint64_t tree[SEARCH_BUCKETS];
@@ -117,10 +116,10 @@ __attribute__((noinline)) static bool insert_by_moving(struct recorder *recorder
             uint64_t gap = first_slot(tree[node], empty);
             for (size_t at = node; at >= 2; at = (at - 2) / CUCKOO_BUCKET_SLOTS) {
                 uint64_t slot = slot_leading_to(tree, at);
-                put_tag(recorder, layer, gap, cuckoo_slot_get(layer->table, shape->tag_bits, slot));
+                put_tag(change, layer, gap, cuckoo_slot_get(layer->table, shape->tag_bits, slot));
                 gap = slot;
             }
-            put_tag(recorder, layer, gap, place->tag);
+            put_tag(change, layer, gap, place->tag);
             return true;
         }
     }
@@ -128,7 +127,7 @@ __attribute__((noinline)) static bool insert_by_moving(struct recorder *recorder
 }
 
 /* Taking the emptier bucket keeps buckets even, which puts off the first moves. */
-static inline bool take_empty_slot(struct recorder *recorder, const struct layer *layer,
+static inline bool take_empty_slot(struct change *change, const struct layer *layer,
                                    const struct cuckoo_place *place)
 {
     uint64_t first = place->buckets[0], second = place->buckets[1];
@@ -138,23 +137,22 @@ static inline bool take_empty_slot(struct recorder *recorder, const struct layer
     /* A mask and not a branch, which would be mispredicted half the time. */
     uint64_t swap = -(uint64_t)(cuckoo_count_slots(in_second) > cuckoo_count_slots(in_first));
     put_tag(
-        recorder, layer,
+        change, layer,
         first_slot(first ^ ((first ^ second) & swap), in_first ^ ((in_first ^ in_second) & swap)),
         place->tag);
     return true;
 }
 
-static inline bool insert(struct recorder *recorder, const struct layer *layer,
+static inline bool insert(struct change *change, const struct layer *layer,
                           const struct cuckoo_place *place)
 {
-    return take_empty_slot(recorder, layer, place) || insert_by_moving(recorder, layer, place);
+    return take_empty_slot(change, layer, place) || insert_by_moving(change, layer, place);
 }
 
-bool cuckoo_insert(struct recorder *recorder, const struct layer *layer, uint64_t bucket,
-                   uint32_t tag)
+bool cuckoo_insert(struct change *change, const struct layer *layer, uint64_t bucket, uint32_t tag)
 {
     struct cuckoo_place place = {{bucket, cuckoo_other_bucket(&layer->shape, bucket, tag)}, tag};
-    return insert(recorder, layer, &place);
+    return insert(change, layer, &place);
 }
 
 /* ---- One key ---- */
@@ -183,39 +181,38 @@ static struct copy_count count_at(const struct layer_state *state, const struct 
     return (struct copy_count){bucket, place->tag, copies_get(&state->copies, bucket, place->tag)};
 }
 
-static enum status put_count(struct recorder *recorder, struct layer_state *state,
+static enum status put_count(struct change *change, struct layer_state *state,
                              struct copy_count count)
 {
     enum status status = copies_set(&state->copies, count);
     if (status != STATUS_OK)
         return status;
-    char *to = record_append(recorder, EFFECT_CUCKOO_COPIES, state->layer.serial, COPY_COUNT_BYTES);
+    char *to = change_append(change, EFFECT_CUCKOO_COPIES, state->layer.serial, COPY_COUNT_BYTES);
     if (to)
         copy_count_store(to, count);
-    state->unrecorded = true;
+    state->counts_changed = true;
     return STATUS_OK;
 }
 
-static enum status add_copy(struct recorder *recorder, const struct match *match)
+static enum status add_copy(struct change *change, const struct match *match)
 {
     struct copy_count count = count_at(match->state, &match->place);
     if (max_u64(count.n_further++, match->state->n_repeats) >= FILTER_MAX_COUNT)
         return fail_with(STATUS_FULL, "the filter is full: it can count no more copies");
-    enum status status = put_count(recorder, match->state, count);
+    enum status status = put_count(change, match->state, count);
     if (status != STATUS_OK)
         return status;
     match->state->n_repeats++;
-    if (recorder->undo)
-        note_undo(recorder,
-                  (struct undo){count.bucket, match->state->layer.serial, true, count.tag});
+    if (change->undo)
+        note_undo(change, (struct undo){count.bucket, match->state->layer.serial, true, count.tag});
     return STATUS_OK;
 }
 
 /* Older layers have room again after deletes. */
-static inline enum status add_tag(struct recorder *recorder, uint64_t digest,
+static inline enum status add_tag(struct change *change, uint64_t digest,
                                   const struct cuckoo_place *in_newest)
 {
-    struct filter *filter = recorder->filter;
+    struct filter *filter = change->filter;
     for (size_t n_layers = filter->n_layers;;) {
         for (size_t index = filter->n_layers; index-- > 0;) {
             struct layer_state *state = filter->layers[index];
@@ -223,62 +220,62 @@ static inline enum status add_tag(struct recorder *recorder, uint64_t digest,
                 continue;
             struct cuckoo_place place =
                 index + 1 == n_layers ? *in_newest : cuckoo_place_of(&state->layer.shape, digest);
-            if (insert(recorder, &state->layer, &place)) {
+            if (insert(change, &state->layer, &place)) {
                 state->layer.n_keys++;
-                state->unrecorded = true;
+                state->counts_changed = true;
                 return STATUS_OK;
             }
         }
-        enum status status = growth_add_layer(recorder, filter->n_layers);
+        enum status status = growth_add_layer(change, filter->n_layers);
         if (status != STATUS_OK)
             return status;
     }
 }
 
-static inline enum status add_one(struct recorder *recorder, uint64_t digest,
+static inline enum status add_one(struct change *change, uint64_t digest,
                                   const struct cuckoo_place *in_newest, enum add_mode mode,
                                   bool *was_new)
 {
-    const struct filter *filter = recorder->filter;
+    const struct filter *filter = change->filter;
     struct match match = find_newest_match(filter, digest, in_newest);
     *was_new = !match.state;
     if (match.state && mode == ADD_IF_ABSENT)
         return STATUS_OK;
-    enum status status = record_reserve(recorder, KEY_EFFECT_BYTES);
+    enum status status = change_reserve(change, KEY_EFFECT_BYTES);
     if (status != STATUS_OK)
         return status;
     if (filter->spec.expansion == 0 && growth_room(filter) == 0)
-        return growth_add_layer(recorder, filter->n_layers); /* which refuses, and says why */
-    return match.state ? add_copy(recorder, &match) : add_tag(recorder, digest, in_newest);
+        return growth_add_layer(change, filter->n_layers); /* which refuses, and says why */
+    return match.state ? add_copy(change, &match) : add_tag(change, digest, in_newest);
 }
 
-static inline enum status delete_one(struct recorder *recorder, uint64_t digest,
+static inline enum status delete_one(struct change *change, uint64_t digest,
                                      const struct cuckoo_place *in_newest, bool *removed)
 {
-    struct match match = find_newest_match(recorder->filter, digest, in_newest);
+    struct match match = find_newest_match(change->filter, digest, in_newest);
     struct layer_state *state = match.state;
     *removed = state != NULL;
     if (!state)
         return STATUS_OK;
-    enum status status = record_reserve(recorder, KEY_EFFECT_BYTES);
+    enum status status = change_reserve(change, KEY_EFFECT_BYTES);
     if (status != STATUS_OK)
         return status;
-    recorder->filter->n_deletes++;
-    recorder->filter_counts_changed = true;
+    change->filter->n_deletes++;
+    change->filter_counts_changed = true;
 
     /* The counts are 0 here only if a file's table and description disagreed. */
     struct copy_count count = count_at(state, &match.place);
     if (count.n_further > 0) {
         count.n_further--;
         state->n_repeats -= state->n_repeats > 0;
-        return put_count(recorder, state, count);
+        return put_count(change, state, count);
     }
     unsigned slots[2] = {slots_holding(&state->layer, match.place.buckets[0], match.place.tag),
                          slots_holding(&state->layer, match.place.buckets[1], match.place.tag)};
     bool side = slots[0] == 0;
-    put_tag(recorder, &state->layer, first_slot(match.place.buckets[side], slots[side]), 0);
+    put_tag(change, &state->layer, first_slot(match.place.buckets[side], slots[side]), 0);
     state->layer.n_keys -= state->layer.n_keys > 0;
-    state->unrecorded = true;
+    state->counts_changed = true;
     return STATUS_OK;
 }
 
@@ -314,44 +311,44 @@ static void prefetch_moves(const struct layer *layer, const struct cuckoo_place 
 
 /* add_one() for the usual run: the filter has one layer, and it and the effects have room for all.
  * Returns how many keys it added before one that matched a tag or found no slot. */
-static inline size_t add_new_keys(struct recorder *recorder, unsigned tag_bits,
+static inline size_t add_new_keys(struct change *change, unsigned tag_bits,
                                   const struct cuckoo_place *places, size_t n_keys)
 {
-    struct layer_state *state = recorder->filter->layers[0];
+    struct layer_state *state = change->filter->layers[0];
     struct layer layer = state->layer;
     layer.shape.tag_bits = (uint8_t)tag_bits; /* now a constant */
     size_t i = 0;
     while (i < n_keys && !pair_holds(&layer, &places[i], places[i].tag) &&
-           (take_empty_slot(recorder, &layer, &places[i]) ||
-            insert_by_moving(recorder, &state->layer, &places[i])))
+           (take_empty_slot(change, &layer, &places[i]) ||
+            insert_by_moving(change, &state->layer, &places[i])))
         i++;
     state->layer.n_keys += i;
-    state->unrecorded |= i > 0;
+    state->counts_changed |= i > 0;
     return i;
 }
 
-static size_t add_usual_keys(struct recorder *recorder, const struct cuckoo_place *places,
+static size_t add_usual_keys(struct change *change, const struct cuckoo_place *places,
                              size_t n_keys)
 {
-    const struct filter *filter = recorder->filter;
+    const struct filter *filter = change->filter;
     if (filter->n_layers > 1 || growth_room(filter) < n_keys ||
-        record_reserve(recorder, n_keys * KEY_EFFECT_BYTES) != STATUS_OK)
+        change_reserve(change, n_keys * KEY_EFFECT_BYTES) != STATUS_OK)
         return 0;
     unsigned tag_bits = filter->layers[0]->layer.shape.tag_bits;
-    return tag_bits == 8    ? add_new_keys(recorder, 8, places, n_keys)
-           : tag_bits == 16 ? add_new_keys(recorder, 16, places, n_keys)
-                            : add_new_keys(recorder, 32, places, n_keys);
+    return tag_bits == 8    ? add_new_keys(change, 8, places, n_keys)
+           : tag_bits == 16 ? add_new_keys(change, 16, places, n_keys)
+                            : add_new_keys(change, 32, places, n_keys);
 }
 
 /* Takes at most RUN_KEYS keys. Stops if the filter grows, since the places are then another
  * layer's.
  */
-__attribute__((flatten)) static enum status write_run(struct recorder *recorder,
+__attribute__((flatten)) static enum status write_run(struct change *change,
                                                       const uint64_t *digests, size_t n_keys,
                                                       bool deleting, enum add_mode mode,
                                                       uint8_t *answers, size_t *n_applied)
 {
-    const struct filter *filter = recorder->filter;
+    const struct filter *filter = change->filter;
     size_t first = *n_applied, n_layers = filter->n_layers;
     digests += first;
     n_keys = min_u64(n_keys - first, RUN_KEYS);
@@ -366,13 +363,13 @@ __attribute__((flatten)) static enum status write_run(struct recorder *recorder,
 
     enum status status = STATUS_OK;
     uint64_t run_answers[RUN_KEYS / 64] = {0};
-    size_t i = deleting ? 0 : add_usual_keys(recorder, places, n_keys);
+    size_t i = deleting ? 0 : add_usual_keys(change, places, n_keys);
     for (size_t j = 0; j < i; j++)
         run_answers[j / 64] |= UINT64_C(1) << j % 64;
     for (; i < n_keys && filter->n_layers == n_layers; i++) {
         bool answer;
-        status = deleting ? delete_one(recorder, digests[i], &places[i], &answer)
-                          : add_one(recorder, digests[i], &places[i], mode, &answer);
+        status = deleting ? delete_one(change, digests[i], &places[i], &answer)
+                          : add_one(change, digests[i], &places[i], mode, &answer);
         if (status != STATUS_OK)
             break;
         run_answers[i / 64] |= (uint64_t)answer << i % 64;
@@ -382,12 +379,12 @@ __attribute__((flatten)) static enum status write_run(struct recorder *recorder,
     return status;
 }
 
-enum status cuckoo_add(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
+enum status cuckoo_add(struct change *change, const uint64_t *digests, size_t n_keys,
                        enum add_mode mode, uint8_t *was_new, size_t *n_applied)
 {
     enum status status = STATUS_OK;
     while (status == STATUS_OK && *n_applied < n_keys)
-        status = write_run(recorder, digests, n_keys, false, mode, was_new, n_applied);
+        status = write_run(change, digests, n_keys, false, mode, was_new, n_applied);
     return status;
 }
 
@@ -408,11 +405,11 @@ static void undo_changes(const struct filter *filter, const struct buffer *chang
 
 /* Whether a key finds a slot shows only when it is tried, so a refusal takes back the keys before
  * it. The counts are still recorded: an effect tells the card that the table was not at rest. */
-enum status cuckoo_add_whole(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
+enum status cuckoo_add_whole(struct change *change, const uint64_t *digests, size_t n_keys,
                              uint8_t *was_new)
 {
-    struct filter *filter = recorder->filter;
-    size_t n_layers = filter->n_layers, mark = recorder->effects ? recorder->effects->size : 0;
+    struct filter *filter = change->filter;
+    size_t n_layers = filter->n_layers, mark = change->effects ? change->effects->size : 0;
     struct {
         uint64_t n_keys, n_repeats;
     } before[FILTER_MAX_LAYERS];
@@ -421,9 +418,9 @@ enum status cuckoo_add_whole(struct recorder *recorder, const uint64_t *digests,
         before[i].n_repeats = filter->layers[i]->n_repeats;
     }
     struct buffer changes = {0};
-    recorder->undo = &changes;
-    enum status status = cuckoo_add(recorder, digests, n_keys, ADD_ALWAYS, was_new, &(size_t){0});
-    recorder->undo = NULL;
+    change->undo = &changes;
+    enum status status = cuckoo_add(change, digests, n_keys, ADD_ALWAYS, was_new, &(size_t){0});
+    change->undo = NULL;
     if (status != STATUS_OK) {
         undo_changes(filter, &changes);
         while (filter->n_layers > n_layers)
@@ -432,19 +429,19 @@ enum status cuckoo_add_whole(struct recorder *recorder, const uint64_t *digests,
             filter->layers[i]->layer.n_keys = before[i].n_keys;
             filter->layers[i]->n_repeats = before[i].n_repeats;
         }
-        if (recorder->effects)
-            recorder->effects->size = mark;
+        if (change->effects)
+            change->effects->size = mark;
     }
     buffer_free(&changes);
     return status;
 }
 
-enum status cuckoo_delete(struct recorder *recorder, const uint64_t *digests, size_t n_keys,
+enum status cuckoo_delete(struct change *change, const uint64_t *digests, size_t n_keys,
                           uint8_t *removed, size_t *n_applied)
 {
     enum status status = STATUS_OK;
     while (status == STATUS_OK && *n_applied < n_keys)
-        status = write_run(recorder, digests, n_keys, true, ADD_ALWAYS, removed, n_applied);
+        status = write_run(change, digests, n_keys, true, ADD_ALWAYS, removed, n_applied);
     return status;
 }
 

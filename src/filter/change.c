@@ -1,5 +1,5 @@
-/* record.c: storing and checking layers' fields, and appending effects. */
-#include "filter/record.h"
+/* change.c: storing and checking layers' fields, and appending effects. */
+#include "filter/change.h"
 
 #include <assert.h>
 
@@ -7,7 +7,7 @@
 #include "filter/plan.h"
 #include "filter/sizing.h"
 
-void record_store_shape(char *to, const struct layer *layer)
+void stored_put_shape(char *to, const struct layer *layer)
 {
     store_u64(to, layer->shape.n_cells);
     store_u64(to + 8, layer->capacity);
@@ -33,7 +33,7 @@ static bool is_cuckoo_shape(const struct layer_shape *shape, const struct layer 
            shape->pair_bits == previous->shape.pair_bits;
 }
 
-enum status record_load_shape(const char *from, enum filter_kind kind, const struct layer *previous,
+enum status stored_load_shape(const char *from, enum filter_kind kind, const struct layer *previous,
                               struct layer *out)
 {
     struct layer_shape shape = {.kind = (uint8_t)kind,
@@ -56,7 +56,7 @@ enum status record_load_shape(const char *from, enum filter_kind kind, const str
     return STATUS_OK;
 }
 
-void record_store_age(char *to, const struct age *age)
+void stored_put_age(char *to, const struct age *age)
 {
     store_u64(to, (uint64_t)age->closes_ms);
     store_u64(to + 8, (uint64_t)age->left_ms);
@@ -72,22 +72,22 @@ static enum status set_age(int64_t closes_ms, int64_t left_ms, const struct filt
     return STATUS_OK;
 }
 
-enum status record_load_age(const char *from, const struct filter_spec *spec, struct age *age)
+enum status stored_load_age(const char *from, const struct filter_spec *spec, struct age *age)
 {
     return set_age((int64_t)load_u64(from), (int64_t)load_u64(from + 8), spec, age);
 }
 
-void record_store_counts(char *to, const struct layer_state *state, bool windowed)
+void stored_put_counts(char *to, const struct layer_state *state, bool windowed)
 {
     store_u64(to, state->layer.n_keys);
     store_u64(to + 8, state->n_repeats);
     if (windowed)
-        record_store_age(to + 16, &state->age);
+        stored_put_age(to + 16, &state->age);
     else
         store_u64(to + 16, 0);
 }
 
-enum status record_load_counts(struct bytes from, const struct filter_spec *spec,
+enum status stored_load_counts(struct bytes from, const struct filter_spec *spec,
                                struct layer_state *state)
 {
     uint64_t n_keys = load_u64(from.data), n_repeats = load_u64(from.data + 8);
@@ -96,7 +96,7 @@ enum status record_load_counts(struct bytes from, const struct filter_spec *spec
     /* Version 1 stored no proof that any time has passed. */
     enum status status =
         from.size == STORED_WINDOW_COUNTS_BYTES
-            ? record_load_age(from.data + 16, spec, &state->age)
+            ? stored_load_age(from.data + 16, spec, &state->age)
             : set_age((int64_t)load_u64(from.data + 16), age_max_left_ms(spec), spec, &state->age);
     if (status != STATUS_OK)
         return status;
@@ -105,13 +105,13 @@ enum status record_load_counts(struct bytes from, const struct filter_spec *spec
     return STATUS_OK;
 }
 
-void record_store_filter_counts(char *to, const struct filter *filter)
+void stored_put_filter_counts(char *to, const struct filter *filter)
 {
     store_u32(to, filter->spec.key_format.hex_bytes);
     store_u64(to + 4, filter->n_deletes);
 }
 
-enum status record_load_filter_counts(const char *from, struct filter *filter)
+enum status stored_load_filter_counts(const char *from, struct filter *filter)
 {
     struct filter_spec spec = filter->spec;
     spec.key_format.hex_bytes = load_u32(from);
@@ -122,7 +122,7 @@ enum status record_load_filter_counts(const char *from, struct filter *filter)
     return STATUS_OK;
 }
 
-enum status record_reserve_exactly(struct buffer *buffer, size_t size_bytes)
+enum status change_reserve_exactly(struct buffer *buffer, size_t size_bytes)
 {
     if (!buffer)
         return STATUS_OK;
@@ -133,75 +133,75 @@ enum status record_reserve_exactly(struct buffer *buffer, size_t size_bytes)
     return STATUS_NO_MEMORY;
 }
 
-enum status record_reserve(struct recorder *recorder, size_t size_bytes)
+enum status change_reserve(struct change *change, size_t size_bytes)
 {
     enum {
         FILTER_BYTES = 2 * EFFECT_HEADER_BYTES + STORED_FILTER_COUNTS_BYTES + STORED_AGE_BYTES,
         OLD_LAYER_BYTES = EFFECT_HEADER_BYTES + STORED_WINDOW_COUNTS_BYTES, /* or its retirement */
         NEW_LAYER_BYTES = OLD_LAYER_BYTES + 2 * EFFECT_HEADER_BYTES + STORED_SHAPE_BYTES,
     };
-    if (recorder->has_all_room)
+    if (change->has_all_room)
         return STATUS_OK;
-    if (record_reserve_exactly(recorder->undo, size_bytes) != STATUS_OK)
+    if (change_reserve_exactly(change->undo, size_bytes) != STATUS_OK)
         return STATUS_NO_MEMORY;
-    size_bytes += FILTER_BYTES + recorder->filter->n_layers * OLD_LAYER_BYTES +
-                  (recorder->n_spares + 1) * NEW_LAYER_BYTES;
-    return record_reserve_exactly(recorder->effects, size_bytes);
+    size_bytes += FILTER_BYTES + change->filter->n_layers * OLD_LAYER_BYTES +
+                  (change->n_spares + 1) * NEW_LAYER_BYTES;
+    return change_reserve_exactly(change->effects, size_bytes);
 }
 
-char *record_append(struct recorder *recorder, enum effect_type type, uint64_t serial,
+char *change_append(struct change *change, enum effect_type type, uint64_t serial,
                     size_t size_bytes)
 {
-    struct buffer *effects = recorder->effects;
+    struct buffer *effects = change->effects;
     if (!effects)
         return NULL;
     bool is_list =
         type == EFFECT_BLOOM_KEYS || type == EFFECT_CUCKOO_SLOTS || type == EFFECT_CUCKOO_COPIES;
-    if (!is_list || type != recorder->open_type || serial != recorder->open_serial ||
-        effects->size - recorder->open_at > GiB) {
+    if (!is_list || type != change->open_type || serial != change->open_serial ||
+        effects->size - change->open_at > GiB) {
         assert(effects->capacity - effects->size >= EFFECT_HEADER_BYTES);
-        recorder->open_type = type;
-        recorder->open_serial = serial;
-        recorder->open_at = effects->size;
+        change->open_type = type;
+        change->open_serial = serial;
+        change->open_at = effects->size;
         effects->data[effects->size] = (char)type;
         store_u64(effects->data + effects->size + 1, serial);
         effects->size += EFFECT_HEADER_BYTES;
     }
     assert(effects->capacity - effects->size >= size_bytes);
     effects->size += size_bytes;
-    store_u32(effects->data + recorder->open_at + 9,
-              (uint32_t)(effects->size - recorder->open_at - EFFECT_HEADER_BYTES));
+    store_u32(effects->data + change->open_at + 9,
+              (uint32_t)(effects->size - change->open_at - EFFECT_HEADER_BYTES));
     return effects->data + effects->size - size_bytes;
 }
 
-void record_newest_layer(struct recorder *recorder, enum effect_type type)
+void change_append_layer(struct change *change, enum effect_type type)
 {
-    struct layer_state *newest = state_newest(recorder->filter);
-    newest->unrecorded = true;
-    char *to = record_append(recorder, type, newest->layer.serial, STORED_SHAPE_BYTES);
+    struct layer_state *newest = state_newest(change->filter);
+    newest->counts_changed = true;
+    char *to = change_append(change, type, newest->layer.serial, STORED_SHAPE_BYTES);
     if (to)
-        record_store_shape(to, &newest->layer);
+        stored_put_shape(to, &newest->layer);
 }
 
-void record_finish(struct recorder *recorder)
+void change_finish(struct change *change)
 {
-    struct filter *filter = recorder->filter;
+    struct filter *filter = change->filter;
     bool windowed = filter->spec.window_ms != 0;
-    state_free_layers(filter->memory.budget, recorder->spares);
+    state_free_layers(filter->memory.budget, change->spares);
     state_trim_list(filter);
     for (size_t i = 0; i < filter->n_layers; i++) {
         struct layer_state *state = filter->layers[i];
-        if (!state->unrecorded)
+        if (!state->counts_changed)
             continue;
-        state->unrecorded = false;
-        char *to = record_append(recorder, windowed ? EFFECT_WINDOW_COUNTS : EFFECT_LAYER_COUNTS,
-                                 state->layer.serial, record_counts_bytes(windowed));
+        state->counts_changed = false;
+        char *to = change_append(change, windowed ? EFFECT_WINDOW_COUNTS : EFFECT_LAYER_COUNTS,
+                                 state->layer.serial, stored_counts_bytes(windowed));
         if (to)
-            record_store_counts(to, state, windowed);
+            stored_put_counts(to, state, windowed);
     }
-    if (recorder->shed_changed && recorder->effects)
-        record_store_age(record_append(recorder, EFFECT_SHED, 0, STORED_AGE_BYTES), &filter->shed);
-    if (recorder->filter_counts_changed && recorder->effects)
-        record_store_filter_counts(
-            record_append(recorder, EFFECT_FILTER_COUNTS, 0, STORED_FILTER_COUNTS_BYTES), filter);
+    if (change->shed_changed && change->effects)
+        stored_put_age(change_append(change, EFFECT_SHED, 0, STORED_AGE_BYTES), &filter->shed);
+    if (change->filter_counts_changed && change->effects)
+        stored_put_filter_counts(
+            change_append(change, EFFECT_FILTER_COUNTS, 0, STORED_FILTER_COUNTS_BYTES), filter);
 }
