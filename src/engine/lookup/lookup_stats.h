@@ -42,6 +42,12 @@ struct sieve_stats {
     _Atomic uint32_t recent_present_permille; /* on either engine: says if sieving pays */
 };
 
+static inline double sieve_passed_share(const struct sieve_stats *stats)
+{
+    uint64_t n_passed = stats->n_passed, n_asked = stats->n_asked;
+    return n_asked == 0 ? 0 : (double)(n_passed < n_asked ? n_passed : n_asked) / (double)n_asked;
+}
+
 struct engine;
 struct entry;
 
