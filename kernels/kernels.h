@@ -6,6 +6,13 @@
 #include <cuda_runtime_api.h>
 
 #include "filter/layer.h"
+#include "kernels/job.h"
+
+/* Many times what any card runs at once, so that the last blocks leave it idle only briefly. Tests
+ * lower it, so that small inputs go round a grid more than once. */
+#ifndef KERNEL_MAX_BLOCKS
+#define KERNEL_MAX_BLOCKS 65535
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -18,7 +25,7 @@ struct lookup_run {
     const struct table_view *views; /* in card memory, so that no block fetches them over the bus */
     uint32_t n_keys;
     uint16_t n_views;
-    bool needs_hashing;
+    uint8_t input; /* enum job_input */
 };
 
 enum { LOOKUP_MAX_RUNS = 64 }; /* they travel as kernel arguments, which hold 4 KiB */

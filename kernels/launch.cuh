@@ -3,14 +3,13 @@
 
 #include "kernels/kernels.h"
 
-/* Many times what any card runs at once, so that the last blocks leave it idle only briefly. */
-constexpr uint64_t MAX_GRID_BLOCKS = 65535;
 constexpr unsigned BLOCK_THREADS = 256;
+constexpr unsigned WHOLE_WARP = ~0U;
 
 static inline unsigned grid_blocks(uint64_t n_items, unsigned items_per_block)
 {
     uint64_t n_blocks = (n_items + items_per_block - 1) / items_per_block;
-    return (unsigned)(n_blocks < MAX_GRID_BLOCKS ? n_blocks : MAX_GRID_BLOCKS);
+    return (unsigned)(n_blocks < KERNEL_MAX_BLOCKS ? n_blocks : KERNEL_MAX_BLOCKS);
 }
 
 #define FOR_EACH_IN_GRID(i, n)                                                                     \

@@ -2,14 +2,13 @@
  *
  * A block takes a tile of one run at a time, a key to a thread. The table's random reads set the
  * pace when keys are on the card, and the bus does when they are read in place. */
-#include "filter/bloom/probe.h"
-#include "filter/cuckoo/probe.h"
 #include "filter/keys/word_digest.h"
-#include "kernels/launch.cuh"
+#include "kernels/bloom.cuh"
+#include "kernels/cuckoo.cuh"
+#include "kernels/exhaustive.cuh"
 
 /* A tile's answers cross the bus as one write of a whole cache line. */
 constexpr unsigned TILE_KEYS = 512;
-constexpr unsigned WHOLE_WARP = ~0U;
 
 struct lookup_batch {
     uint32_t n_tiles;
@@ -17,76 +16,36 @@ struct lookup_batch {
     lookup_run runs[LOOKUP_MAX_RUNS];
 };
 
-/* Four neighbouring threads read each of their four blocks together, so that a block is a single
- * 64-byte request. The whole warp must call; a thread with no `block` gets false. */
-static __device__ bool bloom_block_has(const ulonglong2 *block, uint64_t pattern)
+EXHAUSTIVE uint64_t digest_of(job_input input, uint64_t word)
 {
-    unsigned quarter = threadIdx.x % 4;
-    ulonglong2 words[4];
-#pragma unroll
-    for (unsigned owner = 0; owner < 4; owner++) {
-        auto theirs = (const ulonglong2 *)__shfl_sync(WHOLE_WARP, (uintptr_t)block, owner, 4);
-        words[owner] = theirs ? __ldg(theirs + quarter) : ulonglong2{0, 0};
+    switch (input) {
+    case JOB_DIGESTS:
+        return word;
+    case JOB_WORD_KEYS:
+        return word_digest(word);
     }
-    unsigned hits = 0;
-#pragma unroll
-    for (unsigned owner = 0; owner < 4; owner++) {
-        uint64_t theirs = __shfl_sync(WHOLE_WARP, pattern, owner, 4);
-        uint64_t both = words[owner].x >> bloom_bit(theirs, 2 * quarter) &
-                        words[owner].y >> bloom_bit(theirs, 2 * quarter + 1);
-        hits |= (unsigned)(both & 1) << owner;
-    }
-    hits &= __shfl_xor_sync(WHOLE_WARP, hits, 1);
-    hits &= __shfl_xor_sync(WHOLE_WARP, hits, 2);
-    return hits >> quarter & 1;
+    return ON_CARD(fault());
 }
 
-static __device__ bool bloom_has(const table_view &view, uint64_t digest, bool maybe)
+/* The whole warp must call, with the same view. A thread whose key is not `wanted` gets false. */
+EXHAUSTIVE bool layer_has(const table_view &view, uint64_t digest, bool wanted)
 {
-    for (unsigned stage = 0; stage < view.shape.n_stages && __any_sync(WHOLE_WARP, maybe);
-         stage++) {
-        uint64_t hash = bloom_stage_hash(digest, stage);
-        uint64_t block = bloom_block(hash, view.shape.n_cells);
-        if (view.fold > 1)
-            block /= view.fold;
-        auto words = (const ulonglong2 *)view.table + 4 * (stage * view.shape.n_cells + block);
-        maybe = bloom_block_has(maybe ? words : nullptr, bloom_pattern(hash));
+    switch ((filter_kind)view.shape.kind) {
+    case FILTER_BLOOM:
+        return ON_CARD(bloom_has(view, digest, wanted));
+    case FILTER_CUCKOO:
+        return ON_CARD(cuckoo_has(view, digest, wanted));
     }
-    return maybe;
-}
-
-static __device__ bool cuckoo_bucket_has(const table_view &view, uint64_t bucket, uint32_t tag)
-{
-    if (view.shape.tag_bits == 8)
-        return __vcmpeq4(__ldg((const unsigned *)view.table + bucket), (tag & 0xFF) * 0x01010101);
-    if (view.shape.tag_bits == 16) {
-        uint2 tags = __ldg((const uint2 *)view.table + bucket);
-        uint32_t pair = (tag & 0xFFFF) * 0x00010001;
-        return __vcmpeq2(tags.x, pair) | __vcmpeq2(tags.y, pair);
-    }
-    uint4 tags = __ldg((const uint4 *)view.table + bucket);
-    return tags.x == tag || tags.y == tag || tags.z == tag || tags.w == tag;
-}
-
-/* Other warps hide the wait for the first bucket, and a hit there saves the second read. */
-static __device__ bool cuckoo_has(const table_view &view, uint64_t digest)
-{
-    uint32_t tag = cuckoo_tag(digest, 32);
-    uint64_t bucket = cuckoo_bucket(&view.shape, digest);
-    return cuckoo_bucket_has(view, bucket, tag) ||
-           cuckoo_bucket_has(view, cuckoo_other_bucket(&view.shape, bucket, tag), tag);
+    return ON_CARD(fault());
 }
 
 static __device__ bool run_has(const lookup_run &run, uint64_t key)
 {
     bool in_run = key < run.n_keys, found = false;
-    uint64_t word = in_run ? __ldcs(run.words + key) : 0;
-    uint64_t digest = run.needs_hashing ? word_digest(word) : word;
+    uint64_t digest = digest_of((job_input)run.input, in_run ? __ldcs(run.words + key) : 0);
     for (unsigned layer = run.n_views; layer-- > 0;) { /* the newest holds the most keys */
         const table_view view = run.views[layer];
-        bool wanted = in_run && !found;
-        found |= view.shape.kind == FILTER_BLOOM ? bloom_has(view, digest, wanted)
-                                                 : wanted && cuckoo_has(view, digest);
+        found |= layer_has(view, digest, in_run && !found);
     }
     return found;
 }

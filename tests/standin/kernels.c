@@ -1,8 +1,12 @@
-/* kernels.c: kernels.h as plain loops, run by the stand-in's streams. */
+/* kernels.c: kernels.h as plain loops, run by the stand-in's streams.
+ *
+ * The real kernels are too slow on the host to serve a daemon, and cannot count managed pages.
+ * tests/kernels holds both to the same answers. */
 #include "kernels/kernels.h"
 
 #include <assert.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
@@ -49,9 +53,35 @@ static bool cuckoo_has(const struct layer_shape *shape, struct reached table, ui
 static uint64_t view_bytes(const struct table_view *view)
 {
     const struct layer_shape *shape = &view->shape;
-    if (shape->kind == FILTER_BLOOM)
+    switch ((enum filter_kind)shape->kind) {
+    case FILTER_BLOOM:
         return divide_up(shape->n_cells, view->fold) * shape->n_stages * LINE_BYTES;
-    return shape->n_cells * CUCKOO_BUCKET_SLOTS * shape->tag_bits / 8;
+    case FILTER_CUCKOO:
+        return shape->n_cells * CUCKOO_BUCKET_SLOTS * shape->tag_bits / 8;
+    }
+    abort();
+}
+
+static bool layer_has(const struct table_view *view, struct reached table, uint64_t digest)
+{
+    switch ((enum filter_kind)view->shape.kind) {
+    case FILTER_BLOOM:
+        return bloom_has(view, table, digest);
+    case FILTER_CUCKOO:
+        return cuckoo_has(&view->shape, table, digest);
+    }
+    abort();
+}
+
+static uint64_t digest_of(enum job_input input, uint64_t word)
+{
+    switch (input) {
+    case JOB_DIGESTS:
+        return word;
+    case JOB_WORD_KEYS:
+        return word_digest(word);
+    }
+    abort();
 }
 
 static void answer_run(const struct lookup_run *run)
@@ -64,9 +94,7 @@ static void answer_run(const struct lookup_run *run)
         const struct table_view *view = standin_reach(run->views + layer, sizeof *view);
         struct reached table = standin_reach_table(view->table, view_bytes(view));
         for (size_t i = 0; i < run->n_keys; i++) {
-            uint64_t digest = run->needs_hashing ? word_digest(words[i]) : words[i];
-            bool found = view->shape.kind == FILTER_BLOOM ? bloom_has(view, table, digest)
-                                                          : cuckoo_has(&view->shape, table, digest);
+            bool found = layer_has(view, table, digest_of(run->input, words[i]));
             bits[i / 64] |= (uint64_t)(found || flaw == STANDIN_FINDS_EVERYTHING) << i % 64;
         }
     }

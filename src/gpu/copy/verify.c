@@ -40,7 +40,7 @@ static enum status look_up(struct card_queue *queue, const struct table_view *vi
                              .views = views,
                              .n_keys = n_keys,
                              .n_views = (uint16_t)n_views,
-                             .needs_hashing = needs_hashing};
+                             .input = needs_hashing};
     memset(scratch->bits, 0, sizeof scratch->bits);
     enum status status = card_status(kernel_lookup(&run, 1, queue->stream), "launch a lookup");
     return status == STATUS_OK ? card_wait(queue->card, queue->stream) : status;

@@ -167,7 +167,7 @@ enum status gpu_measure_kernel(struct gpu_filter *placed, const uint64_t *words,
         struct workload job = {.run = {.words = memory,
                                        .bits = (uint64_t *)memory + n_words,
                                        .n_keys = (uint32_t)n_keys,
-                                       .needs_hashing = needs_hashing},
+                                       .input = needs_hashing},
                                .n_items = n_keys};
         status = measure_copy(&placed->copy, &queue, &job, keys_per_s);
         if (status == STATUS_OK)

@@ -106,7 +106,7 @@ static uint64_t add_runs(struct launch *launch, const struct pinned *memory, str
             .views = copy->views,
             .n_keys = job->n_keys,
             .n_views = (uint16_t)copy->n_tables,
-            .needs_hashing = job->input,
+            .input = job->input,
         };
         n_keys += job->n_keys;
     }
