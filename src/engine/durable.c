@@ -68,7 +68,7 @@ static void gather(struct engine *engine, uint64_t last_serial, struct step *ste
             .stored = &entry->stored,
             .filter = entry->filter,
             .lock = &entry->lock,
-            .dropped = &entry->dropped,
+            .dropped = (const void *)&entry->is_gone,
             .name.size = entry->name.text.size,
             .expires_at_ms = entry->expires_at_ms,
             .kept_until_ms = entry->stored.kept_until_ms,

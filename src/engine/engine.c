@@ -122,6 +122,7 @@ enum status engine_close(struct engine *engine)
         maintenance_close(engine->maintenance);
     }
     restores_free(engine->restores);
+    idle_batchers_free(&engine->idle_batchers);
     if (engine->gpu)
         gpu_close(engine->gpu);
     names_destroy(&engine->names);
@@ -165,4 +166,9 @@ struct filter_memory engine_filter_memory(struct engine *engine)
 struct lookup_stats *engine_lookup_stats(struct engine *engine)
 {
     return &engine->lookup_stats;
+}
+
+struct idle_batchers *engine_idle_batchers(struct engine *engine)
+{
+    return &engine->idle_batchers;
 }

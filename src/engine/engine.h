@@ -4,6 +4,7 @@
  * comment says that it blocks. */
 #pragma once
 
+#include "engine/lookup/groups.h"
 #include "filter/filter.h"
 #include "gpu/gpu.h"
 #include "store/store.h"
@@ -35,6 +36,7 @@ enum status engine_close(struct engine *engine);
 struct gpu *engine_gpu(const struct engine *engine);                       /* NULL without one */
 const struct gpu_options *engine_gpu_options(const struct engine *engine); /* as given */
 enum engine_choice engine_choice(const struct engine *engine);
+struct idle_batchers *engine_idle_batchers(struct engine *engine);
 struct filter_memory engine_filter_memory(struct engine *engine); /* for engine_install() */
 
 /* Lock-free. STATUS_GPU, for good, once a fault may have destroyed managed tables. Ask after
@@ -109,10 +111,14 @@ struct gpu_filter *entry_gpu_filter(const struct entry *entry); /* NULL without 
 void entry_query(struct access *access, struct entry *entry, const uint64_t *digests, size_t n_keys,
                  uint8_t *present);
 
-/* Blocks while this thread uses the GPU as well, if the batch is large and outside a transaction.
- */
+/* Blocks while the GPU answers, unless the access is quick or in a transaction. STATUS_GPU if the
+ * tables are lost. */
 enum status engine_query(struct access *access, struct entry *entry, const struct keys *keys,
                          uint8_t *present);
+
+/* The same, but `hits` gets a uint32 for each group, and needs no alignment. */
+enum status engine_query_groups(struct access *access, struct entry *entry, const struct keys *keys,
+                                struct groups groups, void *hits);
 
 /* Checks every key before it applies any. Then as filter_add() and filter_delete(), a slice at a
  * time; between slices it waits if the log is far behind. STATUS_BUSY says that the entry was

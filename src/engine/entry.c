@@ -1,4 +1,6 @@
 /* entry.c: an entry's life, and lookups in it. */
+#include <stdlib.h>
+
 #include "base/bitmap.h"
 #include "base/heap.h"
 #include "engine/locking.h"
@@ -67,6 +69,7 @@ void entry_free(struct entry *entry)
     entry->engine->unfreed_bytes -= entry->refunded_bytes;
     pthread_cond_destroy(&entry->convoy_opened);
     pthread_mutex_destroy(&entry->convoy_mutex);
+    free(entry->parallel_adds);
     rwlock_destroy(&entry->lock);
     heap_free(entry, sizeof *entry);
 }

@@ -23,9 +23,7 @@ void entry_info(struct access *access, struct entry *entry, struct entry_info *o
         out->placement = gpu_placement(entry->placed);
         out->card_bytes = gpu_card_bytes(entry->placed);
     }
-    uint64_t n_passed = entry->sieve_stats.n_passed, n_asked = entry->sieve_stats.n_asked;
-    if (n_asked > 0)
-        out->passed_share = (double)min_u64(n_passed, n_asked) / (double)n_asked;
+    out->passed_share = sieve_passed_share(&entry->sieve_stats);
 }
 
 enum status entry_count(struct access *access, struct entry *entry, struct bytes key,

@@ -9,6 +9,7 @@
 #include "engine/catalog/names.h"
 #include "engine/engine.h"
 #include "engine/gate.h"
+#include "engine/lookup/idle_batchers.h"
 #include "engine/lookup/lookup_stats.h"
 #include "engine/timers.h"
 
@@ -63,6 +64,7 @@ struct entry {
     struct stored stored;
     _Atomic(struct transaction *) holder;
     struct entry *prev_held, *next_held;
+    _Atomic(struct parallel_adds *) parallel_adds; /* parallel_add.c's; NULL until a large add */
 
     OWN_LINE pthread_mutex_t convoy_mutex;
     pthread_cond_t convoy_opened;
@@ -112,6 +114,7 @@ struct engine {
     _Atomic unsigned n_awaiting_memory;
 
     OWN_LINE struct lookup_stats lookup_stats;
+    struct idle_batchers idle_batchers;
 };
 
 /* Opens the data directory and fills the catalog, before any other thread uses the engine. */
@@ -160,6 +163,12 @@ static inline struct entry *entry_named(const struct engine *engine, struct byte
 {
     struct name *name = names_find(&engine->names, text);
     return name ? OWNER_OF(name, struct entry, name) : NULL;
+}
+
+/* The hold of the write lock that is in progress may have made keys absent. */
+static inline void entry_note_removal(struct entry *entry)
+{
+    entry->has_removal = true;
 }
 
 static inline void access_rests_on(struct access *access, uint64_t log_position)

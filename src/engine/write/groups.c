@@ -1,4 +1,4 @@
-/* groups.c: hit counts, and the conditional add. */
+/* groups.c: the conditional add. */
 #include "engine/write/groups.h"
 
 #include <stdlib.h>
@@ -7,55 +7,15 @@
 #include "engine/turning.h"
 #include "engine/write/edit.h"
 
-static size_t first_key_of(struct groups groups, size_t group)
-{
-    return load_u32(groups.offsets + group * sizeof(uint32_t));
-}
-
 static size_t n_keys_in(struct groups groups, size_t first_group, size_t end_group)
 {
-    return first_key_of(groups, end_group) - first_key_of(groups, first_group);
+    return groups_first_key(groups, end_group) - groups_first_key(groups, first_group);
 }
 
 static void put_hits(void *hits, size_t group, size_t n_hits)
 {
     store_u32((char *)hits + group * sizeof(uint32_t), (uint32_t)n_hits);
 }
-
-enum status groups_from_offsets(struct bytes offsets, size_t n_keys, struct groups *out)
-{
-    if (offsets.size == 0 || offsets.size % sizeof(uint32_t) != 0)
-        return fail_with(STATUS_INVALID, "group offsets are one or more uint32, not %zu bytes",
-                         offsets.size);
-    struct groups groups = {offsets.size / sizeof(uint32_t) - 1, offsets.data};
-    if (first_key_of(groups, 0) != 0 || first_key_of(groups, groups.n_groups) != n_keys)
-        return fail_with(STATUS_INVALID,
-                         "group offsets must run from 0 to the number of keys, %zu, but run from "
-                         "%zu to %zu",
-                         n_keys, first_key_of(groups, 0), first_key_of(groups, groups.n_groups));
-    for (size_t i = 0; i < groups.n_groups; i++)
-        if (first_key_of(groups, i + 1) < first_key_of(groups, i))
-            return fail_with(STATUS_INVALID, "group offset %zu is less than the one before it",
-                             i + 1);
-    *out = groups;
-    return STATUS_OK;
-}
-
-enum status engine_query_groups(struct access *access, struct entry *entry, const struct keys *keys,
-                                struct groups groups, void *hits)
-{
-    uint8_t *present = malloc(bitmap_bytes(keys->n_keys) + 1); /* there may be no keys */
-    if (!present)
-        return fail_no_memory();
-    enum status status = engine_query(access, entry, keys, present);
-    for (size_t i = 0; status == STATUS_OK && i < groups.n_groups; i++)
-        put_hits(hits, i,
-                 bitmap_count(present, first_key_of(groups, i), n_keys_in(groups, i, i + 1)));
-    free(present);
-    return status;
-}
-
-/* ---- Adding ---- */
 
 struct group_add {
     const struct keys *keys;
@@ -96,8 +56,8 @@ static enum status add_slice(struct access *access, struct entry *entry, struct 
     while (end < groups.n_groups && end - first < SLICE_KEYS &&
            n_keys_in(groups, first, end + 1) <= SLICE_KEYS)
         end++;
-    keys_digest(add->keys, add->format, first_key_of(groups, first), n_keys_in(groups, first, end),
-                add->digests);
+    keys_digest(add->keys, add->format, groups_first_key(groups, first),
+                n_keys_in(groups, first, end), add->digests);
 
     struct edit edit;
     access_throttle(access, write_size_of(add->keys));

@@ -6,6 +6,10 @@
 #include "engine/lookup/lookup_stats.h"
 #include "engine/write/groups.h"
 
+#ifndef RIG_MANAGED
+#define RIG_MANAGED 1 /* on a real card it is opt-in */
+#endif
+
 #define A bytes_of("a")
 #define B bytes_of("b")
 
@@ -95,10 +99,12 @@ TEST(lookups_see_every_acknowledged_write_in_a_mirror)
     race_lookups_with_writes(on_card(GPU_MEMORY_MIRROR, 0), PLACEMENT_MIRROR);
 }
 
+#if RIG_MANAGED
 TEST(lookups_see_every_acknowledged_write_in_managed_memory)
 {
     race_lookups_with_writes(on_card(GPU_MEMORY_MANAGED, 0), PLACEMENT_MANAGED);
 }
+#endif
 
 TEST(lookups_see_every_acknowledged_write_in_pinned_memory)
 {
@@ -266,7 +272,8 @@ static void do_anything(struct worker *worker)
 
 TEST(any_mix_of_calls_leaves_no_memory_behind)
 {
-    for (enum gpu_memory memory = GPU_MEMORY_MIRROR; memory <= GPU_MEMORY_MANAGED; memory++) {
+    enum gpu_memory last = RIG_MANAGED ? GPU_MEMORY_MANAGED : GPU_MEMORY_MIRROR;
+    for (enum gpu_memory memory = GPU_MEMORY_MIRROR; memory <= last; memory++) {
         struct path folder = make_folder();
         struct engine_options options = on_card(memory, 0);
         options.data_dir = folder.text;
@@ -417,7 +424,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lookups_see_every_acknowledged_write_on_the_cpu),
         cmocka_unit_test(lookups_see_every_acknowledged_write_in_a_mirror),
+#if RIG_MANAGED
         cmocka_unit_test(lookups_see_every_acknowledged_write_in_managed_memory),
+#endif
         cmocka_unit_test(lookups_see_every_acknowledged_write_in_pinned_memory),
         cmocka_unit_test(lookups_see_every_acknowledged_write_through_a_sieve),
         cmocka_unit_test(a_key_is_new_to_exactly_one_caller),

@@ -1,0 +1,19 @@
+/* groups.h: keys taken in runs, such as the n-grams of a document. Pure functions. */
+#pragma once
+
+#include "base/bytes.h"
+#include "base/status.h"
+
+/* Group i is keys [offsets[i], offsets[i + 1]). `offsets` (uint32) is borrowed, and unaligned. */
+struct groups {
+    size_t n_groups;
+    const char *offsets;
+};
+
+/* Checks that the offsets start at 0, never fall, and end at `n_keys`. */
+enum status groups_from_offsets(struct bytes offsets, size_t n_keys, struct groups *out);
+
+static inline size_t groups_first_key(struct groups groups, size_t group)
+{
+    return load_u32(groups.offsets + group * sizeof(uint32_t));
+}
