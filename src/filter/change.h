@@ -1,11 +1,11 @@
-/* change.h: the bytes of effects and descriptions, and writing them. For src/filter only.
+/* change.h: one write to a filter, and the effects that it appends. For src/filter only.
  *
  * An effect is a type (u8), a layer's serial (u64), a size (u32) and that many bytes. Each sets
  * bits or states absolute values, so applying it twice, or to a later state, does no lasting harm.
  */
 #pragma once
 
-#include "filter/state.h"
+#include "filter/stored.h"
 
 enum effect_type {
     EFFECT_NONE,
@@ -23,40 +23,24 @@ enum effect_type {
     EFFECT_SHED,          /* a stored age; the serial is 0 */
 };
 
-enum {
-    EFFECT_HEADER_BYTES = 13,
-    STORED_SHAPE_BYTES = 19,  /* n_cells u64, capacity u64, n_stages, tag_bits, pair_bits u8 */
-    STORED_COUNTS_BYTES = 24, /* n_keys u64, n_repeats u64, closes_ms i64 */
-    STORED_WINDOW_COUNTS_BYTES = 32,
-    STORED_AGE_BYTES = 16, /* closes_ms i64, left_ms i64 */
-    STORED_FILTER_COUNTS_BYTES = 12,
-    STORED_SLOT_BYTES = 12,
+enum { EFFECT_HEADER_BYTES = 13 };
+
+/* A layout's own type of effect, on one layer. Its body is a head and then any number of items. */
+struct effect_row {
+    enum effect_type type;
+    size_t head_bytes, item_bytes;
+    enum status (*replay)(const struct filter *filter, struct layer_state *state,
+                          struct bytes body);
+    /* NULL if it changes no line. */
+    void (*each_line)(const struct layer *layer, struct bytes body, effects_lines_fn *visit,
+                      void *context);
 };
-
-static inline size_t stored_counts_bytes(bool windowed)
-{
-    return windowed ? STORED_WINDOW_COUNTS_BYTES : STORED_COUNTS_BYTES;
-}
-
-void stored_put_shape(char *to, const struct layer *layer);
-void stored_put_counts(char *to, const struct layer_state *state, bool windowed);
-void stored_put_age(char *to, const struct age *age);
-void stored_put_filter_counts(char *to, const struct filter *filter);
-
-/* Each checks every field, and changes nothing if one is bad. `previous` is NULL for a first layer.
- */
-enum status stored_load_shape(const char *from, enum filter_kind kind, const struct layer *previous,
-                              struct layer *out);
-enum status stored_load_counts(struct bytes from, const struct filter_spec *spec,
-                               struct layer_state *state);
-enum status stored_load_age(const char *from, const struct filter_spec *spec, struct age *age);
-enum status stored_load_filter_counts(const char *from, struct filter *filter);
 
 /* One write in progress. Start with the first two fields set and the rest zero. */
 struct change {
     struct filter *filter;
-    struct buffer *effects; /* NULL records nothing */
-    struct buffer *undo;    /* NULL unless a cuckoo write may be taken back */
+    struct buffer *effects; /* NULL if nobody wants them */
+    struct buffer *undo;    /* NULL unless the write may be taken back */
     struct filter_time now; /* windowed */
     struct layer_state *spares;
     size_t n_spares;
@@ -74,11 +58,14 @@ enum status change_reserve(struct change *change, size_t size_bytes);
 
 enum status change_reserve_exactly(struct buffer *buffer, size_t size_bytes); /* NULL is fine */
 
-/* Reserved bytes for the caller to fill; NULL if nothing is being recorded. */
+/* Reserved bytes for the caller to fill; NULL if nobody wants effects. Items join the last effect
+ * if they continue its list. An effect with a head is no list, and takes change_append_one(). */
 char *change_append(struct change *change, enum effect_type type, uint64_t serial,
                     size_t size_bytes);
+char *change_append_one(struct change *change, enum effect_type type, uint64_t serial,
+                        size_t size_bytes);
 
 void change_append_layer(struct change *change, enum effect_type type);
 
-/* Records the counts that changed, and frees the spare layers. */
+/* Appends the counts that changed, and frees the spare layers. */
 void change_finish(struct change *change);

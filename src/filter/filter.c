@@ -1,19 +1,24 @@
-/* filter.c: the calls that are the same for both kinds. */
+/* filter.c: the calls that are the same for every layout. */
 #include "filter/filter.h"
 
 #include <assert.h>
 #include <inttypes.h>
 
 #include "base/bitmap.h"
-#include "filter/bloom/bloom.h"
-#include "filter/cuckoo/cuckoo.h"
 #include "filter/growth.h"
-#include "filter/sizing.h"
+#include "filter/plan.h"
 #include "filter/window.h"
 
 const char *filter_kind_name(enum filter_kind kind)
 {
-    return kind == FILTER_BLOOM ? "bloom" : "cuckoo";
+    return layout_of(kind)->name;
+}
+
+enum status filter_plan(const struct filter_spec *spec, struct layer *out)
+{
+    const struct layout *layout = layout_of(spec->kind);
+    enum status status = plan_check_spec(layout, spec);
+    return status == STATUS_OK ? layout->plan(spec, NULL, 0, out) : status;
 }
 
 enum status filter_new(const struct filter_spec *spec, struct filter_memory memory,
@@ -23,7 +28,7 @@ enum status filter_new(const struct filter_spec *spec, struct filter_memory memo
     struct filter *filter = NULL;
     enum status status = filter_plan(spec, &first);
     if (status == STATUS_OK)
-        status = state_new(spec, memory, &filter);
+        status = state_new(layout_of(spec->kind), spec, memory, &filter);
     if (status == STATUS_OK)
         status = state_append_layer(filter, &first);
     if (status != STATUS_OK) {
@@ -58,23 +63,17 @@ void filter_stats(const struct filter *filter, struct filter_stats *out)
                                  .n_layers = filter->n_layers,
                                  .host_bytes = state_own_bytes(filter),
                                  .estimated_error_rate = shown.everything};
-    bool is_cuckoo = filter->spec.kind == FILTER_CUCKOO;
     for (size_t i = 0; i < filter->n_layers; i++) {
         const struct layer *layer = &filter->layers[i]->layer;
-        stats.n_buckets += is_cuckoo ? layer->shape.n_cells : 0;
         stats.capacity += layer->capacity;
         stats.table_bytes += layer->size_bytes;
         stats.host_bytes += state_charged_bytes(filter->layers[i]);
     }
     for (size_t i = 0; i < shown.n_layers; i++) {
-        const struct layer_state *state = shown.layers[i];
-        const struct layer *layer = &state->layer;
-        uint64_t n_distinct =
-            is_cuckoo ? layer->n_keys : layer->n_keys - min_u64(state->n_repeats, layer->n_keys);
-        stats.estimated_distinct_keys += n_distinct;
-        stats.n_keys += n_distinct + (is_cuckoo ? state->n_repeats : 0);
-        double rate = sizing_rate(&layer->shape, layer->n_keys);
-        rate += (1 - rate) * sizing_floor(layer->n_keys);
+        const struct layer *layer = &shown.layers[i]->layer;
+        filter->layout->add_stats(shown.layers[i], &stats);
+        double rate = filter->layout->rate(&layer->shape, (double)layer->n_keys);
+        rate += (1 - rate) * plan_floor(layer->n_keys);
         stats.estimated_error_rate += (1 - stats.estimated_error_rate) * rate;
     }
     if (filter->spec.window_ms != 0)
@@ -95,6 +94,21 @@ uint64_t filter_unwritten_bytes(const struct filter *filter, size_t n_keys)
     return growth_room(filter) < n_keys ? factor * newest->size_bytes : 0;
 }
 
+enum status filter_check_adds(enum filter_kind kind)
+{
+    const struct layout *layout = layout_of(kind);
+    return layout->add
+               ? STATUS_OK
+               : fail_with(STATUS_WRONG_KIND, "keys cannot be added to a %s filter", layout->title);
+}
+
+enum status filter_check_deletes(enum filter_kind kind)
+{
+    return layout_of(kind)->delete_keys
+               ? STATUS_OK
+               : fail_with(STATUS_WRONG_KIND, "only a cuckoo filter can delete keys");
+}
+
 static void clear_answers(uint8_t *answers, size_t n_keys, size_t *n_applied)
 {
     if (n_keys > 0)
@@ -107,10 +121,10 @@ enum status filter_add(struct filter *filter, const uint64_t *digests, size_t n_
                        struct buffer *effects)
 {
     clear_answers(was_new, n_keys, n_applied);
+    if (!filter->layout->add)
+        return filter_check_adds(filter->spec.kind);
     struct change change = {.filter = filter, .effects = effects};
-    enum status status = filter->spec.kind == FILTER_BLOOM
-                             ? bloom_add(&change, digests, n_keys, was_new, n_applied)
-                             : cuckoo_add(&change, digests, n_keys, mode, was_new, n_applied);
+    enum status status = filter->layout->add(&change, digests, n_keys, mode, was_new, n_applied);
     change_finish(&change);
     return status;
 }
@@ -118,12 +132,11 @@ enum status filter_add(struct filter *filter, const uint64_t *digests, size_t n_
 enum status filter_add_whole(struct filter *filter, const uint64_t *digests, size_t n_keys,
                              uint8_t *was_new, struct buffer *effects)
 {
-    size_t n_applied;
-    clear_answers(was_new, n_keys, &n_applied);
+    clear_answers(was_new, n_keys, &(size_t){0});
+    if (!filter->layout->add)
+        return filter_check_adds(filter->spec.kind);
     struct change change = {.filter = filter, .effects = effects};
-    enum status status = filter->spec.kind == FILTER_BLOOM
-                             ? bloom_add_whole(&change, digests, n_keys, was_new)
-                             : cuckoo_add_whole(&change, digests, n_keys, was_new);
+    enum status status = filter->layout->add_whole(&change, digests, n_keys, was_new);
     change_finish(&change);
     return status;
 }
@@ -132,10 +145,10 @@ enum status filter_delete(struct filter *filter, const uint64_t *digests, size_t
                           uint8_t *removed, size_t *n_applied, struct buffer *effects)
 {
     clear_answers(removed, n_keys, n_applied);
-    if (filter->spec.kind != FILTER_CUCKOO)
-        return fail_with(STATUS_WRONG_KIND, "keys cannot be deleted from a Bloom filter");
+    if (!filter->layout->delete_keys)
+        return filter_check_deletes(filter->spec.kind);
     struct change change = {.filter = filter, .effects = effects};
-    enum status status = cuckoo_delete(&change, digests, n_keys, removed, n_applied);
+    enum status status = filter->layout->delete_keys(&change, digests, n_keys, removed, n_applied);
     change_finish(&change);
     return status;
 }

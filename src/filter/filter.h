@@ -1,4 +1,4 @@
-/* filter.h: one set of digests, Bloom or cuckoo, in layers.
+/* filter.h: one set of digests, in layers of one layout (layout.h).
  *
  * A filter has no lock of its own: calls that take it as const may run together, and any other
  * needs it alone. Answers are bitmaps (base/bitmap.h) of bitmap_bytes(n_keys) bytes, all written,
@@ -104,6 +104,10 @@ enum add_mode {
     ADD_ALWAYS,    /* a cuckoo filter counts every copy */
     ADD_IF_ABSENT, /* a cuckoo filter skips keys that seem present; the same for Bloom */
 };
+
+/* STATUS_WRONG_KIND if filters of this kind take none. The writes below say the same. */
+enum status filter_check_adds(enum filter_kind kind);
+enum status filter_check_deletes(enum filter_kind kind);
 
 /* Adds in order, and stops at the first key that does not fit (STATUS_FULL, STATUS_NO_MEMORY),
  * which changes nothing. `was_new` is valid for the *n_applied keys before it. */

@@ -8,7 +8,7 @@ static enum status make_spare(struct change *change, struct layer_state *const *
                               size_t n_siblings, struct layer_state **out)
 {
     struct layer planned;
-    enum status status = plan_next_layer(&change->filter->spec, siblings, n_siblings, &planned);
+    enum status status = plan_next_layer(change->filter, siblings, n_siblings, &planned);
     if (status == STATUS_OK)
         status = window_new_layer(change, &planned, out);
     change->n_spares += status == STATUS_OK;

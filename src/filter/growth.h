@@ -3,17 +3,13 @@
 
 #include "filter/change.h"
 
-/* How many more keys the newest layer takes. Copies use up only the capacity of a cuckoo filter
- * that may not grow. */
+/* How many more keys the filter takes before it must grow or refuse. The only check of room. */
 static inline uint64_t growth_room(const struct filter *filter)
 {
-    const struct layer_state *newest = state_newest(filter);
-    uint64_t room = layer_room(&newest->layer);
-    bool counts_copies = filter->spec.kind == FILTER_CUCKOO && filter->spec.expansion == 0;
-    return counts_copies ? room - min_u64(room, newest->n_repeats) : room;
+    return filter->layout->room ? filter->layout->room(filter) : 0;
 }
 
-/* Makes and records the layer after the newest `n_siblings`: see plan_next_layer(). */
+/* Makes and lists the layer after the newest `n_siblings`: see plan_next_layer(). */
 enum status growth_add_layer(struct change *change, size_t n_siblings);
 
 /* Sets aside the layers that `n_keys` more need, so that growth_add_layer() cannot fail for them.

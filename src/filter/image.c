@@ -8,7 +8,7 @@
  *    8  u64  capacity              52  u64  the first layer's serial
  *   16  f64  error_rate            60  u32  the number of layers
  *
- * Each layer's stored shape and counts (record.h) follow, oldest first. With HAS_AGES, the counts
+ * Each layer's stored shape and counts (stored.h) follow, oldest first. With HAS_AGES, the counts
  * are a window's and have the layer's serial after them, and the age of what was shed comes last.
  */
 #include "filter/image.h"
@@ -111,7 +111,7 @@ static enum status parse_spec(const char *from, struct filter_spec *spec)
     unsigned known_flags = DEFAULT_SIZED | (spec->window_ms ? HAS_AGES | NO_RENEW : 0);
     if (((uint8_t)from[2] & ~known_flags) != 0 || spec->capacity > FILTER_MAX_COUNT)
         return fail_with(STATUS_DAMAGED, "the filter has an impossible flag or capacity");
-    return plan_check_spec(spec) == STATUS_OK ? STATUS_OK : STATUS_DAMAGED;
+    return plan_check_spec(layout_of(spec->kind), spec) == STATUS_OK ? STATUS_OK : STATUS_DAMAGED;
 }
 
 static enum status parse(struct bytes bytes, struct description *out)
@@ -136,8 +136,8 @@ static enum status parse(struct bytes bytes, struct description *out)
     for (size_t i = 0; status == STATUS_OK && i < out->n_layers; i++) {
         const char *from = bytes.data + layer_at(i, has_ages);
         struct layer_state *state = &out->layers[i];
-        status =
-            stored_load_shape(from, out->spec.kind, i > 0 ? &state[-1].layer : NULL, &state->layer);
+        status = stored_load_shape(from, layout_of(out->spec.kind), out->spec.kind,
+                                   i > 0 ? &state[-1].layer : NULL, &state->layer);
         struct bytes counts = {from + STORED_SHAPE_BYTES, stored_counts_bytes(has_ages)};
         if (status == STATUS_OK)
             status = stored_load_counts(counts, &out->spec, state);
@@ -161,7 +161,7 @@ enum status image_new_filter(struct bytes description, struct filter_memory memo
     struct filter *filter;
     enum status status = parse(description, &parsed);
     if (status == STATUS_OK)
-        status = state_new(&parsed.spec, memory, &filter);
+        status = state_new(layout_of(parsed.spec.kind), &parsed.spec, memory, &filter);
     if (status != STATUS_OK)
         return status;
     filter->n_deletes = parsed.n_deletes;
@@ -188,7 +188,7 @@ void *image_table(struct filter *filter, size_t index)
 enum status image_load_copies(struct filter *filter, uint64_t serial, struct bytes copies)
 {
     struct layer_state *state = state_find_layer(filter, serial);
-    if (!state || (filter->spec.kind != FILTER_CUCKOO && copies.size > 0))
-        return fail_with(STATUS_DAMAGED, "copy counts name no cuckoo layer");
+    if (!state || (!filter->layout->counts_copies && copies.size > 0))
+        return fail_with(STATUS_DAMAGED, "copy counts name no layer that has them");
     return copies_load(&state->copies, copies);
 }

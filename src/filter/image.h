@@ -2,7 +2,7 @@
  *
  *   the description   spec, layer list, counts and window state
  *   each layer's table, as it lies in memory
- *   each cuckoo layer's copy counts
+ *   each layer's copy counts, if the layout has them
  *
  * Writes may go on between the description and any two pieces of the rest, if the reader then
  * replays all effects since a moment no later than the description (effects.h).
@@ -27,7 +27,7 @@ const struct layer *image_find_layer(const struct filter *filter, uint64_t seria
 
 /* Appends the next piece of a layer's copy counts: under 1 MiB unless keys were chosen to collide,
  * and perhaps empty. Start with *cursor 0. Returns false, having appended nothing, when there are
- * no more, which for a Bloom filter is at once. */
+ * no more, at once if the layout counts no copies. */
 bool image_next_copies(const struct filter *filter, uint64_t serial, uint64_t *cursor,
                        struct buffer *out);
 

@@ -5,7 +5,7 @@
 
 #include "base/mix.h"
 
-enum filter_kind { FILTER_BLOOM, FILTER_CUCKOO };
+enum filter_kind { FILTER_BLOOM, FILTER_CUCKOO }; /* stored, so a new one goes last */
 
 enum { LINE_BYTES = 64 }; /* tables are aligned to lines, and a whole number of them long */
 

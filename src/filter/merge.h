@@ -1,4 +1,4 @@
-/* merge.h: the union of two Bloom filters of one shape, a slice at a time. */
+/* merge.h: the union of two filters of one shape, a slice at a time. */
 #pragma once
 
 #include "filter/filter.h"
@@ -14,8 +14,9 @@ struct merge {
  * further than `from`. */
 enum status merge_begin(const struct filter *into, const struct filter *from, struct merge *out);
 
-/* ORs in at most 256 KiB. Call it with the same two filters until merge->done; both may take writes
- * between calls. `into` then holds every key that `from` held at merge_begin(), and filter_stats()
- * gives its key count and rate as estimated from the bits. A failed call changes nothing. */
+/* Takes in at most 256 KiB. Call it with the same two filters until merge->done; both may take
+ * writes between calls. `into` then holds every key that `from` held at merge_begin(), and
+ * filter_stats() gives its key count and rate as estimated from the bits. A failed call changes
+ * nothing. */
 enum status merge_step(struct merge *merge, struct filter *into, const struct filter *from,
                        struct buffer *effects);

@@ -1,47 +1,14 @@
-/* query.c: lookups through stages and layers. Each is a pass over the keys still undecided, so that
+/* query.c: lookups through layers. Each is a pass over the keys still undecided, so that
  * the loops prefetch only lines that will be read. */
 #include "base/bitmap.h"
-#include "filter/bloom/probe.h"
 #include "filter/chunk.h"
 #include "filter/window.h"
 
-/* The last stage goes first: keys that come from a sieve are known to pass the first one, so only
- * the others can rule them out. `passed` starts zeroed. */
-static void query_bloom_layer(const struct simd *simd, const struct layer *layer,
-                              const uint64_t *digests, size_t n_keys, struct chunk_bits *passed)
-{
-    uint64_t hashes[CHUNK_KEYS];
-    unsigned stage = layer->shape.n_stages - 1U;
-    for (size_t i = 0; stage > 0 && i < n_keys; i++)
-        hashes[i] = bloom_stage_hash(digests[i], stage);
-    simd->bloom_test(layer_stage(layer, stage), layer->shape.n_cells, stage > 0 ? hashes : digests,
-                     n_keys, passed->words);
-    while (stage-- > 0) {
-        uint16_t origins[CHUNK_KEYS];
-        size_t n_left = 0;
-        FOR_EACH_BIT (i, passed, n_keys) {
-            hashes[n_left] = bloom_stage_hash(digests[i], stage);
-            origins[n_left++] = (uint16_t)i;
-        }
-        if (n_left == 0)
-            return;
-        struct chunk_bits again;
-        simd->bloom_test(layer_stage(layer, stage), layer->shape.n_cells, hashes, n_left,
-                         again.words);
-        struct chunk_bits failed = chunk_not(&again, n_left);
-        FOR_EACH_BIT (i, &failed, n_left)
-            passed->words[origins[i] / GROUP_KEYS] ^= UINT64_C(1) << origins[i] % GROUP_KEYS;
-    }
-}
-
-static void query_layer(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
-                        size_t n_keys, struct chunk_bits *passed)
+static void query_layer(const struct filter *filter, const struct layer *layer,
+                        const uint64_t *digests, size_t n_keys, struct chunk_bits *passed)
 {
     *passed = (struct chunk_bits){0};
-    if (layer->shape.kind == FILTER_BLOOM)
-        query_bloom_layer(simd, layer, digests, n_keys, passed);
-    else
-        simd->cuckoo_test(layer, digests, n_keys, passed->words);
+    filter->layout->query(filter->simd, layer, digests, n_keys, passed);
 }
 
 /* Newest first, since that layer is the largest and holds the most keys. */
@@ -52,7 +19,7 @@ void chunk_query(const struct filter *filter, struct layer_state *const *layers,
         *found = (struct chunk_bits){0};
         return;
     }
-    query_layer(filter->simd, &layers[--n_layers]->layer, digests, n_keys, found);
+    query_layer(filter, &layers[--n_layers]->layer, digests, n_keys, found);
 
     uint64_t left[CHUNK_KEYS];
     uint16_t origins[CHUNK_KEYS];
@@ -70,7 +37,7 @@ void chunk_query(const struct filter *filter, struct layer_state *const *layers,
         if (n_left == 0)
             return;
         struct chunk_bits passed;
-        query_layer(filter->simd, &layers[--n_layers]->layer, left, n_left, &passed);
+        query_layer(filter, &layers[--n_layers]->layer, left, n_left, &passed);
         FOR_EACH_BIT (i, &passed, n_left) {
             chunk_set_bit(found, origins[i]);
             n_found_since++;
@@ -107,4 +74,13 @@ void filter_query(const struct filter *filter, const uint64_t *digests, size_t n
     query_all(filter, shown.layers, shown.n_layers, digests, n_keys, present);
     for (size_t i = 0; shown.everything && i < n_keys; i++)
         bitmap_put(present, i, true);
+}
+
+uint64_t filter_count(const struct filter *filter, uint64_t digest)
+{
+    if (filter->layout->count)
+        return filter->layout->count(filter, digest);
+    uint8_t present;
+    filter_query(filter, &digest, 1, &present);
+    return present;
 }

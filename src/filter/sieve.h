@@ -1,11 +1,6 @@
 /* sieve.h: a smaller table that passes every key of a layer and few others. Pure functions.
  *
- * Bloom: the first stage, with each `fold` neighbouring blocks ORed into one. Probe block
- * bloom_block(digest, n_cells) / fold with the pattern of stage 0.
- * Cuckoo: the low byte of each tag, so four bytes a bucket. Probe the layer's own two buckets,
- * found from the whole tag, for the tag's low byte.
- *
- * Either way, table line i feeds sieve line i / fold. */
+ * Its layout says how it is made. Table line i feeds sieve line i / fold. */
 #pragma once
 
 #include "filter/filter.h"
@@ -14,11 +9,16 @@ struct sieve {
     uint64_t fold;
     uint64_t n_source_lines; /* table lines from here on feed nothing */
     uint64_t n_lines, size_bytes;
+    struct table_view view; /* how to probe it, but for the address */
 };
 
-/* `fold` is 1 or more. A cuckoo layer ignores it: its fold is its tag's size in bytes. Needs no
- * table, so it takes a layer from filter_plan() too. */
+/* `fold` is 1 or more, and a layout may choose its own. One with no sieve gives the whole table.
+ * Needs no table, so it takes a layer from filter_plan() too. */
 struct sieve sieve_of(const struct layer *layer, uint64_t fold);
+
+/* For a copy at `table`: of the sieve, or of the whole layer if sieve->fold is 0. */
+struct table_view sieve_view(const struct layer *layer, const struct sieve *sieve,
+                             const void *table);
 
 /* The share of absent keys expected to pass when the layer holds `n_keys`. */
 double sieve_pass_share(const struct layer *layer, const struct sieve *sieve, uint64_t n_keys);

@@ -21,16 +21,19 @@ static void *take_memory(struct budget *budget, uint64_t charge_bytes, size_t si
     return memory;
 }
 
-enum status state_new(const struct filter_spec *spec, struct filter_memory memory,
-                      struct filter **out)
+enum status state_new(const struct layout *layout, const struct filter_spec *spec,
+                      struct filter_memory memory, struct filter **out)
 {
     struct filter *filter = take_memory(memory.budget, sizeof *filter, sizeof *filter);
     if (!filter)
         return STATUS_NO_MEMORY;
     if (!memory.tables)
         memory.tables = &host_table_allocator;
-    *filter = (struct filter){
-        .spec = *spec, .memory = memory, .simd = simd_fastest(), .layers = filter->short_list};
+    *filter = (struct filter){.spec = *spec,
+                              .memory = memory,
+                              .layout = layout,
+                              .simd = simd_fastest(),
+                              .layers = filter->short_list};
     *out = filter;
     return STATUS_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "filter/age.h"
 #include "filter/copies.h"
+#include "filter/layout.h"
 
 struct layer_state {
     struct layer layer; /* a cuckoo layer's n_keys counts its tags */
@@ -17,6 +18,7 @@ struct layer_state {
 struct filter {
     struct filter_spec spec;
     struct filter_memory memory;
+    const struct layout *layout;
     const struct simd *simd;
     uint64_t n_deletes;
     struct age shed; /* of the keys whose layers went before their age was proven */
@@ -30,8 +32,8 @@ struct filter {
 };
 
 /* With no layer yet. */
-enum status state_new(const struct filter_spec *spec, struct filter_memory memory,
-                      struct filter **out);
+enum status state_new(const struct layout *layout, const struct filter_spec *spec,
+                      struct filter_memory memory, struct filter **out);
 uint64_t state_own_bytes(const struct filter *filter); /* all but its layers */
 
 /* Makes a layer like `planned`, with a zeroed table, and room in the list for it and `n_ahead`

@@ -18,10 +18,17 @@ size_t window_generation_layers(const struct filter *filter);
 /* Call after stored ages were loaded. */
 void window_resume(struct filter *filter);
 
-/* Call before an add. Sets change->now, and sees that the newest generation takes keys. */
-enum status window_open(struct change *change);
+size_t window_n_generations(const struct filter *filter);
+void window_keep_age(struct change *change,
+                     const struct layer_state *state); /* it is about to go */
+void window_retire(struct change *change, size_t index);
+bool window_shed_oldest(struct change *change); /* of the hidden layers, but never the newest */
 
 /* Makes a layer like `planned`, as state_new_layer() does, in the room of hidden ones if need be.
  */
 enum status window_new_layer(struct change *change, const struct layer *planned,
                              struct layer_state **out);
+
+/* In turn.c. Call before an add. Sets change->now, and sees that the newest generation takes keys.
+ */
+enum status window_open(struct change *change);

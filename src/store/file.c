@@ -1,6 +1,7 @@
 /* file.c: the files that users build, load and inspect. */
 #include "store/file.h"
 
+#include "filter/layout.h"
 #include "store/image_writer.h"
 #include "store/preamble.h"
 
@@ -31,7 +32,7 @@ enum status filter_file_info(const char *path, struct filter_file_info *out)
         *out = (struct filter_file_info){
             .format_version = preamble_version(preamble),
             .hash_name = PIECE_HASH_NAME,
-            .layout_name = piece_layout_name(reader.plan.kind),
+            .layout_name = layout_of(filter_spec(reader.outline)->kind)->stored_name,
             .file_bytes = reader.file.size_bytes,
             .outline = reader.outline,
         };

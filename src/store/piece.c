@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "filter/image.h"
+#include "filter/layout.h"
 #include "store/checksum.h"
 
 enum { PLACE_AT = 8, NEXT_PLACE_AT = 16, SIZE_AT = 24 };
@@ -34,14 +35,9 @@ static struct spot spot_of(uint64_t place)
                          bits & ((1U << INDEX_BITS) - 1)};
 }
 
-const char *piece_layout_name(enum filter_kind kind)
-{
-    return kind == FILTER_BLOOM ? "bloom-512-staged" : "cuckoo-2x4";
-}
-
 void piece_plan(const struct filter *filter, struct piece_plan *out)
 {
-    out->kind = filter_spec(filter)->kind;
+    out->has_copies = layout_of(filter_spec(filter)->kind)->counts_copies;
     out->n_layers = filter_n_layers(filter);
     for (size_t i = 0; i < out->n_layers; i++) {
         out->layers[i].serial = filter_layer(filter, i)->serial;
@@ -67,8 +63,7 @@ bool piece_plan_has(const struct piece_plan *plan, uint64_t place)
     struct spot spot = spot_of(place);
     if (place != place_of(spot.is_copies, spot.layer, spot.index) || spot.layer >= plan->n_layers)
         return false;
-    return spot.is_copies ? plan->kind == FILTER_CUCKOO
-                          : spot.index < n_table_pieces(plan, spot.layer);
+    return spot.is_copies ? plan->has_copies : spot.index < n_table_pieces(plan, spot.layer);
 }
 
 uint64_t piece_plan_n_tables(const struct piece_plan *plan)
@@ -84,7 +79,7 @@ static uint64_t place_after_layer(const struct piece_plan *plan, bool is_copies,
 {
     if (layer + 1 < plan->n_layers)
         return place_of(is_copies, layer + 1, 0);
-    return !is_copies && plan->kind == FILTER_CUCKOO ? place_of(true, 0, 0) : PLACE_END;
+    return !is_copies && plan->has_copies ? place_of(true, 0, 0) : PLACE_END;
 }
 
 static uint64_t place_after_table(const struct piece_plan *plan, struct spot spot)
@@ -115,7 +110,7 @@ struct table_piece piece_plan_table(const struct piece_plan *plan, uint64_t numb
 static uint64_t copy_description(const struct filter *filter, struct buffer *out)
 {
     char names[NAMES_BYTES] = PIECE_HASH_NAME;
-    const char *layout = piece_layout_name(filter_spec(filter)->kind);
+    const char *layout = layout_of(filter_spec(filter)->kind)->stored_name;
     memcpy(names + NAME_BYTES, layout, strlen(layout) + 1);
     buffer_append(out, names, sizeof names);
     image_describe(filter, out);
@@ -234,10 +229,14 @@ enum status piece_new_filter(const struct piece *piece, struct filter_memory mem
     struct bytes layout = {names + NAME_BYTES, strnlen(names + NAME_BYTES, NAME_BYTES)};
     if (!bytes_equal(hash, bytes_of(PIECE_HASH_NAME)))
         return fail_unknown("hash", hash);
-    if (!bytes_equal(layout, bytes_of(piece_layout_name(FILTER_BLOOM))) &&
-        !bytes_equal(layout, bytes_of(piece_layout_name(FILTER_CUCKOO))))
+    enum filter_kind kind = 0;
+    while (layout_of(kind) && !bytes_equal(layout, bytes_of(layout_of(kind)->stored_name)))
+        kind++;
+    if (!layout_of(kind))
         return fail_unknown("layout", layout);
     struct bytes description = {names + NAMES_BYTES, piece->payload.size - NAMES_BYTES};
+    if (description.size > 0 && (uint8_t)description.data[0] != kind)
+        return fail_with(STATUS_DAMAGED, "the filter's kind is not that of its layout");
     return image_new_filter(description, memory, out);
 }
 

@@ -2,8 +2,8 @@
  *
  *   checksum of the rest u64 | place u64 | next place u64 | payload bytes u64 | payload
  *
- * In order: the description, each layer's table by the MiB, each cuckoo layer's copy counts, and an
- * empty piece that ends the image. A place says which of those a piece is. */
+ * In order: the description, each layer's table by the MiB, any copy counts of each layer, and
+ * an empty piece that ends the image. A place says which of those a piece is. */
 #pragma once
 
 #include "filter/filter.h"
@@ -19,11 +19,10 @@ enum { PIECE_HEADER_BYTES = 32, PLACE_BITS = 34 };
 #define PLACE_NONE (PLACE_END + 1) /* what follows the end */
 
 #define PIECE_HASH_NAME "xxh3-64"
-const char *piece_layout_name(enum filter_kind kind);
 
 /* The layers that a description lists. They fix which pieces follow it. */
 struct piece_plan {
-    enum filter_kind kind;
+    bool has_copies;
     size_t n_layers;
     struct {
         uint64_t serial, size_bytes;

@@ -6,7 +6,7 @@
 
 #include "filter/layer.h"
 
-enum { BLOOM_BLOCK_WORDS = 8, BLOOM_PATTERN_BITS_PER_WORD = 6 };
+enum { BLOOM_BLOCK_WORDS = 8, BLOOM_PATTERN_BITS_PER_WORD = 6, BLOOM_MAX_STAGES = 16 };
 
 /* The sum alone would leave the stages correlated, which doubles the rate. */
 HOST_DEVICE uint64_t bloom_stage_hash(uint64_t digest, unsigned stage)

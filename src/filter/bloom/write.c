@@ -3,6 +3,7 @@
 #include "filter/bloom/bloom.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/bitmap.h"
@@ -26,6 +27,11 @@ void bloom_set_chunk(const struct simd *simd, const struct layer *layer, const u
         for (size_t word = 0; word < divide_up(n_keys, GROUP_KEYS); word++)
             changed->words[word] |= more.words[word];
     }
+}
+
+uint64_t bloom_room(const struct filter *filter)
+{
+    return layer_room(&state_newest(filter)->layer);
 }
 
 /* Some of a chunk's keys, in order, each with its index in the chunk. */
@@ -166,8 +172,9 @@ static enum status begin(struct change *change, size_t n_keys, struct shown *old
 }
 
 enum status bloom_add(struct change *change, const uint64_t *digests, size_t n_keys,
-                      uint8_t *was_new, size_t *n_applied)
+                      enum add_mode mode, uint8_t *was_new, size_t *n_applied)
 {
+    (void)mode; /* a key that seems present changes nothing either way */
     struct shown olders;
     enum status status = begin(change, n_keys, &olders);
     return status == STATUS_OK ? add_all(change, &olders, digests, n_keys, was_new, n_applied)
@@ -232,4 +239,80 @@ enum status bloom_add_whole(struct change *change, const uint64_t *digests, size
         return status;
     change->has_all_room = true;
     return add_all(change, &olders, digests, n_keys, was_new, &(size_t){0});
+}
+
+/* ---- Merging: OR the tables, and count the keys of the union from its bits ---- */
+
+enum { STEP_LINES = 4096 };
+
+/* Each key sets a given bit of a stage with chance 1 / (64 n_cells). The estimate is kept between
+ * the counts for no overlap and for whole overlap, which also covers a table with no clear bit. */
+static uint64_t estimate_union(const struct merge *merge, const struct layer *into,
+                               const struct layer *from)
+{
+    double set_share = (double)merge->n_set_bits / (8 * (double)into->size_bytes);
+    double n_keys = log1p(-set_share) / log1p(-1 / (64 * (double)into->shape.n_cells)) +
+                    (double)(into->n_keys - merge->n_keys_before);
+    uint64_t least = max_u64(into->n_keys, from->n_keys);
+    uint64_t most = min_u64(into->n_keys + from->n_keys, FILTER_MAX_COUNT);
+    return (uint64_t)llround(fmin(fmax(n_keys, (double)least), (double)most));
+}
+
+static bool adds_bits(const uint64_t *into, const uint64_t *from)
+{
+    uint64_t added = 0;
+    for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)
+        added |= from[word] & ~into[word];
+    return added != 0;
+}
+
+/* Appends only the runs of lines that change, so that merging a small filter logs little. */
+static void or_lines(struct change *change, const struct layer *into, const struct layer *from,
+                     uint64_t line, uint64_t end)
+{
+    uint64_t *words = into->table;
+    const uint64_t *others = from->table;
+    for (; line < end; line++) {
+        uint64_t first = line;
+        while (line < end &&
+               adds_bits(words + line * BLOOM_BLOCK_WORDS, others + line * BLOOM_BLOCK_WORDS))
+            line++;
+        if (line == first)
+            continue;
+        for (uint64_t i = first * BLOOM_BLOCK_WORDS; i < line * BLOOM_BLOCK_WORDS; i++)
+            words[i] |= others[i];
+        size_t size_bytes = (line - first) * LINE_BYTES;
+        char *to =
+            change_append_one(change, EFFECT_BLOOM_LINES, into->serial, sizeof first + size_bytes);
+        if (to) {
+            store_u64(to, first);
+            memcpy(to + sizeof first, others + first * BLOOM_BLOCK_WORDS, size_bytes);
+        }
+    }
+}
+
+enum status bloom_merge_lines(struct change *change, struct merge *merge, const struct layer *from)
+{
+    struct layer_state *state = change->filter->layers[merge->layer];
+    uint64_t n_table_lines = from->size_bytes / LINE_BYTES;
+    uint64_t n_lines = min_u64(n_table_lines - merge->line, STEP_LINES);
+
+    /* A skipped line saves more room than the header of the run after it takes. */
+    enum status status =
+        change_reserve(change, EFFECT_HEADER_BYTES + sizeof(uint64_t) + n_lines * LINE_BYTES);
+    if (status != STATUS_OK)
+        return status;
+    if (merge->line == 0)
+        merge->n_keys_before = state->layer.n_keys;
+    or_lines(change, &state->layer, from, merge->line, merge->line + n_lines);
+    merge->n_set_bits +=
+        bitmap_count(state->layer.table, merge->line * LINE_BYTES * 8, n_lines * LINE_BYTES * 8);
+    merge->line += n_lines;
+    if (merge->line == n_table_lines) {
+        state->layer.n_keys = estimate_union(merge, &state->layer, from);
+        state->counts_changed = true;
+        merge->line = merge->n_set_bits = 0;
+        merge->layer++;
+    }
+    return STATUS_OK;
 }

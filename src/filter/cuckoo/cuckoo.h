@@ -1,9 +1,12 @@
-/* cuckoo.h: adding to and deleting from a cuckoo filter. For src/filter only. */
+/* cuckoo.h: the writes of layout.h, for cuckoo.c to list. */
 #pragma once
 
 #include "filter/change.h"
 
-/* As filter_add(), filter_add_whole() and filter_delete(), with the answers zeroed. */
+enum { STORED_SLOT_BYTES = 12 }; /* an item of EFFECT_CUCKOO_SLOTS */
+
+uint64_t cuckoo_room(const struct filter *filter);
+uint64_t cuckoo_count(const struct filter *filter, uint64_t digest);
 enum status cuckoo_add(struct change *change, const uint64_t *digests, size_t n_keys,
                        enum add_mode mode, uint8_t *was_new, size_t *n_applied);
 enum status cuckoo_add_whole(struct change *change, const uint64_t *digests, size_t n_keys,

@@ -3,7 +3,7 @@
  * Why no key is lost: think of every live copy as charged to one stored tag that matches it, so
  * that a tag and its count add up to the copies charged to it. An add charges a tag that matches,
  * in any layer, or a new one. A delete of x takes from the newest layer that matches. If that copy
- * was y's, then y matches x in that layer and so in every older one (cuckoo_probe.h), x's own among
+ * was y's, then y matches x in that layer and so in every older one (probe.h), x's own among
  * them, and y takes over x's charge. */
 #include "filter/cuckoo/cuckoo.h"
 
@@ -157,6 +157,14 @@ bool cuckoo_insert(struct change *change, const struct layer *layer, uint64_t bu
 
 /* ---- One key ---- */
 
+/* Copies use up only the capacity of a filter that may not grow. */
+uint64_t cuckoo_room(const struct filter *filter)
+{
+    const struct layer_state *newest = state_newest(filter);
+    uint64_t room = layer_room(&newest->layer);
+    return filter->spec.expansion == 0 ? room - min_u64(room, newest->n_repeats) : room;
+}
+
 struct match {
     struct layer_state *state; /* NULL if no layer matches */
     struct cuckoo_place place;
@@ -244,7 +252,7 @@ static inline enum status add_one(struct change *change, uint64_t digest,
     enum status status = change_reserve(change, KEY_EFFECT_BYTES);
     if (status != STATUS_OK)
         return status;
-    if (filter->spec.expansion == 0 && growth_room(filter) == 0)
+    if (filter->spec.expansion == 0 && cuckoo_room(filter) == 0)
         return growth_add_layer(change, filter->n_layers); /* which refuses, and says why */
     return match.state ? add_copy(change, &match) : add_tag(change, digest, in_newest);
 }
@@ -331,7 +339,7 @@ static size_t add_usual_keys(struct change *change, const struct cuckoo_place *p
                              size_t n_keys)
 {
     const struct filter *filter = change->filter;
-    if (filter->n_layers > 1 || growth_room(filter) < n_keys ||
+    if (filter->n_layers > 1 || cuckoo_room(filter) < n_keys ||
         change_reserve(change, n_keys * KEY_EFFECT_BYTES) != STATUS_OK)
         return 0;
     unsigned tag_bits = filter->layers[0]->layer.shape.tag_bits;
@@ -404,7 +412,7 @@ static void undo_changes(const struct filter *filter, const struct buffer *chang
 }
 
 /* Whether a key finds a slot shows only when it is tried, so a refusal takes back the keys before
- * it. The counts are still recorded: an effect tells the card that the table was not at rest. */
+ * it. The counts are still appended: an effect tells the card that the table was not at rest. */
 enum status cuckoo_add_whole(struct change *change, const uint64_t *digests, size_t n_keys,
                              uint8_t *was_new)
 {
@@ -446,13 +454,8 @@ enum status cuckoo_delete(struct change *change, const uint64_t *digests, size_t
 }
 
 /* A bulk build may store one tag twice, for two keys that collide, so slots are counted too. */
-uint64_t filter_count(const struct filter *filter, uint64_t digest)
+uint64_t cuckoo_count(const struct filter *filter, uint64_t digest)
 {
-    if (filter->spec.kind != FILTER_CUCKOO) {
-        uint8_t present;
-        filter_query(filter, &digest, 1, &present);
-        return present;
-    }
     uint64_t n_copies = 0;
     for (size_t index = 0; index < filter->n_layers; index++) {
         const struct layer_state *state = filter->layers[index];

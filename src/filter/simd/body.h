@@ -1,4 +1,4 @@
-/* body.h: the loops of loops.h, written once. Each simd_*.c defines these and includes it:
+/* body.h: the loops of simd.h, written once. Each instruction set defines these and includes it:
  *
  *   LOOP                             the attributes that select the instruction set
  *   block_lacks(block, pattern)      a byte, not 0 if a bit of the pattern is clear in the block

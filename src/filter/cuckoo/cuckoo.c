@@ -1,0 +1,228 @@
+/* cuckoo.c: the cuckoo layout: its error rate, its sizes, and how it is read. See probe.h. */
+#include "filter/cuckoo/cuckoo.h"
+
+#include "filter/chunk.h"
+#include "filter/cuckoo/table.h"
+#include "filter/plan.h"
+
+/* ---- Rates and sizes ---- */
+
+/* An absent key meets the tags of two buckets, and 255 in 256 values are tags. */
+static double rate_of(const struct layer_shape *shape, double n_keys)
+{
+    return fmin(1, 2 * (n_keys / (double)shape->n_cells) / ldexp(255, shape->tag_bits - 8));
+}
+
+static double full_rate(const struct layer *layer)
+{
+    return rate_of(&layer->shape, (double)layer->capacity) + plan_floor(layer->capacity);
+}
+
+static void finish_shape(struct layer *layer)
+{
+    struct layer_shape *shape = &layer->shape;
+    shape->reciprocal = UINT64_MAX / shape->n_cells;
+    layer->size_bytes = round_up(shape->n_cells * cuckoo_bucket_bytes(shape->tag_bits), LINE_BYTES);
+}
+
+static bool validate(struct layer *layer, const struct layer *previous)
+{
+    const struct layer_shape *shape = &layer->shape;
+    unsigned bits = shape->tag_bits;
+    if (shape->n_stages != 0 || (bits != 8 && bits != 16 && bits != 32) ||
+        layer->capacity > shape->n_cells * CUCKOO_BUCKET_SLOTS)
+        return false;
+    finish_shape(layer);
+    if (!previous)
+        return shape->pair_bits == bits;
+    return shape->n_cells % previous->shape.n_cells == 0 && bits >= previous->shape.tag_bits &&
+           shape->pair_bits == previous->shape.pair_bits;
+}
+
+/* 95% of the slots. The first refusal comes near 97% in a large table, but varies in a small one.
+ */
+static double buckets_for(uint64_t capacity)
+{
+    double n_keys = (double)capacity;
+    return capacity >= 100000 ? floor(n_keys / 3.8) : ceil((n_keys + 3 * sqrt(n_keys) + 32) / 3.8);
+}
+
+/* Takes the narrowest tag that keeps the sum of the layers' rates within the spec's, and that
+ * leaves enough of it for all further layers to follow at 32 bits. */
+static enum status plan(const struct filter_spec *spec, struct layer_state *const *layers,
+                        size_t index, struct layer *out)
+{
+    uint64_t capacity = spec->capacity;
+    double n_buckets = buckets_for(capacity);
+    bool given = index == 0 && spec->tag_bits != 0;
+    unsigned bits = given ? spec->tag_bits : 8;
+    if (index > 0) {
+        const struct layer *last = &layers[index - 1]->layer;
+        capacity = plan_capacity(spec, index, last);
+        n_buckets = (double)last->shape.n_cells * plan_expansion(spec, index);
+        bits = last->shape.tag_bits;
+    }
+
+    double spent = 0;
+    for (size_t i = 0; i < index; i++)
+        spent += full_rate(&layers[i]->layer);
+    const struct layer_shape widest = {.n_cells = 1, .tag_bits = 32};
+    double kept = spec->expansion ? FILTER_MAX_LAYERS * rate_of(&widest, 4) : 0;
+
+    for (;; bits *= 2) {
+        unsigned pair_bits = index > 0 ? layers[0]->layer.shape.pair_bits : bits;
+        enum status status = plan_check_size(n_buckets * (double)cuckoo_bucket_bytes(bits));
+        if (status != STATUS_OK)
+            return status;
+        *out = (struct layer){.shape = {.kind = FILTER_CUCKOO,
+                                        .n_cells = (uint64_t)n_buckets,
+                                        .tag_bits = (uint8_t)bits,
+                                        .pair_bits = (uint8_t)pair_bits},
+                              .capacity = capacity};
+        finish_shape(out);
+        bool final = given || bits == 32;
+        if (spent + full_rate(out) + (final ? 0 : kept) <= spec->error_rate)
+            return STATUS_OK;
+        if (final)
+            break;
+    }
+    if (index > 0)
+        return fail_with(STATUS_FULL, "another layer would pass its error rate of %g",
+                         spec->error_rate);
+    return fail_with(STATUS_INVALID,
+                     "an error rate of %g is out of reach for a cuckoo filter with %u-bit tags: "
+                     "the floor is %.3g",
+                     spec->error_rate, bits, full_rate(out));
+}
+
+/* ---- Reading ---- */
+
+static void add_stats(const struct layer_state *state, struct filter_stats *stats)
+{
+    stats->n_keys += state->layer.n_keys + state->n_repeats;
+    stats->estimated_distinct_keys += state->layer.n_keys;
+    stats->n_buckets += state->layer.shape.n_cells;
+}
+
+static void query(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
+                  size_t n_keys, struct chunk_bits *passed)
+{
+    simd->cuckoo_test(layer, digests, n_keys, passed->words);
+}
+
+static inline uint64_t slot_line(const struct layer_shape *shape, uint64_t slot)
+{
+    return slot * (shape->tag_bits / 8) / LINE_BYTES;
+}
+
+static size_t key_lines(const struct table_view *view, uint64_t digest, uint64_t *lines,
+                        char (*planted)[LINE_BYTES])
+{
+    const struct layer_shape *shape = &view->shape;
+    lines[0] = slot_line(shape, cuckoo_bucket(shape, digest) * CUCKOO_BUCKET_SLOTS);
+    uint32_t tag = cuckoo_tag(digest, shape->tag_bits);
+    for (size_t at = 0; at < LINE_BYTES; at += shape->tag_bits / 8)
+        memcpy(planted[0] + at, &tag, shape->tag_bits / 8);
+    return 1;
+}
+
+/* ---- The sieve: each tag's low byte, in the buckets that the whole tag gives ---- */
+
+static void plan_sieve(struct sieve *sieve, uint64_t fold)
+{
+    (void)fold;
+    sieve->fold = sieve->view.shape.tag_bits / 8U;
+    sieve->view.shape.tag_bits = 8;
+}
+
+/* Inlined with a constant tag size, this becomes vector code. */
+static inline void narrow_tags(const void *tags, unsigned tag_bits, uint64_t n_lines, char *out)
+{
+    uint8_t low_bytes[LINE_BYTES] = {0};
+    if (n_lines == tag_bits / 8)
+        for (unsigned slot = 0; slot < LINE_BYTES; slot++)
+            low_bytes[slot] = (uint8_t)cuckoo_slot_get(tags, tag_bits, slot);
+    else /* the table ends within this sieve line */
+        for (unsigned slot = 0; slot < n_lines * LINE_BYTES / (tag_bits / 8); slot++)
+            low_bytes[slot] = (uint8_t)cuckoo_slot_get(tags, tag_bits, slot);
+    memcpy(out, low_bytes, sizeof low_bytes);
+}
+
+static void fold_lines(const char *lines, uint64_t n_lines, uint64_t fold, char *out)
+{
+    for (uint64_t line = 0; line < n_lines; line += fold, out += LINE_BYTES)
+        if (fold == 2)
+            narrow_tags(lines + line * LINE_BYTES, 16, min_u64(n_lines - line, 2), out);
+        else
+            narrow_tags(lines + line * LINE_BYTES, 32, min_u64(n_lines - line, 4), out);
+}
+
+/* ---- Effects ---- */
+
+static enum status replay_slots(const struct filter *filter, struct layer_state *state,
+                                struct bytes body)
+{
+    (void)filter;
+    unsigned tag_bits = state->layer.shape.tag_bits;
+    for (size_t at = 0; at < body.size; at += STORED_SLOT_BYTES) {
+        uint64_t slot = load_u64(body.data + at);
+        uint32_t tag = load_u32(body.data + at + 8);
+        if (slot / CUCKOO_BUCKET_SLOTS >= state->layer.shape.n_cells ||
+            tag != cuckoo_low_bits(tag, tag_bits))
+            return fail_with(STATUS_DAMAGED, "an effect's slot or tag does not fit the table");
+        cuckoo_slot_put(state->layer.table, tag_bits, slot, tag);
+    }
+    return STATUS_OK;
+}
+
+static void visit_slots(const struct layer *layer, struct bytes body, effects_lines_fn *visit,
+                        void *context)
+{
+    for (size_t at = 0; at < body.size; at += STORED_SLOT_BYTES)
+        visit(context, layer, slot_line(&layer->shape, load_u64(body.data + at)), 1);
+}
+
+static enum status replay_copies(const struct filter *filter, struct layer_state *state,
+                                 struct bytes body)
+{
+    (void)filter;
+    return copies_load(&state->copies, body);
+}
+
+static const struct effect_row effects[] = {
+    {EFFECT_CUCKOO_SLOTS, 0, STORED_SLOT_BYTES, replay_slots, visit_slots},
+    {EFFECT_CUCKOO_COPIES, 0, COPY_COUNT_BYTES, replay_copies, NULL},
+    {.type = EFFECT_NONE},
+};
+
+static const struct layout_sample samples[] = {
+    {"cuckoo, 8-bit tags", .error_rate = 5e-2, .tag_bits = 8},
+    {"cuckoo, 16-bit tags", .error_rate = 1e-3, .tag_bits = 16},
+    {"cuckoo, 32-bit tags", .error_rate = 1e-6, .tag_bits = 32},
+    {"cuckoo in layers", .error_rate = 1e-3, .layered = true},
+    {"cuckoo behind a sieve", .error_rate = 1e-6, .tag_bits = 32, .sieved = true},
+    {.name = NULL},
+};
+
+const struct layout cuckoo_layout = {
+    .name = "cuckoo",
+    .title = "cuckoo",
+    .stored_name = "cuckoo-2x4",
+    .samples = samples,
+    .has_tags = true,
+    .counts_copies = true,
+    .plan = plan,
+    .validate = validate,
+    .rate = rate_of,
+    .add_stats = add_stats,
+    .query = query,
+    .count = cuckoo_count,
+    .key_lines = key_lines,
+    .plan_sieve = plan_sieve,
+    .fold_lines = fold_lines,
+    .room = cuckoo_room,
+    .add = cuckoo_add,
+    .add_whole = cuckoo_add_whole,
+    .delete_keys = cuckoo_delete,
+    .effects = effects,
+};

@@ -1,0 +1,77 @@
+/* layout.h: one kind of filter, as a table of functions. Each folder here but keys/ and simd/ fills
+ * in one, and no other code knows one kind from another. What a layout cannot do is NULL or false.
+ *
+ * Each call takes a batch. Filters are in state.h, and writes in progress in change.h. */
+#pragma once
+
+#include "filter/effects.h"
+#include "filter/sieve.h"
+
+enum { LAYOUT_MAX_KEY_LINES = 16 };
+
+struct change;
+struct chunk_bits;
+struct effect_row;
+struct merge;
+struct parallel_writes;
+struct simd;
+
+/* A filter for tests to try. A layout's samples together take every path through its kernel. */
+struct layout_sample {
+    const char *name; /* NULL ends a list */
+    double error_rate;
+    uint8_t tag_bits;
+    bool layered, sieved;
+};
+
+struct layout {
+    const char *name, *title; /* in commands, and in sentences */
+    const char *stored_name;  /* in files: under 24 bytes, and never changed */
+    const struct layout_sample *samples;
+    bool has_tags, has_windows;
+    bool counts_copies; /* its layers have copy counts (copies.h) beside their tables */
+
+    /* ---- Shapes ---- */
+
+    /* Sets the shape, size and capacity of the layer to follow `index` others. See plan.h. */
+    enum status (*plan)(const struct filter_spec *spec, struct layer_state *const *layers,
+                        size_t index, struct layer *out);
+    /* Whether a stored shape and capacity are possible, and safe to probe whatever the table holds.
+     * If so, it sets the size. n_cells is 1 to 2^50, and `previous` NULL for a first layer. */
+    bool (*validate)(struct layer *layer, const struct layer *previous);
+    /* The share of absent keys that pass, digest collisions aside. */
+    double (*rate)(const struct layer_shape *shape, double n_keys);
+    void (*add_stats)(const struct layer_state *state, struct filter_stats *stats); /* its counts */
+
+    /* ---- Reading ---- */
+
+    /* At most CHUNK_KEYS keys. `passed` starts zeroed. */
+    void (*query)(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
+                  size_t n_keys, struct chunk_bits *passed);
+    uint64_t (*count)(const struct filter *filter, uint64_t digest); /* if it counts copies */
+    /* Lists lines that suffice to find a key, and what each might hold for it to be found. */
+    size_t (*key_lines)(const struct table_view *view, uint64_t digest, uint64_t *lines,
+                        char (*planted)[LINE_BYTES]);
+    /* Narrows `sieve`, which starts as the whole table. */
+    void (*plan_sieve)(struct sieve *sieve, uint64_t fold);
+    /* Makes a line of each `fold` of `lines`, and one of any that are left. `fold` is 2 or more. */
+    void (*fold_lines)(const char *lines, uint64_t n_lines, uint64_t fold, char *out);
+
+    /* ---- Writing. As in filter.h, with the answers and *n_applied zeroed. ---- */
+
+    uint64_t (*room)(const struct filter *filter); /* call it as growth_room() */
+    enum status (*add)(struct change *change, const uint64_t *digests, size_t n_keys,
+                       enum add_mode mode, uint8_t *was_new, size_t *n_applied);
+    enum status (*add_whole)(struct change *change, const uint64_t *digests, size_t n_keys,
+                             uint8_t *was_new);
+    enum status (*delete_keys)(struct change *change, const uint64_t *digests, size_t n_keys,
+                               uint8_t *removed, size_t *n_applied);
+    /* A step of merge.h, from a layer of the same shape. */
+    enum status (*merge_lines)(struct change *change, struct merge *merge,
+                               const struct layer *from);
+    const struct effect_row *effects; /* those that its writes make; EFFECT_NONE ends the list */
+    const struct parallel_writes *parallel; /* bulk fills, and adds from several threads */
+};
+
+/* NULL for a number that is no kind. Kinds count from 0, so a loop can list them. */
+const struct layout *layout_of(enum filter_kind kind);
