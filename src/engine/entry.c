@@ -29,8 +29,6 @@ enum status entry_new(struct engine *engine, struct filter *filter, unsigned fla
     entry->next_advance_ms = INT64_MAX;
     entry_note_write(entry, 0);
     rwlock_init(&entry->lock);
-    entry->convoy_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    entry->convoy_opened = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 
     enum status status =
         engine->gpu ? gpu_attach(engine->gpu, filter, &entry->lock, &entry->placed) : STATUS_OK;
@@ -67,8 +65,6 @@ void entry_free(struct entry *entry)
     if (!entry->borrowed)
         filter_free(entry->filter);
     entry->engine->unfreed_bytes -= entry->refunded_bytes;
-    pthread_cond_destroy(&entry->convoy_opened);
-    pthread_mutex_destroy(&entry->convoy_mutex);
     free(entry->parallel_adds);
     rwlock_destroy(&entry->lock);
     heap_free(entry, sizeof *entry);

@@ -66,12 +66,6 @@ struct entry {
     struct entry *prev_held, *next_held;
     _Atomic(struct parallel_adds *) parallel_adds; /* parallel_add.c's; NULL until a large add */
 
-    OWN_LINE pthread_mutex_t convoy_mutex;
-    pthread_cond_t convoy_opened;
-    struct convoy *convoy;         /* the one to join */
-    _Atomic unsigned n_large_adds; /* in progress */
-    _Atomic bool has_striped_room; /* a hint, as of the last large add */
-
     OWN_LINE struct sieve_stats sieve_stats;
 };
 

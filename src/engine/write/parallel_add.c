@@ -1,136 +1,158 @@
-/* parallel_add.c: threads that follow one another through a filter's stripes, and then into the
- * log.
+/* parallel_add.c: threads that follow one another through a filter's stripes, and into the log.
  *
  * Each takes the next stripe's mutex before it lets go of the last, so none overtakes, and the
  * outcome is that of one add after another. The leader holds the write lock for all, and admits
  * others until it is through; lookups thus wait for about two adds' time. */
 #include "engine/write/parallel_add.h"
 
+#include <stdlib.h>
+
 #include "engine/write/edit.h"
 
 /* Some microseconds: as long as a stripe takes, and less than falling asleep and being woken. */
 enum { SPIN_TRIES = 500 };
 
-/* On its leader's stack. */
-struct convoy {
-    bool may_start_late; /* its leader may first wait for memory, or for event loops to leave */
-    bool admitting;      /* these three are under the entry's convoy_mutex */
-    uint64_t room_keys;
-    unsigned n_followers;
-    pthread_cond_t emptied;
-    struct {
-        OWN_LINE pthread_mutex_t mutex;
-    } stops[FILTER_STRIPES + 1]; /* the last is the log's */
+enum leader_state {
+    LEADER_NONE,
+    LEADER_LOCKING,
+    LEADER_LOCKING_SLOWLY, /* it may first wait for memory, or for event loops to leave */
+    LEADER_ADMITTING,
 };
 
-static void arrive(struct convoy *convoy, unsigned stop)
+/* Only filters with a large table get one. entry_free() frees it. */
+struct parallel_adds {
+    const struct parallel_writes *method;
+    _Atomic unsigned n_adders;
+    atomic_bool has_room; /* a hint, as of the last large add */
+
+    OWN_LINE pthread_mutex_t mutex; /* guards this group */
+    pthread_cond_t opened, emptied;
+    enum leader_state leader; /* of the one to join */
+    uint64_t room_keys;       /* these two are of the one that has the write lock */
+    unsigned n_followers;
+
+    struct stripe_lock stops[PARALLEL_STRIPES + 1]; /* the last is the log's */
+};
+
+void parallel_add_review(struct entry *entry, const struct parallel_writes *method)
 {
-    pthread_mutex_t *mutex = &convoy->stops[stop].mutex;
+    bool has_room = method && method->room && method->room(entry->filter) >= PARALLEL_MAX_KEYS;
+    struct parallel_adds *shared = entry->parallel_adds;
+    if (shared) {
+        shared->has_room = has_room;
+    } else if (has_room && (shared = aligned_alloc(LINE_BYTES, sizeof *shared))) {
+        *shared = (struct parallel_adds){
+            method, .has_room = true, .mutex = PTHREAD_MUTEX_INITIALIZER,
+            .opened = PTHREAD_COND_INITIALIZER, .emptied = PTHREAD_COND_INITIALIZER};
+        stripe_locks_init(shared->stops, COUNT_OF(shared->stops));
+        entry->parallel_adds = shared;
+    }
+}
+
+bool parallel_add_pays(struct adder *adder)
+{
+    if (!adder->shared && (adder->shared = adder->entry->parallel_adds))
+        adder->shared->n_adders++;
+    return adder->shared && adder->shared->n_adders > 1 && adder->shared->has_room;
+}
+
+void parallel_add_end(struct adder *adder)
+{
+    if (adder->shared)
+        adder->shared->n_adders--;
+    buffer_free(&adder->add.scratch);
+}
+
+static void arrive(struct parallel_adds *shared, unsigned stop)
+{
+    pthread_mutex_t *mutex = &shared->stops[stop].mutex;
     unsigned n_tries = 0;
     while (n_tries < SPIN_TRIES && pthread_mutex_trylock(mutex) != 0)
         n_tries++;
     if (n_tries == SPIN_TRIES)
         pthread_mutex_lock(mutex);
     if (stop > 0)
-        pthread_mutex_unlock(&convoy->stops[stop - 1].mutex);
+        pthread_mutex_unlock(&shared->stops[stop - 1].mutex);
 }
 
-struct load {
-    struct access *access;
-    struct entry *entry;
-    struct striped_add *add;
-    const uint64_t *digests;
-    size_t n_keys;
-};
-
-static bool travel(struct convoy *convoy, const struct load *load)
+static bool travel(struct adder *adder)
 {
+    struct parallel_adds *shared = adder->shared;
     struct edit edit;
-    if (edit_open(&edit, load->access, load->entry) != STATUS_OK)
+    if (edit_open(&edit, adder->access, adder->entry) != STATUS_OK)
         return false;
-    bool begun = striped_add_begin(load->add, load->entry->filter, load->digests, load->n_keys,
-                                   edit.effects) == STATUS_OK;
-    for (unsigned stripe = 0; stripe < FILTER_STRIPES; stripe++) {
-        arrive(convoy, stripe);
+    bool begun =
+        shared->method->begin(&adder->add, adder->entry->filter, edit.effects) == STATUS_OK;
+    for (unsigned stripe = 0; stripe < PARALLEL_STRIPES; stripe++) {
+        arrive(shared, stripe);
         if (begun)
-            striped_add_visit(load->add, stripe);
+            shared->method->visit(&adder->add, stripe);
     }
-    arrive(convoy, FILTER_STRIPES);
+    arrive(shared, PARALLEL_STRIPES);
     if (begun)
-        striped_add_finish(load->add);
+        shared->method->finish(&adder->add);
     edit_close(&edit);
-    pthread_mutex_unlock(&convoy->stops[FILTER_STRIPES].mutex);
+    pthread_mutex_unlock(&shared->stops[PARALLEL_STRIPES].mutex);
     return begun;
 }
 
-/* These four are called with convoy_mutex held, and let it go meanwhile. */
+/* These four are called with the mutex held, and let it go meanwhile. */
 
-static bool take_part(struct convoy *convoy, const struct load *load)
+static bool take_part(struct parallel_adds *shared, struct adder *adder)
 {
-    if (convoy->room_keys < load->n_keys)
+    if (shared->room_keys < adder->add.n_keys)
         return false;
-    convoy->room_keys -= load->n_keys;
-    pthread_mutex_unlock(&load->entry->convoy_mutex);
-    bool added = travel(convoy, load);
-    pthread_mutex_lock(&load->entry->convoy_mutex);
+    shared->room_keys -= adder->add.n_keys;
+    pthread_mutex_unlock(&shared->mutex);
+    bool added = travel(adder);
+    pthread_mutex_lock(&shared->mutex);
     return added;
 }
 
-static bool follow(struct convoy *convoy, const struct load *load)
+static bool follow(struct parallel_adds *shared, struct adder *adder)
 {
-    convoy->n_followers++;
-    bool added = take_part(convoy, load);
-    if (--convoy->n_followers == 0)
-        pthread_cond_signal(&convoy->emptied);
+    shared->n_followers++;
+    bool added = take_part(shared, adder);
+    if (--shared->n_followers == 0)
+        pthread_cond_signal(&shared->emptied);
     return added;
 }
 
-static bool lead(const struct load *load)
+static bool lead(struct parallel_adds *shared, struct adder *adder)
 {
-    struct entry *entry = load->entry;
-    struct convoy convoy = {.may_start_late = !load->access->gate,
-                            .emptied = PTHREAD_COND_INITIALIZER};
-    for (size_t i = 0; i < COUNT_OF(convoy.stops); i++)
-        convoy.stops[i].mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    entry->convoy = &convoy;
-    pthread_mutex_unlock(&entry->convoy_mutex);
-    entry_begin_write(load->access, entry);
-    pthread_mutex_lock(&entry->convoy_mutex);
+    shared->leader = adder->access->gate ? LEADER_LOCKING : LEADER_LOCKING_SLOWLY;
+    pthread_mutex_unlock(&shared->mutex);
+    entry_begin_write(adder->access, adder->entry);
+    pthread_mutex_lock(&shared->mutex);
 
-    convoy.room_keys = stripes_room(entry->filter);
-    convoy.admitting = true;
-    pthread_cond_broadcast(&entry->convoy_opened);
-    bool added = take_part(&convoy, load);
-    entry->convoy = NULL; /* the next may gather while this one drains */
-    while (convoy.n_followers > 0)
-        pthread_cond_wait(&convoy.emptied, &entry->convoy_mutex);
-    entry_end_write(load->access, entry);
-
-    for (size_t i = 0; i < COUNT_OF(convoy.stops); i++)
-        pthread_mutex_destroy(&convoy.stops[i].mutex);
-    pthread_cond_destroy(&convoy.emptied);
+    shared->room_keys = shared->method->room(adder->entry->filter);
+    shared->leader = LEADER_ADMITTING;
+    pthread_cond_broadcast(&shared->opened);
+    bool added = take_part(shared, adder);
+    shared->leader = LEADER_NONE; /* the next may gather while this one's followers finish */
+    while (shared->n_followers > 0)
+        pthread_cond_wait(&shared->emptied, &shared->mutex);
+    entry_end_write(adder->access, adder->entry);
     return added;
 }
 
-static bool join_or_lead(const struct load *load)
+static bool follow_or_lead(struct parallel_adds *shared, struct adder *adder)
 {
-    struct entry *entry = load->entry;
-    while (entry->convoy && !entry->convoy->admitting) {
-        if (load->access->gate && entry->convoy->may_start_late)
+    while (shared->leader == LEADER_LOCKING || shared->leader == LEADER_LOCKING_SLOWLY) {
+        if (adder->access->gate && shared->leader == LEADER_LOCKING_SLOWLY)
             return false;
-        pthread_cond_wait(&entry->convoy_opened, &entry->convoy_mutex);
+        pthread_cond_wait(&shared->opened, &shared->mutex);
     }
-    return entry->convoy ? follow(entry->convoy, load) : lead(load);
+    return shared->leader == LEADER_ADMITTING ? follow(shared, adder) : lead(shared, adder);
 }
 
-bool convoy_add(struct access *access, struct entry *entry, struct striped_add *add,
-                const uint64_t *digests, size_t n_keys, uint8_t *was_new)
+bool parallel_add(struct adder *adder, uint8_t *was_new)
 {
-    struct load load = {access, entry, add, digests, n_keys};
-    pthread_mutex_lock(&entry->convoy_mutex);
-    bool added = join_or_lead(&load);
-    pthread_mutex_unlock(&entry->convoy_mutex);
+    struct parallel_adds *shared = adder->shared;
+    pthread_mutex_lock(&shared->mutex);
+    bool added = follow_or_lead(shared, adder);
+    pthread_mutex_unlock(&shared->mutex);
     if (added && was_new)
-        striped_add_answers(add, was_new);
+        shared->method->answer(&adder->add, was_new);
     return added;
 }

@@ -5,9 +5,7 @@
 #include "engine/turning.h"
 #include "engine/write/edit.h"
 #include "engine/write/parallel_add.h"
-
-/* Fewer keys do not repay a lock for each stripe. */
-enum { CONVOY_MIN_KEYS = 4096 };
+#include "filter/layout.h"
 
 struct write {
     struct access *access;
@@ -60,9 +58,9 @@ static enum status apply_digests(const struct write *write, const uint64_t *dige
     else
         status = add_digests(write, digests, n_keys, answers, n_done, edit.effects);
     if (write->deletes && *n_done > 0)
-        write->entry->has_removal = true;
-    if (n_keys >= CONVOY_MIN_KEYS)
-        write->entry->has_striped_room = stripes_room(filter) >= STRIPED_MAX_KEYS;
+        entry_note_removal(write->entry);
+    if (n_keys >= PARALLEL_MIN_KEYS)
+        parallel_add_review(write->entry, layout_of(write->entry->kind)->parallel);
     edit_end(&edit);
     return status;
 }
@@ -86,69 +84,45 @@ static enum status write_slice(struct write *write)
     return status;
 }
 
-/* ---- Large Bloom adds that meet on one filter ---- */
-
-static bool is_large_add(const struct write *write)
+static bool wants_parallel_add(const struct write *write, struct adder *adder)
 {
-    return write->entry->kind == FILTER_BLOOM && !write->entry->windowed &&
-           !write->access->transaction && write->keys->n_keys - write->n_applied >= CONVOY_MIN_KEYS;
+    return write->keys->n_keys - write->n_applied >= PARALLEL_MIN_KEYS && !write->deletes &&
+           !write->access->transaction && parallel_add_pays(adder) &&
+           write->entry->hex_bytes == write->format.hex_bytes;
 }
 
-/* Alone, sorting the keys would only cost time. */
-static bool wants_convoy(const struct write *write)
+/* Returns whether all is done. Whatever stands in the way is left for write_slice() to meet. */
+static bool add_in_parallel(struct write *write, struct adder *adder)
 {
-    const struct entry *entry = write->entry;
-    return is_large_add(write) && entry->n_large_adds > 1 && entry->has_striped_room &&
-           entry->hex_bytes == write->format.hex_bytes;
-}
-
-/* May do nothing: whatever stands in the way is left for write_slice() to meet. */
-static void add_in_convoys(struct write *write)
-{
-    struct striped_add *add = NULL;
-    uint64_t *digests = malloc(STRIPED_MAX_KEYS * sizeof *digests);
-    bool going = digests && striped_add_new(&add) == STATUS_OK;
-    while (going && wants_convoy(write)) {
-        size_t n_keys = digest_next(write, STRIPED_MAX_KEYS, digests);
+    uint64_t *digests = NULL;
+    while (wants_parallel_add(write, adder) &&
+           (digests || (digests = malloc(PARALLEL_MAX_KEYS * sizeof *digests)))) {
+        adder->add.digests = digests;
+        adder->add.n_keys = digest_next(write, PARALLEL_MAX_KEYS, digests);
         access_throttle(write->access, write_size_of(write->keys));
-        going = convoy_add(write->access, write->entry, add, digests, n_keys, next_answers(write));
-        write->n_applied += going ? n_keys : 0;
+        if (!parallel_add(adder, next_answers(write)))
+            break;
+        write->n_applied += adder->add.n_keys;
     }
-    striped_add_free(add);
     free(digests);
+    return write->n_applied > 0 && write->n_applied == write->keys->n_keys;
 }
-
-static enum status write_large_add(struct write *write)
-{
-    enum status status = STATUS_OK;
-    write->entry->n_large_adds++;
-    while (status == STATUS_OK && write->n_applied < write->keys->n_keys) {
-        if (wants_convoy(write))
-            add_in_convoys(write);
-        if (write->n_applied < write->keys->n_keys)
-            status = write_slice(write);
-    }
-    write->entry->n_large_adds--;
-    return status;
-}
-
-/* ---- Any write ---- */
 
 static enum status write_keys(struct write *write)
 {
     write->format = entry_key_format(write->entry);
     enum status status = edit_allowed(write->entry);
-    if (status == STATUS_OK && write->deletes && write->entry->kind != FILTER_CUCKOO)
-        status = fail_with(STATUS_WRONG_KIND, "only a cuckoo filter can delete keys");
+    if (status == STATUS_OK)
+        status = (write->deletes ? filter_check_deletes : filter_check_adds)(write->entry->kind);
     if (status == STATUS_OK)
         status = keys_check(write->keys, &write->format);
     if (status != STATUS_OK)
         return status;
-    if (is_large_add(write))
-        return write_large_add(write);
+    struct adder adder = {write->access, .entry = write->entry};
     do /* even an empty batch may fix the length of hex keys */
-        status = write_slice(write);
+        status = add_in_parallel(write, &adder) ? STATUS_OK : write_slice(write);
     while (status == STATUS_OK && write->n_applied < write->keys->n_keys);
+    parallel_add_end(&adder);
     return status;
 }
 

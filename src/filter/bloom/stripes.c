@@ -1,69 +1,133 @@
-/* stripes.c: a counting sort of the keys for each stage, whose blocks get an equal share of the
- * stripes. The sort is stable, so each block meets its keys in the order given. */
-#include "filter/bloom/stripes.h"
-
+/* stripes.c: setting Bloom bits from many threads, for bulk fills and parallel adds.
+ *
+ * Eight atomic ORs a key would cost more than the memory access, so keys are sorted by stripe. */
 #include <assert.h>
-#include <stdlib.h>
 
 #include "base/bitmap.h"
 #include "filter/bloom/probe.h"
+#include "filter/bulk.h"
 #include "filter/change.h"
 #include "filter/chunk.h"
-#include "filter/sizing.h"
+#include "filter/growth.h"
+#include "filter/parallel.h"
+
+/* One stripe's share of the sorted hashes. */
+struct bin {
+    uint32_t start, end;
+};
+
+/* Bins have a quarter to spare, and 8 places that keep them out of each other's cache sets. */
+#define BIN_PLACES(n_keys, n_bins) (5 * (n_keys) / 4 / (n_bins) + 8)
+#define SORT_PLACES(n_keys, n_bins) ((n_bins)*BIN_PLACES(n_keys, n_bins) + (n_keys))
+
+struct sort {
+    const uint64_t *digests;
+    size_t n_keys;
+    unsigned n_bins;
+    uint64_t scale;         /* 2^64 over the number of blocks that lie together in one stripe */
+    uint64_t *hashes;       /* SORT_PLACES() of them */
+    const uint16_t *picked; /* the indices of the keys, or NULL for all the digests */
+    uint16_t *origins;      /* with `picked`, gets each hash's index */
+};
+
+/* Sorts one stage's hashes into `bins`, from the place `first` on. It is stable, so each block
+ * meets its keys in the order given. One pass nearly always does: a bin that overflows spoils the
+ * next, but the pass has then counted the keys, and a second has bins of the right sizes. */
+__attribute__((always_inline)) static inline void
+sort_stage(struct sort sort, uint64_t n_blocks, unsigned stage, uint32_t first, struct bin *bins)
+{
+    for (unsigned i = 0; i < sort.n_bins; i++)
+        bins[i] = (struct bin){0, BIN_PLACES(sort.n_keys, sort.n_bins)};
+    for (bool fits = false; !fits;) {
+        for (uint32_t i = 0, at = first; i < sort.n_bins; i++) {
+            uint32_t n_places = bins[i].end - bins[i].start;
+            bins[i] = (struct bin){at, at};
+            at += n_places;
+        }
+        for (size_t i = 0; i < sort.n_keys; i++) {
+            size_t origin = sort.picked ? sort.picked[i] : i;
+            uint64_t hash = bloom_stage_hash(sort.digests[origin], stage);
+            /* The stripe follows from the block, not the hash, so that no block lies in two. */
+            uint64_t stripe = multiply_high(bloom_block(hash, n_blocks), sort.scale) % BULK_STRIPES;
+            uint32_t at = bins[stripe].end++;
+            sort.hashes[at] = hash;
+            if (sort.picked)
+                sort.origins[at] = (uint16_t)origin;
+        }
+        fits = true;
+        for (unsigned i = 1; i < sort.n_bins; i++)
+            fits &= bins[i - 1].end <= bins[i].start;
+    }
+}
+
+/* ---- Bulk fills ---- */
+
+/* Stripes take turns every 8 blocks, so they stay even when the digests arrive sorted. */
+#define INTERLEAVED (UINT64_C(1) << 61)
+
+/* Waits for a stripe only when a whole round found none free. There is no order and no barrier, at
+ * which a thread that lost its core would hold up all the others. */
+static void empty_bins(struct bulk *bulk, unsigned stage, const uint64_t *hashes,
+                       const struct bin *bins, unsigned stripe)
+{
+    const struct layer *layer = &bulk->filter->layers[0]->layer;
+    uint64_t changed[BULK_BATCH_KEYS / GROUP_KEYS], left = 0;
+    for (unsigned i = 0; i < BULK_STRIPES; i++)
+        left |= (uint64_t)(bins[i].start < bins[i].end) << i;
+    for (unsigned n_passed = 0; left; n_passed++, stripe = (stripe + 1) % BULK_STRIPES) {
+        pthread_mutex_t *mutex = &bulk->locks[stripe].mutex;
+        if (!(left >> stripe & 1) ||
+            (n_passed > BULK_STRIPES ? pthread_mutex_lock : pthread_mutex_trylock)(mutex) != 0)
+            continue;
+        bulk->filter->simd->bloom_set(layer_stage(layer, stage), layer->shape.n_cells,
+                                      hashes + bins[stripe].start,
+                                      bins[stripe].end - bins[stripe].start, changed);
+        pthread_mutex_unlock(mutex);
+        left ^= UINT64_C(1) << stripe;
+        n_passed = 0;
+    }
+}
+
+static void fill(struct bulk *bulk, const uint64_t *digests, size_t n_keys)
+{
+    const struct layer_shape *shape = &bulk->filter->layers[0]->layer.shape;
+    uint64_t hashes[SORT_PLACES(BULK_BATCH_KEYS, BULK_STRIPES)];
+    struct bin bins[BULK_STRIPES];
+    struct sort sort = {digests, n_keys, BULK_STRIPES, INTERLEAVED, .hashes = hashes};
+    for (unsigned stage = 0; stage < shape->n_stages; stage++) {
+        sort_stage(sort, shape->n_cells, stage, 0, bins);
+        empty_bins(bulk, stage, hashes, bins, digests[0] % BULK_STRIPES);
+    }
+}
+
+/* ---- Parallel adds, to the newest layer. Each stage has an equal share of the stripes. ---- */
 
 /* In a smaller layer, cores would mostly be passing the same cache lines back and forth. */
 #define MIN_LAYER_BYTES MiB
 
-_Static_assert((int)BLOOM_MAX_STAGES <= (int)FILTER_STRIPES, "every stage needs a stripe");
+_Static_assert((int)BLOOM_MAX_STAGES <= (int)PARALLEL_STRIPES, "every stage needs a stripe");
 
-struct striped_add {
+struct sorted_add {
     struct change change;
-    struct layer_state *newest;
-    const uint64_t *digests;
-    size_t n_keys, n_new;
-    unsigned n_stages, stripes_per_stage;
-
-    /* The keys that no older layer has, in order. */
-    size_t n_wanted;
-    uint16_t wanted[STRIPED_MAX_KEYS];
-
-    /* Those keys once for each stage, by stripe. Stripe i ends at ends[i]. */
-    struct buffer sorted;
-    uint64_t *hashes;
-    uint16_t *origins;
-    size_t ends[FILTER_STRIPES];
-
-    uint8_t stripe_of[STRIPED_MAX_KEYS]; /* while a stage is sorted */
-    uint8_t is_new[STRIPED_MAX_KEYS];
+    size_t n_new;
+    struct bin bins[PARALLEL_STRIPES];
+    uint16_t picked[PARALLEL_MAX_KEYS]; /* the keys that no older layer has */
+    uint8_t is_new[PARALLEL_MAX_KEYS];
+    uint16_t *origins; /* after the hashes */
+    uint64_t hashes[];
 };
 
-enum status striped_add_new(struct striped_add **out)
+static uint64_t room(const struct filter *filter)
 {
-    if (!(*out = malloc(sizeof **out)))
-        return fail_no_memory();
-    (*out)->sorted = (struct buffer){0};
-    return STATUS_OK;
+    bool suits =
+        filter->spec.window_ms == 0 && state_newest(filter)->layer.size_bytes >= MIN_LAYER_BYTES;
+    return suits ? growth_room(filter) : 0;
 }
 
-void striped_add_free(struct striped_add *add)
+static size_t pick_keys(const struct striped_add *add, const struct filter *filter,
+                        uint16_t *picked)
 {
-    if (add)
-        buffer_free(&add->sorted);
-    free(add);
-}
-
-uint64_t stripes_room(const struct filter *filter)
-{
-    const struct layer *newest = &state_newest(filter)->layer;
-    bool suits = filter->spec.kind == FILTER_BLOOM && filter->spec.window_ms == 0 &&
-                 newest->size_bytes >= MIN_LAYER_BYTES;
-    return suits ? layer_room(newest) : 0;
-}
-
-static void find_wanted(struct striped_add *add)
-{
-    const struct filter *filter = add->change.filter;
-    size_t n_wanted = 0;
+    size_t n_picked = 0;
     for (size_t first = 0; first < add->n_keys; first += CHUNK_KEYS) {
         size_t n_keys = min_u64(add->n_keys - first, CHUNK_KEYS);
         struct chunk_bits found;
@@ -71,114 +135,92 @@ static void find_wanted(struct striped_add *add)
                     &found);
         struct chunk_bits missing = chunk_not(&found, n_keys);
         FOR_EACH_BIT (i, &missing, n_keys)
-            add->wanted[n_wanted++] = (uint16_t)(first + i);
+            picked[n_picked++] = (uint16_t)(first + i);
     }
-    add->n_wanted = n_wanted;
+    return n_picked;
 }
 
-static void sort_stage(struct striped_add *add, unsigned stage)
+static enum status begin(struct striped_add *add, struct filter *filter, struct buffer *effects)
 {
-    /* The stripe follows from the block, not the hash, so that no block lies in two. */
-    uint64_t n_blocks = add->newest->layer.shape.n_cells;
-    uint64_t scale = UINT64_MAX / n_blocks * add->stripes_per_stage;
-    const uint64_t *digests = add->digests;
-    const uint16_t *wanted = add->wanted;
-    size_t n_wanted = add->n_wanted, next[FILTER_STRIPES] = {0};
-    for (size_t i = 0; i < n_wanted; i++) {
-        uint64_t block = bloom_block(bloom_stage_hash(digests[wanted[i]], stage), n_blocks);
-        uint8_t stripe = (uint8_t)multiply_high(block, scale);
-        add->stripe_of[i] = stripe;
-        next[stripe]++;
-    }
-    size_t end = stage * n_wanted;
-    for (unsigned stripe = 0; stripe < add->stripes_per_stage; stripe++) {
-        size_t start = end;
-        add->ends[stage * add->stripes_per_stage + stripe] = end += next[stripe];
-        next[stripe] = start;
-    }
-    uint64_t *hashes = add->hashes;
-    uint16_t *origins = add->origins;
-    for (size_t i = 0; i < n_wanted; i++) {
-        size_t at = next[add->stripe_of[i]]++;
-        hashes[at] = bloom_stage_hash(digests[wanted[i]], stage);
-        origins[at] = wanted[i];
-    }
-}
-
-enum status striped_add_begin(struct striped_add *add, struct filter *filter,
-                              const uint64_t *digests, size_t n_keys, struct buffer *effects)
-{
-    assert(n_keys <= STRIPED_MAX_KEYS);
-    add->change = (struct change){.filter = filter, .effects = effects};
-    add->newest = state_newest(filter);
-    add->digests = digests;
-    add->n_keys = n_keys;
-    add->n_new = 0;
-    add->n_stages = add->newest->layer.shape.n_stages;
-    add->stripes_per_stage = FILTER_STRIPES / add->n_stages;
-
-    size_t n_sorted = add->n_stages * n_keys;
-    if (!buffer_reserve(&add->sorted, n_sorted * (sizeof *add->hashes + sizeof *add->origins)))
+    assert(add->n_keys <= PARALLEL_MAX_KEYS);
+    const struct layer_shape *shape = &state_newest(filter)->layer.shape;
+    unsigned n_bins = PARALLEL_STRIPES / shape->n_stages;
+    size_t n_places = shape->n_stages * SORT_PLACES(add->n_keys, n_bins);
+    if (!buffer_reserve(&add->scratch, sizeof(struct sorted_add) +
+                                           n_places * (sizeof(uint64_t) + sizeof(uint16_t))))
         return STATUS_NO_MEMORY;
-    enum status status =
-        change_reserve(&add->change, EFFECT_HEADER_BYTES + n_keys * sizeof *digests);
-    if (status != STATUS_OK)
-        return status;
-    add->hashes = (uint64_t *)(void *)add->sorted.data;
-    add->origins = (uint16_t *)(add->hashes + n_sorted);
+    struct sorted_add *sorted = (void *)add->scratch.data;
+    sorted->change = (struct change){.filter = filter, .effects = effects};
+    sorted->n_new = 0;
+    sorted->origins = (uint16_t *)(sorted->hashes + n_places);
+    memset(sorted->is_new, 0, round_up(add->n_keys, 8));
 
-    memset(add->is_new, 0, round_up(n_keys, 8));
-    find_wanted(add);
-    for (unsigned stage = 0; stage < add->n_stages; stage++)
-        sort_stage(add, stage);
-    return STATUS_OK;
+    struct sort sort = {add->digests,   pick_keys(add, filter, sorted->picked),
+                        n_bins,         UINT64_MAX / shape->n_cells * n_bins,
+                        sorted->hashes, sorted->picked,
+                        sorted->origins};
+    struct bin *bins = sorted->bins;
+    for (unsigned stage = 0; stage < shape->n_stages; stage++, bins += n_bins)
+        sort_stage(sort, shape->n_cells, stage, stage ? bins[-1].end : 0, bins);
+    return change_reserve(&sorted->change, EFFECT_HEADER_BYTES + add->n_keys * sizeof(uint64_t));
 }
 
 /* At most CHUNK_KEYS. A key is recorded at the first stage that lacked it. */
-static void set_run(struct striped_add *add, unsigned stage, size_t first, size_t n_keys)
+static void set_run(const struct striped_add *add, unsigned stage, size_t first, size_t n_keys)
 {
-    const struct layer *layer = &add->newest->layer;
+    struct sorted_add *sorted = (void *)add->scratch.data;
+    const struct filter *filter = sorted->change.filter;
+    const struct layer *layer = &state_newest(filter)->layer;
     struct chunk_bits changed;
-    add->change.filter->simd->bloom_set(layer_stage(layer, stage), layer->shape.n_cells,
-                                        add->hashes + first, n_keys, changed.words);
+    filter->simd->bloom_set(layer_stage(layer, stage), layer->shape.n_cells, sorted->hashes + first,
+                            n_keys, changed.words);
     const uint64_t *digests = add->digests;
-    const uint16_t *origins = add->origins + first;
+    const uint16_t *origins = sorted->origins + first;
+    uint8_t *is_new = sorted->is_new;
     uint64_t fresh[CHUNK_KEYS];
     size_t n_fresh = 0;
     FOR_EACH_BIT (i, &changed, n_keys) {
         fresh[n_fresh] = digests[origins[i]];
-        n_fresh += !add->is_new[origins[i]];
-        add->is_new[origins[i]] = 1;
+        n_fresh += !is_new[origins[i]];
+        is_new[origins[i]] = 1;
     }
     if (n_fresh == 0)
         return;
-    add->n_new += n_fresh;
+    sorted->n_new += n_fresh;
     size_t size_bytes = n_fresh * sizeof *fresh;
-    char *to = change_append(&add->change, EFFECT_BLOOM_KEYS, layer->serial, size_bytes);
+    char *to = change_append(&sorted->change, EFFECT_BLOOM_KEYS, layer->serial, size_bytes);
     if (to)
         memcpy(to, fresh, size_bytes);
 }
 
-void striped_add_visit(struct striped_add *add, unsigned stripe)
+static void visit(struct striped_add *add, unsigned stripe)
 {
-    unsigned stage = stripe / add->stripes_per_stage;
-    if (stage >= add->n_stages)
+    const struct sorted_add *sorted = (void *)add->scratch.data;
+    unsigned n_stages = state_newest(sorted->change.filter)->layer.shape.n_stages;
+    unsigned stage = stripe / (PARALLEL_STRIPES / n_stages);
+    if (stage >= n_stages)
         return; /* left over by the division */
-    size_t end = add->ends[stripe];
-    for (size_t at = stripe ? add->ends[stripe - 1] : 0; at < end; at += CHUNK_KEYS)
-        set_run(add, stage, at, min_u64(end - at, CHUNK_KEYS));
+    struct bin bin = sorted->bins[stripe];
+    for (size_t at = bin.start; at < bin.end; at += CHUNK_KEYS)
+        set_run(add, stage, at, min_u64(bin.end - at, CHUNK_KEYS));
 }
 
-void striped_add_finish(struct striped_add *add)
+static void finish(struct striped_add *add)
 {
-    add->newest->layer.n_keys += add->n_new;
-    add->newest->counts_changed = add->n_new > 0;
-    change_finish(&add->change);
+    struct sorted_add *sorted = (void *)add->scratch.data;
+    struct layer_state *newest = state_newest(sorted->change.filter);
+    newest->layer.n_keys += sorted->n_new;
+    newest->counts_changed = sorted->n_new > 0;
+    change_finish(&sorted->change);
 }
 
-void striped_add_answers(const struct striped_add *add, uint8_t *was_new)
+static void answer(const struct striped_add *add, uint8_t *was_new)
 {
+    const struct sorted_add *sorted = (void *)add->scratch.data;
     /* The product gathers the low bits of eight bytes in its top byte. */
     for (size_t i = 0; i < bitmap_bytes(add->n_keys); i++)
-        was_new[i] = (uint8_t)(load_u64(add->is_new + 8 * i) * UINT64_C(0x0102040810204080) >> 56);
+        was_new[i] =
+            (uint8_t)(load_u64(sorted->is_new + 8 * i) * UINT64_C(0x0102040810204080) >> 56);
 }
+
+const struct parallel_writes bloom_parallel = {fill, NULL, room, begin, visit, finish, answer};

@@ -1,8 +1,10 @@
-/* test_parallel_adds.c: full convoys, which on few cores seldom form by chance. */
+/* test_parallel_adds.c: parallel adds that all threads join, which on few cores seldom happen by
+ * chance. */
 #include "support.h"
 
 #include <unistd.h>
 
+#include "engine/locking.h"
 #include "engine/write/parallel_add.h"
 
 enum { N_THREADS = 4, N_ROUNDS = 6, ROUND_KEYS = 12000, ADD_KEYS = 9000 };
@@ -10,23 +12,43 @@ enum { N_THREADS = 4, N_ROUNDS = 6, ROUND_KEYS = 12000, ADD_KEYS = 9000 };
 static pthread_barrier_t all_joined;
 static _Thread_local uint64_t dawdle_seed;
 
-/* The linker sends the engine's calls to these. Nobody sets out until the convoy is full, and all
- * dawdle at times, so that any who could overtake would. */
-__typeof__(striped_add_begin) __real_striped_add_begin, __wrap_striped_add_begin;
-__typeof__(striped_add_visit) __real_striped_add_visit, __wrap_striped_add_visit;
-
-enum status __wrap_striped_add_begin(struct striped_add *add, struct filter *filter,
-                                     const uint64_t *digests, size_t n_keys, struct buffer *effects)
+/* Nobody sets out until all have joined, and all dawdle at times, so that any who could overtake
+ * would. */
+static enum status begin_together(struct striped_add *add, struct filter *filter,
+                                  struct buffer *effects)
 {
     pthread_barrier_wait(&all_joined);
-    return __real_striped_add_begin(add, filter, digests, n_keys, effects);
+    return bloom_parallel.begin(add, filter, effects);
 }
 
-void __wrap_striped_add_visit(struct striped_add *add, unsigned stripe)
+static void visit_slowly(struct striped_add *add, unsigned stripe)
 {
     if (random_below(&dawdle_seed, 8) == 0)
         usleep(500);
-    __real_striped_add_visit(add, stripe);
+    bloom_parallel.visit(add, stripe);
+}
+
+static struct entry *find_for_parallel_adds(struct access *access)
+{
+    static struct parallel_writes slow;
+    slow = bloom_parallel;
+    slow.begin = begin_together;
+    slow.visit = visit_slowly;
+    struct entry *entry = engine_find(access, bytes_of("a"));
+    entry_begin_write(access, entry);
+    parallel_add_review(entry, &slow);
+    entry_end_write(access, entry);
+    return entry;
+}
+
+static bool add_digests(struct access *access, struct entry *entry, const uint64_t *digests,
+                        size_t n_keys, uint8_t *was_new)
+{
+    struct adder adder = {access, entry, .add = {digests, .n_keys = n_keys}};
+    parallel_add_pays(&adder);
+    bool added = parallel_add(&adder, was_new);
+    parallel_add_end(&adder);
+    return added;
 }
 
 /* What each thread was told of each key; a position of 0 says that it did not add the key. */
@@ -38,9 +60,7 @@ static struct answer {
 static void add_in_every_round(struct worker *worker)
 {
     struct entry *entry = worker->shared;
-    struct striped_add *add = NULL;
     dawdle_seed = worker->seed;
-    check(striped_add_new(&add) == STATUS_OK);
     for (size_t round = 0; round < N_ROUNDS; round++) {
         uint64_t digests[ADD_KEYS];
         uint8_t was_new[ADD_KEYS / 8];
@@ -48,14 +68,13 @@ static void add_in_every_round(struct worker *worker)
             round * ROUND_KEYS + worker->index * (ROUND_KEYS - ADD_KEYS) / (N_THREADS - 1);
         run_of(digests, first, ADD_KEYS);
         keys_digest_words(digests, ADD_KEYS);
-        pthread_barrier_wait(&all_joined); /* or a waiting convoy would shut out a late lookup */
-        check(convoy_add(&worker->access, entry, add, digests, ADD_KEYS, was_new));
+        pthread_barrier_wait(&all_joined); /* or a waiting leader would shut out a late lookup */
+        check(add_digests(&worker->access, entry, digests, ADD_KEYS, was_new));
         for (size_t i = 0; i < ADD_KEYS; i++)
             answers[worker->index][first + i] =
                 (struct answer){worker->access.log_position, bitmap_get(was_new, i)};
         check(count_present(&worker->access, "a", first, ADD_KEYS) == ADD_KEYS);
     }
-    striped_add_free(add);
 }
 
 /* Whoever hears "already there" must be waiting for the commit of whoever heard "new". */
@@ -76,7 +95,7 @@ static void assert_new_once_and_logged_first(size_t key)
     assert_int_equal(n_new, 1);
 }
 
-TEST(a_convoy_answers_logs_and_patches_as_serial_adds_would)
+TEST(parallel_adds_answer_log_and_patch_as_serial_adds_would)
 {
     enum { N_KEYS = N_ROUNDS * ROUND_KEYS };
     struct path folder = make_folder();
@@ -84,7 +103,7 @@ TEST(a_convoy_answers_logs_and_patches_as_serial_adds_would)
     struct access access = open_engine(options);
     create(&access, "a", FILTER_BLOOM, 300000);
     wait_until(info_of(&access, "a").placement == PLACEMENT_MIRROR);
-    struct entry *entry = engine_find(&access, bytes_of("a"));
+    struct entry *entry = find_for_parallel_adds(&access);
     role_fn *const add = add_in_every_round;
     pthread_barrier_init(&all_joined, NULL, N_THREADS);
     run_roles(access.engine, entry, (role_fn *[]){add, add, add, add}, N_THREADS);
@@ -103,29 +122,22 @@ TEST(a_convoy_answers_logs_and_patches_as_serial_adds_would)
 
 TEST(keys_that_may_not_fit_or_whose_filter_was_dropped_are_left_to_an_edit)
 {
-    static const uint64_t digests[STRIPED_MAX_KEYS];
+    static const uint64_t digests[PARALLEL_MAX_KEYS];
     struct access access = open_cpu_engine();
-    struct striped_add *add;
-    assert_ok(striped_add_new(&add));
     create(&access, "a", FILTER_BLOOM, 300000);
+    struct entry *entry = find_for_parallel_adds(&access);
     for (uint64_t first = 0; first < 290000; first += 10000)
         assert_ok(add_run(&access, "a", first, 10000, NULL));
-    struct entry *entry = engine_find(&access, bytes_of("a"));
-    assert_false(convoy_add(&access, entry, add, digests, 10001, NULL));
+    assert_false(add_digests(&access, entry, digests, 10001, NULL));
     assert_ok(engine_drop(&access, bytes_of("a")));
-    assert_false(convoy_add(&access, entry, add, digests, 1, NULL));
+    assert_false(add_digests(&access, entry, digests, 1, NULL));
     entry_release(entry);
-    striped_add_free(add);
     close_engine(&access);
 }
 
 static bool add_one_key(struct access *access, struct entry *entry)
 {
-    struct striped_add *add = NULL;
-    check(striped_add_new(&add) == STATUS_OK);
-    bool added = convoy_add(access, entry, add, &(uint64_t){1}, 1, NULL);
-    striped_add_free(add);
-    return added;
+    return add_digests(access, entry, &(uint64_t){1}, 1, NULL);
 }
 
 static void *lead_as_a_worker(void *entry)
@@ -134,24 +146,24 @@ static void *lead_as_a_worker(void *entry)
     return NULL;
 }
 
-static bool has_convoy(struct entry *entry)
+static bool has_waiting_writer(struct entry *entry)
 {
-    pthread_mutex_lock(&entry->convoy_mutex);
-    bool has = entry->convoy != NULL;
-    pthread_mutex_unlock(&entry->convoy_mutex);
-    return has;
+    if (pthread_mutex_trylock(&entry->lock.turnstile) != 0)
+        return true;
+    pthread_mutex_unlock(&entry->lock.turnstile);
+    return false;
 }
 
 TEST(a_loop_waits_for_no_leader_that_may_be_waiting_for_it)
 {
     struct access access = open_cpu_engine();
     create(&access, "a", FILTER_BLOOM, 300000);
-    struct entry *entry = engine_find(&access, bytes_of("a"));
+    struct entry *entry = find_for_parallel_adds(&access);
     pthread_t leader;
     pthread_barrier_init(&all_joined, NULL, 1);
     rwlock_read(&entry->lock);
     assert_int_equal(pthread_create(&leader, NULL, lead_as_a_worker, entry), 0);
-    wait_until(has_convoy(entry));
+    wait_until(has_waiting_writer(entry));
     assert_false(
         add_one_key(&(struct access){.engine = access.engine, .gate = &entry->gate}, entry));
     rwlock_end_read(&entry->lock);
@@ -164,7 +176,7 @@ TEST(a_loop_waits_for_no_leader_that_may_be_waiting_for_it)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_convoy_answers_logs_and_patches_as_serial_adds_would),
+        cmocka_unit_test(parallel_adds_answer_log_and_patch_as_serial_adds_would),
         cmocka_unit_test(keys_that_may_not_fit_or_whose_filter_was_dropped_are_left_to_an_edit),
         cmocka_unit_test(a_loop_waits_for_no_leader_that_may_be_waiting_for_it),
     };

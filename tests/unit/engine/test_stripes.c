@@ -1,8 +1,8 @@
 /* test_stripes.c: striped adds give what plain adds in the same order give. */
 #include "support.h"
 
-#include "filter/bloom/stripes.h"
 #include "filter/effects.h"
+#include "filter/parallel.h"
 
 enum { N_ADDS = 3 };
 
@@ -18,37 +18,37 @@ static void assert_same(const struct filter *filter, const struct filter *expect
 
 static void compare_at_rate(double error_rate, uint64_t seed)
 {
-    static uint64_t digests[N_ADDS][STRIPED_MAX_KEYS];
-    uint8_t answers[STRIPED_MAX_KEYS / 8], expected[STRIPED_MAX_KEYS / 8];
+    static uint64_t digests[N_ADDS][PARALLEL_MAX_KEYS];
+    uint8_t answers[PARALLEL_MAX_KEYS / 8], expected[PARALLEL_MAX_KEYS / 8];
     struct filter_spec spec = {.capacity = 2000, .error_rate = error_rate, .expansion = 400};
     struct filter *plain, *striped, *replayed;
     struct buffer effects[N_ADDS + 1] = {0};
-    size_t n_applied, n_keys[N_ADDS] = {STRIPED_MAX_KEYS, 5003, STRIPED_MAX_KEYS - 1};
+    size_t n_applied, n_keys[N_ADDS] = {PARALLEL_MAX_KEYS, 5003, PARALLEL_MAX_KEYS - 1};
     assert_ok(filter_new(&spec, (struct filter_memory){0}, &plain));
     assert_ok(filter_new(&spec, (struct filter_memory){0}, &striped));
     assert_ok(filter_new(&spec, (struct filter_memory){0}, &replayed));
     /* Repeats within and between the adds. The last has all its keys in one stripe. */
     for (size_t i = 0; i < N_ADDS; i++)
-        for (size_t k = 0; k < STRIPED_MAX_KEYS; k++)
+        for (size_t k = 0; k < PARALLEL_MAX_KEYS; k++)
             digests[i][k] = mix64(random_below(&seed, 30000)) >> (i == N_ADDS - 1 ? 16 : 0);
 
-    assert_int_equal(stripes_room(striped), 0);
+    assert_int_equal(bloom_parallel.room(striped), 0);
     assert_ok(filter_add(plain, digests[0], 3000, ADD_ALWAYS, answers, &n_applied, NULL));
     assert_ok(filter_add(striped, digests[0], 3000, ADD_ALWAYS, answers, &n_applied, effects));
-    assert_true(stripes_room(striped) >= N_ADDS * STRIPED_MAX_KEYS);
+    assert_true(bloom_parallel.room(striped) >= N_ADDS * PARALLEL_MAX_KEYS);
 
-    struct striped_add *adds[N_ADDS];
+    struct striped_add adds[N_ADDS];
     for (size_t i = 0; i < N_ADDS; i++) {
-        assert_ok(striped_add_new(&adds[i]));
-        assert_ok(striped_add_begin(adds[i], striped, digests[i], n_keys[i], &effects[i + 1]));
+        adds[i] = (struct striped_add){digests[i], .n_keys = n_keys[i]};
+        assert_ok(bloom_parallel.begin(&adds[i], striped, &effects[i + 1]));
     }
-    for (unsigned stripe = 0; stripe < FILTER_STRIPES; stripe++)
+    for (unsigned stripe = 0; stripe < PARALLEL_STRIPES; stripe++)
         for (size_t i = 0; i < N_ADDS; i++)
-            striped_add_visit(adds[i], stripe);
+            bloom_parallel.visit(&adds[i], stripe);
     for (size_t i = 0; i < N_ADDS; i++) {
-        striped_add_finish(adds[i]);
-        striped_add_answers(adds[i], answers);
-        striped_add_free(adds[i]);
+        bloom_parallel.finish(&adds[i]);
+        bloom_parallel.answer(&adds[i], answers);
+        buffer_free(&adds[i].scratch);
         assert_ok(filter_add(plain, digests[i], n_keys[i], ADD_ALWAYS, expected, &n_applied, NULL));
         assert_memory_equal(answers, expected, bitmap_bytes(n_keys[i]));
     }
