@@ -1,4 +1,4 @@
-/* backlog.c: two batches, and a queue of commits behind them. */
+/* backlog.c: two bundles, and a queue of commits behind them. */
 #include "store/backlog.h"
 
 #include <stdlib.h>
@@ -14,8 +14,8 @@ struct waiting_commit {
 
 enum status backlog_init(struct backlog *backlog)
 {
-    *backlog = (struct backlog){.filling.frame = malloc(FRAME_HEADER_BYTES + BATCH_BYTES),
-                                .taken.frame = malloc(FRAME_HEADER_BYTES + BATCH_BYTES)};
+    *backlog = (struct backlog){.filling.frame = malloc(FRAME_HEADER_BYTES + BUNDLE_BYTES),
+                                .taken.frame = malloc(FRAME_HEADER_BYTES + BUNDLE_BYTES)};
     return backlog->filling.frame && backlog->taken.frame ? STATUS_OK : fail_no_memory();
 }
 
@@ -38,26 +38,26 @@ void backlog_free(struct backlog *backlog)
     free(backlog->taken.frame);
 }
 
-static void copy_in(struct open_frame *batch, const char *from, size_t size)
+static void copy_in(struct open_frame *bundle, const char *from, size_t size)
 {
-    memcpy(batch->frame + FRAME_HEADER_BYTES + batch->payload_bytes, from, size);
-    batch->payload_bytes += size;
+    memcpy(bundle->frame + FRAME_HEADER_BYTES + bundle->payload_bytes, from, size);
+    bundle->payload_bytes += size;
 }
 
-/* A commit is split only if it is larger than a batch, since a sync must fall between two. */
+/* A commit is split only if it is larger than a bundle, since a sync must fall between two. */
 static void refill(struct backlog *backlog)
 {
-    struct open_frame *batch = &backlog->filling;
+    struct open_frame *bundle = &backlog->filling;
     while (backlog->waiting) {
         struct waiting_commit *first = backlog->waiting;
         size_t left_bytes = first->commit.size - first->copied_bytes;
-        size_t size = min_u64(left_bytes, BATCH_BYTES);
-        if (batch->payload_bytes + size > BATCH_BYTES)
+        size_t size = min_u64(left_bytes, BUNDLE_BYTES);
+        if (bundle->payload_bytes + size > BUNDLE_BYTES)
             return;
-        copy_in(batch, first->commit.data + first->copied_bytes, size);
+        copy_in(bundle, first->commit.data + first->copied_bytes, size);
         first->copied_bytes += size;
-        batch->continued = size < left_bytes;
-        if (batch->continued)
+        bundle->continued = size < left_bytes;
+        if (bundle->continued)
             return;
         DL_DELETE(backlog->waiting, first);
         LL_PREPEND(backlog->spent, first);
@@ -66,9 +66,9 @@ static void refill(struct backlog *backlog)
 
 bool backlog_add(struct backlog *backlog, struct buffer *commit)
 {
-    struct open_frame *batch = &backlog->filling;
-    if (!backlog->waiting && batch->payload_bytes + commit->size <= BATCH_BYTES) {
-        copy_in(batch, commit->data, commit->size);
+    struct open_frame *bundle = &backlog->filling;
+    if (!backlog->waiting && bundle->payload_bytes + commit->size <= BUNDLE_BYTES) {
+        copy_in(bundle, commit->data, commit->size);
         return true;
     }
     struct waiting_commit *waiting = malloc(sizeof *waiting);
@@ -77,7 +77,7 @@ bool backlog_add(struct backlog *backlog, struct buffer *commit)
     *waiting = (struct waiting_commit){.commit = *commit};
     *commit = (struct buffer){.budget = commit->budget};
     DL_APPEND(backlog->waiting, waiting);
-    if (batch->payload_bytes == 0) /* so it is larger than a batch, and none will be spent */
+    if (bundle->payload_bytes == 0) /* so it is larger than a bundle, and none will be spent */
         refill(backlog);
     return true;
 }

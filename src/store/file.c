@@ -8,7 +8,8 @@
 enum status filter_file_save(const struct filter *filter, const char *path)
 {
     struct piece_writer writer;
-    return source_save(&(struct source){.filter = filter}, path, MODE_BY_UMASK, &writer);
+    return image_writer_save(&(struct image_writer){.filter = filter}, path, MODE_BY_UMASK,
+                             &writer);
 }
 
 enum status filter_file_load(const char *path, struct filter_memory memory, struct filter **out)

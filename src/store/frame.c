@@ -1,4 +1,4 @@
-/* frame.c: sealing frames, and reading them back into batches. */
+/* frame.c: sealing frames, and reading them back into bundles. */
 #include "store/frame.h"
 
 #include "store/checksum.h"
@@ -20,7 +20,7 @@ void frame_seal(char *frame, size_t payload_bytes, bool continued, uint64_t salt
 }
 
 static enum status read_frame(const struct disk_file *file, uint64_t salt, uint64_t *offset,
-                              struct buffer *batch, bool *continued)
+                              struct buffer *bundle, bool *continued)
 {
     char header[FRAME_HEADER_BYTES];
     if (*offset + sizeof header > file->size_bytes)
@@ -33,7 +33,7 @@ static enum status read_frame(const struct disk_file *file, uint64_t salt, uint6
         return fail_with(STATUS_DAMAGED, "a frame has an impossible length");
     if (*offset + sizeof header + size > file->size_bytes)
         return fail_with(STATUS_DAMAGED, "a frame runs past the end of the file");
-    char *payload = buffer_extend(batch, size);
+    char *payload = buffer_extend(bundle, size);
     if (!payload)
         return disk_blame(file, STATUS_NO_MEMORY);
     status = disk_read(file, *offset + sizeof header, payload, size);
@@ -46,18 +46,18 @@ static enum status read_frame(const struct disk_file *file, uint64_t salt, uint6
     return STATUS_OK;
 }
 
-enum status frame_read_batch(const struct disk_file *file, uint64_t salt, uint64_t *offset,
-                             struct buffer *batch)
+enum status frame_read_bundle(const struct disk_file *file, uint64_t salt, uint64_t *offset,
+                              struct buffer *bundle)
 {
     enum status status = STATUS_OK;
-    batch->size = 0;
+    bundle->size = 0;
     for (bool continued = true; continued && status == STATUS_OK;)
-        status = read_frame(file, salt, offset, batch, &continued);
+        status = read_frame(file, salt, offset, bundle, &continued);
     return status;
 }
 
 /* Spares the checksum at nearly every offset. */
-static bool may_start_batch(const char *header)
+static bool may_start_bundle(const char *header)
 {
     const char *first = header + FRAME_HEADER_BYTES;
     uint32_t size = load_u32(header + SIZE_AT), continued = load_u32(header + CONTINUED_AT);
@@ -76,7 +76,7 @@ enum status frame_find(const struct disk_file *file, uint64_t salt, uint64_t *of
         if (status != STATUS_OK)
             return status;
         for (size_t at = 0; at + LOOK_BYTES <= size; at++, ++*offset) {
-            if (!may_start_batch(window + at))
+            if (!may_start_bundle(window + at))
                 continue;
             scratch->size = 0;
             status = read_frame(file, salt, &(uint64_t){*offset}, scratch, &(bool){false});

@@ -3,7 +3,7 @@
  *   checksum of the rest u64 | payload bytes u32 | continued u32 | payload
  *
  * The checksum is seeded with the file's salt and the frame's offset, so a stale block of the disk
- * never passes for a frame. A batch is whole commits: one frame, or several if a commit is too
+ * never passes for a frame. A bundle is whole commits: one frame, or several if a commit is too
  * large for one, with `continued` 1 in all but the last. */
 #pragma once
 
@@ -17,10 +17,10 @@ enum { FRAME_HEADER_BYTES = 16 };
 /* Fills in the header at `frame`, which the payload follows. */
 void frame_seal(char *frame, size_t payload_bytes, bool continued, uint64_t salt, uint64_t offset);
 
-/* Replaces `batch` by the one at *offset, and moves past it. After STATUS_DAMAGED, *offset is the
+/* Replaces `bundle` by the one at *offset, and moves past it. After STATUS_DAMAGED, *offset is the
  * bad frame's, and the message lacks the file's name. */
-enum status frame_read_batch(const struct disk_file *file, uint64_t salt, uint64_t *offset,
-                             struct buffer *batch);
+enum status frame_read_bundle(const struct disk_file *file, uint64_t salt, uint64_t *offset,
+                              struct buffer *bundle);
 
 /* Moves *offset on to the first sound frame that starts with an operation, or to the file's end. */
 enum status frame_find(const struct disk_file *file, uint64_t salt, uint64_t *offset,

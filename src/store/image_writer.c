@@ -2,38 +2,38 @@
  */
 #include "store/image_writer.h"
 
-static enum status take_piece(const struct source *source, struct piece_plan *plan, uint64_t place,
-                              struct buffer *out, struct piece *piece)
+static enum status take_piece(const struct image_writer *image, struct piece_plan *plan,
+                              uint64_t place, struct buffer *out, struct piece *piece)
 {
-    if (source->abandoned && *source->abandoned)
+    if (image->abandoned && *image->abandoned)
         return fail_with(STATUS_BUSY, "abandoned");
     size_t start = out->size;
-    if (source->lock)
-        rwlock_read(source->lock);
+    if (image->lock)
+        rwlock_read(image->lock);
     if (place == PLACE_DESCRIPTION)
-        piece_plan(source->filter, plan);
-    enum status status = source->dropped && *source->dropped
+        piece_plan(image->filter, plan);
+    enum status status = image->dropped && *image->dropped
                              ? fail_with(STATUS_NOT_FOUND, "the filter was dropped")
-                             : piece_copy(source->filter, plan, place, out);
-    if (source->lock)
-        rwlock_end_read(source->lock);
+                             : piece_copy(image->filter, plan, place, out);
+    if (image->lock)
+        rwlock_end_read(image->lock);
     if (status == STATUS_OK)
         *piece = piece_seal(out, start);
     return status;
 }
 
-enum status source_append(const struct source *source, struct buffer *out)
+enum status image_writer_append(const struct image_writer *image, struct buffer *out)
 {
     struct piece_plan plan;
     struct piece piece = {.next_place = PLACE_DESCRIPTION};
     enum status status = STATUS_OK;
     while (status == STATUS_OK && piece.next_place != PLACE_NONE)
-        status = take_piece(source, &plan, piece.next_place, out, &piece);
+        status = take_piece(image, &plan, piece.next_place, out, &piece);
     return status;
 }
 
-enum status source_save(const struct source *source, const char *path, mode_t mode,
-                        struct piece_writer *writer)
+enum status image_writer_save(const struct image_writer *image, const char *path, mode_t mode,
+                              struct piece_writer *writer)
 {
     struct piece_plan plan;
     struct piece piece = {.next_place = PLACE_DESCRIPTION};
@@ -41,7 +41,7 @@ enum status source_save(const struct source *source, const char *path, mode_t mo
     enum status status = piece_writer_open(writer, path, mode);
     while (status == STATUS_OK && piece.next_place != PLACE_NONE) {
         buffer.size = 0;
-        status = take_piece(source, &plan, piece.next_place, &buffer, &piece);
+        status = take_piece(image, &plan, piece.next_place, &buffer, &piece);
         if (status == STATUS_OK)
             status = piece_writer_put(writer, &piece);
     }

@@ -6,7 +6,7 @@
 #include "base/rwlock.h"
 #include "store/piece_file.h"
 
-struct source {
+struct image_writer {
     const struct filter *filter;
     struct rwlock *lock;          /* NULL if nothing changes the filter */
     const atomic_bool *abandoned; /* may be NULL; once set, the next piece fails */
@@ -14,8 +14,8 @@ struct source {
 };
 
 /* Appends the whole image. */
-enum status source_append(const struct source *source, struct buffer *out);
+enum status image_writer_append(const struct image_writer *image, struct buffer *out);
 
 /* Writes and publishes a filter file. Its checksum and size are left in `writer`, closed. */
-enum status source_save(const struct source *source, const char *path, mode_t mode,
-                        struct piece_writer *writer);
+enum status image_writer_save(const struct image_writer *image, const char *path, mode_t mode,
+                              struct piece_writer *writer);

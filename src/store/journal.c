@@ -16,8 +16,8 @@
 #define FULL_DISK_POLL_NS UINT64_C(50000000)
 #define WAKING_BYTES (256 * KiB)
 #define WRITEBACK_BYTES (4 * MiB)
-#define BULK_BACKLOG_BYTES (BATCH_BYTES - 4 * MiB)
-#define SMALL_BACKLOG_BYTES (BATCH_BYTES - MiB)
+#define BULK_BACKLOG_BYTES (BUNDLE_BYTES - 4 * MiB)
+#define SMALL_BACKLOG_BYTES (BUNDLE_BYTES - MiB)
 
 struct journal {
     struct room room; /* first, for on_refusal() */
@@ -41,7 +41,7 @@ struct journal {
 
     _Atomic uint64_t appended, taken, done, synced;
     atomic_bool dozing, failed;
-    atomic_bool stuck;                  /* it has a batch that the disk has no space for */
+    atomic_bool stuck;                  /* it has a bundle that the disk has no space for */
     char failure[STATUS_MESSAGE_BYTES]; /* written once, before `failed` */
 
     pthread_mutex_t watch_mutex;
@@ -81,11 +81,11 @@ static void start_writeback(struct journal *journal)
     journal->writeback_offset = journal->segment.end;
 }
 
-static enum status write_batch(struct journal *journal)
+static enum status write_bundle(struct journal *journal)
 {
-    const struct open_frame *batch = &journal->backlog.taken;
+    const struct open_frame *bundle = &journal->backlog.taken;
     enum status status =
-        segment_append(&journal->segment, batch->frame, batch->payload_bytes, batch->continued);
+        segment_append(&journal->segment, bundle->frame, bundle->payload_bytes, bundle->continued);
     if (status != STATUS_OK)
         return status;
     journal->written = journal->taken;
@@ -128,9 +128,9 @@ static enum status switch_segment(struct journal *journal)
 
 enum ending { END_UNSYNCED, END_SYNCED, END_SEGMENT };
 
-static enum status try_batch(struct journal *journal, enum ending ending)
+static enum status try_bundle(struct journal *journal, enum ending ending)
 {
-    enum status status = journal->backlog.taken.payload_bytes ? write_batch(journal) : STATUS_OK;
+    enum status status = journal->backlog.taken.payload_bytes ? write_bundle(journal) : STATUS_OK;
     if (status != STATUS_OK || ending == END_UNSYNCED)
         return status;
     if (journal->needs_mending && (status = segment_mend(&journal->segment)) != STATUS_OK)
@@ -160,13 +160,13 @@ static bool await_space(struct journal *journal)
     return goes_on;
 }
 
-/* The disk may run out in spite of the room that was secured. The batch's changes stand, so it is
+/* The disk may run out in spite of the room that was secured. The bundle's changes stand, so it is
  * kept until it fits: neither an answer nor a refusal is given meanwhile. */
-static enum status commit_batch(struct journal *journal, enum ending ending)
+static enum status commit_bundle(struct journal *journal, enum ending ending)
 {
     uint64_t start = journal->segment.end;
     enum status status;
-    while (disk_was_full(status = try_batch(journal, ending)) && await_space(journal))
+    while (disk_was_full(status = try_bundle(journal, ending)) && await_space(journal))
         journal->segment.end = start;
     if (status == STATUS_OK && journal->stuck) {
         journal->stuck = false;
@@ -217,7 +217,7 @@ static void work(struct journal *journal)
     backlog_tidy(&journal->backlog);
     bool stays = ending == END_SEGMENT && !room_move(&journal->room, &journal->segment,
                                                      &journal->next_segment, journal->taken);
-    enum status status = commit_batch(journal, stays ? END_SYNCED : ending);
+    enum status status = commit_bundle(journal, stays ? END_SYNCED : ending);
     if (status == STATUS_OK)
         tend_room(journal, lends, looks);
 

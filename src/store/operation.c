@@ -7,7 +7,7 @@
 
 enum { NAME_BYTES_AT = 4, ID_AT = 8, BODY_BYTES_AT = 16 };
 
-enum status operation_reserve(struct buffer *out, size_t size_bytes)
+enum status commit_reserve(struct buffer *out, size_t size_bytes)
 {
     errno = 0;
     if (buffer_reserve(out, size_bytes))
@@ -20,7 +20,7 @@ enum status operation_append(struct buffer *out, struct operation operation)
     if (operation.name.size > UINT32_MAX)
         return fail_with(STATUS_INVALID, "the name is too long");
     enum status status =
-        operation_reserve(out, OPERATION_HEADER_BYTES + operation.name.size + operation.body.size);
+        commit_reserve(out, OPERATION_HEADER_BYTES + operation.name.size + operation.body.size);
     if (status != STATUS_OK)
         return status;
     char header[OPERATION_HEADER_BYTES];

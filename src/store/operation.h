@@ -47,7 +47,7 @@ struct operation {
 #define OPERATION_BODY(value) ((struct bytes){(const char *)&(value), sizeof(value)})
 
 /* STATUS_IO if it is the disk that lacks the room. */
-enum status operation_reserve(struct buffer *out, size_t size_bytes);
+enum status commit_reserve(struct buffer *out, size_t size_bytes);
 
 /* Appends all of it or nothing. */
 enum status operation_append(struct buffer *out, struct operation operation);

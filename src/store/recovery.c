@@ -40,29 +40,29 @@ static enum status explain_missing_snapshot(const struct directory *directory, c
 
 struct reading {
     struct recovery *recovery;
-    struct buffer batch;
+    struct buffer bundle;
     bool has_end, applies; /* the second is set for the second time through the log */
     uint64_t snapshot_end, n_log_gaps;
 };
 
 /* ---- The snapshot ---- */
 
-static enum status list_snapshot_batch(struct reading *reading, uint64_t offset)
+static enum status list_snapshot_bundle(struct reading *reading, uint64_t offset)
 {
     struct recovery *recovery = reading->recovery;
     struct replay *replay = &recovery->replay;
-    struct bytes batch = buffer_bytes(&reading->batch);
+    struct bytes bundle = buffer_bytes(&reading->bundle);
     enum status status = STATUS_OK;
-    while (status == STATUS_OK && batch.size > 0) {
+    while (status == STATUS_OK && bundle.size > 0) {
         struct operation operation;
-        status = operation_take(&batch, &operation);
+        status = operation_take(&bundle, &operation);
         if (status != STATUS_OK)
             break;
         if (reading->has_end || recovery->has_head == (operation.type == OPERATION_HEAD))
             return fail_with(STATUS_DAMAGED, "an operation is out of place");
         reading->has_end = operation.type == OPERATION_END;
         uint64_t body_at =
-            FRAME_HEADER_BYTES + (uint64_t)(operation.body.data - reading->batch.data);
+            FRAME_HEADER_BYTES + (uint64_t)(operation.body.data - reading->bundle.data);
         if (operation.type == OPERATION_HEAD)
             status = operation_read_body(&operation, &replay->head, sizeof replay->head);
         else if (operation.type == OPERATION_END)
@@ -90,15 +90,16 @@ static enum status read_snapshot(struct reading *reading)
 
     uint64_t offset = PREAMBLE_BYTES;
     while (status == STATUS_OK && (!reading->has_end || offset < file->size_bytes)) {
-        uint64_t batch_offset = offset;
-        status = frame_read_batch(file, 0, &offset, &reading->batch);
+        uint64_t bundle_offset = offset;
+        status = frame_read_bundle(file, 0, &offset, &reading->bundle);
         if (status == STATUS_DAMAGED)
             status = disk_blame_at(file, offset, status);
         if (status == STATUS_OK)
-            status = disk_blame_at(file, batch_offset, list_snapshot_batch(reading, batch_offset));
+            status =
+                disk_blame_at(file, bundle_offset, list_snapshot_bundle(reading, bundle_offset));
         if (reading->recovery->has_head && offset < file->size_bytes &&
             replay_survives(replay, status)) {
-            status = frame_find(file, 0, &offset, &reading->batch);
+            status = frame_find(file, 0, &offset, &reading->bundle);
             replay_note_gap(replay, false);
             reading->has_end |= offset == file->size_bytes;
         }
@@ -122,16 +123,16 @@ static enum status pass_log_gap(struct reading *reading, enum status status)
     return STATUS_OK;
 }
 
-static enum status replay_log_batch(struct reading *reading)
+static enum status replay_log_bundle(struct reading *reading)
 {
     struct replay *replay = &reading->recovery->replay;
-    struct bytes batch = buffer_bytes(&reading->batch);
+    struct bytes bundle = buffer_bytes(&reading->bundle);
     enum status status = STATUS_OK;
-    uint64_t end = reading->recovery->position += batch.size;
-    while (status == STATUS_OK && batch.size > 0) {
-        uint64_t position = end - batch.size;
+    uint64_t end = reading->recovery->position += bundle.size;
+    while (status == STATUS_OK && bundle.size > 0) {
+        uint64_t position = end - bundle.size;
         struct operation operation;
-        status = operation_take(&batch, &operation);
+        status = operation_take(&bundle, &operation);
         if (status == STATUS_OK && position >= replay->head.position)
             status = reading->applies ? replay_apply(replay, &operation, position)
                                       : replay_list(replay, &operation, 0);
@@ -144,18 +145,18 @@ static enum status read_frames(struct reading *reading)
     struct segment *segment = &reading->recovery->segment;
     for (;;) {
         uint64_t offset = segment->end;
-        enum status status = segment_read(segment, &reading->batch);
-        if (status == STATUS_OK && reading->batch.size == 0)
+        enum status status = segment_read(segment, &reading->bundle);
+        if (status == STATUS_OK && reading->bundle.size == 0)
             return status;
         if (status == STATUS_OK)
             status = replay_blame(&reading->recovery->replay, &segment->file, offset,
-                                  replay_log_batch(reading));
+                                  replay_log_bundle(reading));
         if (status == STATUS_OK)
             continue;
         if ((status = pass_log_gap(reading, status)) != STATUS_OK)
             return status;
         segment->end = max_u64(segment->end, offset + 1);
-        status = frame_find(&segment->file, segment->salt, &segment->end, &reading->batch);
+        status = frame_find(&segment->file, segment->salt, &segment->end, &reading->bundle);
         if (status != STATUS_OK || segment->end == segment->file.size_bytes)
             return status;
     }
@@ -251,7 +252,7 @@ enum status recovery_read(struct recovery *recovery, const struct directory *dir
     recovery->log_is_broken = !recovery->has_head;
     if (status == STATUS_OK && recovery->has_head)
         status = read_log_twice(&reading);
-    buffer_free(&reading.batch);
+    buffer_free(&reading.bundle);
     return status == STATUS_OK ? replay_load_rest(&recovery->replay) : status;
 }
 

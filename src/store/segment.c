@@ -84,15 +84,15 @@ enum status segment_open(struct segment *segment, const struct directory *direct
     return disk_blame_at(&segment->file, PREAMBLE_BYTES, status);
 }
 
-enum status segment_read(struct segment *segment, struct buffer *batch)
+enum status segment_read(struct segment *segment, struct buffer *bundle)
 {
     uint64_t offset = segment->end;
-    enum status status = frame_read_batch(&segment->file, segment->salt, &offset, batch);
+    enum status status = frame_read_bundle(&segment->file, segment->salt, &offset, bundle);
     if (status == STATUS_OK)
         segment->end = offset;
     if (status != STATUS_DAMAGED)
         return status;
-    batch->size = 0;
+    bundle->size = 0;
     if (segment->end < segment->marked)
         status = fail_with(status, "%s, though %" PRIu64 " bytes had been synced", status_message(),
                            segment->marked);
@@ -132,12 +132,12 @@ enum status segment_mend(const struct segment *segment)
 {
     struct disk_file file = segment->file;
     file.size_bytes = segment->end;
-    struct buffer batch = {0};
+    struct buffer bundle = {0};
     enum status status = STATUS_OK;
     uint64_t offset = segment->marked;
     while (status == STATUS_OK && offset < segment->end)
-        status = frame_read_batch(&file, segment->salt, &offset, &batch);
-    buffer_free(&batch);
+        status = frame_read_bundle(&file, segment->salt, &offset, &bundle);
+    buffer_free(&bundle);
     return status == STATUS_OK ? rewrite_unmarked(segment) : disk_blame_at(&file, offset, status);
 }
 

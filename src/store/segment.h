@@ -33,8 +33,8 @@ enum status segment_create(const struct directory *directory, uint64_t directory
 enum status segment_open(struct segment *segment, const struct directory *directory,
                          uint64_t directory_id, uint64_t number, int access);
 
-/* Gives the next batch, or an empty one at the end. What then lies past `end` is a torn tail. */
-enum status segment_read(struct segment *segment, struct buffer *batch);
+/* Gives the next bundle, or an empty one at the end. What then lies past `end` is a torn tail. */
+enum status segment_read(struct segment *segment, struct buffer *bundle);
 
 /* After the last read: cuts a torn tail, and makes all that was read durable. */
 enum status segment_resume(struct segment *segment);
@@ -53,6 +53,7 @@ void segment_release(struct segment *segment);
  * kernel has dropped any of what was not yet synced. */
 enum status segment_mend(const struct segment *segment);
 
-/* Each is for the end of a batch. The mark that segment_sync() leaves is durable after the next. */
+/* Each is for the end of a bundle. The mark that segment_sync() leaves is durable after the next.
+ */
 enum status segment_sync(struct segment *segment);
 enum status segment_seal(struct segment *segment);

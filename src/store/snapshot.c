@@ -88,15 +88,15 @@ void snapshot_delete_dead_files(struct snapshot_context *context, uint64_t first
     buffer_free(&in_use.filters);
 }
 
-enum status snapshot_save_filter(const struct directory *directory, const struct source *source,
-                                 struct stored_file *file)
+enum status snapshot_save_filter(const struct directory *directory,
+                                 const struct image_writer *image, struct stored_file *file)
 {
     enum status status = directory_check_in_place(directory);
     if (status != STATUS_OK)
         return status;
     struct piece_writer writer;
     struct path path = directory_path(directory, ROLE_FILTER, file->number);
-    status = source_save(source, path.text, MODE_PRIVATE, &writer);
+    status = image_writer_save(image, path.text, MODE_PRIVATE, &writer);
     file->checksum = writer.sum;
     file->size_bytes = writer.draft.file.size_bytes;
     file->stamp = status == STATUS_OK ? disk_stamp(path.text) : 0;
@@ -107,22 +107,22 @@ enum status snapshot_save_filter(const struct directory *directory, const struct
 
 struct snapshot_file {
     struct draft draft;
-    struct buffer batch;  /* operations for the next frame */
+    struct buffer bundle; /* operations for the next frame */
     struct buffer frames; /* not yet written */
     bool is_renamed;
 };
 
-/* A batch is at most FRAME_BYTES and one small filter, which a single frame holds. */
+/* A bundle is at most FRAME_BYTES and one small filter, which a single frame holds. */
 static enum status file_end_frame(struct snapshot_file *file, size_t min_write_bytes)
 {
-    struct buffer *batch = &file->batch, *frames = &file->frames;
+    struct buffer *bundle = &file->bundle, *frames = &file->frames;
     uint64_t offset = file->draft.file.size_bytes + frames->size;
-    char *frame = buffer_extend(frames, FRAME_HEADER_BYTES + batch->size);
+    char *frame = buffer_extend(frames, FRAME_HEADER_BYTES + bundle->size);
     if (!frame)
         return STATUS_NO_MEMORY;
-    memcpy(frame + FRAME_HEADER_BYTES, batch->data, batch->size);
-    frame_seal(frame, batch->size, false, 0, offset);
-    batch->size = 0;
+    memcpy(frame + FRAME_HEADER_BYTES, bundle->data, bundle->size);
+    frame_seal(frame, bundle->size, false, 0, offset);
+    bundle->size = 0;
     if (frames->size < min_write_bytes)
         return STATUS_OK;
     enum status status = draft_append(&file->draft, frames->data, frames->size);
@@ -138,7 +138,7 @@ static enum status file_put_head(struct snapshot_file *file, const struct snapsh
         return STATUS_NO_MEMORY;
     preamble_write(PREAMBLE_SNAPSHOT, preamble);
     enum status status = operation_append(
-        &file->batch, (struct operation){OPERATION_HEAD, .body = OPERATION_BODY(*head)});
+        &file->bundle, (struct operation){OPERATION_HEAD, .body = OPERATION_BODY(*head)});
     return status == STATUS_OK ? file_end_frame(file, WRITE_BYTES) : status;
 }
 
@@ -150,7 +150,7 @@ static enum status file_open(struct snapshot_file *file, const struct directory 
 static enum status file_publish(struct snapshot_file *file, uint64_t synced_position)
 {
     enum status status = operation_append(
-        &file->batch, (struct operation){OPERATION_END, .body = OPERATION_BODY(synced_position)});
+        &file->bundle, (struct operation){OPERATION_END, .body = OPERATION_BODY(synced_position)});
     if (status == STATUS_OK)
         status = file_end_frame(file, 0);
     if (status == STATUS_OK)
@@ -162,7 +162,7 @@ static enum status file_publish(struct snapshot_file *file, uint64_t synced_posi
 static void file_close(struct snapshot_file *file)
 {
     draft_close(&file->draft);
-    buffer_free(&file->batch);
+    buffer_free(&file->bundle);
     buffer_free(&file->frames);
 }
 
@@ -210,17 +210,17 @@ static enum status ensure_head(struct writing *writing)
 
 static enum status append_image(struct writing *writing, const struct snapshot_item *item)
 {
-    struct buffer *batch = &writing->file.batch;
-    size_t mark = batch->size;
+    struct buffer *bundle = &writing->file.bundle;
+    size_t mark = bundle->size;
     bool lost = item->stored->lost;
     enum status status =
-        operation_append(batch, (struct operation){lost ? OPERATION_LOST : OPERATION_IMAGE,
-                                                   item->stored->id, .name = item->name});
-    struct source source = {item->filter, .abandoned = &writing->context->abandoned};
+        operation_append(bundle, (struct operation){lost ? OPERATION_LOST : OPERATION_IMAGE,
+                                                    item->stored->id, .name = item->name});
+    struct image_writer image = {item->filter, .abandoned = &writing->context->abandoned};
     if (status == STATUS_OK && !lost)
-        status = source_append(&source, batch);
+        status = image_writer_append(&image, bundle);
     if (status == STATUS_OK)
-        operation_extend_body(batch, mark);
+        operation_extend_body(bundle, mark);
     return status;
 }
 
@@ -235,8 +235,8 @@ static enum status provide_file(struct snapshot_context *context, const struct s
         file->stamp == disk_stamp(path.text))
         return STATUS_OK;
     *file = (struct stored_file){.number = ++context->last_number, .n_changes = copy->n_changes};
-    struct source source = {item->filter, item->lock, &context->abandoned, item->dropped};
-    return snapshot_save_filter(context->directory, &source, file);
+    struct image_writer image = {item->filter, item->lock, &context->abandoned, item->dropped};
+    return snapshot_save_filter(context->directory, &image, file);
 }
 
 static enum status append_filter(struct writing *writing, const struct snapshot_item *item,
@@ -254,16 +254,16 @@ static enum status append_filter(struct writing *writing, const struct snapshot_
         status = append_image(writing, item);
     rwlock_end_read(item->lock);
 
-    struct buffer *batch = &writing->file.batch;
+    struct buffer *bundle = &writing->file.bundle;
     if (status == STATUS_OK && !is_small)
         status = provide_file(writing->context, item, copy);
     if (status == STATUS_OK && !is_small)
-        status = commit_add_adopt(batch, copy, item->name);
+        status = commit_add_adopt(bundle, copy, item->name);
     if (status == STATUS_OK && item->expires_at_ms != 0)
-        status = commit_add_expiry(batch, copy, item->expires_at_ms);
+        status = commit_add_expiry(bundle, copy, item->expires_at_ms);
     if (status == STATUS_OK)
-        status = operation_append(batch, (struct operation){OPERATION_INCLUDES, copy->id,
-                                                            .body = OPERATION_BODY(includes)});
+        status = operation_append(bundle, (struct operation){OPERATION_INCLUDES, copy->id,
+                                                             .body = OPERATION_BODY(includes)});
     return status;
 }
 
@@ -284,7 +284,7 @@ static enum status write_filter(void *state, const struct snapshot_item *item)
     if (copy.file.number != 0)
         buffer_append(&writing->in_use.filters, &copy.file.number, sizeof copy.file.number);
     writing->file_bytes += copy.file.size_bytes;
-    if (status == STATUS_OK && writing->file.batch.size >= FRAME_BYTES)
+    if (status == STATUS_OK && writing->file.bundle.size >= FRAME_BYTES)
         status = file_end_frame(&writing->file, WRITE_BYTES);
     return status;
 }

@@ -39,5 +39,5 @@ enum status snapshot_write(struct snapshot_context *context, uint64_t first_new_
                            struct snapshot_head *head, uint64_t *file_bytes);
 
 /* Writes the filter file numbered file->number, and notes its checksum and size. */
-enum status snapshot_save_filter(const struct directory *directory, const struct source *source,
-                                 struct stored_file *file);
+enum status snapshot_save_filter(const struct directory *directory,
+                                 const struct image_writer *image, struct stored_file *file);

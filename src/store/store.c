@@ -298,8 +298,8 @@ enum status store_save_filter(struct store *store, struct stored *stored,
                               const struct filter *filter)
 {
     compactor_begin_save(store->compactor, stored);
-    enum status status =
-        snapshot_save_filter(&store->directory, &(struct source){.filter = filter}, &stored->file);
+    enum status status = snapshot_save_filter(
+        &store->directory, &(struct image_writer){.filter = filter}, &stored->file);
     stored->saving.size_bytes = status == STATUS_OK ? stored->file.size_bytes : 0;
     if (status != STATUS_OK)
         store_end_save(store, stored);

@@ -67,7 +67,7 @@ void fuzz_use_filter(struct filter *filter)
 
     struct buffer image = {0};
     struct filter *copy = NULL;
-    enum status status = source_append(&(struct source){.filter = filter}, &image);
+    enum status status = image_writer_append(&(struct image_writer){.filter = filter}, &image);
     assert(status == STATUS_OK);
     if (piece_load_image(buffer_bytes(&image), (struct filter_memory){0}, &copy) == STATUS_OK)
         check_present(copy, digests, n_added);

@@ -74,7 +74,7 @@ static enum status merge_pair(struct pair pair, bool *began)
     bool promises = store && !transaction;
     if (store)
         status = promises ? store_promise_room(store, left_bytes)
-                          : operation_reserve(&transaction->commit, left_bytes);
+                          : commit_reserve(&transaction->commit, left_bytes);
     for (bool is_last = status != STATUS_OK; !is_last;) {
         status = step(pair, &merge);
         *began |= status == STATUS_OK;
