@@ -31,12 +31,16 @@ void bitmap_copy(uint8_t *to, size_t to_bit, const uint8_t *from, size_t from_bi
 
 size_t bitmap_count(const uint8_t *bitmap, size_t first_bit, size_t n_bits)
 {
-    size_t count = 0, i = first_bit, end = first_bit + n_bits;
-    for (; i < end && i % 8 != 0; i++)
-        count += bitmap_get(bitmap, i);
-    for (; i + 64 <= end; i += 64)
-        count += (size_t)__builtin_popcountll(load_u64(bitmap + i / 8));
-    for (; i < end; i++)
-        count += bitmap_get(bitmap, i);
-    return count;
+    if (n_bits == 0)
+        return 0;
+    size_t last_bit = first_bit + n_bits - 1, at = first_bit / 8, end = last_bit / 8 + 1, count = 0;
+    /* Count whole bytes, then take off the bits at both ends that are not asked for. */
+    unsigned outside =
+        (bitmap[at] & ((1U << first_bit % 8) - 1)) << 8 | bitmap[end - 1] >> last_bit % 8 >> 1;
+    for (; at + 8 <= end; at += 8)
+        count += (size_t)__builtin_popcountll(load_u64(bitmap + at));
+    uint64_t tail = 0;
+    for (; at < end; at++)
+        tail = tail << 8 | bitmap[at];
+    return count + (size_t)__builtin_popcountll(tail) - (size_t)__builtin_popcount(outside);
 }
