@@ -29,8 +29,7 @@ enum { EFFECT_HEADER_BYTES = 13 };
 struct effect_row {
     enum effect_type type;
     size_t head_bytes, item_bytes;
-    enum status (*replay)(const struct filter *filter, struct layer_state *state,
-                          struct bytes body);
+    enum status (*replay)(struct layer_state *state, struct bytes body);
     /* NULL if it changes no line. */
     void (*each_line)(const struct layer *layer, struct bytes body, effects_lines_fn *visit,
                       void *context);
@@ -51,7 +50,7 @@ struct change {
     size_t open_at;
 };
 
-/* Call before each change. Makes room for `size_bytes` of effects with their headers, and beyond
+/* Call before each step. Makes room for `size_bytes` of effects with their headers, and beyond
  * that for new layers, retirements and change_finish(), none of which can then fail. `undo` gets
  * `size_bytes` too. */
 enum status change_reserve(struct change *change, size_t size_bytes);

@@ -111,7 +111,7 @@ static enum status replay(struct filter *filter, const struct effect *effect)
     case EFFECT_WINDOW_COUNTS:
         return stored_load_counts(effect->body, &filter->spec, state);
     default:
-        return effect->row->replay(filter, state, effect->body);
+        return effect->row->replay(state, effect->body);
     }
 }
 

@@ -180,11 +180,6 @@ enum status image_new_filter(struct bytes description, struct filter_memory memo
     return STATUS_OK;
 }
 
-void *image_table(struct filter *filter, size_t index)
-{
-    return filter_layer(filter, index)->table;
-}
-
 enum status image_load_copies(struct filter *filter, uint64_t serial, struct bytes copies)
 {
     struct layer_state *state = state_find_layer(filter, serial);

@@ -33,14 +33,10 @@ bool image_next_copies(const struct filter *filter, uint64_t serial, uint64_t *c
 
 /* ---- Reading. Bad bytes give STATUS_DAMAGED. ---- */
 
-/* Makes the filter described, with zeroed tables and no copy counts. It checks every field before
- * it allocates, and touches no table: an allocator that hands out none gives the sizes at no cost.
- */
+/* Makes the filter described, with zeroed tables to load into and no copy counts. It checks every
+ * field first, and touches no table: an allocator that hands out none gives the sizes for free. */
 enum status image_new_filter(struct bytes description, struct filter_memory memory,
                              struct filter **out);
-
-/* filter_layer(filter, index)->size_bytes bytes to load into. */
-void *image_table(struct filter *filter, size_t index);
 
 /* Takes pieces from image_next_copies(), joined or cut at any multiple of IMAGE_COPY_BYTES. */
 enum status image_load_copies(struct filter *filter, uint64_t serial, struct bytes copies);

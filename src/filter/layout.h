@@ -1,7 +1,7 @@
 /* layout.h: one kind of filter, as a table of functions. Each folder here but keys/ and simd/ fills
  * in one, and no other code knows one kind from another. What a layout cannot do is NULL or false.
  *
- * Each call takes a batch. Filters are in state.h, and writes in progress in change.h. */
+ * Call it once a batch. Filters are in state.h, and writes in progress in change.h. */
 #pragma once
 
 #include "filter/effects.h"

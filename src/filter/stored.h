@@ -21,8 +21,7 @@ void stored_put_counts(char *to, const struct layer_state *state, bool windowed)
 void stored_put_age(char *to, const struct age *age);
 void stored_put_filter_counts(char *to, const struct filter *filter);
 
-/* Each checks every field, and changes nothing if one is bad. `previous` is NULL for a first layer.
- */
+/* Each checks every field, and changes nothing if one is bad. A first layer has no `previous`. */
 enum status stored_load_shape(const char *from, const struct layout *layout, enum filter_kind kind,
                               const struct layer *previous, struct layer *out);
 enum status stored_load_counts(struct bytes from, const struct filter_spec *spec,

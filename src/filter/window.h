@@ -14,21 +14,19 @@ void window_show(const struct filter *filter, struct filter_time now, struct sho
 
 /* How many layers the newest generation has: all of them, if there is no window. */
 size_t window_generation_layers(const struct filter *filter);
+size_t window_n_generations(const struct filter *filter);
 
 /* Call after stored ages were loaded. */
 void window_resume(struct filter *filter);
 
-size_t window_n_generations(const struct filter *filter);
-void window_keep_age(struct change *change,
-                     const struct layer_state *state); /* it is about to go */
+/* A layer that goes before it is dead leaves its age behind. */
+void window_keep_age(struct change *change, const struct layer_state *state);
 void window_retire(struct change *change, size_t index);
 bool window_shed_oldest(struct change *change); /* of the hidden layers, but never the newest */
 
-/* Makes a layer like `planned`, as state_new_layer() does, in the room of hidden ones if need be.
- */
+/* Makes a layer like `planned`, as state_new_layer() does, in hidden ones' room if need be. */
 enum status window_new_layer(struct change *change, const struct layer *planned,
                              struct layer_state **out);
 
-/* In turn.c. Call before an add. Sets change->now, and sees that the newest generation takes keys.
- */
+/* turn.c: before an add, sets change->now, and sees that the newest generation takes keys. */
 enum status window_open(struct change *change);

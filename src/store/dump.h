@@ -4,8 +4,7 @@
  * this one to whatever takes it. Cursor 0 asks for the first chunk; cursor 0 with an empty chunk
  * says that there are no more, and is not passed on. Cursors are below 2^53.
  *
- * A chunk is at most 1 MiB and 64 bytes, unless many repeated cuckoo keys were chosen to collide.
- */
+ * A chunk is at most 1 MiB and 64 bytes, unless many repeated keys were chosen to collide. */
 #pragma once
 
 #include "filter/filter.h"

@@ -289,7 +289,7 @@ enum status piece_load(const struct piece *piece, const struct piece_plan *plan,
     if (spot.is_copies)
         return image_load_copies(filter, plan->layers[spot.layer].serial, piece->payload);
     if (!piece_is_blank(piece)) /* pages that are left alone take no memory */
-        memcpy((char *)image_table(filter, spot.layer) + spot.index * PIECE_TABLE_BYTES,
+        memcpy((char *)filter_layer(filter, spot.layer)->table + spot.index * PIECE_TABLE_BYTES,
                piece->payload.data, piece->payload.size);
     return STATUS_OK;
 }

@@ -12,9 +12,7 @@
  * a run of pieces, since two that touched one huge page at once would both have to clear it. */
 enum { MAX_LOADERS = 16, RUN_PIECES = 4 };
 
-#define DIRECT_ROOM_BYTES                                                                          \
-    (2 * PIECE_TABLE_BYTES) /* a huge page, which the disk fills in one go                         \
-                             */
+#define DIRECT_ROOM_BYTES (2 * PIECE_TABLE_BYTES) /* a huge page: the disk fills it in one go */
 
 enum status piece_writer_open(struct piece_writer *writer, const char *path, mode_t mode)
 {

@@ -28,8 +28,7 @@ struct piece_reader {
     struct buffer buffer;
     uint64_t offset, place; /* of the next piece */
     uint64_t sum, expected_sum;
-    bool uncached; /* the caller may set it, for a file that is not in the page cache nor read again
-                    */
+    bool uncached; /* the caller sets it for a file that is not cached, and is read only once */
 };
 
 /* Reads the description, and checks the file's size against it. Call piece_reader_close() whatever

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "filter/bloom/probe.h"
+#include "filter/parallel.h"
 #include "filter/plan.h"
 
 /* ---- The error rate, and the smallest table that has it ---- */
@@ -226,15 +227,14 @@ static void fold_lines(const char *lines, uint64_t n_lines, uint64_t fold, char 
 
 /* ---- Effects ---- */
 
-static enum status replay_keys(const struct filter *filter, struct layer_state *state,
-                               struct bytes body)
+static enum status replay_keys(struct layer_state *state, struct bytes body)
 {
     uint64_t digests[CHUNK_KEYS];
     for (size_t at = 0; at < body.size; at += sizeof digests) {
         size_t size = min_u64(body.size - at, sizeof digests);
         memcpy(digests, body.data + at, size);
         struct chunk_bits changed;
-        bloom_set_chunk(filter->simd, &state->layer, digests, size / sizeof *digests, &changed);
+        bloom_set_chunk(simd_fastest(), &state->layer, digests, size / sizeof *digests, &changed);
     }
     return STATUS_OK;
 }
@@ -248,10 +248,8 @@ static void visit_keys(const struct layer *layer, struct bytes body, effects_lin
                   key_line(layer->shape.n_cells, 1, load_u64(body.data + at), stage), 1);
 }
 
-static enum status replay_lines(const struct filter *filter, struct layer_state *state,
-                                struct bytes body)
+static enum status replay_lines(struct layer_state *state, struct bytes body)
 {
-    (void)filter;
     uint64_t first_line = load_u64(body.data), n_lines = body.size / LINE_BYTES;
     uint64_t n_table_lines = state->layer.size_bytes / LINE_BYTES;
     if (first_line > n_table_lines || n_lines > n_table_lines - first_line)
@@ -301,4 +299,5 @@ const struct layout bloom_layout = {
     .add_whole = bloom_add_whole,
     .merge_lines = bloom_merge_lines,
     .effects = effects,
+    .parallel = &bloom_parallel,
 };

@@ -41,6 +41,16 @@ struct picked {
     uint16_t origins[CHUNK_KEYS];
 };
 
+static void keep_only(struct picked *picked, const struct chunk_bits *kept)
+{
+    size_t n_kept = 0;
+    FOR_EACH_BIT (i, kept, picked->n_keys) {
+        picked->digests[n_kept] = picked->digests[i];
+        picked->origins[n_kept++] = picked->origins[i];
+    }
+    picked->n_keys = n_kept;
+}
+
 /* Of keys just added to the newest generation, drops those that an older one has. */
 static void drop_refreshed(struct filter *filter, const struct shown *olders, struct picked *added)
 {
@@ -49,31 +59,23 @@ static void drop_refreshed(struct filter *filter, const struct shown *olders, st
         struct chunk_bits found;
         chunk_query(filter, &older, 1, added->digests, added->n_keys, &found);
         struct chunk_bits missing = chunk_not(&found, added->n_keys);
-        size_t n_kept = 0;
-        FOR_EACH_BIT (i, &missing, added->n_keys) {
-            added->digests[n_kept] = added->digests[i];
-            added->origins[n_kept++] = added->origins[i];
-        }
-        older->counts_changed |= n_kept < added->n_keys;
-        older->n_repeats = min_u64(older->n_repeats + added->n_keys - n_kept, older->layer.n_keys);
-        added->n_keys = n_kept;
+        size_t n_before = added->n_keys;
+        keep_only(added, &missing);
+        older->counts_changed |= added->n_keys < n_before;
+        older->n_repeats =
+            min_u64(older->n_repeats + n_before - added->n_keys, older->layer.n_keys);
     }
 }
 
-/* Adds to the newest layer, which has room for all of `wanted`, and keeps the keys that it lacked.
- */
+/* Adds to the newest layer, which has room for all of `wanted`, and keeps those that it lacked. */
 static void insert(struct change *change, struct picked *wanted)
 {
     struct layer_state *newest = state_newest(change->filter);
     struct chunk_bits changed;
     bloom_set_chunk(change->filter->simd, &newest->layer, wanted->digests, wanted->n_keys,
                     &changed);
-    size_t n_added = 0;
-    FOR_EACH_BIT (i, &changed, wanted->n_keys) {
-        wanted->digests[n_added] = wanted->digests[i];
-        wanted->origins[n_added++] = wanted->origins[i];
-    }
-    wanted->n_keys = n_added;
+    keep_only(wanted, &changed);
+    size_t n_added = wanted->n_keys;
     if (n_added == 0)
         return;
     newest->layer.n_keys += n_added;

@@ -3,6 +3,7 @@
 
 #include "filter/chunk.h"
 #include "filter/cuckoo/table.h"
+#include "filter/parallel.h"
 #include "filter/plan.h"
 
 /* ---- Rates and sizes ---- */
@@ -159,10 +160,8 @@ static void fold_lines(const char *lines, uint64_t n_lines, uint64_t fold, char 
 
 /* ---- Effects ---- */
 
-static enum status replay_slots(const struct filter *filter, struct layer_state *state,
-                                struct bytes body)
+static enum status replay_slots(struct layer_state *state, struct bytes body)
 {
-    (void)filter;
     unsigned tag_bits = state->layer.shape.tag_bits;
     for (size_t at = 0; at < body.size; at += STORED_SLOT_BYTES) {
         uint64_t slot = load_u64(body.data + at);
@@ -182,10 +181,8 @@ static void visit_slots(const struct layer *layer, struct bytes body, effects_li
         visit(context, layer, slot_line(&layer->shape, load_u64(body.data + at)), 1);
 }
 
-static enum status replay_copies(const struct filter *filter, struct layer_state *state,
-                                 struct bytes body)
+static enum status replay_copies(struct layer_state *state, struct bytes body)
 {
-    (void)filter;
     return copies_load(&state->copies, body);
 }
 
@@ -225,4 +222,5 @@ const struct layout cuckoo_layout = {
     .add_whole = cuckoo_add_whole,
     .delete_keys = cuckoo_delete,
     .effects = effects,
+    .parallel = &cuckoo_parallel,
 };

@@ -348,9 +348,7 @@ static size_t add_usual_keys(struct change *change, const struct cuckoo_place *p
                             : add_new_keys(change, 32, places, n_keys);
 }
 
-/* Takes at most RUN_KEYS keys. Stops if the filter grows, since the places are then another
- * layer's.
- */
+/* Takes at most RUN_KEYS keys. Stops if the filter grows, since the places are then stale. */
 __attribute__((flatten)) static enum status write_run(struct change *change,
                                                       const uint64_t *digests, size_t n_keys,
                                                       bool deleting, enum add_mode mode,

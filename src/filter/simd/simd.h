@@ -1,4 +1,5 @@
-/* simd.h: the loops that set the CPU's speed, compiled once for each instruction set. */
+/* simd.h: the loops that set the CPU's speed, compiled once for each instruction set. A layout
+ * whose probes are plain C needs nothing here. */
 #pragma once
 
 #include "filter/filter.h"

@@ -139,7 +139,7 @@ struct filter *copy_filter(const struct filter *filter)
     buffer_free(&description);
     for (size_t i = 0; i < filter_n_layers(filter); i++) {
         const struct layer *layer = filter_layer(filter, i);
-        memcpy(image_table(copy, i), layer->table, layer->size_bytes);
+        memcpy(filter_layer(copy, i)->table, layer->table, layer->size_bytes);
         struct buffer copies = all_copies(filter, layer->serial);
         assert_ok(image_load_copies(copy, layer->serial, buffer_bytes(&copies)));
         buffer_free(&copies);

@@ -82,7 +82,7 @@ static struct filter *copy_during_writes(struct writer *writer)
             write_up_to(writer, 2);
             const struct layer *live = image_find_layer(writer->filter, layer->serial);
             if (live)
-                memcpy((char *)image_table(copy, i) + at, (const char *)live->table + at,
+                memcpy((char *)filter_layer(copy, i)->table + at, (const char *)live->table + at,
                        min_u64(step_bytes, layer->size_bytes - at));
         }
         piece.size = 0;
@@ -241,7 +241,7 @@ TEST(tables_of_random_bytes_are_harmless)
     uint64_t seed = 9;
     for (size_t i = 0; i < COUNT_OF(specs); i++) {
         struct filter *filter = make_filter(specs[i]);
-        uint64_t *words = image_table(filter, 0);
+        uint64_t *words = filter_layer(filter, 0)->table;
         for (uint64_t word = 0; word < filter_layer(filter, 0)->size_bytes / 8; word++)
             words[word] = random_next(&seed);
         check_usable(filter, seed);

@@ -1,2 +1,0 @@
-/* sizing.h: nothing. */
-#pragma once
