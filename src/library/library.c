@@ -167,12 +167,8 @@ void filterd_filter_close(struct filterd_filter *filter)
 
 /* ---- Using it ---- */
 
-static enum status take_keys(const struct filterd_filter *filter, const struct filterd_keys *keys,
-                             struct keys *out)
+static enum status take_keys(const struct filterd_keys *keys, struct keys *out)
 {
-    enum status status = engine_check_tables(filter->owner->engine);
-    if (status != STATUS_OK)
-        return status;
     if (keys->form == FILTERD_KEYS_OFFSETS) {
         struct bytes offsets = {(const char *)keys->offsets,
                                 (keys->n_keys + 1) * sizeof *keys->offsets};
@@ -193,7 +189,7 @@ enum filterd_status filterd_filter_query(struct filterd_filter *filter,
 {
     struct access access = access_to(filter);
     struct keys own;
-    enum status status = take_keys(filter, keys, &own);
+    enum status status = take_keys(keys, &own);
     if (status == STATUS_OK)
         status = engine_query(&access, filter->entry, &own, present);
     return public_status(status);
@@ -205,7 +201,9 @@ static enum status write_keys(struct filterd_filter *filter, const struct filter
     struct access access = access_to(filter);
     struct keys own;
     size_t n_done = 0;
-    enum status status = take_keys(filter, keys, &own);
+    enum status status = engine_check_tables(access.engine);
+    if (status == STATUS_OK)
+        status = take_keys(keys, &own);
     if (status == STATUS_OK)
         status = deletes ? engine_delete(&access, filter->entry, &own, answers, &n_done)
                          : engine_add(&access, filter->entry, &own, ADD_ALWAYS, answers, &n_done);

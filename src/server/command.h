@@ -26,9 +26,9 @@ enum command_flags {
     CMD_SIZES = 1 << 8,       /* may make a filter of any size, whose first adds are slow */
 };
 
-/* The reply of a lookup that a loop may batch in place of calling `run`. The loop leaves every
- * case but the plain one to `run`: errors, missing filters, groups, transactions. */
-enum batched_reply { BATCHED_NEVER, BATCHED_BOOLEAN, BATCHED_BOOLEANS, BATCHED_BITMAP };
+/* The reply of a lookup that a loop may batch in place of calling `run`. The loop leaves errors,
+ * missing filters and transactions to `run`. A packed reply is the lookup's output as it is. */
+enum batched_reply { BATCHED_NEVER, BATCHED_BOOLEAN, BATCHED_BOOLEANS, BATCHED_PACKED };
 
 #define ARGS_ANY SIZE_MAX
 
@@ -65,5 +65,13 @@ bool command_begin_quick(const struct command *command, struct call *call);
 /* The `run` of a command that has subcommands. */
 void command_run_subcommand(struct call *call);
 
-/* The <keys> of FD.*: `args` starts at KEYS, WIDTH, OFFSETS or DIGESTS, and ends with the bytes. */
-enum status command_parse_keys(const struct bytes *args, size_t n_args, struct keys *out);
+/* The arguments of FD.MEXISTS or FD.MADD that follow the name. */
+struct packed_request {
+    struct keys keys;
+    struct groups groups; /* no offsets without GROUPS */
+    double max_seen_share;
+};
+
+/* Reads none of the last argument's bytes. */
+enum status command_parse_packed(const struct bytes *args, size_t n_args, bool takes_max_seen,
+                                 struct packed_request *out);

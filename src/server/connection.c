@@ -39,7 +39,8 @@ static bool has_too_many_replies(const struct connection *connection)
 {
     size_t n_slots = replies_n_slots(&connection->replies);
     size_t unsent_bytes = replies_unsent_bytes(&connection->replies);
-    if (unsent_bytes + connection->replies.slots.size <= connection->budget.limit_bytes / 4)
+    size_t slot_bytes = connection->replies.slots.size + connection->replies.groups.size;
+    if (unsent_bytes + slot_bytes <= connection->budget.limit_bytes / 4)
         return false;
     /* A stream's own reply cannot drain until the rest of its request is read. */
     if (connection->stream.lookup.entry)
@@ -48,12 +49,17 @@ static bool has_too_many_replies(const struct connection *connection)
            connection_must_economise(connection);
 }
 
+static bool is_held_for_answers(const struct connection *connection)
+{
+    return connection->n_unanswered_keys > 0 &&
+           (connection->awaits_answers || batcher_is_backed_up(connection->loop->batcher));
+}
+
 bool connection_is_ready(const struct connection *connection)
 {
     return connection->phase == PHASE_SERVING && !connection->work.command &&
            !connection->awaits_login && !connection->awaits_filter &&
-           !(connection->awaits_answers && connection->n_unanswered_keys > 0) &&
-           !has_too_many_replies(connection);
+           !is_held_for_answers(connection) && !has_too_many_replies(connection);
 }
 
 static bool is_mid_request(const struct connection *connection)

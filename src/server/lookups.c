@@ -4,8 +4,8 @@
 #include "engine/quick.h"
 
 enum {
-    PACKED_MAX_ARGS = 7,                        /* FD.MEXISTS name KEYS format WIDTH n bytes */
-    STREAM_MAX_OFFSETS_BYTES = 8 * 1024 * 1024, /* checking more would hold up the loop */
+    PACKED_MAX_ARGS = 9, /* FD.MEXISTS name GROUPS offsets KEYS format WIDTH n bytes */
+    STREAM_MAX_HEAD_BYTES = 8 * 1024 * 1024, /* checking more offsets would hold up the loop */
 };
 
 void lookups_forget_recent(struct loop *loop)
@@ -33,16 +33,17 @@ static struct entry *find_entry(struct loop *loop, struct bytes name)
 }
 
 static bool prepare(struct loop *loop, const struct command *command, const struct bytes *args,
-                    size_t n_args, struct keys *keys, struct lookup *lookup)
+                    size_t n_args, struct packed_request *request, struct lookup *lookup)
 {
-    if (command->batched != BATCHED_BITMAP)
-        *keys = (struct keys){.form = KEYS_TEXT, .n_keys = n_args - 2, .items = args + 2};
-    else if (command_parse_keys(args + 2, n_args - 2, keys) != STATUS_OK)
+    if (command->batched != BATCHED_PACKED)
+        *request = (struct packed_request){.keys = {KEYS_TEXT, n_args - 2, .items = args + 2}};
+    else if (command_parse_packed(args, n_args, false, request) != STATUS_OK)
         return false;
     struct entry *entry = find_entry(loop, args[1]);
-    if (!entry || lookup_prepare(entry, keys, lookup) != STATUS_OK)
+    if (!entry || lookup_prepare(entry, &request->keys, lookup) != STATUS_OK)
         return false;
-    lookup->is_quick = true;
+    if (request->groups.offsets)
+        lookup->output = LOOKUP_GROUP_HITS;
     return true;
 }
 
@@ -52,34 +53,34 @@ static bool refuse(struct connection *connection)
     return false;
 }
 
-static bool start_reply(struct connection *connection, const struct command *command, size_t n_keys,
-                        struct ticket *ticket)
+static bool start_reply(struct connection *connection, const struct command *command,
+                        const struct lookup *lookup, struct groups groups, struct ticket *ticket)
 {
     loop_count(&connection->loop->counts.n_commands, 1);
     *ticket = (struct ticket){.owner = connection};
     return replies_start_lookup(&connection->replies, command->batched,
-                                connection->session.protocol, n_keys, &ticket->request) ||
+                                connection->session.protocol, lookup, groups, &ticket->request) ||
            refuse(connection);
 }
 
 bool lookups_batch(struct connection *connection, const struct command *command,
                    const struct call *call)
 {
-    struct keys keys;
+    struct packed_request request;
     struct lookup lookup;
     struct ticket ticket;
-    if (!prepare(connection->loop, command, call->args, call->n_args, &keys, &lookup))
+    if (!prepare(connection->loop, command, call->args, call->n_args, &request, &lookup))
         return false;
-    if (!start_reply(connection, command, keys.n_keys, &ticket))
+    if (!start_reply(connection, command, &lookup, request.groups, &ticket))
         return true;
-    if (!replies_grow_lookup(&connection->replies, keys.n_keys)) {
+    if (!replies_grow_lookup(&connection->replies, lookup.n_keys)) {
         replies_cancel_lookup(&connection->replies);
         refuse(connection);
         return true;
     }
     replies_end_lookup(&connection->replies);
-    connection->n_unanswered_keys += keys.n_keys;
-    batcher_add(connection->loop->batcher, &lookup, &keys, ticket);
+    connection->n_unanswered_keys += lookup.n_keys;
+    batcher_add(connection->loop->batcher, &lookup, &request.keys, ticket);
     return true;
 }
 
@@ -106,16 +107,18 @@ bool lookups_start_stream(struct connection *connection)
     memcpy(args, request_args(request), request->args.size);
     args[n_args - 1] = (struct bytes){NULL, request->body_bytes}; /* only the size is looked at */
     const struct command *command = command_find(args[0]);
-    struct bytes offsets = args[n_args - 2]; /* if the keys have any */
-    if (!command || command->batched != BATCHED_BITMAP || offsets.size > STREAM_MAX_OFFSETS_BYTES)
+    struct packed_request packed;
+    struct lookup lookup;
+    if (!command || command->batched != BATCHED_PACKED ||
+        request->parsed_bytes > STREAM_MAX_HEAD_BYTES ||
+        !prepare(connection->loop, command, args, n_args, &packed, &lookup) || lookup.n_keys == 0)
         return false;
 
     struct streamed_lookup *stream = &connection->stream;
-    struct keys *keys = &stream->rest;
-    struct lookup lookup;
-    if (!prepare(connection->loop, command, args, n_args, keys, &lookup) || keys->n_keys == 0 ||
-        (keys->form == KEYS_OFFSETS && !keep_offsets(stream, offsets, request->body_bytes)) ||
-        !start_reply(connection, command, keys->n_keys, &stream->ticket))
+    stream->rest = packed.keys;
+    if ((packed.keys.form == KEYS_OFFSETS &&
+         !keep_offsets(stream, args[n_args - 2], request->body_bytes)) ||
+        !start_reply(connection, command, &lookup, packed.groups, &stream->ticket))
         return false;
     entry_retain(lookup.entry);
     stream->lookup = lookup;

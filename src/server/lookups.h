@@ -1,4 +1,4 @@
-/* lookups.h: plain lookups, which go to the loop's batcher in place of their command's handler. */
+/* lookups.h: lookups that go to the loop's batcher in place of their command's handler. */
 #pragma once
 
 #include "server/connection.h"

@@ -7,6 +7,9 @@ struct reply_slot {
     uint64_t start, body, end; /* the reply, and a lookup's answers within it, as offsets */
     uint64_t log_position;
     size_t n_keys, n_unanswered;
+    uint64_t groups_start; /* an offset too, which a slot has even without groups */
+    uint32_t n_groups;
+    enum lookup_output output;
     enum batched_reply shape;
     enum resp_version version;
     bool is_open; /* the request is still arriving, and may yet prove malformed */
@@ -33,9 +36,15 @@ static uint64_t end_offset(const struct replies *replies)
     return replies->out_offset + replies->out.size;
 }
 
+static uint64_t groups_end_offset(const struct replies *replies)
+{
+    return replies->groups_offset + replies->groups.size;
+}
+
 void replies_init(struct replies *replies, struct budget *budget)
 {
-    *replies = (struct replies){.out.budget = budget, .slots.budget = budget};
+    *replies =
+        (struct replies){.out.budget = budget, .slots.budget = budget, .groups.budget = budget};
 }
 
 void replies_free(struct replies *replies)
@@ -44,6 +53,7 @@ void replies_free(struct replies *replies)
     replies->sent_bytes = replies->n_released = 0;
     buffer_free(&replies->out);
     buffer_free(&replies->slots);
+    buffer_free(&replies->groups);
 }
 
 size_t replies_n_slots(const struct replies *replies)
@@ -57,32 +67,52 @@ void replies_hold(struct replies *replies, size_t start, uint64_t log_position)
         .start = replies->out_offset + start,
         .end = end_offset(replies),
         .log_position = log_position,
+        .groups_start = groups_end_offset(replies),
     };
     buffer_append(&replies->slots, &slot, sizeof slot);
 }
 
-bool replies_start_lookup(struct replies *replies, enum batched_reply shape,
-                          enum resp_version version, size_t n_keys, uint64_t *number)
+/* A packed reply's bytes for the first keys of its lookup. */
+static size_t packed_bytes(const struct reply_slot *slot, size_t n_keys)
 {
-    if (!buffer_reserve(&replies->out, RESP_MAX_HEADER_BYTES) ||
+    switch (slot->output) {
+    case LOOKUP_GROUP_HITS:
+        return slot->n_groups * sizeof(uint32_t); /* no more than the offsets that have arrived */
+    case LOOKUP_BITS:
+        break;
+    }
+    return bitmap_bytes(n_keys);
+}
+
+bool replies_start_lookup(struct replies *replies, enum batched_reply shape,
+                          enum resp_version version, const struct lookup *lookup,
+                          struct groups groups, uint64_t *number)
+{
+    uint64_t groups_start = groups_end_offset(replies);
+    if (groups.offsets)
+        buffer_append(&replies->groups, groups.offsets, (groups.n_groups + 1) * sizeof(uint32_t));
+    if (replies->groups.failed || !buffer_reserve(&replies->out, RESP_MAX_HEADER_BYTES) ||
         !buffer_extend(&replies->slots, sizeof(struct reply_slot)))
         return false;
-    uint64_t start = end_offset(replies);
-    struct resp_writer writer = {&replies->out, version};
-    if (shape == BATCHED_BITMAP)
-        resp_bulk_header(&writer, bitmap_bytes(n_keys));
-    else if (shape == BATCHED_BOOLEANS)
-        resp_array(&writer, n_keys);
     size_t index = n_stored_slots(replies) - 1;
-    *slot_at(replies, index) = (struct reply_slot){
-        .start = start,
-        .body = end_offset(replies),
+    struct reply_slot *slot = slot_at(replies, index);
+    *slot = (struct reply_slot){
+        .start = end_offset(replies),
         .is_open = true,
-        .n_keys = n_keys,
-        .n_unanswered = n_keys,
+        .n_keys = lookup->n_keys,
+        .n_unanswered = lookup->n_keys,
+        .groups_start = groups_start,
+        .n_groups = (uint32_t)groups.n_groups,
+        .output = lookup->output,
         .shape = shape,
         .version = version,
     };
+    struct resp_writer writer = {&replies->out, version};
+    if (shape == BATCHED_PACKED)
+        resp_bulk_header(&writer, packed_bytes(slot, slot->n_keys));
+    else if (shape == BATCHED_BOOLEANS)
+        resp_array(&writer, slot->n_keys);
+    slot->body = end_offset(replies);
     *number = replies->first_number + index;
     return true;
 }
@@ -90,12 +120,13 @@ bool replies_start_lookup(struct replies *replies, enum batched_reply shape,
 bool replies_grow_lookup(struct replies *replies, size_t n_keys_so_far)
 {
     struct reply_slot *slot = last_slot(replies);
-    bool is_bitmap = slot->shape == BATCHED_BITMAP, is_whole = n_keys_so_far == slot->n_keys;
-    size_t body_bytes = is_bitmap ? bitmap_bytes(n_keys_so_far) + (is_whole ? strlen("\r\n") : 0)
-                                  : n_keys_so_far * RESP_BOOLEAN_BYTES;
+    bool is_packed = slot->shape == BATCHED_PACKED, is_whole = n_keys_so_far == slot->n_keys;
+    size_t body_bytes = is_packed
+                            ? packed_bytes(slot, n_keys_so_far) + (is_whole ? strlen("\r\n") : 0)
+                            : n_keys_so_far * RESP_BOOLEAN_BYTES;
     size_t more_bytes = slot->body + body_bytes - end_offset(replies);
     char *more = buffer_extend(&replies->out, more_bytes);
-    if (more && is_bitmap) {
+    if (more && is_packed) {
         memset(more, 0, more_bytes);
         if (is_whole) {
             more[more_bytes - 2] = '\r';
@@ -115,7 +146,14 @@ void replies_cancel_lookup(struct replies *replies)
 {
     struct reply_slot *slot = last_slot(replies);
     replies->out.size = slot->start - replies->out_offset;
-    *slot = (struct reply_slot){.start = slot->start, .end = slot->start};
+    *slot = (struct reply_slot){
+        .start = slot->start, .end = slot->start, .groups_start = slot->groups_start};
+}
+
+static struct groups groups_of(const struct replies *replies, const struct reply_slot *slot)
+{
+    size_t at = slot->groups_start - replies->groups_offset;
+    return (struct groups){slot->n_groups, slot->n_groups ? replies->groups.data + at : NULL};
 }
 
 void replies_deliver(struct replies *replies, struct ticket ticket, struct answers answers)
@@ -129,9 +167,8 @@ void replies_deliver(struct replies *replies, struct ticket ticket, struct answe
     char *body = replies->out.data + (slot->body - replies->out_offset);
     if (!answers.bitmap)
         slot->lost = true;
-    else if (slot->shape == BATCHED_BITMAP)
-        bitmap_copy((uint8_t *)body, ticket.first_key, answers.bitmap, answers.first_bit,
-                    answers.n_keys);
+    else if (slot->shape == BATCHED_PACKED)
+        answers_store(answers, ticket.first_key, slot->output, groups_of(replies, slot), body);
     else
         resp_format_booleans(body + ticket.first_key * RESP_BOOLEAN_BYTES, slot->version,
                              answers.bitmap, answers.first_bit, answers.n_keys);
@@ -156,6 +193,17 @@ static bool replace_reply(struct replies *replies, const struct reply_slot *slot
     return fits;
 }
 
+static void drop_released(struct replies *replies)
+{
+    buffer_drop_front(&replies->slots, replies->n_released * sizeof(struct reply_slot));
+    replies->first_number += replies->n_released;
+    replies->n_released = 0;
+    uint64_t kept_from =
+        replies->slots.size ? slot_at(replies, 0)->groups_start : groups_end_offset(replies);
+    buffer_drop_front(&replies->groups, kept_from - replies->groups_offset);
+    replies->groups_offset = kept_from;
+}
+
 bool replies_release(struct replies *replies, struct engine *engine)
 {
     enum durability durability = DURABILITY_DONE;
@@ -172,11 +220,8 @@ bool replies_release(struct replies *replies, struct engine *engine)
             break;
     }
     /* Moving the rest only once half is gone keeps the cost of each slot constant. */
-    if (replies->n_released >= replies_n_slots(replies)) {
-        buffer_drop_front(&replies->slots, replies->n_released * sizeof(struct reply_slot));
-        replies->first_number += replies->n_released;
-        replies->n_released = 0;
-    }
+    if (replies->n_released >= replies_n_slots(replies))
+        drop_released(replies);
     return durability == DURABILITY_PENDING;
 }
 

@@ -16,6 +16,9 @@ struct replies {
     struct buffer slots;   /* struct reply_slot[] */
     size_t n_released;     /* at the front of `slots` */
     uint64_t first_number; /* of slots[0], among all this connection's slots */
+
+    struct buffer groups; /* the slots' group offsets, in order: the requests' bytes do not stay */
+    uint64_t groups_offset; /* of groups.data[0], among all that were ever there */
 };
 
 void replies_init(struct replies *replies, struct budget *budget);
@@ -32,7 +35,8 @@ void replies_hold(struct replies *replies, size_t start, uint64_t log_position);
 /* A lookup's reply is started, grown as its keys arrive, and then ended or cancelled; nothing else
  * may be appended meanwhile. False means no room. `number` is the request of its tickets. */
 bool replies_start_lookup(struct replies *replies, enum batched_reply shape,
-                          enum resp_version version, size_t n_keys, uint64_t *number);
+                          enum resp_version version, const struct lookup *lookup,
+                          struct groups groups, uint64_t *number);
 bool replies_grow_lookup(struct replies *replies, size_t n_keys_so_far);
 void replies_end_lookup(struct replies *replies);
 void replies_cancel_lookup(struct replies *replies);

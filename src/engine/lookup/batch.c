@@ -19,29 +19,43 @@ static struct gpu_job *last_job(const struct batch *batch)
     return &batch->slab->jobs[batch->slab->n_jobs - 1];
 }
 
+static enum job_output job_output_for(enum lookup_output output)
+{
+    switch (output) {
+    case LOOKUP_BITS:
+    case LOOKUP_GROUP_HITS: /* counted by answers_store(), after a sieve's bits are confirmed */
+        break;
+    }
+    return JOB_BITS;
+}
+
 size_t batch_open_job(struct batch *batch, const struct lookup *lookup)
 {
     struct gpu_slab *slab = batch->slab;
     if (batch->n_parts == BATCH_MAX_PARTS)
         return 0;
+    enum job_output output = job_output_for(lookup->output);
     size_t used = 0;
     if (slab->n_jobs > 0) {
         const struct gpu_job *last = last_job(batch);
         used = last->first_key + last->n_keys;
-        if (batch->entries[slab->n_jobs - 1] == lookup->entry &&
-            last->input == lookup->needs_hashing)
+        if (batch->entries[slab->n_jobs - 1] == lookup->entry && last->input == lookup->input &&
+            last->output == output)
             return SLAB_KEYS - used;
     }
     used = round_up(used, JOB_ALIGN_KEYS);
     if (used == SLAB_KEYS || slab->n_jobs == SLAB_MAX_JOBS)
         return 0;
-    batch->is_quick = lookup->is_quick;
-    (batch->is_quick ? quick_retain : entry_retain)(lookup->entry);
+    batch->waiter = lookup->waiter;
+    if (!batch->waiter)
+        quick_retain(lookup->entry);
     batch->entries[slab->n_jobs] = lookup->entry;
     slab->jobs[slab->n_jobs++] = (struct gpu_job){
         .placed = entry_gpu_filter(lookup->entry),
         .first_key = (uint32_t)used,
-        .input = lookup->needs_hashing,
+        .input = lookup->input,
+        .place = JOB_IN_SLAB,
+        .output = output,
         .outcome = JOB_UNANSWERED,
     };
     return SLAB_KEYS - used;
@@ -70,19 +84,24 @@ void batch_commit(struct batch *batch, struct ticket ticket, size_t n_keys)
 
 /* One job, as the CPU sees it. */
 struct run {
-    struct access access;
+    struct access *access;
     struct entry *entry;
     uint64_t *words;
     uint8_t *bits;
     size_t n_keys;
-    bool needs_hashing;
+    enum job_input input;
 };
 
 static void query_words(struct run *run, uint64_t *words, size_t n_keys, uint8_t *present)
 {
-    if (run->needs_hashing)
+    switch (run->input) {
+    case JOB_DIGESTS:
+        break;
+    case JOB_WORD_KEYS:
         keys_digest_words(words, n_keys);
-    entry_query(&run->access, run->entry, words, n_keys, present);
+        break;
+    }
+    entry_query(run->access, run->entry, words, n_keys, present);
 }
 
 /* Appends the places of the set bits, and may write one more. A fixed number of steps covers
@@ -142,6 +161,16 @@ static void note_present_share(const struct run *run)
     atomic_store_explicit(permille, (7 * before + now) / 8, memory_order_relaxed);
 }
 
+static void finish_bits(struct run *run, const struct gpu_job *job)
+{
+    if (job->outcome == JOB_UNANSWERED)
+        query_words(run, run->words, run->n_keys, run->bits);
+    else if (job->outcome == JOB_SIEVED)
+        confirm(run);
+    if (job->placed && gpu_placement(job->placed) == PLACEMENT_SIEVE)
+        note_present_share(run);
+}
+
 static void finish_job(struct batch *batch, size_t index, struct engine *engine)
 {
     struct gpu_job *job = &batch->slab->jobs[index];
@@ -149,19 +178,22 @@ static void finish_job(struct batch *batch, size_t index, struct engine *engine)
         return;
     job->outcome = turning_judge(batch->entries[index], job->outcome);
     struct run run = {
-        .access = {.engine = engine},
+        .access = batch->waiter ? batch->waiter : &(struct access){.engine = engine},
         .entry = batch->entries[index],
-        .words = batch->slab->words + job->first_key,
-        .bits = batch->slab->bits + job->first_key / 8,
         .n_keys = job->n_keys,
-        .needs_hashing = job->input,
+        .input = job->input,
     };
-    if (job->outcome == JOB_UNANSWERED)
-        query_words(&run, run.words, run.n_keys, run.bits);
-    else if (job->outcome == JOB_SIEVED)
-        confirm(&run);
-    if (job->placed && gpu_placement(job->placed) == PLACEMENT_SIEVE)
-        note_present_share(&run);
+    switch (job->place) {
+    case JOB_IN_SLAB:
+        run.words = batch->slab->words + job->first_key;
+        run.bits = batch->slab->bits + job->first_key / 8;
+        break;
+    }
+    switch (job->output) {
+    case JOB_BITS:
+        finish_bits(&run, job);
+        break;
+    }
 
     struct lookup_stats *stats = engine_lookup_stats(engine);
     batch_stats_add(job->outcome == JOB_UNANSWERED ? &stats->cpu : &stats->gpu, run.n_keys,
@@ -173,7 +205,8 @@ void batch_finish(struct batch *batch, struct engine *engine, const struct batch
     struct gpu_slab *slab = batch->slab;
     for (size_t i = 0; i < slab->n_jobs; i++) {
         finish_job(batch, i, engine);
-        (batch->is_quick ? quick_release : entry_release)(batch->entries[i]);
+        if (!batch->waiter)
+            quick_release(batch->entries[i]);
     }
     bool all_lost = engine_check_tables(engine) != STATUS_OK;
     for (size_t i = 0; i < batch->n_parts; i++) {

@@ -14,10 +14,10 @@ struct batch_part {
 
 struct batch {
     struct gpu_slab *slab;
-    struct entry *entries[SLAB_MAX_JOBS]; /* a reference for each job */
+    struct entry *entries[SLAB_MAX_JOBS]; /* of each job; retained unless there is a waiter */
     struct batch_part parts[BATCH_MAX_PARTS];
     size_t n_parts, n_keys;
-    bool is_quick;
+    struct access *waiter;
     uint64_t started_ns;
     struct batcher *batcher;
     struct batch *next;

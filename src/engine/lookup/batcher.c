@@ -47,20 +47,6 @@ struct batcher {
     uint8_t plain_bits[SLAB_KEYS / 8];
 };
 
-enum status lookup_prepare(struct entry *entry, const struct keys *keys, struct lookup *out)
-{
-    bool needs_hashing = keys->form == KEYS_WIDTH && keys->width_bytes == sizeof(uint64_t);
-    *out = (struct lookup){
-        .entry = entry,
-        .format = entry_key_format(entry),
-        .n_keys = keys->n_keys,
-        .needs_hashing = needs_hashing,
-        .arrives_as_words = needs_hashing || keys->form == KEYS_DIGESTS,
-    };
-    enum status status = entry_check(entry);
-    return status == STATUS_OK ? keys_check(keys, &out->format) : status;
-}
-
 enum status batcher_new(struct engine *engine, enum engine_choice choice,
                         struct batcher_hooks hooks, struct batcher **out)
 {
@@ -135,9 +121,15 @@ bool batcher_collect(struct batcher *batcher)
     return true;
 }
 
-static struct batch *take_pinned(struct batcher *batcher)
+bool batcher_is_backed_up(const struct batcher *batcher)
 {
-    if (batcher->n_in_flight >= MAX_BATCHES_IN_FLIGHT)
+    return batcher->insists_on_gpu && batcher->n_in_flight >= MAX_BATCHES_IN_FLIGHT;
+}
+
+static struct batch *take_pinned(struct batcher *batcher, const struct lookup *lookup)
+{
+    bool owner_holds_back = batcher->insists_on_gpu && !lookup->waiter;
+    if (batcher->n_in_flight >= MAX_BATCHES_IN_FLIGHT && !owner_holds_back)
         return NULL;
     if (!batcher->spare && !(batcher->spare = calloc(1, sizeof *batcher->spare)))
         return NULL;
@@ -156,7 +148,13 @@ static struct batch *take_pinned(struct batcher *batcher)
 
 static bool gpu_pays(const struct batcher *batcher, const struct lookup *lookup)
 {
-    if (!batcher->gpu || (!batcher->insists_on_gpu && lookup->n_keys < GPU_MIN_REQUEST_KEYS))
+    const struct access *waiter = lookup->waiter;
+    /* No other keys will join a waiter's, so they must repay a launch alone. */
+    size_t min_keys = waiter ? GPU_MIN_BATCH_KEYS : GPU_MIN_REQUEST_KEYS;
+    if (!batcher->gpu || (!batcher->insists_on_gpu && lookup->n_keys < min_keys))
+        return false;
+    /* The launcher needs locks that a transaction holds, and a quick access may not wait. */
+    if (waiter && (waiter->transaction || waiter->gate))
         return false;
     const struct gpu_filter *placed = entry_gpu_filter(lookup->entry);
     if (!placed || batcher->insists_on_gpu)
@@ -168,7 +166,7 @@ static bool gpu_pays(const struct batcher *batcher, const struct lookup *lookup)
                                 memory_order_relaxed) <= SIEVE_MAX_PRESENT_PERMILLE;
 }
 
-/* With the card behind, the CPU takes the keys, unless the GPU was insisted on. */
+/* With the card behind, the CPU takes the keys, unless a waiter insists on the GPU. */
 static struct batch *choose_batch(struct batcher *batcher, const struct lookup *lookup)
 {
     if (!gpu_pays(batcher, lookup))
@@ -176,8 +174,8 @@ static struct batch *choose_batch(struct batcher *batcher, const struct lookup *
     if (batcher->pinned)
         return batcher->pinned;
     batcher_collect(batcher);
-    while (!(batcher->pinned = take_pinned(batcher))) {
-        if (!batcher->insists_on_gpu || batcher->n_in_flight == 0)
+    while (!(batcher->pinned = take_pinned(batcher, lookup))) {
+        if (!batcher->insists_on_gpu || !lookup->waiter || batcher->n_in_flight == 0)
             return &batcher->plain;
         await_batches(batcher);
     }
@@ -251,13 +249,18 @@ void batcher_flush(struct batcher *batcher)
     dispatch(batcher, &batcher->plain);
 }
 
+void batcher_drain(struct batcher *batcher)
+{
+    batcher_flush(batcher);
+    while (batcher->n_in_flight > 0)
+        await_batches(batcher);
+}
+
 void batcher_free(struct batcher *batcher)
 {
     if (!batcher)
         return;
-    batcher_flush(batcher);
-    while (batcher->n_in_flight > 0)
-        await_batches(batcher);
+    batcher_drain(batcher);
     while (batcher->spare) {
         struct batch *batch = batcher->spare;
         batcher->spare = batch->next;

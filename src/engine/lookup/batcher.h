@@ -1,21 +1,17 @@
 /* batcher.h: one thread's lookups, pooled into slabs and answered by the GPU or the CPU.
  *
- * Only the owning thread may call. It adds keys, flushes before it sleeps, and gets the answers
- * through a hook, in runs, in any order, during any call. */
+ * Every lookup goes this way. Only the owning thread may call. It adds keys, flushes before it
+ * sleeps, and gets the answers through a hook, in runs, in any order, during any call. Those that
+ * lost tables may have spoiled are withheld. */
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/lookup/lookup.h"
 
 /* The owner's name for a run of keys. */
 struct ticket {
     void *owner;
     uint64_t request;
     size_t first_key; /* within the request */
-};
-
-struct answers {
-    const uint8_t *bitmap; /* NULL if the table went with a GPU fault */
-    size_t first_bit, n_keys;
 };
 
 #define BATCHER_TABLE_LOST "a GPU fault may have destroyed this filter's managed memory"
@@ -25,19 +21,6 @@ struct batcher_hooks {
     void (*deliver)(struct ticket ticket, struct answers answers); /* must not call the batcher */
     void *context;
 };
-
-/* What a request asks of which filter. */
-struct lookup {
-    struct entry *entry;
-    struct key_format format;
-    size_t n_keys;
-    bool needs_hashing; /* its words are 8-byte keys, not digests */
-    bool arrives_as_words;
-    bool is_quick; /* added under quick_begin(); the same for all of one batcher's lookups */
-};
-
-/* Checks the keys against the filter's format. Borrows `entry`. */
-enum status lookup_prepare(struct entry *entry, const struct keys *keys, struct lookup *out);
 
 struct batcher;
 
@@ -56,7 +39,12 @@ void batcher_commit(struct batcher *batcher, struct ticket ticket, size_t n_keys
 
 void batcher_flush(struct batcher *batcher);   /* answers or launches all that was added */
 bool batcher_collect(struct batcher *batcher); /* delivers what the GPU has finished, if any */
+void batcher_drain(struct batcher *batcher);   /* flushes, and blocks until all is delivered */
 
 /* Whether answers are due so soon that the owner should poll for them. Waking a sleeping thread
  * takes the launcher, which serves every thread, longer than a launch. */
 bool batcher_expects_answers(const struct batcher *batcher);
+
+/* Whether the GPU is insisted on and has enough to do. An owner that never waits should then hold
+ * keys back until it gets answers: those that find no slab go to the CPU. */
+bool batcher_is_backed_up(const struct batcher *batcher);

@@ -1,10 +1,5 @@
-/* groups.c: checking groups, and counting their hits. */
+/* groups.c: checking and searching offsets. */
 #include "engine/lookup/groups.h"
-
-#include <stdlib.h>
-
-#include "base/bitmap.h"
-#include "engine/engine.h"
 
 enum status groups_from_offsets(struct bytes offsets, size_t n_keys, struct groups *out)
 {
@@ -26,18 +21,15 @@ enum status groups_from_offsets(struct bytes offsets, size_t n_keys, struct grou
     return STATUS_OK;
 }
 
-enum status engine_query_groups(struct access *access, struct entry *entry, const struct keys *keys,
-                                struct groups groups, void *hits)
+size_t groups_find(struct groups groups, size_t key)
 {
-    uint8_t *present = malloc(bitmap_bytes(keys->n_keys) + 1); /* there may be no keys */
-    if (!present)
-        return fail_no_memory();
-    enum status status = engine_query(access, entry, keys, present);
-    for (size_t i = 0; status == STATUS_OK && i < groups.n_groups; i++)
-        store_u32(
-            (char *)hits + i * sizeof(uint32_t),
-            (uint32_t)bitmap_count(present, groups_first_key(groups, i),
-                                   groups_first_key(groups, i + 1) - groups_first_key(groups, i)));
-    free(present);
-    return status;
+    size_t first = 0, end = groups.n_groups;
+    while (end - first > 1) {
+        size_t middle = (first + end) / 2;
+        if (groups_first_key(groups, middle) <= key)
+            first = middle;
+        else
+            end = middle;
+    }
+    return first;
 }

@@ -13,6 +13,8 @@ struct groups {
 /* Checks that the offsets start at 0, never fall, and end at `n_keys`. */
 enum status groups_from_offsets(struct bytes offsets, size_t n_keys, struct groups *out);
 
+size_t groups_find(struct groups groups, size_t key); /* the group that has it */
+
 static inline size_t groups_first_key(struct groups groups, size_t group)
 {
     return load_u32(groups.offsets + group * sizeof(uint32_t));

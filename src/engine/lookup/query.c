@@ -1,69 +1,61 @@
-/* query.c: a lookup that blocks its caller until every key is answered. */
-#include "base/bitmap.h"
-#include "base/clock.h"
-#include "engine/lookup/batcher.h"
-#include "engine/lookup/lookup_stats.h"
+/* query.c: a blocking lookup borrows a batcher, and waits until it is drained. */
+#include "engine/lookup/query.h"
 
-enum {
-    SLICE_KEYS = 2048,
-    BATCHER_MIN_KEYS = 8192, /* fewer do not repay the wait for a launch */
-};
+#include "base/bitmap.h"
+#include "engine/lookup/batcher.h"
+#include "engine/lookup/idle_batchers.h"
 
 struct result {
-    uint8_t *present;
+    enum lookup_output output;
+    struct groups groups;
+    void *data;
     bool lost;
 };
 
 static void deliver(struct ticket ticket, struct answers answers)
 {
     struct result *result = ticket.owner;
-    if (answers.bitmap)
-        bitmap_copy(result->present, ticket.first_key, answers.bitmap, answers.first_bit,
-                    answers.n_keys);
-    else
-        result->lost = true;
+    result->lost |= !answers.bitmap;
+    if (!result->lost)
+        answers_store(answers, ticket.first_key, result->output, result->groups, result->data);
 }
 
-static enum status query_by_batcher(struct engine *engine, const struct lookup *lookup,
-                                    const struct keys *keys, uint8_t *present)
+static enum status look_up(struct access *access, struct entry *entry, const struct keys *keys,
+                           struct result result)
 {
-    struct batcher *batcher;
-    enum status status =
-        batcher_new(engine, ENGINE_AUTO, (struct batcher_hooks){.deliver = deliver}, &batcher);
+    struct lookup lookup;
+    enum status status = engine_check_tables(access->engine);
+    if (status == STATUS_OK)
+        status = lookup_prepare(entry, keys, &lookup);
     if (status != STATUS_OK)
         return status;
-    struct result result = {.present = present};
-    present[(keys->n_keys - 1) / 8] = 0; /* the spare bits */
-    batcher_add(batcher, lookup, keys, (struct ticket){.owner = &result});
-    batcher_free(batcher);
-    return result.lost ? fail_with(STATUS_GPU, BATCHER_TABLE_LOST) : STATUS_OK;
-}
+    lookup.waiter = access;
+    lookup.output = result.output;
 
-static void query_on_cpu(struct access *access, const struct lookup *lookup,
-                         const struct keys *keys, uint8_t *present)
-{
-    uint64_t started_ns = clock_monotonic_ns();
-    uint64_t digests[SLICE_KEYS];
-    for (size_t at = 0; at < keys->n_keys; at += SLICE_KEYS) {
-        size_t n = min_u64(SLICE_KEYS, keys->n_keys - at);
-        keys_digest(keys, lookup->format, at, n, digests);
-        entry_query(access, lookup->entry, digests, n, present + at / 8);
-    }
-    batch_stats_add(&engine_lookup_stats(access->engine)->cpu, keys->n_keys,
-                    clock_monotonic_ns() - started_ns);
+    struct idle_batchers *idle = engine_idle_batchers(access->engine);
+    struct batcher *batcher = idle_batchers_take(idle);
+    if (!batcher)
+        status = batcher_new(access->engine, ENGINE_AUTO,
+                             (struct batcher_hooks){.deliver = deliver}, &batcher);
+    if (status != STATUS_OK)
+        return status;
+    batcher_add(batcher, &lookup, keys, (struct ticket){.owner = &result});
+    batcher_drain(batcher);
+    idle_batchers_put(idle, batcher);
+    return result.lost ? fail_with(STATUS_GPU, BATCHER_TABLE_LOST) : STATUS_OK;
 }
 
 enum status engine_query(struct access *access, struct entry *entry, const struct keys *keys,
                          uint8_t *present)
 {
-    struct lookup lookup;
-    enum status status = lookup_prepare(entry, keys, &lookup);
-    if (status != STATUS_OK || keys->n_keys == 0)
-        return status;
-    bool wants_gpu =
-        keys->n_keys >= BATCHER_MIN_KEYS || engine_choice(access->engine) == ENGINE_GPU;
-    if (wants_gpu && entry_gpu_filter(entry) && !access->transaction)
-        return query_by_batcher(access->engine, &lookup, keys, present);
-    query_on_cpu(access, &lookup, keys, present);
-    return engine_check_tables(access->engine);
+    if (keys->n_keys > 0)
+        present[(keys->n_keys - 1) / 8] = 0; /* the spare bits */
+    return look_up(access, entry, keys, (struct result){LOOKUP_BITS, .data = present});
+}
+
+enum status engine_query_groups(struct access *access, struct entry *entry, const struct keys *keys,
+                                struct groups groups, void *hits)
+{
+    memset(hits, 0, groups.n_groups * sizeof(uint32_t));
+    return look_up(access, entry, keys, (struct result){LOOKUP_GROUP_HITS, groups, .data = hits});
 }

@@ -19,7 +19,7 @@ static enum status parse_layout(const struct bytes *args, size_t n_args, struct 
     return keys_from_width(width_bytes, args[2], out);
 }
 
-enum status command_parse_keys(const struct bytes *args, size_t n_args, struct keys *out)
+static enum status parse_keys(const struct bytes *args, size_t n_args, struct keys *out)
 {
     if (n_args < 2 || !bytes_is_word(args[0], "KEYS"))
         return parse_layout(args, n_args, out);
@@ -34,32 +34,24 @@ enum status command_parse_keys(const struct bytes *args, size_t n_args, struct k
     return STATUS_OK;
 }
 
-/* The arguments after the name. */
-struct packed_request {
-    struct keys keys;
-    bool is_grouped;
-    struct groups groups;
-    double max_seen_share;
-};
-
-static enum status parse_request(const struct call *call, bool takes_max_seen,
+enum status command_parse_packed(const struct bytes *args, size_t n_args, bool takes_max_seen,
                                  struct packed_request *out)
 {
-    const struct bytes *at = call->args + 2, *end = call->args + call->n_args;
+    const struct bytes *at = args + 2, *end = args + n_args;
     *out = (struct packed_request){.max_seen_share = 1};
-    out->is_grouped = bytes_is_word(*at, "GROUPS");
-    at += out->is_grouped ? 2 : 0;
-    if (out->is_grouped && takes_max_seen && end - at >= 2 && bytes_is_word(*at, "MAXSEEN")) {
+    bool is_grouped = bytes_is_word(*at, "GROUPS");
+    at += is_grouped ? 2 : 0;
+    if (is_grouped && takes_max_seen && end - at >= 2 && bytes_is_word(*at, "MAXSEEN")) {
         if (!text_to_double(at[1], &out->max_seen_share) || out->max_seen_share < 0 ||
             out->max_seen_share > 1)
             return fail_with(STATUS_INVALID, "bad MAXSEEN %s: it must be a share from 0 to 1",
                              text_quote(at[1]).text);
         at += 2;
     }
-    enum status status = command_parse_keys(at, (size_t)(end - at), &out->keys);
-    if (status != STATUS_OK || !out->is_grouped)
+    enum status status = parse_keys(at, (size_t)(end - at), &out->keys);
+    if (status != STATUS_OK || !is_grouped)
         return status;
-    return groups_from_offsets(call->args[3], out->keys.n_keys, &out->groups);
+    return groups_from_offsets(args[3], out->keys.n_keys, &out->groups);
 }
 
 static void reply_bytes(struct call *call, const uint8_t *data, size_t size)
@@ -77,15 +69,15 @@ static void reply_stopped(struct call *call, enum status status, size_t n_applie
 
 static void look_up(struct call *call, const struct packed_request *request)
 {
-    size_t size_bytes = request->is_grouped ? request->groups.n_groups * sizeof(uint32_t)
-                                            : bitmap_bytes(request->keys.n_keys);
+    size_t size_bytes = request->groups.offsets ? request->groups.n_groups * sizeof(uint32_t)
+                                                : bitmap_bytes(request->keys.n_keys);
     struct scratch answers;
     if (!scratch_take(&answers, call, size_bytes))
         return;
     struct entry *entry;
     enum status status = call_open(call, any_target, &entry);
     if (status == STATUS_OK) {
-        status = request->is_grouped
+        status = request->groups.offsets
                      ? engine_query_groups(&call->access, entry, &request->keys, request->groups,
                                            answers.data)
                      : engine_query(&call->access, entry, &request->keys, answers.data);
@@ -154,7 +146,7 @@ static void add_groups(struct call *call, const struct packed_request *request)
 static void run_mexists(struct call *call)
 {
     struct packed_request request;
-    enum status status = parse_request(call, false, &request);
+    enum status status = command_parse_packed(call->args, call->n_args, false, &request);
     if (status == STATUS_OK)
         look_up(call, &request);
     else
@@ -164,10 +156,10 @@ static void run_mexists(struct call *call)
 static void run_madd(struct call *call)
 {
     struct packed_request request;
-    enum status status = parse_request(call, true, &request);
+    enum status status = command_parse_packed(call->args, call->n_args, true, &request);
     if (status != STATUS_OK)
         reply_failure(call, status);
-    else if (request.is_grouped)
+    else if (request.groups.offsets)
         add_groups(call, &request);
     else
         change_keys(call, &request.keys, any_target, call_add);
@@ -176,7 +168,7 @@ static void run_madd(struct call *call)
 static void run_mdel(struct call *call)
 {
     struct keys keys;
-    enum status status = command_parse_keys(call->args + 2, call->n_args - 2, &keys);
+    enum status status = parse_keys(call->args + 2, call->n_args - 2, &keys);
     if (status == STATUS_OK)
         change_keys(call, &keys, cuckoo_target, call_delete);
     else
@@ -186,7 +178,7 @@ static void run_mdel(struct call *call)
 #define KEYS_USAGE "[KEYS format] WIDTH n bytes|OFFSETS offsets bytes|DIGESTS bytes"
 
 const struct command packed_commands[] = {
-    {"FD.MEXISTS", run_mexists, 3, 8, CMD_LOOKUP, BATCHED_BITMAP, NAMES_FIRST,
+    {"FD.MEXISTS", run_mexists, 3, 8, CMD_LOOKUP, BATCHED_PACKED, NAMES_FIRST,
      .usage = "name [GROUPS offsets] " KEYS_USAGE,
      .summary = "Gives a bitmap of the keys that may be present, or the hits in each group."},
     {"FD.MADD", run_madd, 3, 10, CMD_WRITES, .names = NAMES_FIRST,

@@ -1,0 +1,45 @@
+/* lookup.c: from keys to a job's input, and from a job's bits to a lookup's output. */
+#include "engine/lookup/lookup.h"
+
+#include "base/bitmap.h"
+
+enum status lookup_prepare(struct entry *entry, const struct keys *keys, struct lookup *out)
+{
+    bool are_words = keys->form == KEYS_WIDTH && keys->width_bytes == sizeof(uint64_t);
+    *out = (struct lookup){
+        .entry = entry,
+        .format = entry_key_format(entry),
+        .n_keys = keys->n_keys,
+        .input = are_words ? JOB_WORD_KEYS : JOB_DIGESTS,
+        .arrives_as_words = are_words || keys->form == KEYS_DIGESTS,
+        .output = LOOKUP_BITS,
+    };
+    enum status status = entry_check(entry);
+    return status == STATUS_OK ? keys_check(keys, &out->format) : status;
+}
+
+/* A run may start and end in the middle of a group, so each adds its share. */
+static void add_hits(struct answers answers, size_t first_key, struct groups groups, char *hits)
+{
+    size_t end_key = first_key + answers.n_keys;
+    for (size_t group = groups_find(groups, first_key), at = first_key; at < end_key; group++) {
+        size_t n_keys = min_u64(groups_first_key(groups, group + 1), end_key) - at;
+        size_t n_hits = bitmap_count(answers.bitmap, answers.first_bit + at - first_key, n_keys);
+        char *count = hits + group * sizeof(uint32_t);
+        store_u32(count, load_u32(count) + (uint32_t)n_hits);
+        at += n_keys;
+    }
+}
+
+void answers_store(struct answers answers, size_t first_key, enum lookup_output output,
+                   struct groups groups, void *result)
+{
+    switch (output) {
+    case LOOKUP_BITS:
+        bitmap_copy(result, first_key, answers.bitmap, answers.first_bit, answers.n_keys);
+        break;
+    case LOOKUP_GROUP_HITS:
+        add_hits(answers, first_key, groups, result);
+        break;
+    }
+}

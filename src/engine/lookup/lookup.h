@@ -1,0 +1,36 @@
+/* lookup.h: what a request asks of which filter, and the forms that its answers take. */
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/lookup/groups.h"
+
+enum lookup_output {
+    LOOKUP_BITS,       /* one for each key */
+    LOOKUP_GROUP_HITS, /* a uint32 for each group */
+};
+
+struct lookup {
+    struct entry *entry;
+    struct key_format format;
+    size_t n_keys;
+    enum job_input input;
+    bool arrives_as_words; /* the keys' bytes are that input already */
+    enum lookup_output output;
+    /* Of a caller that keeps the entry and waits for the answers. NULL is for one that never waits,
+     * and adds keys under quick_begin(). A batcher serves only one kind. */
+    struct access *waiter;
+};
+
+/* Checks the keys against the filter's format. Borrows `entry`. *out asks for bits. */
+enum status lookup_prepare(struct entry *entry, const struct keys *keys, struct lookup *out);
+
+/* For a run of a lookup's keys. */
+struct answers {
+    const uint8_t *bitmap; /* NULL if the table went with a GPU fault */
+    size_t first_bit, n_keys;
+};
+
+/* Puts the run that starts at `first_key` into its lookup's `result`, in which hits must start at
+ * 0. Runs may come in any order. */
+void answers_store(struct answers answers, size_t first_key, enum lookup_output output,
+                   struct groups groups, void *result);
