@@ -12,7 +12,7 @@
 #include "bench/fill.h"
 #include "bench/load.h"
 #include "bench/scratch.h"
-#include "gpu/device/measure.h"
+#include "gpu/measure.h"
 
 enum { INSERT_KEYS = 4096 };
 

@@ -9,7 +9,7 @@
 #include "bench/ceilings.h"
 #include "bench/load.h"
 #include "engine/lookup/lookup_stats.h"
-#include "gpu/device/measure.h"
+#include "gpu/measure.h"
 
 enum {
     /* Their lines are 1 GiB: far more than any CPU's or card's cache. */

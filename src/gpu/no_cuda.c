@@ -1,7 +1,7 @@
 /* no_cuda.c: the module in a build without CUDA. No card opens, so nothing can reach the rest. */
 #include <stdlib.h>
 
-#include "gpu/device/measure.h"
+#include "gpu/measure.h"
 #include "gpu/selftest/card.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"

@@ -1,7 +1,7 @@
 /* test_lookups.c: the launcher and the kernels give the CPU's answers, before and after writes. */
 #include <semaphore.h>
 
-#include "gpu/device/measure.h"
+#include "gpu/measure.h"
 #include "rig.h"
 
 enum { N_MEMBERS = 6000, N_SHAPES = 8 };

@@ -1,4 +1,4 @@
-/* slabs.c: the pool of pinned slabs.
+/* slab_pool.c: the pool of pinned slabs.
  *
  * A slab's memory is: words | slack, to the end of a page | bits | spare bits. */
 #include <sched.h>

@@ -1,5 +1,5 @@
 /* measure.c: timing kernels on a stream of their own. */
-#include "gpu/device/measure.h"
+#include "gpu/measure.h"
 
 #include <stdlib.h>
 
