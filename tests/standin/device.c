@@ -21,6 +21,7 @@ __attribute__((constructor)) static void read_environment(void)
     standin.faulting_lookup = setting("STANDIN_FAULT_AT_LAUNCH", 0);
     standin.no_driver = setting("STANDIN_NO_DRIVER", 0);
     standin.fault_file = getenv("STANDIN_FAULT_FILE");
+    standin.stall_file = getenv("STANDIN_STALL_FILE");
     standin.faultless_thread = getenv("STANDIN_FAULTLESS");
 }
 

@@ -5,7 +5,10 @@
 #include "kernels/kernels.h"
 
 #include <assert.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -105,9 +108,21 @@ struct lookup {
     unsigned n_runs;
 };
 
+static void stall_while_there(const char *path)
+{
+    if (!path || access(path, F_OK) != 0)
+        return;
+    char seen[PATH_MAX];
+    snprintf(seen, sizeof seen, "%s.seen", path);
+    close(creat(seen, 0600));
+    while (access(path, F_OK) == 0)
+        usleep(1000);
+}
+
 static void run_lookup(void *arguments)
 {
     const struct lookup *lookup = arguments;
+    stall_while_there(standin.stall_file);
     if (++standin.n_lookups == standin.faulting_lookup ||
         (standin.fault_file && access(standin.fault_file, F_OK) == 0)) {
         *(uint64_t *)standin_reach(lookup->runs[0].bits, sizeof(uint64_t)) = 0; /* half done */

@@ -13,7 +13,7 @@ struct standin {
     _Atomic uint64_t n_host_read_faults, n_host_write_faults, n_card_faults;
     _Atomic bool failure_sticks, call_failed, faulted, no_driver, concurrent_managed, integrated;
     _Atomic enum standin_flaw flaw;
-    const char *fault_file, *faultless_thread;
+    const char *fault_file, *stall_file, *faultless_thread;
 };
 
 extern struct standin standin;

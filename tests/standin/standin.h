@@ -10,6 +10,8 @@
  *   STANDIN_FAIL_CALL=N        standin_fail_call(N, false)
  *   STANDIN_FAULT_AT_LAUNCH=N  the Nth lookup kernel faults; placing a filter runs a few
  *   STANDIN_FAULT_FILE=PATH    the first lookup kernel to find that file there faults
+ *   STANDIN_STALL_FILE=PATH    a lookup kernel that finds that file makes PATH.seen, and waits
+ *                              until the first is gone
  *   STANDIN_FAULTLESS=NAME     a write fault on a thread of that name aborts the program
  *   STANDIN_NO_DRIVER=1        there is no card */
 #pragma once
