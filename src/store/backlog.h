@@ -1,6 +1,6 @@
 /* backlog.h: the commits that wait for the log's thread. The caller locks.
  *
- * Records are copied into a bundle. One that does not fit waits in its own memory, so that nobody
+ * Commits are copied into a bundle. One that does not fit waits in its own memory, so that nobody
  * waits for the disk to make room. */
 #pragma once
 

@@ -3,7 +3,7 @@
 
 #include "store/operation.h"
 #include "store/piece.h"
-#include "store/room.h"
+#include "store/store.h"
 
 enum status commit_add_create(struct buffer *commit, const struct stored *stored, struct bytes name,
                               const struct filter *filter)

@@ -6,6 +6,8 @@
  * filter that was dropped are ignored. */
 #pragma once
 
+#include <errno.h>
+
 #include "base/rwlock.h"
 #include "filter/filter.h"
 
@@ -26,6 +28,15 @@ struct stored {
         struct stored *next;
     } saving;
 };
+
+/* STATUS_IO if it is the disk that lacks the room. */
+static inline enum status commit_reserve(struct buffer *commit, size_t size_bytes)
+{
+    errno = 0;
+    if (buffer_reserve(commit, size_bytes))
+        return STATUS_OK;
+    return errno == ENOSPC ? STATUS_IO : STATUS_NO_MEMORY;
+}
 
 /* `filter` is fresh from filter_new(). */
 enum status commit_add_create(struct buffer *commit, const struct stored *stored, struct bytes name,

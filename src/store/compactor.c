@@ -18,7 +18,7 @@
 #define RETRY_DELAY_NS UINT64_C(10000000000)
 
 struct compactor {
-    struct snapshot_context *context;
+    struct store *store;
     uint64_t min_log_bytes;
     pthread_t thread;
     _Atomic uint64_t review_position; /* an append that reaches it asks for a review */
@@ -48,7 +48,7 @@ static void schedule_review(struct compactor *compactor, uint64_t delay_ns)
 static void review_at_position(struct compactor *compactor, uint64_t position)
 {
     compactor->review_position = position;
-    if (journal_position(compactor->context->journal) >= position)
+    if (journal_position(compactor->store->journal) >= position)
         schedule_review(compactor, 0);
 }
 
@@ -65,7 +65,7 @@ static void retry_later(struct compactor *compactor)
 static uint64_t last_chance(const struct compactor *compactor, uint64_t to_write_bytes,
                             uint64_t dead_bytes)
 {
-    const struct room *room = journal_room(compactor->context->journal);
+    const struct room *room = &compactor->store->room;
     if (to_write_bytes > room_left_bytes(room) + dead_bytes)
         to_write_bytes = 0;
     uint64_t needed_bytes = to_write_bytes + 2 * room->ahead_bytes, limit = room->limit;
@@ -76,7 +76,7 @@ static uint64_t last_chance(const struct compactor *compactor, uint64_t to_write
 /* With no estimate to go by, the next review comes when the log may have taken half of its room. */
 static uint64_t first_review_position(const struct compactor *compactor)
 {
-    const struct room *room = journal_room(compactor->context->journal);
+    const struct room *room = &compactor->store->room;
     return min_u64(compactor->head.position + compactor->min_log_bytes,
                    last_chance(compactor, room_left_bytes(room) / 2, 0));
 }
@@ -86,12 +86,12 @@ static uint64_t first_review_position(const struct compactor *compactor)
 static void review(struct compactor *compactor)
 {
     compactor->review_at_ns = THREAD_FOREVER;
-    if (journal_writable(compactor->context->journal) != STATUS_OK)
+    if (store_writable(compactor->store) != STATUS_OK)
         return;
     pthread_mutex_unlock(&compactor->mutex);
     uint64_t on_disk_bytes = compactor->file_bytes;
     struct snapshot_sizes sizes;
-    enum status status = snapshot_estimate(compactor->context, &sizes);
+    enum status status = snapshot_estimate(compactor->store, &sizes);
     pthread_mutex_lock(&compactor->mutex);
     if (status != STATUS_OK) {
         retry_later(compactor);
@@ -101,7 +101,7 @@ static void review(struct compactor *compactor)
     uint64_t worth_bytes = max_u64(compactor->min_log_bytes, sizes.to_write_bytes);
     uint64_t due = compactor->head.position + worth_bytes - min_u64(dead_bytes, worth_bytes);
     due = min_u64(due, last_chance(compactor, sizes.to_write_bytes, dead_bytes));
-    if (journal_position(compactor->context->journal) >= due)
+    if (journal_position(compactor->store->journal) >= due)
         compactor->n_wanted = compactor->n_started + 1;
     else
         review_at_position(compactor, due);
@@ -110,18 +110,18 @@ static void review(struct compactor *compactor)
 static void take_snapshot(struct compactor *compactor)
 {
     compactor->n_started++;
-    compactor->context->abandoned = false;
-    uint64_t first_new_file = compactor->context->last_number + 1;
+    compactor->store->abandoned = false;
+    uint64_t first_new_file = compactor->store->last_number + 1;
     for (const struct stored *stored = compactor->saving; stored; stored = stored->saving.next)
         first_new_file = min_u64(first_new_file, stored->saving.number);
     uint64_t old_file_bytes = compactor->file_bytes, new_file_bytes = 0;
     pthread_mutex_unlock(&compactor->mutex);
 
     if (old_file_bytes > 0)
-        snapshot_delete_dead_files(compactor->context, first_new_file);
+        snapshot_delete_dead_files(compactor->store, first_new_file);
     struct snapshot_head head;
-    enum status status = snapshot_write(compactor->context, first_new_file, &head, &new_file_bytes);
-    bool abandoned = status != STATUS_OK && compactor->context->abandoned;
+    enum status status = snapshot_write(compactor->store, first_new_file, &head, &new_file_bytes);
+    bool abandoned = status != STATUS_OK && compactor->store->abandoned;
     if (status != STATUS_OK && !abandoned)
         log_warning("the snapshot failed, so the log goes on growing: %s", status_message());
 
@@ -145,7 +145,7 @@ static void take_snapshot(struct compactor *compactor)
     }
     pthread_cond_broadcast(&compactor->finished);
     pthread_mutex_unlock(&compactor->mutex);
-    journal_notify(compactor->context->journal);
+    journal_notify(compactor->store->journal);
     pthread_mutex_lock(&compactor->mutex);
 }
 
@@ -165,15 +165,14 @@ static void *run(void *argument)
     return NULL;
 }
 
-enum status compactor_start(struct snapshot_context *context, uint64_t min_log_bytes,
-                            const struct snapshot_head *head, uint64_t file_bytes,
-                            struct compactor **out)
+enum status compactor_start(struct store *store, uint64_t min_log_bytes,
+                            const struct snapshot_head *head, uint64_t file_bytes)
 {
     struct compactor *compactor = malloc(sizeof *compactor);
     if (!compactor)
         return fail_no_memory();
     *compactor = (struct compactor){
-        .context = context,
+        .store = store,
         .min_log_bytes = min_log_bytes ? min_u64(min_log_bytes, INT64_MAX) : DEFAULT_MIN_LOG_BYTES,
         .file_bytes = file_bytes,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -186,7 +185,7 @@ enum status compactor_start(struct snapshot_context *context, uint64_t min_log_b
     compactor->review_position = file_bytes ? 0 : first_review_position(compactor);
     enum status status = thread_start(&compactor->thread, "snapshot", run, compactor);
     if (status == STATUS_OK)
-        *out = compactor;
+        store->compactor = compactor;
     else
         free(compactor);
     return status;
@@ -198,7 +197,7 @@ void compactor_stop(struct compactor *compactor)
         return;
     pthread_mutex_lock(&compactor->mutex);
     compactor->stopping = true;
-    compactor->context->abandoned = true;
+    compactor->store->abandoned = true;
     pthread_cond_signal(&compactor->has_work);
     pthread_mutex_unlock(&compactor->mutex);
     pthread_join(compactor->thread, NULL);
@@ -208,7 +207,7 @@ void compactor_stop(struct compactor *compactor)
 void compactor_note_commit(struct compactor *compactor, bool drops, uint64_t position)
 {
     bool is_due = position >= compactor->review_position;
-    bool is_full = room_is_full(journal_room(compactor->context->journal));
+    bool is_full = room_is_full(&compactor->store->room);
     if (!is_due && !drops && !is_full)
         return;
     pthread_mutex_lock(&compactor->mutex);
@@ -224,19 +223,30 @@ void compactor_note_commit(struct compactor *compactor, bool drops, uint64_t pos
     pthread_mutex_unlock(&compactor->mutex);
 }
 
-void compactor_begin_save(struct compactor *compactor, struct stored *stored)
+/* The list of those being saved keeps their files from being deleted. */
+enum status store_save_filter(struct store *store, struct stored *stored,
+                              const struct filter *filter)
 {
+    struct compactor *compactor = store->compactor;
     pthread_mutex_lock(&compactor->mutex);
-    stored->file = (struct stored_file){.number = ++compactor->context->last_number,
-                                        .n_changes = stored->n_changes};
+    stored->file =
+        (struct stored_file){.number = ++store->last_number, .n_changes = stored->n_changes};
     stored->saving.number = stored->file.number;
     stored->saving.next = compactor->saving;
     compactor->saving = stored;
     pthread_mutex_unlock(&compactor->mutex);
+
+    enum status status = snapshot_save_filter(
+        &store->directory, &(struct image_writer){.filter = filter}, &stored->file);
+    stored->saving.size_bytes = status == STATUS_OK ? stored->file.size_bytes : 0;
+    if (status != STATUS_OK)
+        store_end_save(store, stored);
+    return status;
 }
 
-void compactor_end_save(struct compactor *compactor, struct stored *stored)
+void store_end_save(struct store *store, struct stored *stored)
 {
+    struct compactor *compactor = store->compactor;
     pthread_mutex_lock(&compactor->mutex);
     struct stored **link = &compactor->saving;
     while (*link != stored)
@@ -247,13 +257,14 @@ void compactor_end_save(struct compactor *compactor, struct stored *stored)
     pthread_mutex_unlock(&compactor->mutex);
 }
 
-uint64_t compactor_request(struct compactor *compactor)
+uint64_t store_request_snapshot(struct store *store)
 {
+    struct compactor *compactor = store->compactor;
     pthread_mutex_lock(&compactor->mutex);
     uint64_t number = compactor->n_wanted = compactor->n_started + 1;
     pthread_cond_signal(&compactor->has_work);
     pthread_mutex_unlock(&compactor->mutex);
-    return number;
+    return FIRST_TICKET + number;
 }
 
 /* For a snapshot that has finished. Call it with the mutex held. */
@@ -264,8 +275,9 @@ static enum status status_of(const struct compactor *compactor, uint64_t number)
                : fail_with(compactor->last_status, "%s", compactor->last_failure);
 }
 
-enum durability compactor_outcome(struct compactor *compactor, uint64_t number)
+enum durability compactor_outcome(struct compactor *compactor, uint64_t ticket)
 {
+    uint64_t number = ticket - FIRST_TICKET;
     enum durability outcome = DURABILITY_PENDING;
     pthread_mutex_lock(&compactor->mutex);
     if (compactor->n_finished >= number)
@@ -274,8 +286,10 @@ enum durability compactor_outcome(struct compactor *compactor, uint64_t number)
     return outcome;
 }
 
-enum status compactor_await(struct compactor *compactor, uint64_t number)
+enum status store_snapshot(struct store *store)
 {
+    struct compactor *compactor = store->compactor;
+    uint64_t number = store_request_snapshot(store) - FIRST_TICKET;
     pthread_mutex_lock(&compactor->mutex);
     while (compactor->n_finished < number)
         pthread_cond_wait(&compactor->finished, &compactor->mutex);
@@ -284,15 +298,27 @@ enum status compactor_await(struct compactor *compactor, uint64_t number)
     return status;
 }
 
-void compactor_restart(struct compactor *compactor)
+enum status store_snapshot_in_background(struct store *store)
 {
-    compactor->context->abandoned = true;
+    struct store_stats stats;
+    compactor_stats(store->compactor, &stats);
+    enum status status = store_writable(store);
+    if (status == STATUS_OK && stats.snapshot_running)
+        status = fail_with(STATUS_BUSY, "a snapshot is already in progress");
+    if (status == STATUS_OK)
+        store_request_snapshot(store);
+    return status;
+}
+
+void store_restart_snapshot(struct store *store)
+{
+    store->abandoned = true;
 }
 
 void compactor_stats(struct compactor *compactor, struct store_stats *out)
 {
     pthread_mutex_lock(&compactor->mutex);
-    out->log_bytes = journal_position(compactor->context->journal) - compactor->head.position;
+    out->log_bytes = journal_position(compactor->store->journal) - compactor->head.position;
     out->n_snapshots = compactor->n_published;
     out->last_snapshot_unix_ms = compactor->head.unix_ms;
     out->snapshot_running = compactor->n_wanted > compactor->n_finished;

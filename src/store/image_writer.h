@@ -10,7 +10,7 @@ struct image_writer {
     const struct filter *filter;
     struct rwlock *lock;          /* NULL if nothing changes the filter */
     const atomic_bool *abandoned; /* may be NULL; once set, the next piece fails */
-    const bool *dropped;          /* likewise, but under the lock, and with STATUS_NOT_FOUND */
+    const atomic_bool *dropped;   /* likewise, but under the lock, and with STATUS_NOT_FOUND */
 };
 
 /* Appends the whole image. */

@@ -20,9 +20,8 @@
 #define SMALL_BACKLOG_BYTES (BUNDLE_BYTES - MiB)
 
 struct journal {
-    struct room room; /* first, for on_refusal() */
-    const struct directory *directory;
-    uint64_t directory_id;
+    struct store *store;
+    struct room *room;
     enum fsync_policy policy;
     pthread_t thread;
 
@@ -89,7 +88,8 @@ static enum status write_bundle(struct journal *journal)
     if (status != STATUS_OK)
         return status;
     journal->written = journal->taken;
-    journal->room.limit -= min_u64(journal->room.limit, FRAME_HEADER_BYTES); /* positions omit it */
+    /* Positions omit the header. */
+    journal->room->limit -= min_u64(journal->room->limit, FRAME_HEADER_BYTES);
     note_unsynced(journal);
     if (journal->policy != FSYNC_ALWAYS)
         announce_written(journal);
@@ -142,7 +142,7 @@ static enum status try_bundle(struct journal *journal, enum ending ending)
 /* Returns whether to try again. */
 static bool await_space(struct journal *journal)
 {
-    room_run_out(&journal->room);
+    room_run_out(journal->room);
     journal->needs_mending = true;
     if (!atomic_exchange(&journal->stuck, true))
         log_warning("%s; the writes that were taken wait for space, and others are refused",
@@ -170,7 +170,7 @@ static enum status commit_bundle(struct journal *journal, enum ending ending)
         journal->segment.end = start;
     if (status == STATUS_OK && journal->stuck) {
         journal->stuck = false;
-        journal->room.was_full = true;
+        journal->room->was_full = true;
     }
     return status;
 }
@@ -182,7 +182,7 @@ static bool is_sync_due(const struct journal *journal)
 
 static void tend_room(struct journal *journal, bool lends, bool is_due)
 {
-    struct room *room = &journal->room;
+    struct room *room = journal->room;
     bool changes = lends != journal->lending;
     room->lent &= lends;
     if (changes && lends)
@@ -194,7 +194,7 @@ static void tend_room(struct journal *journal, bool lends, bool is_due)
 /* Does all that is waiting. Called with the mutex held, which it lets go meanwhile. */
 static void work(struct journal *journal)
 {
-    bool was_behind = journal_is_behind(journal, WRITE_SMALL);
+    bool was_behind = store_is_behind(journal->store, WRITE_SMALL);
     backlog_take(&journal->backlog);
     journal->taken += journal->backlog.taken.payload_bytes;
     enum ending ending = END_UNSYNCED;
@@ -215,7 +215,7 @@ static void work(struct journal *journal)
     if (was_behind)
         journal_notify(journal);
     backlog_tidy(&journal->backlog);
-    bool stays = ending == END_SEGMENT && !room_move(&journal->room, &journal->segment,
+    bool stays = ending == END_SEGMENT && !room_move(journal->room, &journal->segment,
                                                      &journal->next_segment, journal->taken);
     enum status status = commit_bundle(journal, stays ? END_SYNCED : ending);
     if (status == STATUS_OK)
@@ -223,7 +223,7 @@ static void work(struct journal *journal)
 
     pthread_mutex_lock(&journal->mutex);
     journal->lending = lends;
-    if (room_is_full(&journal->room) && journal->look_due_ns == THREAD_FOREVER)
+    if (room_is_full(journal->room) && journal->look_due_ns == THREAD_FOREVER)
         journal->look_due_ns = clock_monotonic_ns() + FULL_DISK_POLL_NS;
     if (status != STATUS_OK) {
         snprintf(journal->failure, sizeof journal->failure, "%s", status_message());
@@ -279,6 +279,7 @@ static void *run(void *argument)
 
 static void journal_free(struct journal *journal)
 {
+    journal->store->journal = NULL;
     backlog_free(&journal->backlog);
     free(journal);
 }
@@ -286,7 +287,7 @@ static void journal_free(struct journal *journal)
 /* Space may have been freed since the last look. On a full disk one is due already. */
 static void on_refusal(struct room *room)
 {
-    struct journal *journal = (struct journal *)room;
+    struct journal *journal = ((struct store *)room)->journal;
     pthread_mutex_lock(&journal->mutex);
     if (journal->look_due_ns == THREAD_FOREVER) {
         journal->look_due_ns = 0;
@@ -295,16 +296,15 @@ static void on_refusal(struct room *room)
     pthread_mutex_unlock(&journal->mutex);
 }
 
-enum status journal_start(const struct directory *directory, uint64_t directory_id,
-                          struct segment *segment, uint64_t position,
-                          const struct store_options *options, struct journal **out)
+enum status journal_start(struct store *store, const struct store_options *options,
+                          struct segment *segment, uint64_t position)
 {
     struct journal *journal = malloc(sizeof *journal);
     if (!journal)
         return fail_no_memory();
     *journal = (struct journal){
-        .directory = directory,
-        .directory_id = directory_id,
+        .store = store,
+        .room = &store->room,
         .policy = options->fsync,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .watch_mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -321,10 +321,11 @@ enum status journal_start(const struct directory *directory, uint64_t directory_
         .done = position,
         .synced = position,
     };
-    room_init(&journal->room, directory, &journal->appended, options->commit_memory);
-    journal->room.on_refusal = on_refusal;
-    room_look(&journal->room, &journal->segment, position);
-    journal->look_due_ns = room_is_full(&journal->room) ? 0 : THREAD_FOREVER;
+    store->journal = journal;
+    room_init(journal->room, &store->directory, &journal->appended, options->commit_memory);
+    journal->room->on_refusal = on_refusal;
+    room_look(journal->room, &journal->segment, position);
+    journal->look_due_ns = room_is_full(journal->room) ? 0 : THREAD_FOREVER;
     enum status status = backlog_init(&journal->backlog);
     if (status == STATUS_OK)
         status = thread_start(&journal->thread, "log", run, journal);
@@ -333,7 +334,6 @@ enum status journal_start(const struct directory *directory, uint64_t directory_
         return status;
     }
     segment->file.fd = -1;
-    *out = journal;
     return STATUS_OK;
 }
 
@@ -346,9 +346,9 @@ enum status journal_stop(struct journal *journal)
     pthread_mutex_unlock(&journal->mutex);
     pthread_join(journal->thread, NULL);
 
-    enum status status = journal_writable(journal);
+    enum status status = store_writable(journal->store);
     if (status == STATUS_OK)
-        room_close(&journal->room, &journal->segment);
+        room_close(journal->room, &journal->segment);
     if (status == STATUS_OK)
         status = disk_sync(&journal->segment.file); /* for the last mark */
     disk_close(&journal->next_segment.file);
@@ -357,13 +357,9 @@ enum status journal_stop(struct journal *journal)
     return status;
 }
 
-struct room *journal_room(struct journal *journal)
+enum status store_writable(struct store *store)
 {
-    return &journal->room;
-}
-
-enum status journal_writable(struct journal *journal)
-{
+    struct journal *journal = store->journal;
     return journal->failed ? fail_with(STATUS_IO, "the log has failed: %s", journal->failure)
                            : STATUS_OK;
 }
@@ -382,21 +378,23 @@ uint64_t journal_append(struct journal *journal, struct buffer *commit)
 }
 
 /* Bulk writes also stay within the room that is allocated: the free disk may be taken meanwhile. */
-bool journal_is_behind(struct journal *journal, enum write_size size)
+bool store_is_behind(struct store *store, enum write_size size)
 {
+    struct journal *journal = store->journal;
     uint64_t limit_bytes = size == WRITE_BULK
-                               ? min_u64(BULK_BACKLOG_BYTES, journal->room.ahead_bytes / 4)
+                               ? min_u64(BULK_BACKLOG_BYTES, journal->room->ahead_bytes / 4)
                                : SMALL_BACKLOG_BYTES;
     uint64_t taken = journal->taken;
     return journal->appended - taken > limit_bytes && !journal->failed && !journal->stuck;
 }
 
-void journal_throttle(struct journal *journal, enum write_size size)
+void store_throttle(struct store *store, enum write_size size)
 {
-    if (!journal_is_behind(journal, size))
+    struct journal *journal = store->journal;
+    if (!store_is_behind(store, size))
         return;
     pthread_mutex_lock(&journal->mutex);
-    while (journal_is_behind(journal, size))
+    while (store_is_behind(store, size))
         pthread_cond_wait(&journal->progressed, &journal->mutex);
     pthread_mutex_unlock(&journal->mutex);
 }
@@ -408,12 +406,13 @@ enum durability journal_durability(struct journal *journal, uint64_t position)
         return DURABILITY_DONE;
     if (journal->dozing && atomic_exchange(&journal->dozing, false))
         pthread_cond_signal(&journal->has_work);
-    return failed && journal_writable(journal) != STATUS_OK ? DURABILITY_FAILED
-                                                            : DURABILITY_PENDING;
+    return failed && store_writable(journal->store) != STATUS_OK ? DURABILITY_FAILED
+                                                                 : DURABILITY_PENDING;
 }
 
-void journal_watch(struct journal *journal, void (*notify)(void *context), void *context)
+void store_watch(struct store *store, void (*notify)(void *context), void *context)
 {
+    struct journal *journal = store->journal;
     pthread_mutex_lock(&journal->watch_mutex);
     journal->notify = notify;
     journal->notify_context = context;
@@ -425,7 +424,7 @@ void journal_stats(struct journal *journal, struct store_stats *out)
     uint64_t synced = journal->synced, appended = journal->appended;
     out->unsynced_bytes = appended - min_u64(synced, appended);
     out->failed = journal->failed;
-    out->full = room_is_full(&journal->room);
+    out->full = room_is_full(journal->room);
 }
 
 uint64_t journal_position(struct journal *journal)
@@ -440,7 +439,7 @@ static void sync_ahead(struct journal *journal)
     if (journal->policy != FSYNC_NO)
         return;
     pthread_mutex_lock(&journal->mutex);
-    struct path path = directory_path(journal->directory, ROLE_LOG, journal->start.segment);
+    struct path path = directory_path(&journal->store->directory, ROLE_LOG, journal->start.segment);
     pthread_mutex_unlock(&journal->mutex);
     struct disk_file file;
     if (disk_open(&file, path.text, O_RDONLY) == STATUS_OK)
@@ -457,7 +456,7 @@ static enum status await(struct journal *journal, bool (*is_met)(const struct jo
         pthread_cond_wait(&journal->progressed, &journal->mutex);
     bool gave_up = !is_met(journal) && !journal->failed;
     pthread_mutex_unlock(&journal->mutex);
-    return gave_up ? room_fail_full(&journal->room) : journal_writable(journal);
+    return gave_up ? room_fail_full(journal->room) : store_writable(journal->store);
 }
 
 static bool is_synced(const struct journal *journal)
@@ -494,10 +493,10 @@ static bool has_switched(const struct journal *journal)
 static bool is_in_order(const struct journal *journal, uint64_t number)
 {
     struct segment segment;
-    enum status status =
-        segment_open(&segment, journal->directory, journal->directory_id, number, O_RDWR);
+    enum status status = segment_open(&segment, &journal->store->directory,
+                                      journal->store->directory_id, number, O_RDWR);
     bool is_ours = status == STATUS_OK &&
-                   directory_lock_file(journal->directory, segment.file.fd) == STATUS_BUSY;
+                   directory_lock_file(&journal->store->directory, segment.file.fd) == STATUS_BUSY;
     disk_close(&segment.file);
     return is_ours && !segment.is_old;
 }
@@ -514,11 +513,7 @@ enum status journal_rotate(struct journal *journal, struct log_start *out)
 
     struct segment next = {.file.fd = -1};
     uint64_t number = out->segment + 1;
-    status = segment_create(journal->directory, journal->directory_id, number);
-    if (status == STATUS_OK)
-        status = segment_open(&next, journal->directory, journal->directory_id, number, O_RDWR);
-    if (status == STATUS_OK)
-        status = directory_lock_file(journal->directory, next.file.fd);
+    status = segment_start(&next, &journal->store->directory, journal->store->directory_id, number);
     if (status != STATUS_OK) {
         disk_close(&next.file);
         return status;
@@ -530,5 +525,5 @@ enum status journal_rotate(struct journal *journal, struct log_start *out)
     if (status != STATUS_OK)
         return status;
     *out = journal->start;
-    return out->segment == number ? STATUS_OK : room_fail_full(&journal->room);
+    return out->segment == number ? STATUS_OK : room_fail_full(journal->room);
 }

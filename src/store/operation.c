@@ -1,19 +1,9 @@
 /* operation.c: operations to bytes and back. */
 #include "store/operation.h"
 
-#include <errno.h>
-
 #include "store/piece.h"
 
 enum { NAME_BYTES_AT = 4, ID_AT = 8, BODY_BYTES_AT = 16 };
-
-enum status commit_reserve(struct buffer *out, size_t size_bytes)
-{
-    errno = 0;
-    if (buffer_reserve(out, size_bytes))
-        return STATUS_OK;
-    return errno == ENOSPC ? STATUS_IO : STATUS_NO_MEMORY;
-}
 
 enum status operation_append(struct buffer *out, struct operation operation)
 {

@@ -46,9 +46,6 @@ struct operation {
 
 #define OPERATION_BODY(value) ((struct bytes){(const char *)&(value), sizeof(value)})
 
-/* STATUS_IO if it is the disk that lacks the room. */
-enum status commit_reserve(struct buffer *out, size_t size_bytes);
-
 /* Appends all of it or nothing. */
 enum status operation_append(struct buffer *out, struct operation operation);
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "store/state.h"
 
 #define OWN_COMMIT_BYTES (4 * MiB)
 #define MAX_RESERVE_BYTES MiB /* or a 32nd of a small disk */
@@ -56,18 +57,27 @@ static enum status approve(struct budget *commits)
     return room_fail_full(room);
 }
 
-enum status room_promise(struct room *room, uint64_t size_bytes)
+struct budget *store_commit_budget(struct store *store)
 {
-    room->promised_bytes += size_bytes;
-    enum status status = approve(&room->commits);
-    if (status != STATUS_OK)
-        room_end_promise(room, size_bytes);
+    return &store->room.commits;
+}
+
+enum status store_promise_room(struct store *store, uint64_t size_bytes)
+{
+    store->room.promised_bytes += size_bytes;
+    enum status status = approve(&store->room.commits);
+    if (status == STATUS_OK)
+        thread_use = ROOM_PROMISED;
+    else
+        store->room.promised_bytes -= size_bytes;
     return status;
 }
 
-void room_end_promise(struct room *room, uint64_t size_bytes)
+void store_use_room(struct store *store, uint64_t size_bytes, bool is_last)
 {
-    room->promised_bytes -= size_bytes;
+    store->room.promised_bytes -= size_bytes;
+    if (is_last)
+        thread_use = ROOM_FOR_WRITES;
 }
 
 void room_init(struct room *room, const struct directory *directory,

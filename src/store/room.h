@@ -8,6 +8,7 @@
 #pragma once
 
 #include "store/segment.h"
+#include "store/store.h"
 
 struct room {
     struct budget commits; /* every commit that is being made, or waits in its own memory */
@@ -23,8 +24,7 @@ struct room {
     bool has_ballast, lent, was_full;
 };
 
-/* Records past a few MiB are charged to `memory` too, unless that is NULL. Borrows its arguments.
- */
+/* Commits past a few MiB are charged to `memory` too, unless it is NULL. Borrows its arguments. */
 void room_init(struct room *room, const struct directory *directory,
                const _Atomic uint64_t *appended, struct budget *memory);
 
@@ -33,14 +33,6 @@ void room_init(struct room *room, const struct directory *directory,
 uint64_t room_left_bytes(const struct room *room);
 bool room_is_full(const struct room *room); /* writes are refused, or soon will be */
 enum status room_fail_full(const struct room *room);
-
-/* Says what this thread's commits are for from now on, and returns what they were for. */
-enum room_use { ROOM_FOR_WRITES, ROOM_FOR_TURNS, ROOM_FOR_DROPS, ROOM_PROMISED };
-enum room_use room_use(enum room_use use);
-
-/* Keeps room from others, for commits that this thread makes as ROOM_PROMISED. */
-enum status room_promise(struct room *room, uint64_t size_bytes);
-void room_end_promise(struct room *room, uint64_t size_bytes);
 
 /* ---- The log's thread. `position` is that of the segment's end. ---- */
 

@@ -66,9 +66,7 @@ enum status segment_open(struct segment *segment, const struct directory *direct
     if (status != STATUS_OK)
         return status;
 
-    char current[PREAMBLE_BYTES];
-    preamble_write(PREAMBLE_LOG, current);
-    segment->is_old = memcmp(header.preamble, current, sizeof current) != 0;
+    segment->is_old = preamble_version(header.preamble) < FORMAT_VERSION;
     for (unsigned i = 0; i < COUNT_OF(header.marks); i++) {
         struct mark mark = header.marks[i];
         if (mark.checksum != make_mark(segment->salt, mark.synced_bytes, mark.sealed).checksum)
@@ -82,6 +80,15 @@ enum status segment_open(struct segment *segment, const struct directory *direct
     if (segment->marked < sizeof header)
         status = fail_with(STATUS_DAMAGED, "its marks are altered, or it is from another log");
     return disk_blame_at(&segment->file, PREAMBLE_BYTES, status);
+}
+
+enum status segment_start(struct segment *segment, const struct directory *directory,
+                          uint64_t directory_id, uint64_t number)
+{
+    enum status status = segment_create(directory, directory_id, number);
+    if (status == STATUS_OK)
+        status = segment_open(segment, directory, directory_id, number, O_RDWR);
+    return status == STATUS_OK ? directory_lock_file(directory, segment->file.fd) : status;
 }
 
 enum status segment_read(struct segment *segment, struct buffer *bundle)

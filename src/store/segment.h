@@ -33,6 +33,10 @@ enum status segment_create(const struct directory *directory, uint64_t directory
 enum status segment_open(struct segment *segment, const struct directory *directory,
                          uint64_t directory_id, uint64_t number, int access);
 
+/* Both of those, into a `segment` that is closed, and locks the file. */
+enum status segment_start(struct segment *segment, const struct directory *directory,
+                          uint64_t directory_id, uint64_t number);
+
 /* Gives the next bundle, or an empty one at the end. What then lies past `end` is a torn tail. */
 enum status segment_read(struct segment *segment, struct buffer *bundle);
 

@@ -31,10 +31,10 @@ enum status snapshot_list_add(struct snapshot_list *list, const struct snapshot_
     return list->visit(list->state, item);
 }
 
-static enum status walk(const struct snapshot_context *context, struct snapshot_list list)
+static enum status walk(const struct store *store, struct snapshot_list list)
 {
-    list.journal = context->journal;
-    return context->catalog.list(context->catalog.context, &list);
+    list.journal = store->journal;
+    return store->catalog.list(store->catalog.context, &list);
 }
 
 /* Needs the filter's lock. */
@@ -64,10 +64,10 @@ static enum status add_sizes(void *state, const struct snapshot_item *item)
     return STATUS_OK;
 }
 
-enum status snapshot_estimate(struct snapshot_context *context, struct snapshot_sizes *out)
+enum status snapshot_estimate(struct store *store, struct snapshot_sizes *out)
 {
     *out = (struct snapshot_sizes){0};
-    return walk(context, (struct snapshot_list){.visit = add_sizes, .state = out});
+    return walk(store, (struct snapshot_list){.visit = add_sizes, .state = out});
 }
 
 static enum status add_file_number(void *numbers, const struct snapshot_item *item)
@@ -77,14 +77,14 @@ static enum status add_file_number(void *numbers, const struct snapshot_item *it
     return STATUS_OK;
 }
 
-void snapshot_delete_dead_files(struct snapshot_context *context, uint64_t first_new_file)
+void snapshot_delete_dead_files(struct store *store, uint64_t first_new_file)
 {
     struct files_in_use in_use = {.first_new_filter = first_new_file, .keeps_drafts = true};
     struct snapshot_list list = {.visit = add_file_number, .state = &in_use.filters};
-    if (!context->has_untold_files && directory_check_in_place(context->directory) == STATUS_OK &&
-        walk(context, list) == STATUS_OK &&
-        journal_sync(context->journal, journal_position(context->journal)) == STATUS_OK)
-        directory_sweep(context->directory, &in_use);
+    if (!store->has_untold_files && directory_check_in_place(&store->directory) == STATUS_OK &&
+        walk(store, list) == STATUS_OK &&
+        journal_sync(store->journal, journal_position(store->journal)) == STATUS_OK)
+        directory_sweep(&store->directory, &in_use);
     buffer_free(&in_use.filters);
 }
 
@@ -191,7 +191,7 @@ struct new_file {
 };
 
 struct writing {
-    struct snapshot_context *context;
+    struct store *store;
     struct snapshot_head *head;
     struct snapshot_file file;
     bool has_head;
@@ -216,7 +216,7 @@ static enum status append_image(struct writing *writing, const struct snapshot_i
     enum status status =
         operation_append(bundle, (struct operation){lost ? OPERATION_LOST : OPERATION_IMAGE,
                                                     item->stored->id, .name = item->name});
-    struct image_writer image = {item->filter, .abandoned = &writing->context->abandoned};
+    struct image_writer image = {item->filter, .abandoned = &writing->store->abandoned};
     if (status == STATUS_OK && !lost)
         status = image_writer_append(&image, bundle);
     if (status == STATUS_OK)
@@ -225,18 +225,18 @@ static enum status append_image(struct writing *writing, const struct snapshot_i
 }
 
 /* Gives `copy` the filter's file if that is current and as we left it, and else a new one. */
-static enum status provide_file(struct snapshot_context *context, const struct snapshot_item *item,
+static enum status provide_file(struct store *store, const struct snapshot_item *item,
                                 struct stored *copy)
 {
     struct stored_file *file = &copy->file;
     *file = item->stored->file;
-    struct path path = directory_path(context->directory, ROLE_FILTER, file->number);
+    struct path path = directory_path(&store->directory, ROLE_FILTER, file->number);
     if (file_is_current(file, copy->n_changes) && file->stamp != 0 &&
         file->stamp == disk_stamp(path.text))
         return STATUS_OK;
-    *file = (struct stored_file){.number = ++context->last_number, .n_changes = copy->n_changes};
-    struct image_writer image = {item->filter, item->lock, &context->abandoned, item->dropped};
-    return snapshot_save_filter(context->directory, &image, file);
+    *file = (struct stored_file){.number = ++store->last_number, .n_changes = copy->n_changes};
+    struct image_writer image = {item->filter, item->lock, &store->abandoned, item->dropped};
+    return snapshot_save_filter(&store->directory, &image, file);
 }
 
 static enum status append_filter(struct writing *writing, const struct snapshot_item *item,
@@ -245,7 +245,7 @@ static enum status append_filter(struct writing *writing, const struct snapshot_
     enum status status = STATUS_OK;
     /* Writers log under this lock, so the filter now has exactly the effects before `includes`. */
     rwlock_read(item->lock);
-    uint64_t includes = journal_position(writing->context->journal);
+    uint64_t includes = journal_position(writing->store->journal);
     bool is_small = filter_bytes(item->filter) <= SNAPSHOT_SMALL_FILTER_BYTES;
     copy->n_changes = item->stored->n_changes;
     if (*item->dropped)
@@ -256,7 +256,7 @@ static enum status append_filter(struct writing *writing, const struct snapshot_
 
     struct buffer *bundle = &writing->file.bundle;
     if (status == STATUS_OK && !is_small)
-        status = provide_file(writing->context, item, copy);
+        status = provide_file(writing->store, item, copy);
     if (status == STATUS_OK && !is_small)
         status = commit_add_adopt(bundle, copy, item->name);
     if (status == STATUS_OK && item->expires_at_ms != 0)
@@ -291,19 +291,18 @@ static enum status write_filter(void *state, const struct snapshot_item *item)
 
 static enum status write_filters(struct writing *writing)
 {
-    struct snapshot_context *context = writing->context;
-    enum status status =
-        walk(context, (struct snapshot_list){.visit = write_filter,
-                                             .state = writing,
-                                             .position = &writing->head->position});
+    struct store *store = writing->store;
+    enum status status = walk(store, (struct snapshot_list){.visit = write_filter,
+                                                            .state = writing,
+                                                            .position = &writing->head->position});
     if (status == STATUS_OK)
         status = ensure_head(writing);
     if (status != STATUS_OK)
         return status;
     /* The copies may hold part of any write up to now, which only the log can complete. */
-    uint64_t end = journal_position(context->journal);
-    status = journal_sync(context->journal, end);
-    if (status == STATUS_OK && context->abandoned)
+    uint64_t end = journal_position(store->journal);
+    status = journal_sync(store->journal, end);
+    if (status == STATUS_OK && store->abandoned)
         status = fail_with(STATUS_BUSY, "abandoned");
     return status == STATUS_OK ? file_publish(&writing->file, end) : status;
 }
@@ -320,7 +319,7 @@ static void delete_new_files(const struct writing *writing)
     for (size_t i = 0; i < n_new_files(writing); i++)
         if (new_files[i].file.number != 0)
             disk_delete(
-                directory_path(writing->context->directory, ROLE_FILTER, new_files[i].file.number)
+                directory_path(&writing->store->directory, ROLE_FILTER, new_files[i].file.number)
                     .text);
 }
 
@@ -342,39 +341,39 @@ static enum status commit_files(struct writing *writing)
         return STATUS_OK;
     qsort(writing->new_files.data, n_new_files(writing), sizeof(struct new_file),
           directory_compare_numbers);
-    return walk(writing->context, (struct snapshot_list){.visit = tell_of_file, .state = writing});
+    return walk(writing->store, (struct snapshot_list){.visit = tell_of_file, .state = writing});
 }
 
-enum status snapshot_write(struct snapshot_context *context, uint64_t first_new_file,
-                           struct snapshot_head *head, uint64_t *file_bytes)
+enum status snapshot_write(struct store *store, uint64_t first_new_file, struct snapshot_head *head,
+                           uint64_t *file_bytes)
 {
     struct log_start start = {0};
-    enum status status = directory_check_in_place(context->directory);
+    enum status status = directory_check_in_place(&store->directory);
     if (status == STATUS_OK)
-        status = journal_lend_room(context->journal, true);
+        status = journal_lend_room(store->journal, true);
     if (status == STATUS_OK)
-        status = journal_rotate(context->journal, &start);
-    *head = (struct snapshot_head){context->directory_id, start.segment, start.position,
+        status = journal_rotate(store->journal, &start);
+    *head = (struct snapshot_head){store->directory_id, start.segment, start.position,
                                    .unix_ms = clock_unix_ms()};
-    struct writing writing = {context, head, .file.draft.file.fd = -1,
+    struct writing writing = {store, head, .file.draft.file.fd = -1,
                               .in_use = {start.segment, first_new_file, .keeps_drafts = true}};
     if (status == STATUS_OK)
-        status = file_open(&writing.file, context->directory);
+        status = file_open(&writing.file, &store->directory);
     if (status == STATUS_OK)
         status = write_filters(&writing);
 
     char cause[STATUS_MESSAGE_BYTES];
     memcpy(cause, status_message(), sizeof cause);
     if (status != STATUS_OK && writing.file.is_renamed) /* a restart may find either snapshot */
-        context->has_untold_files = true;
+        store->has_untold_files = true;
     else if (status != STATUS_OK)
         delete_new_files(&writing);
     file_close(&writing.file);
     if (status == STATUS_OK) {
-        context->has_untold_files = commit_files(&writing) != STATUS_OK;
-        directory_sweep(context->directory, &writing.in_use);
+        store->has_untold_files = commit_files(&writing) != STATUS_OK;
+        directory_sweep(&store->directory, &writing.in_use);
     }
-    journal_lend_room(context->journal, false);
+    journal_lend_room(store->journal, false);
     status_describe("%s", cause);
     *file_bytes = writing.file_bytes;
     buffer_free(&writing.new_files);

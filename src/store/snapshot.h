@@ -8,17 +8,6 @@
 #include "store/journal.h"
 #include "store/operation.h"
 
-/* What snapshots borrow from the store. */
-struct snapshot_context {
-    const struct directory *directory;
-    uint64_t directory_id;
-    struct journal *journal;
-    struct store_catalog catalog;
-    _Atomic uint64_t last_number; /* of any id or filter file */
-    atomic_bool abandoned;        /* makes the snapshot in progress fail */
-    bool has_untold_files; /* the snapshot on disk may rest on files that no filter knows of */
-};
-
 /* Makes a directory that holds no data into one that holds no filters. */
 enum status snapshot_write_first(const struct directory *directory);
 
@@ -27,16 +16,16 @@ struct snapshot_sizes {
     uint64_t file_bytes;     /* in the filter files that are still in use */
 };
 
-enum status snapshot_estimate(struct snapshot_context *context, struct snapshot_sizes *out);
+enum status snapshot_estimate(struct store *store, struct snapshot_sizes *out);
 
 /* Deletes the files of dropped filters, which no start reads, but for those numbered
  * `first_new_file` or more. It needs no space, and may make room for a snapshot. */
-void snapshot_delete_dead_files(struct snapshot_context *context, uint64_t first_new_file);
+void snapshot_delete_dead_files(struct store *store, uint64_t first_new_file);
 
 /* Publishes a snapshot, and deletes what it makes needless, but for filter files numbered
  * `first_new_file` or more. */
-enum status snapshot_write(struct snapshot_context *context, uint64_t first_new_file,
-                           struct snapshot_head *head, uint64_t *file_bytes);
+enum status snapshot_write(struct store *store, uint64_t first_new_file, struct snapshot_head *head,
+                           uint64_t *file_bytes);
 
 /* Writes the filter file numbered file->number, and notes its checksum and size. */
 enum status snapshot_save_filter(const struct directory *directory,

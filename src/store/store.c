@@ -12,14 +12,6 @@
 #include "store/compactor.h"
 #include "store/recovery.h"
 
-#define FIRST_TICKET (UINT64_C(1) << 63)
-
-struct store {
-    struct directory directory;
-    struct snapshot_context context;
-    struct compactor *compactor;
-};
-
 static enum status read_or_create(const struct directory *directory,
                                   const struct store_options *options, struct recovery *recovery,
                                   bool *is_new)
@@ -84,10 +76,7 @@ static enum status replace_log(const struct directory *directory, struct recover
     head->directory_id = recovery->has_head ? head->directory_id : disk_unique_number();
     head->position = recovery->position;
     disk_close(&segment->file);
-    enum status status = segment_create(directory, head->directory_id, number);
-    if (status == STATUS_OK)
-        status = segment_open(segment, directory, head->directory_id, number, O_RDWR);
-    return status == STATUS_OK ? directory_lock_file(directory, segment->file.fd) : status;
+    return segment_start(segment, directory, head->directory_id, number);
 }
 
 /* The log goes on in this file, so a link to it would not stay as it was. */
@@ -147,21 +136,18 @@ static enum status hand_over(const struct store_catalog *catalog, struct replay 
 static enum status start_threads(struct store *store, const struct store_options *options,
                                  struct recovery *recovery)
 {
-    struct snapshot_context *context = &store->context;
-    context->directory = &store->directory;
-    context->directory_id = recovery->replay.head.directory_id;
-    context->catalog = options->catalog;
-    context->last_number = recovery->replay.highest_number;
-    enum status status = journal_start(&store->directory, context->directory_id, &recovery->segment,
-                                       recovery->position, options, &context->journal);
+    store->directory_id = recovery->replay.head.directory_id;
+    store->catalog = options->catalog;
+    store->last_number = recovery->replay.highest_number;
+    enum status status = journal_start(store, options, &recovery->segment, recovery->position);
     if (status != STATUS_OK)
         return status;
     /* An earlier filterd should find a newer format, not damage. But a full disk stops no start. */
     if (recovery->segment.is_old &&
-        journal_rotate(context->journal, &(struct log_start){0}) != STATUS_OK)
+        journal_rotate(store->journal, &(struct log_start){0}) != STATUS_OK)
         log_warning("%s", status_message());
-    return compactor_start(context, options->snapshot_log_bytes, &recovery->replay.head,
-                           recovery->replay.file_bytes, &store->compactor);
+    return compactor_start(store, options->snapshot_log_bytes, &recovery->replay.head,
+                           recovery->replay.file_bytes);
 }
 
 static enum status start(struct store *store, const struct store_options *options)
@@ -185,7 +171,7 @@ static enum status start(struct store *store, const struct store_options *option
     if (status == STATUS_OK && replay->found_damage)
         status = store_snapshot(store);
     /* No write will come to ask for the snapshot that may be the way out. */
-    if (status == STATUS_OK && room_is_full(journal_room(store->context.journal)))
+    if (status == STATUS_OK && room_is_full(&store->room))
         compactor_note_commit(store->compactor, false, recovery.position);
     recovery_free(&recovery);
     if (status != STATUS_OK)
@@ -220,7 +206,7 @@ enum status store_close(struct store *store)
     if (!store)
         return STATUS_OK;
     compactor_stop(store->compactor);
-    enum status status = store->context.journal ? journal_stop(store->context.journal) : STATUS_OK;
+    enum status status = store->journal ? journal_stop(store->journal) : STATUS_OK;
     directory_close(&store->directory);
     free(store);
     return status;
@@ -228,32 +214,7 @@ enum status store_close(struct store *store)
 
 void store_enrol(struct store *store, struct stored *out)
 {
-    *out = (struct stored){.id = ++store->context.last_number};
-}
-
-enum status store_writable(struct store *store)
-{
-    return journal_writable(store->context.journal);
-}
-
-struct budget *store_commit_budget(struct store *store)
-{
-    return &journal_room(store->context.journal)->commits;
-}
-
-enum status store_promise_room(struct store *store, uint64_t size_bytes)
-{
-    enum status status = room_promise(journal_room(store->context.journal), size_bytes);
-    if (status == STATUS_OK)
-        room_use(ROOM_PROMISED);
-    return status;
-}
-
-void store_use_room(struct store *store, uint64_t size_bytes, bool is_last)
-{
-    room_end_promise(journal_room(store->context.journal), size_bytes);
-    if (is_last)
-        room_use(ROOM_FOR_WRITES);
+    *out = (struct stored){.id = ++store->last_number};
 }
 
 static bool drops_filters(struct bytes commit)
@@ -268,79 +229,20 @@ static bool drops_filters(struct bytes commit)
 uint64_t store_append(struct store *store, struct buffer *commit)
 {
     bool drops = drops_filters(buffer_bytes(commit));
-    uint64_t position = journal_append(store->context.journal, commit);
+    uint64_t position = journal_append(store->journal, commit);
     compactor_note_commit(store->compactor, drops, position);
     return position;
 }
 
-void store_throttle(struct store *store, enum write_size size)
-{
-    journal_throttle(store->context.journal, size);
-}
-
-bool store_is_behind(struct store *store, enum write_size size)
-{
-    return journal_is_behind(store->context.journal, size);
-}
-
 enum durability store_durability(struct store *store, uint64_t position)
 {
-    return position >= FIRST_TICKET ? compactor_outcome(store->compactor, position - FIRST_TICKET)
-                                    : journal_durability(store->context.journal, position);
-}
-
-void store_watch(struct store *store, void (*notify)(void *context), void *context)
-{
-    journal_watch(store->context.journal, notify, context);
-}
-
-enum status store_save_filter(struct store *store, struct stored *stored,
-                              const struct filter *filter)
-{
-    compactor_begin_save(store->compactor, stored);
-    enum status status = snapshot_save_filter(
-        &store->directory, &(struct image_writer){.filter = filter}, &stored->file);
-    stored->saving.size_bytes = status == STATUS_OK ? stored->file.size_bytes : 0;
-    if (status != STATUS_OK)
-        store_end_save(store, stored);
-    return status;
-}
-
-void store_end_save(struct store *store, struct stored *stored)
-{
-    compactor_end_save(store->compactor, stored);
-}
-
-uint64_t store_request_snapshot(struct store *store)
-{
-    return FIRST_TICKET + compactor_request(store->compactor);
-}
-
-enum status store_snapshot(struct store *store)
-{
-    return compactor_await(store->compactor, compactor_request(store->compactor));
-}
-
-enum status store_snapshot_in_background(struct store *store)
-{
-    struct store_stats stats;
-    compactor_stats(store->compactor, &stats);
-    enum status status = store_writable(store);
-    if (status == STATUS_OK && stats.snapshot_running)
-        status = fail_with(STATUS_BUSY, "a snapshot is already in progress");
-    if (status == STATUS_OK)
-        compactor_request(store->compactor);
-    return status;
-}
-
-void store_restart_snapshot(struct store *store)
-{
-    compactor_restart(store->compactor);
+    return position >= FIRST_TICKET ? compactor_outcome(store->compactor, position)
+                                    : journal_durability(store->journal, position);
 }
 
 void store_stats(struct store *store, struct store_stats *out)
 {
-    journal_stats(store->context.journal, out);
+    journal_stats(store->journal, out);
     compactor_stats(store->compactor, out);
 }
 

@@ -34,7 +34,7 @@ struct snapshot_item {
     struct stored *stored;
     const struct filter *filter;
     struct rwlock *lock;
-    const bool *dropped; /* under that lock; once it is set, the call returns soon */
+    const atomic_bool *dropped; /* set under that lock; once it is, the call returns soon */
     struct bytes name;
     int64_t expires_at_ms, kept_until_ms;
 };
@@ -67,57 +67,14 @@ enum status store_close(struct store *store);
 
 void store_enrol(struct store *store, struct stored *out); /* a new id */
 
-/* Lock-free. Once a write or sync of the log has failed, other than for lack of space, gives the
- * cause for good: ask before changing anything. */
-enum status store_writable(struct store *store);
-
-/* The budget for a commit's buffer. It refuses what the disk has no room for, so that a change
- * whose commit found room is sure to be logged. */
-struct budget *store_commit_budget(struct store *store);
-
-/* Sets room aside for a change of many commits. This thread's commits use it, and are not refused,
- * until the last call of store_use_room(). Those calls must add up to the promise. */
-enum status store_promise_room(struct store *store, uint64_t size_bytes);
-void store_use_room(struct store *store, uint64_t size_bytes, bool is_last);
-
 /* Puts a commit in the log and returns the position of its end, which is above 0. Call it with the
  * locks of all that the commit changed still held. It never waits for the disk: it may take the
  * commit's memory instead, and leave it empty. If the store has failed, so will the position. */
 uint64_t store_append(struct store *store, struct buffer *commit);
 
-/* Waits while the disk is far behind, which bounds what waits for it. Call it before taking a lock
- * to write. A bulk write stops sooner, which leaves room for the small ones of event loops. */
-enum write_size { WRITE_SMALL, WRITE_BULK };
-void store_throttle(struct store *store, enum write_size size);
-bool store_is_behind(struct store *store, enum write_size size); /* it would wait; lock-free */
-
 /* Never waits for the disk. DONE means synced under FSYNC_ALWAYS, and otherwise handed to the
  * kernel. FAILED sets the status message. Position 0 is always DONE. */
 enum durability store_durability(struct store *store, uint64_t position);
-
-/* `notify` is called, from the store's threads, whenever a pending position may have been decided
- * or small writes may have stopped being behind.
- * There is one watcher; NULL removes it and waits for a call in progress. */
-void store_watch(struct store *store, void (*notify)(void *context), void *context);
-
-/* Blocks while it writes an enrolled filter, which nothing else may use yet, to a file for
- * commit_add_adopt(). After STATUS_OK, leave `stored` where it is, and call store_end_save() once
- * the commit is appended or given up. */
-enum status store_save_filter(struct store *store, struct stored *stored,
-                              const struct filter *filter);
-void store_end_save(struct store *store, struct stored *stored);
-
-/* ---- Snapshots ---- */
-
-/* Asks for a snapshot that begins after this call. Returns a ticket, higher than any position,
- * that store_durability() and the watcher treat as one: it is DONE once that is published. */
-uint64_t store_request_snapshot(struct store *store);
-enum status store_snapshot(struct store *store); /* the same, but blocks: hold no lock */
-enum status store_snapshot_in_background(struct store *store); /* STATUS_BUSY during another */
-
-/* Makes a snapshot in progress begin again: nothing that it reads after this call is published.
- * Any locks may be held. */
-void store_restart_snapshot(struct store *store);
 
 struct store_stats {
     uint64_t log_bytes;      /* what a restart would replay */
@@ -130,6 +87,57 @@ struct store_stats {
 };
 
 void store_stats(struct store *store, struct store_stats *out);
+
+/* ---- The log: journal.c ---- */
+
+/* Lock-free. Once a write or sync of the log has failed, other than for lack of space, gives the
+ * cause for good: ask before changing anything. */
+enum status store_writable(struct store *store);
+
+/* Waits while the disk is far behind, which bounds what waits for it. Call it before taking a lock
+ * to write. A bulk write stops sooner, which leaves room for the small ones of event loops. */
+enum write_size { WRITE_SMALL, WRITE_BULK };
+void store_throttle(struct store *store, enum write_size size);
+bool store_is_behind(struct store *store, enum write_size size); /* it would wait; lock-free */
+
+/* `notify` is called, from the store's threads, whenever a pending position may have been decided
+ * or small writes may have stopped being behind.
+ * There is one watcher; NULL removes it and waits for a call in progress. */
+void store_watch(struct store *store, void (*notify)(void *context), void *context);
+
+/* ---- Its room on the disk: room.c ---- */
+
+/* The budget for a commit's buffer. It refuses what the disk has no room for, so that a change
+ * whose commit found room is sure to be logged. */
+struct budget *store_commit_budget(struct store *store);
+
+/* Sets room aside for a change of many commits. This thread's commits use it, and are not refused,
+ * until the last call of store_use_room(). Those calls must add up to the promise. */
+enum status store_promise_room(struct store *store, uint64_t size_bytes);
+void store_use_room(struct store *store, uint64_t size_bytes, bool is_last);
+
+/* Says what this thread's commits are for from now on, and returns what they were for. */
+enum room_use { ROOM_FOR_WRITES, ROOM_FOR_TURNS, ROOM_FOR_DROPS, ROOM_PROMISED };
+enum room_use room_use(enum room_use use);
+
+/* ---- Snapshots: compactor.c ---- */
+
+/* Blocks while it writes an enrolled filter, which nothing else may use yet, to a file for
+ * commit_add_adopt(). After STATUS_OK, leave `stored` where it is, and call store_end_save() once
+ * the commit is appended or given up. */
+enum status store_save_filter(struct store *store, struct stored *stored,
+                              const struct filter *filter);
+void store_end_save(struct store *store, struct stored *stored);
+
+/* Asks for a snapshot that begins after this call. Returns a ticket, higher than any position,
+ * that store_durability() and the watcher treat as one: it is DONE once that is published. */
+uint64_t store_request_snapshot(struct store *store);
+enum status store_snapshot(struct store *store); /* the same, but blocks: hold no lock */
+enum status store_snapshot_in_background(struct store *store); /* STATUS_BUSY during another */
+
+/* Makes a snapshot in progress begin again: nothing that it reads after this call is published.
+ * Any locks may be held. */
+void store_restart_snapshot(struct store *store);
 
 /* ---- Offline ---- */
 

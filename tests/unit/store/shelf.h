@@ -10,7 +10,7 @@ struct slot {
     struct stored stored;
     struct rwlock lock;
     struct filter *filter; /* kept after a drop, as for a caller that still holds it */
-    bool dropped;
+    atomic_bool dropped;
     char name[32];
     int64_t expires_at_ms;
     uint64_t seed;
