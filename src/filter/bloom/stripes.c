@@ -165,7 +165,7 @@ static enum status begin(struct striped_add *add, struct filter *filter, struct 
     return change_reserve(&sorted->change, EFFECT_HEADER_BYTES + add->n_keys * sizeof(uint64_t));
 }
 
-/* At most CHUNK_KEYS. A key is recorded at the first stage that lacked it. */
+/* At most CHUNK_KEYS. A key's effect is appended at the first stage that lacked it. */
 static void set_run(const struct striped_add *add, unsigned stage, size_t first, size_t n_keys)
 {
     struct sorted_add *sorted = (void *)add->scratch.data;
