@@ -9,6 +9,6 @@ if(TARGET filterd_kernels)
   target_link_libraries(filterd_gpu PRIVATE filterd_kernels)
 else()
   add_library(filterd_gpu STATIC no_cuda.c copy/plan.c selftest/selftest.c selftest/arithmetic.c
-                                 selftest/filters.c)
+                                 selftest/filters.c selftest/run.c)
 endif()
 target_link_libraries(filterd_gpu PUBLIC filterd_filter)

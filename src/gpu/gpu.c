@@ -1,60 +1,33 @@
-/* gpu.c: opening, closing and giving up on a card. */
+/* gpu.c: the module's parts, put together. Each is opened after those that it calls. */
+#include "gpu/gpu.h"
+
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/log.h"
-#include "gpu/state.h"
+#include "gpu/jobs/gpu_filter.h"
+#include "gpu/jobs/launcher.h"
 
-#define DEFAULT_SLAB_POOL_BYTES (64 * MiB)
-
-static void on_managed_freed(void *context)
-{
-    struct gpu *gpu = context;
-    placer_note_room(gpu->placer);
-}
-
-static enum gpu_memory choose_memory(const struct card *card, const struct gpu_options *options)
-{
-    /* A copy, even the one by which a table gets into managed memory, would come out of the pool
-     * that the tables are in, and on top of their limit. */
-    if (card_has(card, cudaDevAttrIntegrated)) {
-        if (options->memory != GPU_MEMORY_PINNED && !options->quiet)
-            log_info("%s has no memory apart from the host's: using pinned, which makes no copies",
-                     card->name);
-        return GPU_MEMORY_PINNED;
-    }
-    if (options->memory == GPU_MEMORY_MANAGED &&
-        !card_has(card, cudaDevAttrConcurrentManagedAccess)) {
-        log_warning("%s cannot share managed memory with a running host: using mirror instead",
-                    card->name);
-        return GPU_MEMORY_MIRROR;
-    }
-    return options->memory;
-}
+struct gpu {
+    struct card card;
+    struct placer *placer;
+    struct launcher *launcher;
+    struct slab_pool pool;
+};
 
 enum status gpu_open(const struct gpu_options *options, struct gpu **out)
 {
     struct gpu *gpu = aligned_alloc(_Alignof(struct gpu), sizeof *gpu);
     if (!gpu)
         return fail_no_memory();
-    *gpu = (struct gpu){.options = *options, .failing = ATOMIC_FLAG_INIT};
-    managed_init(&gpu->managed, &gpu->card, on_managed_freed, gpu);
-
-    uint64_t pool_bytes = options->slab_pool_bytes;
-    enum status status = card_open(&gpu->card, options->device, options->card_bytes);
-    if (status == STATUS_OK) {
-        gpu->options.memory = choose_memory(&gpu->card, options);
-        status = slab_pool_open(&gpu->pool, &gpu->card,
-                                pool_bytes ? pool_bytes : DEFAULT_SLAB_POOL_BYTES);
-    }
+    *gpu = (struct gpu){0};
+    enum status status = card_open(&gpu->card, options);
     if (status == STATUS_OK)
-        status = launcher_new(gpu);
+        status = slab_pool_open(&gpu->pool, &gpu->card);
     if (status == STATUS_OK)
-        status = placer_new(gpu);
+        status = placer_open(&gpu->card, &gpu->placer);
     if (status == STATUS_OK)
-        status = launcher_start(gpu->launcher);
-    if (status == STATUS_OK)
-        status = placer_start(gpu->placer);
+        status = launcher_open(&gpu->card, &gpu->pool, gpu->placer, &gpu->launcher);
     if (status != STATUS_OK) {
         gpu_close(gpu);
         return STATUS_GPU;
@@ -65,13 +38,10 @@ enum status gpu_open(const struct gpu_options *options, struct gpu **out)
 
 void gpu_close(struct gpu *gpu)
 {
-    /* Each thread may wake the other, so both must have ended before either is freed. */
-    launcher_stop(gpu->launcher);
-    placer_stop(gpu->placer);
-    if (gpu->pool.memory.host)
+    if (gpu->launcher) /* else gpu_open() has just selected the card, or there is none */
         (void)card_select(&gpu->card);
-    launcher_free(gpu->launcher);
-    placer_free(gpu->placer);
+    launcher_close(gpu->launcher);
+    placer_close(gpu->placer);
     slab_pool_close(&gpu->pool, &gpu->card);
     free(gpu);
 }
@@ -79,31 +49,114 @@ void gpu_close(struct gpu *gpu)
 void gpu_stats(struct gpu *gpu, struct gpu_stats *out)
 {
     *out = (struct gpu_stats){
-        .memory = gpu->options.memory,
-        .faulted = gpu->faulted,
-        .n_launches = gpu->n_launches,
-        .n_patched_lines = gpu->n_patched_lines,
+        .memory = gpu->card.options.memory,
+        .faulted = gpu->card.faulted,
         .card_used_bytes = gpu->card.budget.used_bytes,
         .card_limit_bytes = gpu->card.budget.limit_bytes,
         .pinned_bytes = gpu->card.pinned_bytes,
     };
+    launcher_count(gpu->launcher, &out->n_launches, &out->n_patched_lines);
     snprintf(out->device_name, sizeof out->device_name, "%s", gpu->card.name);
     if (out->faulted)
-        snprintf(out->fault, sizeof out->fault, "%s", gpu->fault);
+        snprintf(out->fault, sizeof out->fault, "%s", gpu->card.fault);
 }
 
-void gpu_fail(struct gpu *gpu)
+struct card *gpu_card(struct gpu *gpu)
 {
-    if (atomic_flag_test_and_set(&gpu->failing)) {
-        while (!gpu->faulted)
-            card_nap();
-        return;
-    }
-    snprintf(gpu->fault, sizeof gpu->fault, "%s", status_message());
-    gpu->tables_lost = managed_give_up(&gpu->managed);
-    log_error("the GPU failed: %s; %s", gpu->fault,
-              gpu->tables_lost ? "its managed tables may be lost" : "the CPU answers from now on");
-    gpu->faulted = true;
-    launcher_wake(gpu->launcher);
-    placer_wake(gpu->placer, true);
+    return &gpu->card;
+}
+
+/* ---- Filters ---- */
+
+enum status gpu_attach(struct gpu *gpu, struct filter *filter, struct rwlock *lock,
+                       struct gpu_filter **out)
+{
+    struct gpu_filter *placed = malloc(sizeof *placed);
+    if (!placed)
+        return fail_no_memory();
+    *placed = (struct gpu_filter){.gpu = gpu, .noting = PTHREAD_MUTEX_INITIALIZER};
+    placer_init_tenant(gpu->placer, &placed->tenant, filter, lock);
+    if (tenant_note_layers(&placed->tenant))
+        placer_enlist(gpu->placer, &placed->tenant);
+    *out = placed;
+    return STATUS_OK;
+}
+
+void gpu_note_effects(struct gpu_filter *placed, struct bytes effects)
+{
+    pthread_mutex_lock(&placed->noting);
+    if (tenant_note_layers(&placed->tenant))
+        placer_enlist(placed->gpu->placer, &placed->tenant);
+    if (tenant_note_effects(&placed->tenant, effects))
+        placer_wake(placed->gpu->placer);
+    pthread_mutex_unlock(&placed->noting);
+}
+
+void gpu_settle(struct gpu_filter *placed)
+{
+    placer_settle(placed->gpu->placer, &placed->tenant);
+}
+
+void gpu_detach(struct gpu_filter *placed)
+{
+    placer_delist(placed->gpu->placer, &placed->tenant);
+    pthread_mutex_destroy(&placed->noting);
+    free(placed);
+}
+
+enum gpu_placement gpu_placement(const struct gpu_filter *placed)
+{
+    const struct card *card = &placed->gpu->card;
+    /* With tables lost, lookups must keep coming here, to be failed. */
+    return card->faulted && !card->tables_lost ? PLACEMENT_CPU : placed->tenant.placement;
+}
+
+uint64_t gpu_card_bytes(const struct gpu_filter *placed)
+{
+    return placed->tenant.card_bytes;
+}
+
+bool gpu_write_may_stall(const struct gpu_filter *placed)
+{
+    return placed->tenant.copy.has_moved;
+}
+
+bool gpu_read_may_stall(const struct gpu_filter *placed)
+{
+    return placed->tenant.copy.moving;
+}
+
+/* ---- Lookups ---- */
+
+struct gpu_slab *gpu_slab_take(struct gpu *gpu)
+{
+    return slab_pool_take(&gpu->pool);
+}
+
+void gpu_slab_give(struct gpu *gpu, struct gpu_slab *slab)
+{
+    slab_pool_give(&gpu->pool, slab);
+}
+
+void gpu_submit(struct gpu *gpu, struct gpu_slab *slab)
+{
+    launcher_submit(gpu->launcher, slab);
+}
+
+static void post_done(struct gpu_slab *slab)
+{
+    sem_post(slab->owner);
+}
+
+void gpu_submit_and_wait(struct gpu *gpu, struct gpu_slab *slab)
+{
+    sem_t done;
+    sem_init(&done, 0, 0);
+    slab->on_done = post_done;
+    slab->owner = &done;
+    gpu_submit(gpu, slab);
+    while (sem_wait(&done) != 0)
+        continue; /* a signal came */
+    sem_destroy(&done);
+    slab->owner = NULL;
 }

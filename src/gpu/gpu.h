@@ -1,25 +1,13 @@
-/* gpu.h: one card, the filters placed on it, and the launcher thread that serves them.
+/* gpu.h: one card, the filters placed on it, and the jobs that look keys up in them.
  *
+ * Calls go one way: selftest/ and measure > gpu > jobs/ > copy/ > device/.
  * Any thread may call. No CUDA type shows here; in a build without CUDA, gpu_open() fails. */
 #pragma once
 
 #include "base/rwlock.h"
-#include "filter/filter.h"
-#include "kernels/job.h"
-
-enum gpu_memory { GPU_MEMORY_MIRROR, GPU_MEMORY_MANAGED, GPU_MEMORY_PINNED };
-
-struct gpu_options {
-    int device;
-    enum gpu_memory memory;
-    uint64_t card_bytes;       /* for filters; 0 is most of what the card has free */
-    uint64_t slab_pool_bytes;  /* pinned memory for keys in flight */
-    uint64_t min_filter_bytes; /* smaller filters stay on the CPU */
-    bool quiet;                /* do not log which filters fail to fit */
-    /* Called once, from the launcher, if a fault may have taken managed tables with it. */
-    void (*on_tables_lost)(void *context);
-    void *context;
-};
+#include "gpu/copy/plan.h"
+#include "gpu/jobs/slab.h"
+#include "gpu/options.h"
 
 struct gpu_stats {
     char device_name[128];
@@ -36,20 +24,9 @@ struct gpu;
 enum status gpu_open(const struct gpu_options *options, struct gpu **out);
 void gpu_close(struct gpu *gpu); /* after every detach and every filter_free() of its tables */
 void gpu_stats(struct gpu *gpu, struct gpu_stats *out);
+struct card *gpu_card(struct gpu *gpu); /* for the measurements and the self-test */
 
 /* ---- Filters ---- */
-
-enum gpu_placement {
-    PLACEMENT_CPU,
-    PLACEMENT_MIRROR,
-    PLACEMENT_MANAGED,
-    PLACEMENT_PINNED,
-    PLACEMENT_SIEVE,
-};
-
-struct gpu_filter;
-
-const char *gpu_placement_name(enum gpu_placement placement);
 
 /* Returns at once; the filter is placed and checked in the background. Borrows `filter` and the
  * `lock` that guards it until gpu_detach(). No write may run during the call. From then on even
@@ -77,41 +54,6 @@ bool gpu_write_may_stall(const struct gpu_filter *placed);
 bool gpu_read_may_stall(const struct gpu_filter *placed);
 
 /* ---- Lookups ---- */
-
-enum {
-    SLAB_KEYS = 32768,
-    SLAB_SLACK_BYTES = 256, /* writable past the last key, for a read that runs over */
-    SLAB_MAX_JOBS = 64,
-    JOB_ALIGN_KEYS = 64,
-};
-
-enum job_outcome {
-    JOB_UNANSWERED, /* not placed, behind or failed: the CPU must answer */
-    JOB_ANSWERED,
-    JOB_SIEVED, /* clear bits are final; the CPU must confirm the set ones */
-    JOB_LOST,   /* the table itself may be gone: fail the request */
-};
-
-/* Keys for one filter. In a slab, they are a run of its words, and get the same run of its bits. */
-struct gpu_job {
-    struct gpu_filter *placed;  /* NULL is left unanswered */
-    uint32_t first_key, n_keys; /* first_key is a multiple of JOB_ALIGN_KEYS */
-    enum job_input input;
-    enum job_place place;
-    enum job_output output;
-    enum job_outcome outcome;
-};
-
-/* `words` and `bits` stay readable by the host after a fault. */
-struct gpu_slab {
-    uint64_t *words;
-    uint8_t *bits;
-    struct gpu_job jobs[SLAB_MAX_JOBS];
-    size_t n_jobs;
-    void (*on_done)(struct gpu_slab *slab); /* called once, from the launcher: keep it short */
-    void *owner;
-    struct gpu_slab *next; /* for whoever holds the slab */
-};
 
 /* If it can, the slab last returned on this core, whose memory may still be cached; NULL if none is
  * free. */

@@ -6,7 +6,7 @@
 #include "base/bitmap.h"
 #include "base/clock.h"
 #include "base/random.h"
-#include "gpu/state.h"
+#include "gpu/jobs/gpu_filter.h"
 
 enum {
     N_TIMINGS = 5,
@@ -22,15 +22,15 @@ struct workload {
     uint64_t n_lines, n_items;
 };
 
-static enum status time_workload(struct card_queue *queue, const struct workload *job,
+static enum status time_workload(struct card_queue *queue, const struct workload *work,
                                  uint64_t n_launches, uint64_t *elapsed_ns)
 {
     uint64_t start_ns = clock_monotonic_ns();
     cudaError_t error = cudaSuccess;
     for (uint64_t i = 0; i < n_launches && error == cudaSuccess; i++)
-        error = job->run.n_keys
-                    ? kernel_lookup(&job->run, 1, queue->stream)
-                    : kernel_read_lines(job->table, job->n_lines, job->n_items, queue->stream);
+        error = work->run.n_keys
+                    ? kernel_lookup(&work->run, 1, queue->stream)
+                    : kernel_read_lines(work->table, work->n_lines, work->n_items, queue->stream);
     /* card_wait() naps, which would add to the time. */
     cudaError_t outcome = cudaStreamSynchronize(queue->stream);
     *elapsed_ns = max_u64(clock_monotonic_ns() - start_ns, 1);
@@ -42,39 +42,33 @@ static int compare_u64(const void *a, const void *b)
     return (load_u64(a) > load_u64(b)) - (load_u64(a) < load_u64(b));
 }
 
-static enum status measure_workload(struct card_queue *queue, const struct workload *job,
+static enum status measure_workload(struct card_queue *queue, const struct workload *work,
                                     double *items_per_s)
 {
     uint64_t times_ns[N_TIMINGS];
-    enum status status = time_workload(queue, job, 1, &times_ns[0]);
+    enum status status = time_workload(queue, work, 1, &times_ns[0]);
     uint64_t n_launches =
-        min_u64(divide_up(KEYS_PER_TIMING, job->n_items), divide_up(MAX_TIMING_NS, times_ns[0]));
+        min_u64(divide_up(KEYS_PER_TIMING, work->n_items), divide_up(MAX_TIMING_NS, times_ns[0]));
     for (size_t i = 0; i < N_TIMINGS && status == STATUS_OK; i++)
-        status = time_workload(queue, job, n_launches, &times_ns[i]);
+        status = time_workload(queue, work, n_launches, &times_ns[i]);
     if (status != STATUS_OK)
         return status;
     qsort(times_ns, N_TIMINGS, sizeof *times_ns, compare_u64);
     uint64_t median_ns = times_ns[N_TIMINGS / 2];
-    *items_per_s = (double)(n_launches * job->n_items) * 1e9 / (double)median_ns;
+    *items_per_s = (double)(n_launches * work->n_items) * 1e9 / (double)median_ns;
     return STATUS_OK;
 }
 
 static enum status begin(struct gpu *gpu, struct card_queue *queue, uint64_t size_bytes,
                          void **memory)
 {
-    if (gpu->faulted)
-        return fail_with(STATUS_GPU, "the GPU has failed: %s", gpu->fault);
-    enum status status = card_select(&gpu->card);
+    struct card *card = gpu_card(gpu);
+    if (card->faulted)
+        return fail_with(STATUS_GPU, "the GPU has failed: %s", card->fault);
+    enum status status = card_select(card);
     if (status == STATUS_OK)
-        status = card_queue_open(queue, &gpu->card);
+        status = card_queue_open(queue, card);
     return status == STATUS_OK ? card_alloc(size_bytes, memory) : status;
-}
-
-static enum status copy(struct card_queue *queue, void *to, const void *from, size_t size_bytes)
-{
-    enum status status = card_status(
-        cudaMemcpyAsync(to, from, size_bytes, cudaMemcpyDefault, queue->stream), "copy memory");
-    return status == STATUS_OK ? card_wait(queue->card, queue->stream) : status;
 }
 
 enum status gpu_measure_pcie(struct gpu *gpu, double *keys_per_s)
@@ -90,23 +84,23 @@ enum status gpu_measure_pcie(struct gpu *gpu, double *keys_per_s)
     enum status status = begin(gpu, &queue, sizeof tiny, &memory);
     tiny.view.table = memory;
     if (status == STATUS_OK)
-        status = copy(&queue, memory, &tiny, sizeof tiny);
+        status = card_queue_copy(&queue, memory, &tiny, sizeof tiny);
     if (status == STATUS_OK)
-        status = pinned_new(&gpu->card, PCIE_KEYS * sizeof(uint64_t) + PCIE_KEYS / 8, &keys);
+        status = pinned_new(gpu_card(gpu), PCIE_KEYS * sizeof(uint64_t) + PCIE_KEYS / 8, &keys);
     if (status == STATUS_OK) {
         uint64_t seed = 0, *words = (uint64_t *)keys.address;
         for (size_t i = 0; i < PCIE_KEYS; i++)
             ((uint64_t *)keys.host)[i] = random_next(&seed);
-        struct workload job = {.run = {.words = words,
-                                       .bits = words + PCIE_KEYS,
-                                       .views = &((struct tiny_filter *)memory)->view,
-                                       .n_keys = PCIE_KEYS,
-                                       .n_views = 1},
-                               .n_items = PCIE_KEYS};
-        status = measure_workload(&queue, &job, keys_per_s);
+        struct workload work = {.run = {.words = words,
+                                        .bits = words + PCIE_KEYS,
+                                        .views = &((struct tiny_filter *)memory)->view,
+                                        .n_keys = PCIE_KEYS,
+                                        .n_views = 1},
+                                .n_items = PCIE_KEYS};
+        status = measure_workload(&queue, &work, keys_per_s);
     }
-    pinned_free(&gpu->card, &keys);
-    card_free(&gpu->card, memory);
+    pinned_free(gpu_card(gpu), &keys);
+    card_free(gpu_card(gpu), memory);
     card_queue_close(&queue);
     return status;
 }
@@ -114,13 +108,13 @@ enum status gpu_measure_pcie(struct gpu *gpu, double *keys_per_s)
 enum status gpu_measure_random_reads(struct gpu *gpu, uint64_t size_bytes, double *reads_per_s)
 {
     /* As many reads as lines, so that a launch finds little that the last left in the cache. */
-    struct workload job = {.n_lines = max_u64(size_bytes / LINE_BYTES, 1)};
-    job.n_items = min_u64(max_u64(job.n_lines, 1 << 22), KEYS_PER_TIMING);
+    struct workload work = {.n_lines = max_u64(size_bytes / LINE_BYTES, 1)};
+    work.n_items = min_u64(max_u64(work.n_lines, 1 << 22), KEYS_PER_TIMING);
     struct card_queue queue = {0};
-    enum status status = begin(gpu, &queue, job.n_lines * LINE_BYTES, &job.table);
+    enum status status = begin(gpu, &queue, work.n_lines * LINE_BYTES, &work.table);
     if (status == STATUS_OK)
-        status = measure_workload(&queue, &job, reads_per_s);
-    card_free(&gpu->card, job.table);
+        status = measure_workload(&queue, &work, reads_per_s);
+    card_free(gpu_card(gpu), work.table);
     card_queue_close(&queue);
     return status;
 }
@@ -137,20 +131,21 @@ static void send_changes(struct gpu_filter *placed)
 }
 
 static enum status measure_copy(struct card_copy *copy, struct card_queue *queue,
-                                struct workload *job, double *keys_per_s)
+                                struct workload *work, double *keys_per_s)
 {
     if (!card_copy_enter(copy))
         return fail_with(STATUS_BUSY, "the filter is not on the GPU");
-    job->run.views = copy->views;
-    job->run.n_views = (uint16_t)copy->n_tables;
-    enum status status = copy->changed ? fail_with(STATUS_BUSY, "the filter is being written")
-                                       : measure_workload(queue, job, keys_per_s);
+    work->run.views = copy->views;
+    work->run.n_views = (uint16_t)copy->n_tables;
+    enum status status = copy->dirty.any_listed
+                             ? fail_with(STATUS_BUSY, "the filter is being written")
+                             : measure_workload(queue, work, keys_per_s);
     card_copy_leave(copy);
     return status;
 }
 
 enum status gpu_measure_kernel(struct gpu_filter *placed, const uint64_t *words, size_t n_keys,
-                               bool needs_hashing, uint8_t *bits, double *keys_per_s)
+                               enum job_input input, uint8_t *bits, double *keys_per_s)
 {
     if (n_keys == 0 || n_keys > UINT32_MAX)
         return fail_with(STATUS_INVALID, "a launch takes from 1 to 2^32 - 1 keys");
@@ -162,18 +157,18 @@ enum status gpu_measure_kernel(struct gpu_filter *placed, const uint64_t *words,
     size_t n_words = round_up(n_keys, JOB_ALIGN_KEYS);
     enum status status = begin(placed->gpu, &queue, n_words * sizeof *words + n_words / 8, &memory);
     if (status == STATUS_OK)
-        status = copy(&queue, memory, words, n_keys * sizeof *words);
+        status = card_queue_copy(&queue, memory, words, n_keys * sizeof *words);
     if (status == STATUS_OK) {
-        struct workload job = {.run = {.words = memory,
-                                       .bits = (uint64_t *)memory + n_words,
-                                       .n_keys = (uint32_t)n_keys,
-                                       .input = needs_hashing},
-                               .n_items = n_keys};
-        status = measure_copy(&placed->copy, &queue, &job, keys_per_s);
+        struct workload work = {.run = {.words = memory,
+                                        .bits = (uint64_t *)memory + n_words,
+                                        .n_keys = (uint32_t)n_keys,
+                                        .input = input},
+                                .n_items = n_keys};
+        status = measure_copy(&placed->tenant.copy, &queue, &work, keys_per_s);
         if (status == STATUS_OK)
-            status = copy(&queue, bits, job.run.bits, bitmap_bytes(n_keys));
+            status = card_queue_copy(&queue, bits, work.run.bits, bitmap_bytes(n_keys));
     }
-    card_free(&placed->gpu->card, memory);
+    card_free(gpu_card(placed->gpu), memory);
     card_queue_close(&queue);
     return status;
 }

@@ -14,4 +14,4 @@ enum status gpu_measure_random_reads(struct gpu *gpu, uint64_t size_bytes, doubl
 /* Lookups in a settled filter, with `words` copied to the card beforehand; 2^24 or more fill it.
  * `bits` gets the card's answers, which for PLACEMENT_SIEVE are not confirmed. */
 enum status gpu_measure_kernel(struct gpu_filter *placed, const uint64_t *words, size_t n_keys,
-                               bool needs_hashing, uint8_t *bits, double *keys_per_s);
+                               enum job_input input, uint8_t *bits, double *keys_per_s);

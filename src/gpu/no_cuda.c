@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "gpu/measure.h"
-#include "gpu/selftest/card.h"
+#include "gpu/selftest/cuda_calls.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters): the signatures are the headers'. */
@@ -44,7 +44,7 @@ UNREACHABLE(enum status gpu_measure_pcie(struct gpu *gpu, double *keys_per_s))
 UNREACHABLE(enum status gpu_measure_random_reads(struct gpu *gpu, uint64_t size_bytes,
                                                  double *reads_per_s))
 UNREACHABLE(enum status gpu_measure_kernel(struct gpu_filter *placed, const uint64_t *words,
-                                           size_t n_keys, bool needs_hashing, uint8_t *bits,
+                                           size_t n_keys, enum job_input input, uint8_t *bits,
                                            double *keys_per_s))
 
 /* NOLINTEND(misc-unused-parameters) */

@@ -1,8 +1,7 @@
 /* plan.c: whole copy, sieve or CPU, for one filter or for all that share a card. */
 #include "gpu/copy/plan.h"
 
-/* The fewest bits a key that a folded Bloom stage keeps: it then passes 4% or 17% of absent keys.
- */
+/* The fewest bits a key that a sieve is folded to: it then passes 4% or 17% of absent keys. */
 static const double min_bits_per_key[N_CARD_LEVELS] = {
     [LEVEL_SIEVE] = 7.5, [LEVEL_COARSE_SIEVE] = 5};
 
@@ -18,8 +17,8 @@ const char *gpu_placement_name(enum gpu_placement placement)
 
 static struct sieve sieve_at(const struct layer *layer, enum card_level level)
 {
-    double stage_bits = (double)layer->shape.n_cells * LINE_BYTES * 8;
-    double bits_per_key = stage_bits / (double)max_u64(layer->capacity, 1);
+    double unfolded_bits = 8.0 * (double)sieve_of(layer, 1).size_bytes;
+    double bits_per_key = unfolded_bits / (double)max_u64(layer->capacity, 1);
     return sieve_of(layer, max_u64((uint64_t)(bits_per_key / min_bits_per_key[level]), 1));
 }
 

@@ -2,7 +2,16 @@
 #pragma once
 
 #include "filter/sieve.h"
-#include "gpu/gpu.h"
+
+enum gpu_placement {
+    PLACEMENT_CPU,
+    PLACEMENT_MIRROR,
+    PLACEMENT_MANAGED,
+    PLACEMENT_PINNED,
+    PLACEMENT_SIEVE,
+};
+
+const char *gpu_placement_name(enum gpu_placement placement);
 
 struct gpu_plan {
     enum gpu_placement placement; /* PLACEMENT_MIRROR (a whole copy), _SIEVE or _CPU */

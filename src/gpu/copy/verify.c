@@ -1,20 +1,19 @@
-/* verify.c: checking a newly placed filter against the host, before the card serves it.
- *
- * Random keys must get the host's answers. But a filter keeps no keys, and at a low rate no random
- * key hits, so a card that only said "absent" would pass. Hence a few keys for each new table are
- * followed to their lines. The card must read what the host holds there, and must find the key
- * once it is planted: in the card's copy, or, if the table is the host's own, in a stand-by cell.
+/* verify.c: random keys must get the host's answers. But a filter keeps no keys, and at a low rate
+ * no random key hits, so a card that only said "absent" would pass. Hence a few keys for each new
+ * table are followed to their lines. The card must read what the host holds there, and must find
+ * the key once it is planted: in the card's copy, or, if the table is the host's own, in a stand-by
+ * cell.
  *
  * Each check takes the list and the host's side of the comparison in one hold of the read lock, and
  * lets go before it asks the card, whose copies stay as the filter was in that moment. */
+#include "gpu/copy/verify.h"
+
 #include <assert.h>
 
 #include "base/random.h"
-#include "filter/bloom/probe.h"
-#include "filter/cuckoo/probe.h"
-#include "gpu/copy/card_copy.h"
+#include "filter/layout.h"
 
-enum { SAMPLE_KEYS = 4096, PLANTED_KEYS = 2, MAX_KEY_LINES = UINT8_MAX };
+enum { SAMPLE_KEYS = 4096, PLANTED_KEYS = 2, MAX_KEY_LINES = LAYOUT_MAX_KEY_LINES };
 
 /* Lies in the queue's patch, past the lines that are in use. */
 struct scratch {
@@ -32,7 +31,7 @@ static struct scratch *scratch_of(const struct card_queue *queue)
 }
 
 static enum status look_up(struct card_queue *queue, const struct table_view *views, size_t n_views,
-                           uint32_t n_keys, bool needs_hashing)
+                           uint32_t n_keys, enum job_input input)
 {
     struct scratch *scratch = scratch_of(queue);
     struct lookup_run run = {.words = pinned_address(&queue->memory, scratch->words),
@@ -40,7 +39,7 @@ static enum status look_up(struct card_queue *queue, const struct table_view *vi
                              .views = views,
                              .n_keys = n_keys,
                              .n_views = (uint16_t)n_views,
-                             .input = needs_hashing};
+                             .input = input};
     memset(scratch->bits, 0, sizeof scratch->bits);
     enum status status = card_status(kernel_lookup(&run, 1, queue->stream), "launch a lookup");
     return status == STATUS_OK ? card_wait(queue->card, queue->stream) : status;
@@ -59,7 +58,7 @@ static enum status begin_snapshot(struct card_copy *copy, uint64_t *n_writes)
 
 static enum status end_snapshot(struct card_copy *copy, struct card_queue *queue)
 {
-    card_copy_take_list(copy, queue);
+    (void)dirty_lines_take_list(&copy->dirty, queue); /* any list fits an empty patch */
     rwlock_end_read(copy->lock);
     return card_queue_flush(queue);
 }
@@ -86,32 +85,11 @@ static enum status verify_sample(struct card_copy *copy, struct card_queue *queu
 
     struct scratch *scratch = scratch_of(queue);
     memcpy(scratch->words, keys, sizeof keys);
-    status = look_up(queue, copy->views, copy->n_tables, SAMPLE_KEYS, true);
+    status = look_up(queue, copy->views, copy->n_tables, SAMPLE_KEYS, JOB_WORD_KEYS);
     for (size_t i = 0; i < COUNT_OF(present) && status == STATUS_OK; i++)
         if ((copy->sieved ? scratch->bits[i] & present[i] : scratch->bits[i]) != present[i])
             return fail_to_agree(copy, n_writes, "the card's answers differ from the CPU's");
     return status;
-}
-
-/* The lines that the card reads first for `digest`, and contents for them in which it is found. */
-static size_t follow_key(const struct table_view *view, uint64_t digest, uint64_t *lines,
-                         char planted[LINE_BYTES])
-{
-    const struct layer_shape *shape = &view->shape;
-    if (shape->kind == FILTER_BLOOM) {
-        for (unsigned stage = 0; stage < shape->n_stages; stage++)
-            lines[stage] =
-                stage * shape->n_cells +
-                bloom_block(bloom_stage_hash(digest, stage), shape->n_cells) / view->fold;
-        memset(planted, 0xFF, LINE_BYTES);
-        return shape->n_stages;
-    }
-    size_t tag_bytes = shape->tag_bits / 8;
-    uint32_t tag = cuckoo_tag(digest, shape->tag_bits);
-    lines[0] = cuckoo_bucket(shape, digest) * CUCKOO_BUCKET_SLOTS * tag_bytes / LINE_BYTES;
-    for (size_t i = 0; i < LINE_BYTES; i += tag_bytes)
-        memcpy(planted + i, &tag, tag_bytes);
-    return 1;
 }
 
 /* Has a kernel copy the lines that the queue's patch is aimed at into the scratch. */
@@ -132,23 +110,23 @@ static enum status verify_key(struct card_copy *copy, size_t table_index, uint64
 {
     struct scratch *scratch = scratch_of(queue);
     const struct card_table *table = &copy->tables[table_index];
-    struct table_view view = card_copy_view(table);
+    struct table_view view = sieve_view(&table->layer, &table->sieve, table->address);
     uint64_t lines[MAX_KEY_LINES], n_writes;
-    _Alignas(LINE_BYTES) char planted[LINE_BYTES], expected[MAX_KEY_LINES][LINE_BYTES];
-    size_t n_lines = follow_key(&view, digest, lines, planted);
+    _Alignas(LINE_BYTES) char planted[MAX_KEY_LINES][LINE_BYTES],
+        expected[MAX_KEY_LINES][LINE_BYTES];
+    size_t n_lines = layout_of(view.shape.kind)->key_lines(&view, digest, lines, planted);
     enum status status = begin_snapshot(copy, &n_writes);
     if (status != STATUS_OK)
         return status;
     for (size_t i = 0; i < n_lines; i++)
-        card_copy_read_lines(table, lines[i], 1, expected[i]);
+        card_table_read_lines(table, lines[i], 1, expected[i]);
     status = end_snapshot(copy, queue);
     if (status != STATUS_OK)
         return status;
 
-    for (size_t i = 0; i < n_lines; i++) {
+    for (size_t i = 0; i < n_lines; i++)
         queue->patch->targets[i] = table->address + lines[i] * LINE_BYTES;
-        memcpy(queue->patch->lines[i], planted, LINE_BYTES);
-    }
+    memcpy(queue->patch->lines, planted, n_lines * LINE_BYTES);
     queue->n_lines = n_lines;
     status = read_back(queue);
 
@@ -165,7 +143,7 @@ static enum status verify_key(struct card_copy *copy, size_t table_index, uint64
     if (status == STATUS_OK)
         status = card_queue_send_patch(queue);
     if (status == STATUS_OK)
-        status = look_up(queue, target, 1, 1, false);
+        status = look_up(queue, target, 1, 1, JOB_DIGESTS);
     if (status == STATUS_OK && table->home == HOME_COPY) {
         memcpy(queue->patch->lines, expected, n_lines * LINE_BYTES);
         queue->n_lines = n_lines;
@@ -180,7 +158,7 @@ static enum status verify_key(struct card_copy *copy, size_t table_index, uint64
     return STATUS_OK;
 }
 
-enum status card_copy_verify(struct card_copy *copy, struct card_queue *queue)
+enum status verify_copy(struct card_copy *copy, struct card_queue *queue)
 {
     uint64_t seed = copy->tables[copy->n_tables - 1].layer.serial, n_writes;
     enum status status = STATUS_OK;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 
 enum {
     RESERVE_DIVISOR = 16,
@@ -20,6 +21,22 @@ enum status card_status(cudaError_t error, const char *what)
                      "%s: %s (CUDA error %d)", what, cudaGetErrorString(error), (int)error);
 }
 
+void card_fail(struct card *card)
+{
+    if (atomic_exchange(&card->failing, true)) {
+        while (!card->faulted)
+            card_nap();
+        return;
+    }
+    snprintf(card->fault, sizeof card->fault, "%s", status_message());
+    card->tables_lost = card->managed_bytes > 0;
+    log_error("the GPU failed: %s; %s", card->fault,
+              card->tables_lost ? "its managed tables may be lost" : "the CPU answers from now on");
+    if (card->tables_lost && card->options.on_tables_lost)
+        card->options.on_tables_lost(card->options.context);
+    card->faulted = true;
+}
+
 static enum status find_device(int device)
 {
     int n_devices = 0, driver_version = 0;
@@ -34,35 +51,56 @@ static enum status find_device(int device)
     return card_status(error, "find a device");
 }
 
-enum status card_open(struct card *card, int device, uint64_t limit_bytes)
+static enum gpu_memory choose_memory(const struct card *card)
 {
-    *card = (struct card){.device = device, .hang_ns = HANG_S * UINT64_C(1000000000)};
+    const struct gpu_options *options = &card->options;
+    /* A copy, even the one by which a table gets into managed memory, would come out of the pool
+     * that the tables are in, and on top of their limit. */
+    if (card_attribute(options->device, cudaDevAttrIntegrated) > 0) {
+        if (options->memory != GPU_MEMORY_PINNED && !options->quiet)
+            log_info("%s has no memory apart from the host's: using pinned, which makes no copies",
+                     card->name);
+        return GPU_MEMORY_PINNED;
+    }
+    if (options->memory == GPU_MEMORY_MANAGED &&
+        card_attribute(options->device, cudaDevAttrConcurrentManagedAccess) <= 0) {
+        log_warning("%s cannot share managed memory with a running host: using mirror instead",
+                    card->name);
+        return GPU_MEMORY_MIRROR;
+    }
+    return options->memory;
+}
+
+enum status card_open(struct card *card, const struct gpu_options *options)
+{
+    *card = (struct card){.options = *options, .hang_ns = HANG_S * UINT64_C(1000000000)};
     struct cudaDeviceProp properties;
     uint64_t free_bytes = 0;
-    enum status status = find_device(device);
+    enum status status = find_device(options->device);
     if (status == STATUS_OK)
         status = card_select(card);
     if (status == STATUS_OK)
-        status = card_status(cudaGetDeviceProperties(&properties, device), "describe the device");
+        status = card_status(cudaGetDeviceProperties(&properties, options->device),
+                             "describe the device");
     if (status == STATUS_OK)
         status = card_free_bytes(&free_bytes);
     if (status != STATUS_OK)
         return status;
 
-    /* Only a hint, for this process: a cuckoo bucket needs one 32-byte sector, not the usual two.
-     */
+    /* Only a hint, for this process: a small cell needs one 32-byte sector, not the usual two. */
     (void)cudaDeviceSetLimit(cudaLimitMaxL2FetchGranularity, 32);
     snprintf(card->name, sizeof card->name, "%.*s", (int)sizeof card->name - 1, properties.name);
     card->reserve_bytes = free_bytes / RESERVE_DIVISOR;
     card->budget.name = "--gpu-memory";
-    card->budget.limit_bytes =
-        min_u64(limit_bytes ? limit_bytes : UINT64_MAX, free_bytes - card->reserve_bytes);
+    card->budget.limit_bytes = min_u64(options->card_bytes ? options->card_bytes : UINT64_MAX,
+                                       free_bytes - card->reserve_bytes);
+    card->options.memory = choose_memory(card);
     return STATUS_OK;
 }
 
 enum status card_select(const struct card *card)
 {
-    return card_status(cudaSetDevice(card->device), "select the device");
+    return card_status(cudaSetDevice(card->options.device), "select the device");
 }
 
 enum status card_free_bytes(uint64_t *out)
@@ -73,10 +111,10 @@ enum status card_free_bytes(uint64_t *out)
     return card_status(error, "ask for the free memory");
 }
 
-bool card_has(const struct card *card, enum cudaDeviceAttr attribute)
+int card_attribute(int device, enum cudaDeviceAttr which)
 {
-    int has = 0;
-    return cudaDeviceGetAttribute(&has, attribute, card->device) == cudaSuccess && has;
+    int value;
+    return cudaDeviceGetAttribute(&value, which, device) == cudaSuccess ? value : -1;
 }
 
 enum status card_alloc(uint64_t size_bytes, void **out)
@@ -93,11 +131,12 @@ void card_free(struct card *card, void *address)
 
 #if CUDART_VERSION >= 13000
 #define LOCATION(card, side)                                                                       \
-    ((side) == SIDE_HOST ? (struct cudaMemLocation){cudaMemLocationTypeHost, 0}                    \
-                         : (struct cudaMemLocation){cudaMemLocationTypeDevice, (card)->device})
+    ((side) == SIDE_HOST                                                                           \
+         ? (struct cudaMemLocation){cudaMemLocationTypeHost, 0}                                    \
+         : (struct cudaMemLocation){cudaMemLocationTypeDevice, (card)->options.device})
 #define PREFETCH_TARGET(card, side) LOCATION(card, side), 0
 #else
-#define LOCATION(card, side) ((side) == SIDE_HOST ? cudaCpuDeviceId : (card)->device)
+#define LOCATION(card, side) ((side) == SIDE_HOST ? cudaCpuDeviceId : (card)->options.device)
 #define PREFETCH_TARGET(card, side) LOCATION(card, side)
 #endif
 

@@ -1,27 +1,41 @@
 /* card.h: one device: its errors, its memory, and host memory that it can reach. Any thread. */
 #pragma once
 
-#include "gpu/gpu.h"
+#include "filter/filter.h"
+#include "gpu/options.h"
 #include "kernels/kernels.h"
 
 struct card {
-    int device;
+    struct gpu_options options; /* with the memory that suits the card */
     char name[128];
     struct budget budget;   /* for tables, copied or managed */
     uint64_t reserve_bytes; /* left free for the driver and for other programs */
     _Atomic uint64_t pinned_bytes;
-    _Atomic uint64_t hang_ns; /* work that takes longer never ends */
-    _Atomic bool hung;        /* calls that wait for the card, as freeing does, would not return */
+    _Atomic uint64_t managed_bytes; /* of tables that have no other home: see managed.h */
+    _Atomic uint64_t hang_ns;       /* work that takes longer never ends */
+    _Atomic bool hung; /* calls that wait for the card, as freeing does, would not return */
+
+    _Atomic bool failing; /* the first thread to set it describes the fault */
+    _Atomic bool faulted; /* for good; the next two are then valid */
+    bool tables_lost;
+    char fault[256];
 };
 
 /* STATUS_NO_MEMORY if the card is only short of memory, else STATUS_GPU. */
 enum status card_status(cudaError_t error, const char *what);
 
-/* A `limit_bytes` of 0 is most of what is free. Leaves the card selected. */
-enum status card_open(struct card *card, int device, uint64_t limit_bytes);
+/* Gives up on the card, for the reason in the status message. Hold no lock. */
+void card_fail(struct card *card);
+
+static inline bool card_lost_tables(const struct card *card)
+{
+    return card->faulted && card->tables_lost;
+}
+
+enum status card_open(struct card *card, const struct gpu_options *options); /* and selects it */
 enum status card_select(const struct card *card); /* each thread must, before any other call */
 enum status card_free_bytes(uint64_t *out);
-bool card_has(const struct card *card, enum cudaDeviceAttr attribute);
+int card_attribute(int device, enum cudaDeviceAttr which); /* -1 if it will not say */
 
 /* Not charged to the budget. */
 enum status card_alloc(uint64_t size_bytes, void **out);

@@ -59,6 +59,13 @@ enum status card_queue_flush(struct card_queue *queue)
     return status == STATUS_OK ? card_wait(queue->card, queue->stream) : status;
 }
 
+enum status card_queue_copy(struct card_queue *queue, void *to, const void *from, size_t size_bytes)
+{
+    enum status status = card_status(
+        cudaMemcpyAsync(to, from, size_bytes, cudaMemcpyDefault, queue->stream), "copy memory");
+    return status == STATUS_OK ? card_wait(queue->card, queue->stream) : status;
+}
+
 void card_queue_quiesce(struct card_queue *queue)
 {
     queue->n_lines = queue->n_ranges = 0;

@@ -35,10 +35,12 @@ enum status card_queue_open(struct card_queue *queue, struct card *card);
 void card_queue_close(struct card_queue *queue); /* all zeros is fine */
 
 void card_queue_add_range(struct card_queue *queue, struct range range); /* there must be room */
-enum status
-card_queue_send_patch(struct card_queue *queue); /* only enqueues; an empty patch is fine */
-enum status
-card_queue_flush(struct card_queue *queue); /* sends the patch and waits for the stream */
+enum status card_queue_send_patch(struct card_queue *queue); /* only enqueues; it may be empty */
+
+/* These wait for the stream. The first sends the patch; the second takes any memory. */
+enum status card_queue_flush(struct card_queue *queue);
+enum status card_queue_copy(struct card_queue *queue, void *to, const void *from,
+                            size_t size_bytes);
 
 /* After an error: waits, for as long as the card may still use memory that work here named. */
 void card_queue_quiesce(struct card_queue *queue);

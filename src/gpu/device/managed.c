@@ -3,15 +3,15 @@
 
 #include "base/text.h"
 
-/* Each piece has its own deadline: a whole table on a slow bus would pass for a hung card. */
-#define FETCH_PIECE_BYTES (64 * MiB)
+/* Each step has its own deadline: a whole table on a slow bus would pass for a hung card. */
+#define FETCH_STEP_BYTES (64 * MiB)
 
 static void free_table(void *context, void *table, uint64_t size_bytes)
 {
     struct managed *managed = context;
     (void)card_select(managed->card);
     card_free(managed->card, table);
-    managed->size_bytes -= size_bytes;
+    managed->card->managed_bytes -= size_bytes;
     budget_give(&managed->card->budget, size_bytes);
     managed->on_freed(managed->context);
 }
@@ -24,7 +24,6 @@ void managed_init(struct managed *managed, struct card *card, void (*on_freed)(v
         .card = card,
         .on_freed = on_freed,
         .context = context,
-        .mutex = PTHREAD_MUTEX_INITIALIZER,
     };
 }
 
@@ -63,9 +62,9 @@ enum status managed_fetch(struct card_queue *queue, void *memory, uint64_t size_
 {
     enum status status = STATUS_OK;
     for (uint64_t at = 0; at < size_bytes && status == STATUS_OK && !*stop;
-         at += FETCH_PIECE_BYTES) {
+         at += FETCH_STEP_BYTES) {
         status = card_prefetch(queue->card, (char *)memory + at,
-                               min_u64(size_bytes - at, FETCH_PIECE_BYTES), side, queue->stream);
+                               min_u64(size_bytes - at, FETCH_STEP_BYTES), side, queue->stream);
         if (status == STATUS_OK)
             status = card_wait(queue->card, queue->stream);
     }
@@ -74,18 +73,11 @@ enum status managed_fetch(struct card_queue *queue, void *memory, uint64_t size_
 
 bool managed_admit(struct managed *managed, uint64_t size_bytes)
 {
-    pthread_mutex_lock(&managed->mutex);
-    bool admitted = !managed->given_up;
-    if (admitted)
-        managed->size_bytes += size_bytes;
-    pthread_mutex_unlock(&managed->mutex);
-    return admitted;
-}
-
-bool managed_give_up(struct managed *managed)
-{
-    pthread_mutex_lock(&managed->mutex);
-    managed->given_up = true;
-    pthread_mutex_unlock(&managed->mutex);
-    return managed->size_bytes > 0;
+    /* Counted first: card_fail() does the two in the other order, so one sees the other. */
+    struct card *card = managed->card;
+    card->managed_bytes += size_bytes;
+    if (!card->failing)
+        return true;
+    card->managed_bytes -= size_bytes;
+    return false;
 }

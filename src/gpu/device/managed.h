@@ -8,9 +8,6 @@ struct managed {
     struct card *card;
     void (*on_freed)(void *context); /* the card has more room */
     void *context;
-    pthread_mutex_t mutex; /* so that no table is admitted once it is given up */
-    _Atomic uint64_t size_bytes;
-    bool given_up;
 };
 
 void managed_init(struct managed *managed, struct card *card, void (*on_freed)(void *context),
@@ -24,8 +21,5 @@ enum status managed_fetch(struct card_queue *queue, void *memory, uint64_t size_
                           enum side side, const _Atomic bool *stop);
 
 /* Counts memory that is about to be a filter's only table, and whose charge to the card's budget
- * `allocator` will give back. False after managed_give_up(). */
+ * `allocator` will give back. False once the card has failed. */
 bool managed_admit(struct managed *managed, uint64_t size_bytes);
-
-/* Returns whether any tables are in managed memory now. */
-bool managed_give_up(struct managed *managed);

@@ -7,6 +7,7 @@
 #include <assert.h>
 
 #include "base/clock.h"
+#include "gpu/jobs/gpu_filter.h"
 
 enum {
     /* About 90 us of the bus. More would add nothing to the rate, and delay the first slab. */
@@ -26,16 +27,16 @@ static enum readiness defer(struct gpu_filter *placed)
 /* With the read lock. A kernel that a write overtook may keep what it read in the card's caches. */
 static bool has_overtaken_launch(const struct gpu_filter *placed)
 {
-    const struct card_copy *copy = &placed->copy;
+    const struct card_copy *copy = &placed->tenant.copy;
     return copy->in_place && copy->n_users > 1 && copy->n_writes != placed->n_launched_writes;
 }
 
-/* The lines are copied in one hold of the lock, so that the patch has no half of a cuckoo move. */
+/* The lines are copied in one hold of the lock, so that the patch has no half of a write. */
 static enum readiness take_changes(struct launch *launch, struct gpu_filter *placed,
                                    uint64_t *n_writes)
 {
-    struct card_copy *copy = &placed->copy;
-    if (!copy->changed && !copy->in_place)
+    struct card_copy *copy = &placed->tenant.copy;
+    if (!copy->dirty.any_listed && !copy->in_place)
         return READY;
     if (!rwlock_try_read(copy->lock))
         return defer(placed);
@@ -43,12 +44,8 @@ static enum readiness take_changes(struct launch *launch, struct gpu_filter *pla
     enum readiness readiness = READY;
     if (!copy->live)
         readiness = REFUSED;
-    else if (copy->n_listed > PATCH_MAX_LINES - launch->queue.n_lines ||
-             copy->n_listed_ranges > PATCH_MAX_RANGES - launch->queue.n_ranges ||
-             has_overtaken_launch(placed))
+    else if (has_overtaken_launch(placed) || !dirty_lines_take_list(&copy->dirty, &launch->queue))
         readiness = defer(placed);
-    else
-        card_copy_take_list(copy, &launch->queue);
     *n_writes = copy->n_writes;
     rwlock_end_read(copy->lock);
     return readiness;
@@ -61,10 +58,9 @@ static enum readiness prepare(struct launch *launch, struct gpu_filter *placed)
     if (placed->launch_serial == launch->serial)
         return placed->readiness;
     placed->launch_serial = launch->serial;
-    if (!card_copy_enter(&placed->copy)) {
-        if (placed->behind && clock_monotonic_ns() >= placed->rests_until_ns &&
-            !atomic_exchange(&placed->wanted, true))
-            placer_wake(placed->gpu->placer, false);
+    if (!card_copy_enter(&placed->tenant.copy)) {
+        if (tenant_note_miss(&placed->tenant))
+            placer_wake(launch->placer);
         return placed->readiness = REFUSED;
     }
     struct hold hold = {.placed = placed};
@@ -74,7 +70,7 @@ static enum readiness prepare(struct launch *launch, struct gpu_filter *placed)
         placed->n_launched_writes = hold.n_writes;
         launch->held[launch->n_held++] = hold;
     } else {
-        card_copy_leave(&placed->copy);
+        card_copy_leave(&placed->tenant.copy);
     }
     return placed->readiness;
 }
@@ -87,34 +83,48 @@ static bool prepare_slab(struct launch *launch, const struct gpu_slab *slab)
     return true;
 }
 
-/* Returns how many of the slab's keys the kernel will answer. */
-static uint64_t add_runs(struct launch *launch, const struct pinned *memory, struct gpu_slab *slab)
+/* Says where the card finds the job's input, and where it puts the output. */
+static void locate(const struct launch *launch, const struct gpu_slab *slab,
+                   const struct gpu_job *job, struct lookup_run *run)
 {
-    uint64_t n_keys = 0;
-    for (size_t i = 0; i < slab->n_jobs; i++) {
-        struct gpu_job *job = &slab->jobs[i];
+    switch (job->place) {
+    case JOB_IN_SLAB:
         assert(job->first_key % JOB_ALIGN_KEYS == 0 && job->n_keys <= SLAB_KEYS &&
                job->first_key <= SLAB_KEYS - job->n_keys);
+        switch (job->input) {
+        case JOB_DIGESTS:
+        case JOB_WORD_KEYS:
+            run->words = pinned_address(launch->slab_memory, slab->words + job->first_key);
+        }
+        switch (job->output) {
+        case JOB_BITS:
+            run->bits = pinned_address(launch->slab_memory, slab->bits + job->first_key / 8);
+        }
+    }
+}
+
+/* Returns how many of the slab's keys the kernel will answer. */
+static uint64_t add_runs(struct launch *launch, struct gpu_slab *slab)
+{
+    uint64_t n_keys = 0;
+    for (struct gpu_job *job = slab->jobs; job < slab->jobs + slab->n_jobs; job++) {
         job->outcome = JOB_UNANSWERED;
         if (!job->placed || job->placed->readiness != READY || job->n_keys == 0)
             continue;
-        const struct card_copy *copy = &job->placed->copy;
+        const struct card_copy *copy = &job->placed->tenant.copy;
         job->outcome = copy->sieved ? JOB_SIEVED : JOB_ANSWERED;
-        launch->runs[launch->n_runs++] = (struct lookup_run){
-            .words = pinned_address(memory, slab->words + job->first_key),
-            .bits = pinned_address(memory, slab->bits + job->first_key / 8),
-            .views = copy->views,
-            .n_keys = job->n_keys,
-            .n_views = (uint16_t)copy->n_tables,
-            .input = job->input,
-        };
+        struct lookup_run *run = &launch->runs[launch->n_runs++];
+        *run = (struct lookup_run){.views = copy->views,
+                                   .n_views = (uint16_t)copy->n_tables,
+                                   .n_keys = job->n_keys,
+                                   .input = job->input};
+        locate(launch, slab, job, run);
         n_keys += job->n_keys;
     }
     return n_keys;
 }
 
-void launch_fill(struct launch *launch, struct gpu *gpu, struct slab_queue *waiting,
-                 struct slab_queue *done)
+void launch_fill(struct launch *launch, struct slab_queue *waiting, struct slab_queue *done)
 {
     static_assert((int)SLAB_MAX_JOBS <= (int)LOOKUP_MAX_RUNS, "any one slab fits a launch");
     struct slab_queue deferred = {0};
@@ -126,7 +136,7 @@ void launch_fill(struct launch *launch, struct gpu *gpu, struct slab_queue *wait
             slab_queue_append(&deferred, slab);
             continue;
         }
-        uint64_t n_slab_keys = add_runs(launch, &gpu->pool.memory, slab);
+        uint64_t n_slab_keys = add_runs(launch, slab);
         slab_queue_append(n_slab_keys > 0 ? &launch->slabs : done, slab);
         n_keys += n_slab_keys;
     }
@@ -149,9 +159,9 @@ void launch_release(struct launch *launch, struct slab_queue *done)
 {
     while (launch->n_held > 0) {
         struct hold hold = launch->held[--launch->n_held];
-        if (card_copy_was_disturbed(&hold.placed->copy, hold.n_writes))
+        if (card_copy_was_disturbed(&hold.placed->tenant.copy, hold.n_writes))
             discard_answers(launch, hold.placed);
-        card_copy_leave(&hold.placed->copy);
+        card_copy_leave(&hold.placed->tenant.copy);
     }
     for (struct gpu_slab *slab; (slab = slab_queue_take(&launch->slabs));)
         slab_queue_append(done, slab);
@@ -159,9 +169,9 @@ void launch_release(struct launch *launch, struct slab_queue *done)
     launch->in_flight = false;
 }
 
-void launch_fail_slab(const struct gpu *gpu, struct gpu_slab *slab)
+void launch_fail_slab(const struct card *card, struct gpu_slab *slab)
 {
     for (size_t i = 0; i < slab->n_jobs; i++)
         slab->jobs[i].outcome =
-            gpu->tables_lost && slab->jobs[i].placed ? JOB_LOST : JOB_UNANSWERED;
+            card->tables_lost && slab->jobs[i].placed ? JOB_LOST : JOB_UNANSWERED;
 }

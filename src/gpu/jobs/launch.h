@@ -1,7 +1,8 @@
 /* launch.h: one launch: the slabs that it answers, and the filters that it holds. Launcher only. */
 #pragma once
 
-#include "gpu/state.h"
+#include "gpu/copy/placer.h"
+#include "gpu/jobs/slab_pool.h"
 
 /* Oldest first. */
 struct slab_queue {
@@ -30,6 +31,8 @@ struct hold {
 };
 
 struct launch {
+    const struct pinned *slab_memory;
+    struct placer *placer;
     struct card_queue queue;
     uint64_t serial, start_ns;
     bool in_flight;
@@ -40,12 +43,11 @@ struct launch {
 };
 
 /* Takes from `waiting` as many slabs as fit and need not be deferred, and puts their filters'
- * changed lines in the queue's patch. Slabs that need no kernel go straight to `done`. */
-void launch_fill(struct launch *launch, struct gpu *gpu, struct slab_queue *waiting,
-                 struct slab_queue *done);
+ * dirty lines in the queue's patch. Slabs that need no kernel go straight to `done`. */
+void launch_fill(struct launch *launch, struct slab_queue *waiting, struct slab_queue *done);
 
 /* Once the card is through with it: lets go of its filters, and moves its slabs to `done`. */
 void launch_release(struct launch *launch, struct slab_queue *done);
 
 /* Sets every job's outcome for a card that has failed. */
-void launch_fail_slab(const struct gpu *gpu, struct gpu_slab *slab);
+void launch_fail_slab(const struct card *card, struct gpu_slab *slab);

@@ -1,14 +1,13 @@
-/* launcher.c: the one thread that launches lookups, for every connection and filter.
- *
- * It sends all that waits as soon as a stream is free, so launches grow with the load and need no
- * timer. It polls while work is in flight and briefly after, since a wake-up costs more than a
- * launch, and sleeps otherwise. */
+/* launcher.c: the launcher sends all that waits as soon as a stream is free, so launches grow with
+ * the load and need no timer. It polls while work is in flight and briefly after, since a wake-up
+ * costs more than a launch, and sleeps otherwise. */
+#include "gpu/jobs/launcher.h"
+
 #include <semaphore.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "gpu/jobs/launch.h"
 
 enum {
     N_STREAMS = 3, /* the bus stays busy while one launch starts and another drains */
@@ -22,9 +21,11 @@ struct launcher {
     _Atomic bool sleeping, stopping;
     sem_t wake;
 
-    _Alignas(LINE_BYTES) struct gpu *gpu;
+    _Alignas(LINE_BYTES) struct card *card;
+    struct placer *placer;
     pthread_t thread;
-    bool started, saw_fault;
+    bool started;
+    _Atomic uint64_t n_launches, n_patched_lines;
     struct slab_queue waiting, done;
     struct launch launches[N_STREAMS];
     uint64_t n_serials;
@@ -62,7 +63,7 @@ static enum status enqueue_patch(struct launcher *launcher, struct launch *launc
             error = cudaStreamWaitEvent(stream, launcher->drained, 0);
     }
     launcher->patching = launch;
-    launcher->gpu->n_patched_lines += launch->queue.n_lines;
+    launcher->n_patched_lines += launch->queue.n_lines;
     enum status status = card_status(error, "order a patch");
     if (status == STATUS_OK)
         status = card_queue_send_patch(&launch->queue);
@@ -81,7 +82,7 @@ static enum status enqueue(struct launcher *launcher, struct launch *launch)
         status = card_status(cudaStreamWaitEvent(stream, launcher->patched, 0), "order a lookup");
     if (status != STATUS_OK || launch->n_runs == 0)
         return status;
-    launcher->gpu->n_launches++;
+    launcher->n_launches++;
     return card_status(kernel_lookup(launch->runs, launch->n_runs, stream), "launch a lookup");
 }
 
@@ -94,7 +95,7 @@ static enum status start_launch(struct launcher *launcher, bool *started)
         return STATUS_OK;
 
     launch->serial = ++launcher->n_serials;
-    launch_fill(launch, launcher->gpu, &launcher->waiting, &launcher->done);
+    launch_fill(launch, &launcher->waiting, &launcher->done);
     if (launch->n_runs == 0 && !card_queue_has_patch(&launch->queue)) {
         launch_release(launch, &launcher->done);
         return STATUS_OK;
@@ -113,7 +114,7 @@ static enum status reap(struct launcher *launcher)
             continue;
         bool done;
         enum status status =
-            card_poll(&launcher->gpu->card, launch->queue.stream, launch->start_ns, &done);
+            card_poll(launcher->card, launch->queue.stream, launch->start_ns, &done);
         if (status != STATUS_OK)
             return status;
         if (done)
@@ -124,10 +125,16 @@ static enum status reap(struct launcher *launcher)
     return STATUS_OK;
 }
 
+/* The placer then frees what the card holds. */
+static void give_up(struct launcher *launcher)
+{
+    card_fail(launcher->card);
+    placer_wake(launcher->placer);
+}
+
 /* Nothing that a failed card had in hand is trusted. */
 static void fail_everything(struct launcher *launcher)
 {
-    struct gpu *gpu = launcher->gpu;
     for (size_t i = 0; i < N_STREAMS; i++) {
         struct launch *launch = &launcher->launches[i];
         if (!launch->in_flight)
@@ -138,25 +145,21 @@ static void fail_everything(struct launcher *launcher)
         launch_release(launch, &launcher->waiting);
     }
     for (struct gpu_slab *slab; (slab = slab_queue_take(&launcher->waiting));) {
-        launch_fail_slab(gpu, slab);
+        launch_fail_slab(launcher->card, slab);
         slab_queue_append(&launcher->done, slab);
     }
-    if (!launcher->saw_fault && gpu->tables_lost && gpu->options.on_tables_lost)
-        gpu->options.on_tables_lost(gpu->options.context);
-    launcher->saw_fault = true;
 }
 
 /* Returns whether anything happened. The card gets its next work before owners are told. */
 static bool step(struct launcher *launcher)
 {
-    struct gpu *gpu = launcher->gpu;
     bool busy = false;
-    if (!gpu->faulted && reap(launcher) != STATUS_OK)
-        gpu_fail(gpu);
+    if (!launcher->card->faulted && reap(launcher) != STATUS_OK)
+        give_up(launcher);
     take_inbox(launcher);
-    if (!gpu->faulted && start_launch(launcher, &busy) != STATUS_OK)
-        gpu_fail(gpu);
-    if (gpu->faulted)
+    if (!launcher->card->faulted && start_launch(launcher, &busy) != STATUS_OK)
+        give_up(launcher);
+    if (launcher->card->faulted)
         fail_everything(launcher);
     for (struct gpu_slab *slab; (slab = slab_queue_take(&launcher->done)); busy = true)
         slab->on_done(slab);
@@ -173,9 +176,9 @@ static bool has_work(const struct launcher *launcher)
 
 static void sleep_until_woken(struct launcher *launcher)
 {
-    /* Set first: launcher_wake() looks at it after it has given a reason to wake. */
+    /* Set first: wake() looks at it after it has given a reason to wake. */
     launcher->sleeping = true;
-    if (!launcher->inbox && !launcher->stopping && launcher->gpu->faulted == launcher->saw_fault)
+    if (!launcher->inbox && !launcher->stopping)
         sem_wait(&launcher->wake);
     launcher->sleeping = false;
 }
@@ -183,8 +186,8 @@ static void sleep_until_woken(struct launcher *launcher)
 static void *run_launcher(void *context)
 {
     struct launcher *launcher = context;
-    if (card_select(&launcher->gpu->card) != STATUS_OK)
-        gpu_fail(launcher->gpu);
+    if (card_select(launcher->card) != STATUS_OK)
+        give_up(launcher);
     for (uint64_t busy_ns = 0;;) {
         bool stopping = launcher->stopping, busy = step(launcher);
         uint64_t now_ns = clock_monotonic_ns();
@@ -202,20 +205,26 @@ static void *run_launcher(void *context)
     }
 }
 
-void launcher_wake(struct launcher *launcher)
+static void wake(struct launcher *launcher)
 {
     if (launcher->sleeping && atomic_exchange(&launcher->sleeping, false))
         sem_post(&launcher->wake);
 }
 
-void gpu_submit(struct gpu *gpu, struct gpu_slab *slab)
+void launcher_submit(struct launcher *launcher, struct gpu_slab *slab)
 {
-    struct launcher *launcher = gpu->launcher;
     struct gpu_slab *newest = atomic_load_explicit(&launcher->inbox, memory_order_relaxed);
     do
         slab->next = newest;
     while (!atomic_compare_exchange_weak(&launcher->inbox, &newest, slab));
-    launcher_wake(launcher);
+    wake(launcher);
+}
+
+void launcher_count(const struct launcher *launcher, uint64_t *n_launches,
+                    uint64_t *n_patched_lines)
+{
+    *n_launches = launcher->n_launches;
+    *n_patched_lines = launcher->n_patched_lines;
 }
 
 /* Loads the kernels, which the runtime does at their first use and with every stream stopped. It
@@ -232,44 +241,43 @@ static enum status warm_up(struct card_queue *queue)
     return status;
 }
 
-enum status launcher_new(struct gpu *gpu)
+enum status launcher_open(struct card *card, const struct slab_pool *pool, struct placer *placer,
+                          struct launcher **out)
 {
     struct launcher *launcher = aligned_alloc(LINE_BYTES, sizeof *launcher);
     if (!launcher)
         return fail_no_memory();
-    *launcher = (struct launcher){.gpu = gpu};
+    *launcher = (struct launcher){.card = card, .placer = placer};
     sem_init(&launcher->wake, 0, 0);
-    gpu->launcher = launcher;
 
     cudaError_t error = cudaEventCreateWithFlags(&launcher->patched, cudaEventDisableTiming);
     if (error == cudaSuccess)
         error = cudaEventCreateWithFlags(&launcher->drained, cudaEventDisableTiming);
     enum status status = card_status(error, "create an event");
-    for (size_t i = 0; i < N_STREAMS && status == STATUS_OK; i++)
-        status = card_queue_open(&launcher->launches[i].queue, &gpu->card);
-    return status == STATUS_OK ? warm_up(&launcher->launches[0].queue) : status;
-}
-
-enum status launcher_start(struct launcher *launcher)
-{
-    enum status status = thread_start(&launcher->thread, "gpu-launcher", run_launcher, launcher);
+    for (size_t i = 0; i < N_STREAMS && status == STATUS_OK; i++) {
+        launcher->launches[i] = (struct launch){.slab_memory = &pool->memory, .placer = placer};
+        status = card_queue_open(&launcher->launches[i].queue, card);
+    }
+    if (status == STATUS_OK)
+        status = warm_up(&launcher->launches[0].queue);
+    if (status == STATUS_OK)
+        status = thread_start(&launcher->thread, "gpu-launcher", run_launcher, launcher);
     launcher->started = status == STATUS_OK;
+    if (launcher->started)
+        *out = launcher;
+    else
+        launcher_close(launcher);
     return status;
 }
 
-void launcher_stop(struct launcher *launcher)
-{
-    if (!launcher || !launcher->started)
-        return;
-    launcher->stopping = true;
-    launcher_wake(launcher);
-    pthread_join(launcher->thread, NULL);
-}
-
-void launcher_free(struct launcher *launcher)
+void launcher_close(struct launcher *launcher)
 {
     if (!launcher)
         return;
+    launcher->stopping = true;
+    wake(launcher);
+    if (launcher->started)
+        pthread_join(launcher->thread, NULL);
     for (size_t i = 0; i < N_STREAMS; i++)
         card_queue_close(&launcher->launches[i].queue);
     if (launcher->patched)

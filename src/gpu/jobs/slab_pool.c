@@ -1,11 +1,10 @@
-/* slab_pool.c: the pool of pinned slabs.
- *
- * A slab's memory is: words | slack, to the end of a page | bits | spare bits. */
+/* slab_pool.c: a slab's memory is: words | slack, to the end of a page | bits | spare bits. */
+#include "gpu/jobs/slab_pool.h"
+
 #include <sched.h>
-#include <semaphore.h>
 #include <stdlib.h>
 
-#include "gpu/state.h"
+#define DEFAULT_POOL_BYTES (64 * MiB)
 
 enum {
     PAGE_BYTES = 4096,
@@ -34,9 +33,10 @@ static struct gpu_slab *shelf_take(struct slab_shelf *shelf)
     return slab;
 }
 
-enum status slab_pool_open(struct slab_pool *pool, struct card *card, uint64_t size_bytes)
+enum status slab_pool_open(struct slab_pool *pool, struct card *card)
 {
-    size_t n_slabs = max_u64(size_bytes / SLAB_BYTES, 1);
+    uint64_t size_bytes = card->options.slab_pool_bytes;
+    size_t n_slabs = max_u64((size_bytes ? size_bytes : DEFAULT_POOL_BYTES) / SLAB_BYTES, 1);
     *pool = (struct slab_pool){.unused.mutex = PTHREAD_MUTEX_INITIALIZER};
     for (size_t i = 0; i < N_SLAB_SHELVES; i++)
         pthread_mutex_init(&pool->shelves[i].mutex, NULL);
@@ -67,9 +67,8 @@ static struct slab_shelf *own_shelf(struct slab_pool *pool)
 }
 
 /* A slab is quickest to fill on the core that last wrote it, so others' slabs come last. */
-struct gpu_slab *gpu_slab_take(struct gpu *gpu)
+struct gpu_slab *slab_pool_take(struct slab_pool *pool)
 {
-    struct slab_pool *pool = &gpu->pool;
     struct gpu_slab *slab = shelf_take(own_shelf(pool));
     if (!slab)
         slab = shelf_take(&pool->unused);
@@ -82,30 +81,12 @@ struct gpu_slab *gpu_slab_take(struct gpu *gpu)
     return slab;
 }
 
-void gpu_slab_give(struct gpu *gpu, struct gpu_slab *slab)
+void slab_pool_give(struct slab_pool *pool, struct gpu_slab *slab)
 {
-    shelf_put(own_shelf(&gpu->pool), slab);
+    shelf_put(own_shelf(pool), slab);
 }
 
 void slab_abandon_bits(struct gpu_slab *slab)
 {
     slab->bits = (uint8_t *)slab->words + SPARE_BITS_OFFSET;
-}
-
-static void post_done(struct gpu_slab *slab)
-{
-    sem_post(slab->owner);
-}
-
-void gpu_submit_and_wait(struct gpu *gpu, struct gpu_slab *slab)
-{
-    sem_t done;
-    sem_init(&done, 0, 0);
-    slab->on_done = post_done;
-    slab->owner = &done;
-    gpu_submit(gpu, slab);
-    while (sem_wait(&done) != 0)
-        continue; /* a signal came */
-    sem_destroy(&done);
-    slab->owner = NULL;
 }

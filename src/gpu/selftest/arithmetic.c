@@ -1,12 +1,13 @@
-/* arithmetic.c: sums and products of random arrays, on the card and on the CPU. */
+/* arithmetic.c: the problems, and the CPU's solutions. */
+#include "gpu/selftest/arithmetic.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <uv.h>
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "gpu/selftest/card.h"
-#include "gpu/selftest/run.h"
+#include "gpu/selftest/cuda_calls.h"
 
 /* Sizes that are no multiple of a block or a tile, but for the first. */
 static const struct problem problems[] = {

@@ -1,5 +1,6 @@
-/* filters.c: filters of each shape, held to their promise on the CPU, then to the CPU's
- * answers on the card, by the same path that serves requests. */
+/* filters.c: the card is asked by the same path that serves requests. */
+#include "gpu/selftest/filters.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,63 +8,38 @@
 #include "base/bitmap.h"
 #include "base/clock.h"
 #include "base/random.h"
-#include "gpu/selftest/run.h"
+#include "filter/bulk.h"
+#include "filter/layout.h"
 
 /* The first N_MEMBERS keys are added. Neither count is a multiple of a warp. */
 enum { N_MEMBERS = 50021, N_KEYS = 2 * N_MEMBERS + 1, SIEVE_PERCENT = 55 };
 
-static const struct shape {
-    const char *name;
-    double error_rate;
-    enum filter_kind kind;
-    uint8_t tag_bits;
-    bool layered, sieved;
-} shapes[] = {
-    {"Bloom", 1e-3, FILTER_BLOOM, 0, false, false},
-    {"Bloom in stages", 1e-6, FILTER_BLOOM, 0, false, false},
-    {"Bloom in layers", 1e-2, FILTER_BLOOM, 0, true, false},
-    {"Bloom behind a sieve", 1e-3, FILTER_BLOOM, 0, false, true},
-    {"cuckoo, 8-bit tags", 5e-2, FILTER_CUCKOO, 8, false, false},
-    {"cuckoo, 16-bit tags", 1e-3, FILTER_CUCKOO, 16, false, false},
-    {"cuckoo, 32-bit tags", 1e-6, FILTER_CUCKOO, 32, false, false},
-    {"cuckoo in layers", 1e-3, FILTER_CUCKOO, 0, true, false},
-    {"cuckoo behind a sieve", 1e-6, FILTER_CUCKOO, 32, false, true},
-};
-
-struct sample {
+/* The keys, and the CPU's answers for the filter in hand. */
+struct key_set {
     uint64_t keys[N_KEYS], digests[N_KEYS];
     uint8_t present[N_KEYS / 8 + 1];
 };
 
-static struct filter_spec spec_of(const struct shape *shape)
-{
-    return (struct filter_spec){.kind = shape->kind,
-                                .capacity = shape->layered ? N_MEMBERS / 6 : N_MEMBERS,
-                                .error_rate = shape->error_rate,
-                                .expansion = shape->layered ? 2 : 0,
-                                .tag_bits = shape->tag_bits};
-}
-
 /* Sets *out, which the caller frees, even if the filter then proves wrong. */
-static enum status check_on_cpu(const struct shape *shape, struct sample *sample,
+static enum status check_on_cpu(const struct filter_spec *spec, struct key_set *set,
                                 struct timings *timings, struct filter **out)
 {
-    struct filter_spec spec = spec_of(shape);
     size_t n_added;
-    enum status status = filter_new(&spec, (struct filter_memory){0}, out);
+    enum status status = filter_new(spec, (struct filter_memory){0}, out);
     if (status == STATUS_OK)
-        status = filter_add(*out, sample->digests, N_MEMBERS, ADD_ALWAYS, sample->present, &n_added,
-                            NULL);
+        status = layout_of(spec->kind)->add ? filter_add(*out, set->digests, N_MEMBERS, ADD_ALWAYS,
+                                                         set->present, &n_added, NULL)
+                                            : bulk_add(*out, set->digests, N_MEMBERS);
     if (status != STATUS_OK)
         return status;
     uint64_t start_ns = clock_monotonic_ns();
-    filter_query(*out, sample->digests, N_KEYS, sample->present);
+    filter_query(*out, set->digests, N_KEYS, set->present);
     timings->cpu_ns = clock_monotonic_ns() - start_ns;
 
-    if (bitmap_count(sample->present, 0, N_MEMBERS) != N_MEMBERS)
+    if (bitmap_count(set->present, 0, N_MEMBERS) != N_MEMBERS)
         return fail_with(STATUS_DAMAGED, "a key that was added is absent");
-    double expected = shape->error_rate * (N_KEYS - N_MEMBERS);
-    size_t n_wrong = bitmap_count(sample->present, N_MEMBERS, N_KEYS - N_MEMBERS);
+    double expected = spec->error_rate * (N_KEYS - N_MEMBERS);
+    size_t n_wrong = bitmap_count(set->present, N_MEMBERS, N_KEYS - N_MEMBERS);
     if ((double)n_wrong > expected + 6 * sqrt(expected) + 6) /* by chance, under once in 1e9 */
         return fail_with(STATUS_DAMAGED, "%zu absent keys passed, not %.0f", n_wrong, expected);
     return STATUS_OK;
@@ -90,7 +66,7 @@ static enum status check_slab(struct gpu *gpu, const struct gpu_slab *slab, cons
 }
 
 static enum status check_on_card(struct gpu *gpu, struct filter *filter,
-                                 enum gpu_placement placement, const struct sample *sample,
+                                 enum gpu_placement placement, const struct key_set *set,
                                  struct timings *timings)
 {
     struct rwlock lock;
@@ -104,14 +80,14 @@ static enum status check_on_card(struct gpu *gpu, struct filter *filter,
     for (size_t first = 0; first < N_KEYS && status == STATUS_OK; first += SLAB_KEYS) {
         enum job_input input = first / SLAB_KEYS % 2 ? JOB_WORD_KEYS : JOB_DIGESTS;
         uint32_t n_keys = (uint32_t)min_u64(N_KEYS - first, SLAB_KEYS);
-        memcpy(slab->words, (input == JOB_WORD_KEYS ? sample->keys : sample->digests) + first,
+        memcpy(slab->words, (input == JOB_WORD_KEYS ? set->keys : set->digests) + first,
                n_keys * sizeof *slab->words);
         slab->jobs[0] = (struct gpu_job){.placed = placed, .n_keys = n_keys, .input = input};
         slab->n_jobs = 1;
         uint64_t start_ns = clock_monotonic_ns();
         gpu_submit_and_wait(gpu, slab);
         timings->gpu_ns += clock_monotonic_ns() - start_ns;
-        status = check_slab(gpu, slab, sample->present + first / 8);
+        status = check_slab(gpu, slab, set->present + first / 8);
     }
     gpu_slab_give(gpu, slab);
     if (status == STATUS_OK && gpu_placement(placed) != placement)
@@ -122,49 +98,60 @@ static enum status check_on_card(struct gpu *gpu, struct filter *filter,
     return status;
 }
 
-static enum status check_shape(const struct selftest *test, const struct shape *shape, bool on_card,
-                               struct sample *sample, struct timings *timings)
+static enum status check_sample(const struct selftest *test, enum filter_kind kind,
+                                const struct layout_sample *sample, bool on_card,
+                                struct key_set *set, struct timings *timings)
 {
-    struct filter_spec spec = spec_of(shape);
+    struct filter_spec spec = {.kind = kind,
+                               .capacity = sample->layered ? N_MEMBERS / 6 : N_MEMBERS,
+                               .error_rate = sample->error_rate,
+                               .expansion = sample->layered ? 2 : 0,
+                               .tag_bits = sample->tag_bits};
     struct layer layer;
     struct gpu *gpu = NULL;
     struct filter *filter = NULL;
     enum status status = filter_plan(&spec, &layer);
     if (status == STATUS_OK && on_card)
         status =
-            selftest_open(test, shape->sieved ? layer.size_bytes * SIEVE_PERCENT / 100 : 0, &gpu);
+            selftest_open(test, sample->sieved ? layer.size_bytes * SIEVE_PERCENT / 100 : 0, &gpu);
     if (status == STATUS_OK)
-        status = check_on_cpu(shape, sample, timings, &filter);
+        status = check_on_cpu(&spec, set, timings, &filter);
     if (status == STATUS_OK && gpu)
-        status = check_on_card(gpu, filter, shape->sieved ? PLACEMENT_SIEVE : test->placement,
-                               sample, timings);
+        status = check_on_card(gpu, filter, sample->sieved ? PLACEMENT_SIEVE : test->placement, set,
+                               timings);
     filter_free(filter);
     if (gpu)
         gpu_close(gpu);
     return status;
 }
 
+static void check_layout(struct selftest *test, enum filter_kind kind, bool on_card,
+                         struct key_set *set)
+{
+    for (const struct layout_sample *sample = layout_of(kind)->samples; sample->name; sample++) {
+        if (sample->sieved && (!on_card || test->options.memory == GPU_MEMORY_PINNED))
+            continue;
+        char name[64];
+        struct timings timings = {0};
+        snprintf(name, sizeof name, "%s lookups, %s", on_card ? "GPU" : "CPU", sample->name);
+        enum status status = check_sample(test, kind, sample, on_card, set, &timings);
+        selftest_record(test, name, status, timings);
+    }
+}
+
 void selftest_filters(struct selftest *test)
 {
-    struct sample *sample = malloc(sizeof *sample);
-    if (!sample) {
+    struct key_set *set = malloc(sizeof *set);
+    if (!set) {
         selftest_record(test, "lookups", fail_no_memory(), (struct timings){0});
         return;
     }
     for (size_t i = 0; i < N_KEYS; i++)
-        sample->digests[i] = sample->keys[i] = random_next(&test->seed);
-    keys_digest_words(sample->digests, N_KEYS);
+        set->digests[i] = set->keys[i] = random_next(&test->seed);
+    keys_digest_words(set->digests, N_KEYS);
 
-    for (int on_card = 0; on_card <= 1; on_card++) {
-        for (const struct shape *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++) {
-            if (shape->sieved && (!on_card || test->options.memory == GPU_MEMORY_PINNED))
-                continue;
-            char name[64];
-            struct timings timings = {0};
-            snprintf(name, sizeof name, "%s lookups, %s", on_card ? "GPU" : "CPU", shape->name);
-            enum status status = check_shape(test, shape, on_card, sample, &timings);
-            selftest_record(test, name, status, timings);
-        }
-    }
-    free(sample);
+    for (int on_card = 0; on_card <= 1; on_card++)
+        for (enum filter_kind kind = 0; layout_of(kind); kind++)
+            check_layout(test, kind, on_card, set);
+    free(set);
 }

@@ -32,7 +32,7 @@ static inline void submit_stalled(struct subject *subject, struct gpu_slab **sla
     standin_stall(true);
     for (size_t i = 0; i < n_slabs; i++) {
         slabs[i] = gpu_slab_take(subject->gpu);
-        subject_fill(subject, slabs[i], 0, 2000, true);
+        subject_fill(subject, slabs[i], 0, 2000, JOB_WORD_KEYS);
         slabs[i]->on_done = post_done;
         slabs[i]->owner = done;
         gpu_submit(subject->gpu, slabs[i]);

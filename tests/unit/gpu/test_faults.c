@@ -1,6 +1,6 @@
 /* test_faults.c: what only the stand-in can do: fail, hang, lie and run short of memory. */
+#include "gpu/device/card.h"
 #include "gpu/selftest/selftest.h"
-#include "gpu/state.h"
 #include "standin_rig.h"
 
 static void count_loss(void *context)
@@ -120,14 +120,14 @@ TEST(a_card_that_hangs_hangs_no_lookup)
     /* Keeps the placer from the tables, which it would rightly leak to a hung card. */
     rwlock_write(&subject->lock);
     submit_stalled(subject, &slab, 1, &done);
-    gpu->card.hang_ns = 0;
+    gpu_card(gpu)->hang_ns = 0;
     sem_wait(&done);
     assert_int_equal(slab->jobs[0].outcome, JOB_UNANSWERED);
     assert_non_null(strstr(rig_stats(gpu).fault, "stopped answering"));
 
     /* The kernel runs after all, and must not reach the answers that the CPU has written. */
     memset(slab->bits, 0, 2000 / 8);
-    gpu->card.hung = false;
+    gpu_card(gpu)->hung = false;
     standin_stall(false);
     rwlock_end_write(&subject->lock);
     subject_free(subject);

@@ -137,8 +137,8 @@ TEST(a_locked_filter_holds_up_no_other)
         subject_add(locked, 10, 10);
 
         struct gpu_slab *slab = gpu_slab_take(gpu);
-        subject_fill(locked, slab, 0, 100, true);
-        subject_fill(other, slab, 0, 100, true);
+        subject_fill(locked, slab, 0, 100, JOB_WORD_KEYS);
+        subject_fill(other, slab, 0, 100, JOB_WORD_KEYS);
         rwlock_write(&locked->lock);
         gpu_submit_and_wait(gpu, slab);
         rwlock_end_write(&locked->lock);

@@ -1,7 +1,7 @@
 /* test_managed.c: how tables get into managed memory and stay on the card, by counts of faults. */
 #include "base/clock.h"
 #include "base/log.h"
-#include "gpu/state.h"
+#include "gpu/jobs/gpu_filter.h"
 #include "standin_rig.h"
 
 /* A key lies in one line of this filter, which has about 120 pages. */
@@ -141,10 +141,10 @@ TEST(lookups_do_not_keep_up_a_prefetch_that_writes_outrun)
     struct gpu_filter *placed = subject->placed;
     standin_stall(true);
     dirty_many_pages(subject);
-    while (placed->rests_until_ns == 0)
+    while (placed->tenant.rests_until_ns == 0)
         step_card(dirty_many_pages, subject);
     assert_int_equal(subject_ask(subject, 0, 2000).outcome, JOB_UNANSWERED);
-    assert_true(!placed->wanted || clock_monotonic_ns() >= placed->rests_until_ns);
+    assert_true(!placed->tenant.wanted || clock_monotonic_ns() >= placed->tenant.rests_until_ns);
     standin_stall(false);
     gpu_settle(placed);
     expect_card_to_answer(subject, 10);
@@ -261,10 +261,10 @@ TEST(no_table_moves_after_a_fault)
     struct subject *subject = subject_attach(gpu, rig_bloom(1000, 1e-3), 1000, NULL);
     while (!standin_has_stalled_work())
         rig_nap();
-    gpu_fail(gpu);
+    card_fail(gpu_card(gpu));
     standin_stall(false);
     gpu_settle(subject->placed);
-    assert_false(gpu->tables_lost);
+    assert_false(gpu_card(gpu)->tables_lost);
     assert_int_equal(standin_counts().managed_bytes, 0);
     assert_int_equal(subject_ask(subject, 0, 1000).outcome, JOB_UNANSWERED);
     subject_free(subject);

@@ -1,4 +1,4 @@
-/* card.h: the parts of the self-test that call CUDA. Private to this module. */
+/* cuda_calls.h: the parts of the self-test that call CUDA. Private to this module. */
 #pragma once
 
 #include "gpu/gpu.h"

@@ -1,16 +1,9 @@
-/* card.c: describing devices, and running the self-test's arithmetic on one. */
-#include "gpu/selftest/card.h"
+/* cuda_calls.c: describing devices, and running the self-test's arithmetic on one. */
+#include "gpu/selftest/cuda_calls.h"
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "gpu/state.h"
-
-/* CUDA 13 dropped several of these from the device's properties. -1 if it will not say. */
-static int attribute(enum cudaDeviceAttr which, int device)
-{
-    int value;
-    return cudaDeviceGetAttribute(&value, which, device) == cudaSuccess ? value : -1;
-}
+#include "gpu/device/managed.h"
 
 static const char *yes_no(int value)
 {
@@ -37,12 +30,12 @@ static void describe_device(struct buffer *report, int index, const struct cudaD
     buffer_printf(report, "  cores               %d\n",
                   device->multiProcessorCount * cores_per_sm(device));
     buffer_printf(report, "  clock               %d MHz\n",
-                  attribute(cudaDevAttrClockRate, index) / 1000);
+                  card_attribute(index, cudaDevAttrClockRate) / 1000);
     buffer_printf(report, "  memory              %s, with %s of L2 cache\n",
                   text_size(device->totalGlobalMem).text,
                   text_size((uint64_t)device->l2CacheSize).text);
     buffer_printf(report, "  compute mode        %s\n",
-                  compute_mode_name(attribute(cudaDevAttrComputeMode, index)));
+                  compute_mode_name(card_attribute(index, cudaDevAttrComputeMode)));
     buffer_printf(report, "  block limits        %d threads, %d x %d x %d, %s shared\n",
                   device->maxThreadsPerBlock, device->maxThreadsDim[0], device->maxThreadsDim[1],
                   device->maxThreadsDim[2], text_size(device->sharedMemPerBlock).text);
@@ -51,7 +44,7 @@ static void describe_device(struct buffer *report, int index, const struct cudaD
     buffer_printf(report, "  unified addressing  %s\n", yes_no(device->unifiedAddressing));
     buffer_printf(report, "  managed memory      %s; shared with a running host: %s\n",
                   yes_no(device->managedMemory),
-                  yes_no(attribute(cudaDevAttrConcurrentManagedAccess, index)));
+                  yes_no(card_attribute(index, cudaDevAttrConcurrentManagedAccess)));
 }
 
 int selftest_describe_devices(struct buffer *report)
@@ -79,13 +72,13 @@ struct arrays {
     uint64_t size_bytes;
 };
 
-static enum status arrays_new(struct gpu *gpu, struct card_queue *queue, struct arrays *arrays)
+static enum status arrays_new(struct card_queue *queue, struct arrays *arrays)
 {
     static const _Atomic bool never;
     enum status status;
-    switch (gpu->options.memory) {
+    switch (queue->card->options.memory) {
     case GPU_MEMORY_PINNED:
-        status = pinned_new(&gpu->card, arrays->size_bytes, &arrays->pinned);
+        status = pinned_new(queue->card, arrays->size_bytes, &arrays->pinned);
         arrays->address = arrays->pinned.address;
         return status;
     case GPU_MEMORY_MANAGED:
@@ -95,12 +88,12 @@ static enum status arrays_new(struct gpu *gpu, struct card_queue *queue, struct 
     }
 }
 
-static void arrays_free(struct gpu *gpu, struct arrays *arrays)
+static void arrays_free(struct card *card, struct arrays *arrays)
 {
-    if (gpu->options.memory == GPU_MEMORY_PINNED)
-        pinned_free(&gpu->card, &arrays->pinned);
+    if (card->options.memory == GPU_MEMORY_PINNED)
+        pinned_free(card, &arrays->pinned);
     else
-        card_free(&gpu->card, arrays->address);
+        card_free(card, arrays->address);
 }
 
 static cudaError_t run_kernel(const struct problem *problem, void *a, void *b, void *result,
@@ -120,31 +113,23 @@ static cudaError_t run_kernel(const struct problem *problem, void *a, void *b, v
     }
 }
 
-static enum status finish(struct card_queue *queue, cudaError_t error, const char *what)
-{
-    enum status status = card_status(error, what);
-    return status == STATUS_OK ? card_wait(queue->card, queue->stream) : status;
-}
-
 static enum status solve_in(struct card_queue *queue, const struct problem *problem, char *a,
                             void *result, uint64_t *elapsed_ns)
 {
     char *b = a + problem->a_bytes, *out = b + problem->b_bytes;
-    cudaStream_t stream = queue->stream;
-    cudaError_t error = cudaMemcpyAsync(a, problem->a, problem->a_bytes, cudaMemcpyDefault, stream);
-    if (error == cudaSuccess)
-        error = cudaMemcpyAsync(b, problem->b, problem->b_bytes, cudaMemcpyDefault, stream);
-    enum status status = finish(queue, error, "copy the inputs");
+    enum status status = card_queue_copy(queue, a, problem->a, problem->a_bytes);
+    if (status == STATUS_OK)
+        status = card_queue_copy(queue, b, problem->b, problem->b_bytes);
     /* The first run loads the kernel. */
     for (int run = 0; run < 2 && status == STATUS_OK; run++) {
         uint64_t start_ns = clock_monotonic_ns();
-        status = finish(queue, run_kernel(problem, a, b, out, stream), "launch a kernel");
+        status = card_status(run_kernel(problem, a, b, out, queue->stream), "launch a kernel");
+        if (status == STATUS_OK)
+            status = card_queue_flush(queue);
         *elapsed_ns = clock_monotonic_ns() - start_ns;
     }
-    if (status != STATUS_OK)
-        return status;
-    error = cudaMemcpyAsync(result, out, problem->result_bytes, cudaMemcpyDefault, stream);
-    return finish(queue, error, "copy the result");
+    return status == STATUS_OK ? card_queue_copy(queue, result, out, problem->result_bytes)
+                               : status;
 }
 
 enum status selftest_solve(struct gpu *gpu, const struct problem *problem, void *result,
@@ -153,15 +138,15 @@ enum status selftest_solve(struct gpu *gpu, const struct problem *problem, void 
     struct arrays arrays = {.size_bytes =
                                 problem->a_bytes + problem->b_bytes + problem->result_bytes};
     struct card_queue queue;
-    enum status status = card_queue_open(&queue, &gpu->card);
+    enum status status = card_queue_open(&queue, gpu_card(gpu));
     if (status != STATUS_OK)
         return status;
-    status = arrays_new(gpu, &queue, &arrays);
+    status = arrays_new(&queue, &arrays);
     if (status == STATUS_OK)
         status = solve_in(&queue, problem, arrays.address, result, elapsed_ns);
     if (status != STATUS_OK)
         card_queue_quiesce(&queue);
-    arrays_free(gpu, &arrays);
+    arrays_free(queue.card, &arrays);
     card_queue_close(&queue);
     return status;
 }

@@ -1,0 +1,35 @@
+/* card_table.h: one layer's table as the card sees it, and its memory. Part of a card copy. */
+#pragma once
+
+#include "filter/sieve.h"
+#include "gpu/device/managed.h"
+
+enum table_home { HOME_COPY, HOME_MANAGED, HOME_PINNED };
+
+struct card_table {
+    struct layer layer;
+    struct sieve sieve; /* with a fold of 0, the size of the whole layer */
+    enum table_home home;
+    char *address;        /* NULL until card_table_allocate() */
+    bool managed;         /* `address` is managed memory, or is meant to be */
+    struct layer vacated; /* during a move, with the table that the layer had */
+    bool verified;        /* verify.c's */
+
+    /* dirty_lines.c's. A pinned table needs none. */
+    struct dirty_bitmap {
+        uint64_t *words;     /* a bit for each of the card's lines */
+        uint64_t n_unlisted; /* dirty lines that found no room in the list */
+        bool tracked;        /* if not, every line counts as dirty, so writers do not bother */
+        bool upload_all;     /* the same, for the upload in progress */
+    } dirty;
+};
+
+/* A table that is refused managed memory becomes a mirror, and sets *fell_back. The log says so
+ * unless that was set already. */
+enum status card_table_allocate(struct card_table *table, struct card_queue *queue,
+                                const _Atomic bool *stop, bool *fell_back);
+void card_table_free(const struct card_table *table, struct card *card);
+
+/* With the filter's read lock: what the card's lines should hold. */
+void card_table_read_lines(const struct card_table *table, uint64_t first_line, size_t n_lines,
+                           void *out);
