@@ -21,13 +21,13 @@ enum effect_type {
     EFFECT_RETIRE,        /* nothing */
     EFFECT_REPLACE_LAYER, /* a stored shape, which retires the layer before it */
     EFFECT_SHED,          /* a stored age; the serial is 0 */
+    N_EFFECT_TYPES,
 };
 
 enum { EFFECT_HEADER_BYTES = 13 };
 
 /* A layout's own type of effect, on one layer. Its body is a head and then any number of items. */
 struct effect_row {
-    enum effect_type type;
     size_t head_bytes, item_bytes;
     enum status (*replay)(struct layer_state *state, struct bytes body);
     /* NULL if it changes no line. */

@@ -7,37 +7,35 @@
 #include "filter/window.h"
 
 struct effect {
+    enum effect_type type;
     const struct effect_row *row;
     uint64_t serial;
     struct bytes body;
 };
 
-/* These are about the list of layers and their counts, and the same for every layout. */
-static const struct effect_row list_rows[] = {
-    {.type = EFFECT_NEW_LAYER, .head_bytes = STORED_SHAPE_BYTES},
-    {.type = EFFECT_LAYER_COUNTS, .head_bytes = STORED_COUNTS_BYTES},
-    {.type = EFFECT_FILTER_COUNTS, .head_bytes = STORED_FILTER_COUNTS_BYTES},
-    {.type = EFFECT_NONE},
+/* Those about the list of layers and their counts, which are the same for every layout. */
+static const struct {
+    enum { BY_LAYOUT, BY_ANY_FILTER, BY_WINDOW } made;
+    struct effect_row row;
+} shared[N_EFFECT_TYPES] = {
+    [EFFECT_NEW_LAYER] = {BY_ANY_FILTER, {.head_bytes = STORED_SHAPE_BYTES}},
+    [EFFECT_LAYER_COUNTS] = {BY_ANY_FILTER, {.head_bytes = STORED_COUNTS_BYTES}},
+    [EFFECT_FILTER_COUNTS] = {BY_ANY_FILTER, {.head_bytes = STORED_FILTER_COUNTS_BYTES}},
+    [EFFECT_WINDOW_COUNTS] = {BY_WINDOW, {.head_bytes = STORED_WINDOW_COUNTS_BYTES}},
+    [EFFECT_RETIRE] = {.made = BY_WINDOW},
+    [EFFECT_RETIRE_BEFORE] = {.made = BY_WINDOW},
+    [EFFECT_REPLACE_LAYER] = {BY_WINDOW, {.head_bytes = STORED_SHAPE_BYTES}},
+    [EFFECT_SHED] = {BY_WINDOW, {.head_bytes = STORED_AGE_BYTES}},
 };
 
-static const struct effect_row window_rows[] = {
-    {.type = EFFECT_WINDOW_COUNTS, .head_bytes = STORED_WINDOW_COUNTS_BYTES},
-    {.type = EFFECT_RETIRE},
-    {.type = EFFECT_RETIRE_BEFORE},
-    {.type = EFFECT_REPLACE_LAYER, .head_bytes = STORED_SHAPE_BYTES},
-    {.type = EFFECT_SHED, .head_bytes = STORED_AGE_BYTES},
-    {.type = EFFECT_NONE},
-};
-
-static const struct effect_row *find_row(const struct filter *filter, unsigned type)
+static inline const struct effect_row *find_row(const struct filter *filter, unsigned type)
 {
-    const struct effect_row *lists[] = {filter->layout->effects, list_rows,
-                                        filter->spec.window_ms ? window_rows : NULL};
-    for (size_t i = 0; i < COUNT_OF(lists); i++)
-        for (const struct effect_row *row = lists[i]; row && row->type != EFFECT_NONE; row++)
-            if (row->type == type)
-                return row;
-    return NULL;
+    if (type >= N_EFFECT_TYPES || (shared[type].made == BY_WINDOW && filter->spec.window_ms == 0))
+        return NULL;
+    if (shared[type].made != BY_LAYOUT)
+        return &shared[type].row;
+    const struct effect_row *rows = filter->layout->effects;
+    return rows && rows[type].replay ? &rows[type] : NULL;
 }
 
 static enum status take_effect(const struct filter *filter, struct bytes *rest, struct effect *out)
@@ -54,7 +52,8 @@ static enum status take_effect(const struct filter *filter, struct bytes *rest, 
     if (size < row->head_bytes ||
         (row->item_bytes ? items_bytes % row->item_bytes : items_bytes) != 0)
         return fail_with(STATUS_DAMAGED, "an effect of type %u cannot have %zu bytes", type, size);
-    *out = (struct effect){row, load_u64(rest->data + 1), {rest->data + EFFECT_HEADER_BYTES, size}};
+    *out = (struct effect){
+        type, row, load_u64(rest->data + 1), {rest->data + EFFECT_HEADER_BYTES, size}};
     rest->data += EFFECT_HEADER_BYTES + size;
     rest->size -= EFFECT_HEADER_BYTES + size;
     return STATUS_OK;
@@ -68,7 +67,7 @@ static enum status replay_new_layer(struct filter *filter, const struct effect *
     if (effect->serial <= last->serial)
         return STATUS_OK; /* the copy was described after this */
     if (effect->serial != last->serial + 1 ||
-        (effect->row->type == EFFECT_NEW_LAYER && filter->n_layers == FILTER_MAX_LAYERS))
+        (effect->type == EFFECT_NEW_LAYER && filter->n_layers == FILTER_MAX_LAYERS))
         return fail_with(STATUS_DAMAGED, "a new layer does not follow the filter's last");
     struct layer planned;
     enum status status =
@@ -76,13 +75,13 @@ static enum status replay_new_layer(struct filter *filter, const struct effect *
     if (status != STATUS_OK)
         return status;
     planned.serial = effect->serial;
-    return effect->row->type == EFFECT_REPLACE_LAYER ? state_replace_newest(filter, &planned)
-                                                     : state_append_layer(filter, &planned);
+    return effect->type == EFFECT_REPLACE_LAYER ? state_replace_newest(filter, &planned)
+                                                : state_append_layer(filter, &planned);
 }
 
 static enum status replay(struct filter *filter, const struct effect *effect)
 {
-    enum effect_type type = effect->row->type;
+    enum effect_type type = effect->type;
     if (type == EFFECT_FILTER_COUNTS)
         return stored_load_filter_counts(effect->body.data, filter);
     if (type == EFFECT_SHED)

@@ -69,7 +69,7 @@ struct layout {
     /* A step of merge.h, from a layer of the same shape. */
     enum status (*merge_lines)(struct change *change, struct merge *merge,
                                const struct layer *from);
-    const struct effect_row *effects; /* those that its writes make; EFFECT_NONE ends the list */
+    const struct effect_row *effects;       /* those that its writes make, by type */
     const struct parallel_writes *parallel; /* bulk fills, and adds from several threads */
 };
 

@@ -242,10 +242,10 @@ static enum status replay_keys(struct layer_state *state, struct bytes body)
 static void visit_keys(const struct layer *layer, struct bytes body, effects_lines_fn *visit,
                        void *context)
 {
+    const struct layer_shape shape = layer->shape; /* which the calls cannot change */
     for (size_t at = 0; at < body.size; at += sizeof(uint64_t))
-        for (unsigned stage = 0; stage < layer->shape.n_stages; stage++)
-            visit(context, layer,
-                  key_line(layer->shape.n_cells, 1, load_u64(body.data + at), stage), 1);
+        for (unsigned stage = 0; stage < shape.n_stages; stage++)
+            visit(context, layer, key_line(shape.n_cells, 1, load_u64(body.data + at), stage), 1);
 }
 
 static enum status replay_lines(struct layer_state *state, struct bytes body)
@@ -266,10 +266,9 @@ static void visit_lines(const struct layer *layer, struct bytes body, effects_li
     visit(context, layer, load_u64(body.data), body.size / LINE_BYTES);
 }
 
-static const struct effect_row effects[] = {
-    {EFFECT_BLOOM_KEYS, 0, sizeof(uint64_t), replay_keys, visit_keys},
-    {EFFECT_BLOOM_LINES, sizeof(uint64_t), LINE_BYTES, replay_lines, visit_lines},
-    {.type = EFFECT_NONE},
+static const struct effect_row effects[N_EFFECT_TYPES] = {
+    [EFFECT_BLOOM_KEYS] = {0, sizeof(uint64_t), replay_keys, visit_keys},
+    [EFFECT_BLOOM_LINES] = {sizeof(uint64_t), LINE_BYTES, replay_lines, visit_lines},
 };
 
 static const struct layout_sample samples[] = {
