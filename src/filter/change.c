@@ -69,11 +69,13 @@ void change_append_layer(struct change *change, enum effect_type type)
         stored_put_shape(to, &newest->layer);
 }
 
-void change_finish(struct change *change)
+/* Flattened, since a write of one key is mostly calls. */
+__attribute__((flatten)) void change_finish(struct change *change)
 {
     struct filter *filter = change->filter;
     bool windowed = filter->spec.window_ms != 0;
-    state_free_layers(filter->memory.budget, change->spares);
+    if (change->spares)
+        state_free_layers(filter->memory.budget, change->spares);
     state_trim_list(filter);
     for (size_t i = 0; i < filter->n_layers; i++) {
         struct layer_state *state = filter->layers[i];

@@ -173,8 +173,10 @@ static enum status begin(struct change *change, size_t n_keys, struct shown *old
     return STATUS_OK;
 }
 
-enum status bloom_add(struct change *change, const uint64_t *digests, size_t n_keys,
-                      enum add_mode mode, uint8_t *was_new, size_t *n_applied)
+/* Flattened, since an add of one key is mostly calls. */
+__attribute__((flatten)) enum status bloom_add(struct change *change, const uint64_t *digests,
+                                               size_t n_keys, enum add_mode mode, uint8_t *was_new,
+                                               size_t *n_applied)
 {
     (void)mode; /* a key that seems present changes nothing either way */
     struct shown olders;
