@@ -12,6 +12,7 @@
 #include "filter/memory.h"
 
 enum {
+    FILTER_DEFAULT_EXPANSION = 2,
     FILTER_MAX_LAYERS = 128,
     FILTER_MAX_EQUAL_LAYERS = 16, /* after these, an expansion of 1 acts as 2 */
 };
