@@ -116,7 +116,7 @@ bool connection_open(struct loop *loop, int fd)
     connection->in.budget = connection->request.args.budget = connection->work.reply.budget =
         &connection->budget;
     connection->active_ms = uv_now(&loop->uv);
-    connection->stream.offsets.budget = &connection->budget;
+    connection->stream.offsets.budget = connection->work.pool.budget = &connection->budget;
     replies_init(&connection->replies, &connection->budget);
     if (!transport_open(&connection->transport, fd, setup->tls))
         connection->phase = PHASE_BROKEN;

@@ -31,6 +31,7 @@ struct work {
     const struct command *command; /* NULL if there is none */
     struct call call;
     struct buffer reply;
+    struct buffer pool; /* empty, or a struct work_pool of the adds that it runs */
 };
 
 struct connection {

@@ -1,6 +1,7 @@
 /* dispatch.c: nothing that may take long runs on a loop. */
 #include "server/dispatch.h"
 
+#include <stdio.h>
 #include <xxhash.h>
 
 #include "base/bitmap.h"
@@ -9,6 +10,13 @@
 
 /* Each is about a millisecond's work. */
 enum { LOOP_MAX_REQUEST_BYTES = 192 * 1024, LOOP_MAX_LOOKUP_BYTES = 1024 * 1024 };
+
+/* Adds that a worker runs for one connection. */
+struct work_pool {
+    struct add_pool adds;
+    size_t reply_ends[LOOP_POOLED_ADDS];    /* each reply is held for the log by itself */
+    char bad_request[STATUS_MESSAGE_BYTES]; /* why the one after them does not parse, or empty */
+};
 
 static struct call new_call(struct connection *connection, struct buffer *reply)
 {
@@ -43,6 +51,12 @@ static bool must_await_answers(struct connection *connection)
     return connection->n_unanswered_keys > 0;
 }
 
+/* A pool's replies come all at once, which a small share of memory may not hold. */
+static bool may_pool(const struct connection *connection, const struct command *command)
+{
+    return command->run_pooled && !connection_must_economise(connection);
+}
+
 static void start_pool(struct add_pool *pool, const struct command *command,
                        const struct call *call)
 {
@@ -75,8 +89,7 @@ bool dispatch_request(struct connection *connection)
             connection->work.command = command;
             return false;
         }
-        /* A pool's replies come all at once, which a small share of memory may not hold. */
-        if (command->run_pooled && !connection_must_economise(connection)) {
+        if (may_pool(connection, command)) {
             start_pool(&connection->loop->adds, command, &call);
             return true;
         }
@@ -88,10 +101,8 @@ bool dispatch_request(struct connection *connection)
 }
 
 /* It needs no admitting, since nothing has run since the pool's first add. */
-bool dispatch_join_pool(struct connection *connection)
+bool dispatch_join_pool(struct add_pool *pool, const struct request *request)
 {
-    struct add_pool *pool = &connection->loop->adds;
-    const struct request *request = &connection->request;
     const struct bytes *args = request_args(request);
     bool joins = request_n_args(request) == 3 && pool->n_items < LOOP_POOLED_ADDS &&
                  request->parsed_bytes <= LOOP_MAX_REQUEST_BYTES &&
@@ -101,29 +112,37 @@ bool dispatch_join_pool(struct connection *connection)
     return joins;
 }
 
+static void add_pooled(struct add_pool *pool, struct call *call)
+{
+    call->args = pool->args;
+    call->n_args = 2 + pool->n_items;
+    pool->n_answered = pool->n_items > 1 ? pool->command->run_pooled(call, pool->answers) : 0;
+    call->n_args = 3;
+}
+
+static void reply_pooled(struct add_pool *pool, struct call *call, size_t item)
+{
+    if (item < pool->n_answered) {
+        resp_boolean(&call->reply, bitmap_get(pool->answers, item));
+    } else {
+        pool->args[2] = pool->args[2 + item];
+        pool->command->run(call);
+    }
+}
+
 void dispatch_run_pool(struct connection *connection)
 {
     struct add_pool *pool = &connection->loop->adds;
-    const struct command *command = pool->command;
-    pool->command = NULL;
     struct call call = new_call(connection, &connection->replies.out);
     call.access = pool->access;
-    call.args = pool->args;
-    call.n_args = 2 + pool->n_items;
-    uint8_t answers[LOOP_POOLED_ADDS / 8] = {0};
-    size_t n_answered = pool->n_items > 1 ? command->run_pooled(&call, answers) : 0;
-
-    call.n_args = 3;
+    add_pooled(pool, &call);
     for (size_t i = 0; i < pool->n_items && connection->phase == PHASE_SERVING; i++) {
         size_t start = connection->replies.out.size;
-        pool->args[2] = pool->args[2 + i];
-        if (i < n_answered)
-            resp_boolean(&call.reply, bitmap_get(answers, i));
-        else
-            command->run(&call);
+        reply_pooled(pool, &call, i);
         finish_call(connection, &call, start);
     }
     quick_end(&call.access);
+    pool->command = NULL;
 }
 
 static struct connection *connection_of(struct task *task)
@@ -137,8 +156,56 @@ static void run_work(struct task *task)
     struct work *work = &connection->work;
     if (task->writes)
         engine_await_memory(&work->call.access, 0, NULL);
-    work->command->run(&work->call);
+    struct work_pool *pool = (void *)work->pool.data;
+    if (pool)
+        add_pooled(&pool->adds, &work->call);
+    else
+        work->command->run(&work->call);
+    for (size_t i = 0; pool && i < pool->adds.n_items; i++) {
+        reply_pooled(&pool->adds, &work->call, i);
+        pool->reply_ends[i] = work->reply.size;
+    }
     loop_return_task(connection->loop, task);
+}
+
+static void use_up_request(struct connection *connection)
+{
+    connection->in_used_bytes += connection->request.parsed_bytes;
+    request_reset(&connection->request);
+}
+
+/* Uses up the work's add and those like it that follow. The next request may be left parsed. */
+static void fill_pool(struct connection *connection, struct work_pool *pool)
+{
+    struct request *request = &connection->request;
+    struct buffer *in = &connection->in;
+    enum request_state state;
+    start_pool(&pool->adds, connection->work.command, &connection->work.call);
+    do {
+        use_up_request(connection);
+        state = request_parse(request, in->data + connection->in_used_bytes,
+                              in->size - connection->in_used_bytes,
+                              connection->loop->setup->options.max_request_bytes);
+    } while (state == REQUEST_COMPLETE && dispatch_join_pool(&pool->adds, request));
+    /* A bad line cannot be parsed twice, since part of it may have been unquoted in place. */
+    snprintf(pool->bad_request, sizeof pool->bad_request, "%s",
+             state == REQUEST_BAD ? status_message() : "");
+    if (state == REQUEST_HTTP)
+        request_reset(request);
+}
+
+static void finish_pool(struct connection *connection, const struct work_pool *pool)
+{
+    struct work *work = &connection->work;
+    for (size_t i = 0, at = 0; i < pool->adds.n_items && connection->phase == PHASE_SERVING; i++) {
+        size_t start = connection->replies.out.size;
+        buffer_append(&connection->replies.out, work->reply.data + at, pool->reply_ends[i] - at);
+        at = pool->reply_ends[i];
+        finish_call(connection, &work->call, start);
+    }
+    if (pool->bad_request[0])
+        connection_end(connection, pool->bad_request);
+    buffer_free(&work->reply);
 }
 
 void dispatch_end_work(struct task *task)
@@ -147,14 +214,18 @@ void dispatch_end_work(struct task *task)
     struct work *work = &connection->work;
     struct buffer *out = &connection->replies.out;
     size_t start = out->size;
-    if (work->reply.failed)
-        status_describe("--max-buffer-memory is used up");
-    buffer_append_moving(out, &work->reply);
     work->command = NULL;
-    finish_call(connection, &work->call, start);
-
-    connection->in_used_bytes += connection->request.parsed_bytes;
-    request_reset(&connection->request);
+    if (work->reply.failed) /* which ends the connection */
+        status_describe("--max-buffer-memory is used up");
+    if (work->pool.data && !work->reply.failed) {
+        finish_pool(connection, (void *)work->pool.data);
+    } else {
+        buffer_append_moving(out, &work->reply);
+        finish_call(connection, &work->call, start);
+    }
+    if (!work->pool.data)
+        use_up_request(connection);
+    buffer_free(&work->pool);
     connection->active_ms = uv_now(&connection->loop->uv);
     connection_touch(connection);
 }
@@ -167,5 +238,10 @@ void dispatch_start_work(struct connection *connection)
     work->task = (struct task){.run = run_work,
                                .topic = (uint32_t)XXH3_64bits(name.data, name.size),
                                .writes = command_writes(work->command, &work->call)};
+    bool has_more =
+        connection->in.size > connection->in_used_bytes + connection->request.parsed_bytes;
+    if (has_more && may_pool(connection, work->command) &&
+        buffer_extend(&work->pool, sizeof(struct work_pool)))
+        fill_pool(connection, (void *)work->pool.data);
     workers_submit(connection->loop->setup->workers, &work->task);
 }

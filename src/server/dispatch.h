@@ -9,9 +9,10 @@ bool dispatch_request(struct connection *connection);
 
 /* An add may be left in the loop's pool, which borrows its bytes. While the pool is not empty, the
  * next request must either join it or come after dispatch_run_pool(). */
-bool dispatch_join_pool(struct connection *connection);
+bool dispatch_join_pool(struct add_pool *pool, const struct request *request);
 void dispatch_run_pool(struct connection *connection);
 
-/* The request must stay where it is. When the worker ends, the request is used up. */
+/* The connection's input must stay where it is. When the worker ends, the request is used up, and
+ * so are any adds that were pooled with it. */
 void dispatch_start_work(struct connection *connection);
 void dispatch_end_work(struct task *task); /* back on the loop */

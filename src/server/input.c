@@ -54,7 +54,7 @@ static size_t take_request(struct connection *connection, char *data, size_t siz
     if (state == REQUEST_COMPLETE)
         connection->expects_bulk_keys = connection->declined_stream = false;
     if (connection->loop->adds.command) {
-        if (state == REQUEST_COMPLETE && dispatch_join_pool(connection)) {
+        if (state == REQUEST_COMPLETE && dispatch_join_pool(&connection->loop->adds, request)) {
             used_bytes = request->parsed_bytes;
             request_reset(request);
             return used_bytes;

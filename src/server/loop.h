@@ -47,11 +47,12 @@ struct recent_entry {
 };
 
 /* Single adds to one filter that follow each other in one read. Run as a batch, they share a lock
- * and a log record, and their cache misses overlap. */
+ * and a commit, and their cache misses overlap. */
 struct add_pool {
     const struct command *command; /* NULL if it is empty */
-    struct access access;          /* quick */
-    size_t n_items;
+    struct access access;          /* quick, if the loop runs it */
+    size_t n_items, n_answered;
+    uint8_t answers[LOOP_POOLED_ADDS / 8];
     struct bytes args[2 + LOOP_POOLED_ADDS]; /* the command's name, the filter's, and the items */
 };
 

@@ -1,10 +1,12 @@
 """A pipeline of single adds, which runs as batches, answers as if each had come alone."""
 
 import random
+import time
+from pathlib import Path
 
 import pytest
 from faults import preload
-from harness import ReplyError, encode
+from harness import FILTERD_STANDIN, TIMEOUT_S, ReplyError, encode
 
 SET_UP = [
     "BF.RESERVE full 0.01 50 NONSCALING",
@@ -30,17 +32,74 @@ def comparable(reply):
     return str(reply) if isinstance(reply, ReplyError) else (type(reply), reply)
 
 
-@pytest.mark.parametrize("protocol", [2, 3])
-def test_a_pipeline_gets_the_replies_of_lone_calls(serve, tmp_path, protocol):
+def serve_on_workers(serve, folder, names, env=None):
+    """A client whose adds to `names` no loop may run, since their tables are managed."""
+    options = ["--engine", "gpu", "--memory", "managed", "--data-dir", folder, "--threads", 1]
+    daemon = serve(*options, binary=FILTERD_STANDIN, env=env)
+    client = daemon.connect()
+    for command in names.values():
+        client(*command.split())
+    deadline = time.monotonic() + TIMEOUT_S
+    while any(client.fields("FD.INFO", name)["placement"] != b"managed" for name in names):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    return daemon, client
+
+
+ONE_FILTER = {"f": "BF.RESERVE f 1e-9 20000 NONSCALING"}
+
+
+@pytest.mark.parametrize(("protocol", "place"), [(2, "loop"), (3, "loop"), (3, "worker")])
+def test_a_pipeline_gets_the_replies_of_lone_calls(serve, tmp_path, protocol, place):
     calls = [("HELLO", protocol), *map(str.split, SET_UP), *random_calls(random.Random(protocol))]
-    alone, piped = (
-        serve("--engine", "cpu", "--fsync", "no", "--data-dir", tmp_path / name).connect()
-        for name in ("alone", "piped")
-    )
+    options = ["--engine", "cpu", "--fsync", "no", "--data-dir"]
+    alone = serve(*options, tmp_path / "alone").connect()
+    if place == "loop":
+        piped = serve(*options, tmp_path / "piped").connect()
+    else:
+        _, piped = serve_on_workers(serve, tmp_path / "piped", {c.split()[1]: c for c in SET_UP})
+        for command in SET_UP:
+            alone(*command.split())
     piped.socket.sendall(b"".join(encode(*call) for call in calls))
     for call in calls:
         alone.send(*call)
         assert comparable(piped.read()) == comparable(alone.read()), call
+
+
+def sleeps_of_workers(daemon):
+    tasks = Path(f"/proc/{daemon.process.pid}/task").iterdir()
+    texts = [(task / "status").read_text() for task in tasks]
+    counts = [
+        int(text.split("\nvoluntary_ctxt_switches:")[1].split()[0])
+        for text in texts
+        if "filterd-worker" in text
+    ]
+    assert counts
+    return sum(counts)
+
+
+def test_a_worker_takes_many_adds_at_a_time(serve, tmp_path):
+    env = {"STANDIN_FAULTLESS": "filterd-loop"}
+    daemon, client = serve_on_workers(serve, tmp_path / "data", ONE_FILTER, env)
+    before = sleeps_of_workers(daemon)
+    client.socket.sendall(b"".join(encode("BF.ADD", "f", i // 2) for i in range(10_000)))
+    assert [client.read() for _ in range(10_000)] == [1, 0] * 5000
+    assert 0 < sleeps_of_workers(daemon) - before < 1000
+
+
+@pytest.mark.parametrize(
+    ("line", "error"),
+    [(b"BF.ADD f 'a b' \"c\n", "unbalanced quotes"), (b"*x\r\n", "invalid multibulk length")],
+)
+def test_a_workers_adds_come_before_whatever_follows_them(serve, tmp_path, line, error):
+    daemon, client = serve_on_workers(serve, tmp_path / "data", ONE_FILTER)
+    quoted = b'BF.ADD f "o\\x61k"\nBF.ADD f \'elm\'\nBF.EXISTS f "o\\x61k"\n'
+    lookup = encode("FD.MEXISTS", "f", "WIDTH", 3, b"oakash" * 100_000)
+    client.socket.sendall(quoted + b"BF.ADD f ash\n" * 2 + lookup + b"BF.ADD f fir\n" * 2 + line)
+    assert [client.read() for _ in range(8)] == [1, 1, 1, 1, 0, b"\xff" * 25_000, 1, 0]
+    assert error in str(client.read())
+    assert client.stream.read() == b""
+    assert daemon.connect()("BF.CARD", "f") == 4
 
 
 def test_adds_come_before_the_stream_or_error_that_follows_them(daemon):
@@ -56,11 +115,15 @@ def test_adds_come_before_the_stream_or_error_that_follows_them(daemon):
     assert "invalid multibulk length" in str(client.read())
 
 
-def test_a_failed_log_turns_each_held_reply_into_an_error_in_its_place(serve, tmp_path):
+@pytest.mark.parametrize("place", ["loop", "worker"])
+def test_a_failed_log_turns_each_held_reply_into_an_error_in_its_place(serve, tmp_path, place):
     root, broken = tmp_path.resolve() / "data", tmp_path / "broken"
     env = preload("fail_file", root=root, broken_if=broken)
-    daemon = serve("--data-dir", root, "--engine", "cpu", env=env)
-    client = daemon.connect()
+    if place == "loop":
+        daemon = serve("--data-dir", root, "--engine", "cpu", env=env)
+        client = daemon.connect()
+    else:
+        daemon, client = serve_on_workers(serve, root, ONE_FILTER, env)
     client("BF.ADD", "f", "oak")
     broken.touch()
     adds = b"".join(encode("BF.ADD", "f", i) for i in range(20))
