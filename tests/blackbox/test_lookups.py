@@ -2,13 +2,14 @@
 
 import itertools
 import random
+import select
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import xxhash
-from harness import FILTERD_STANDIN, ReplyError, bits, encode
+from harness import FILTERD_STANDIN, TIMEOUT_S, ReplyError, bits, encode
 
 N_MEMBERS = 40_000
 
@@ -21,7 +22,9 @@ def key(number, width=8):
 def loaded(request, serve, tmp_path):
     """Holds the even numbers, 8 and 20 bytes wide, at a rate that makes the answers exact."""
     args = ["--engine", request.param, "--threads", 2, "--data-dir", tmp_path / "data"]
-    daemon = serve(*args, binary=FILTERD_STANDIN)
+    stall = tmp_path / "stall"
+    daemon = serve(*args, binary=FILTERD_STANDIN, env={"STANDIN_STALL_FILE": str(stall)})
+    daemon.stall = stall
     daemon.engine = request.param
     client = daemon.connect()
     client("FD.RESERVE", "f", "BLOOM", "CAPACITY", 2_000_000, "ERROR", 1e-9)
@@ -60,6 +63,81 @@ def random_lookup(rng):
     return encode(
         "FD.MEXISTS", "f", *args
     ), lambda reply: bits(reply, n_keys + len(spare)) == expected + spare
+
+
+def uint32s(numbers):
+    return struct.pack(f"<{len(numbers)}I", *numbers)
+
+
+def random_groups(rng):
+    """A bitmap's request, the same keys in groups, and the groups' offsets."""
+    n_keys = rng.choice([0, 1, 64, 200, 5000, 40_001, 70_000])
+    width = rng.choice([8, 8, 20])
+    data = b"".join(key(number, width) for number in rng.choices(range(2 * N_MEMBERS), k=n_keys))
+    if rng.random() < 0.25:
+        args = ["OFFSETS", uint32s(range(0, len(data) + 1, width)), data]
+    else:
+        args = [*rng.choice([[], ["KEYS", "text"]]), "WIDTH", width, data]
+    cuts = rng.choices(range(n_keys + 1), k=rng.choice([0, 1, 30, 3000]))
+    offsets = [0] if n_keys == 0 and not cuts else sorted([0, *cuts, *cuts[:3], n_keys])
+    grouped = encode("FD.MEXISTS", "f", "GROUPS", uint32s(offsets), *args)
+    return encode("FD.MEXISTS", "f", *args), grouped, offsets
+
+
+def test_hits_are_the_bitmaps_for_any_split_of_the_stream(loaded):
+    def drive(seed):
+        rng = random.Random(seed)
+        client = loaded.connect()
+        lookups = [random_groups(rng) for _ in range(12)]
+        wire, at = b"".join(plain + grouped for plain, grouped, _ in lookups), 0
+        while at < len(wire):
+            size = rng.choice([1, 7, 300, 9_000, 400_000])
+            client.socket.sendall(wire[at : at + size])
+            at += size
+        for _, grouped, offsets in lookups:
+            present = bits(client.read(), offsets[-1])
+            hits = uint32s([sum(present[a:b]) for a, b in itertools.pairwise(offsets)])
+            assert client.read() == hits
+            yield grouped, hits
+
+    with ThreadPoolExecutor(3) as pool:
+        answered = list(pool.map(list, map(drive, range(3))))[0]
+    client = loaded.connect()
+    client.socket.sendall(b"".join([b"MULTI\n", *(each for each, _ in answered), b"EXEC\n"]))
+    assert [client.read() for _ in range(len(answered) + 2)][-1] == [hits for _, hits in answered]
+
+
+def test_groups_too_many_for_a_loop_get_the_same_hits(loaded):
+    n_empty = 2_200_000
+    offsets = uint32s([0, 3]) + uint32s([10_001]) * (n_empty + 1) + uint32s([20_000])
+    keys = (key(2) + key(3)) * 10_000
+    hits = loaded.connect()("FD.MEXISTS", "f", "GROUPS", offsets, "WIDTH", 8, keys)
+    assert hits == uint32s([2, 4999]) + bytes(4 * n_empty) + uint32s([4999])
+
+
+# The first fits one read, and the second needs more slabs than a loop sends at once.
+@pytest.mark.parametrize("n_keys", [10_000, 700_000])
+@pytest.mark.parametrize("loaded", ["auto", "gpu"], indirect=True)
+def test_a_loop_serves_others_while_groups_wait_for_the_card(loaded, n_keys):
+    asker, *others = (loaded.connect() for _ in range(5))  # some share its loop
+    groups = ["GROUPS", uint32s([0, 1, n_keys]), "WIDTH", 8, key(2) * n_keys]
+    deadline = time.monotonic() + TIMEOUT_S
+    with ThreadPoolExecutor(1) as pool:
+        loaded.stall.touch()
+        try:
+            sending = pool.submit(asker.send, "FD.MEXISTS", "f", *groups)
+            while not loaded.stall.with_suffix(".seen").exists():
+                assert time.monotonic() < deadline
+                time.sleep(0.001)
+            for other in others * 50:
+                other.socket.settimeout(10)
+                assert other("PING") == b"PONG"
+            assert all(other("CF.COUNT", "f", key(2)) == 1 for other in others)
+            assert not select.select([asker.socket], [], [], 0)[0]
+        finally:
+            loaded.stall.unlink()
+        sending.result()
+    assert asker.read() == uint32s([1, n_keys - 1])
 
 
 def test_mixed_pipelines_in_random_pieces(loaded):
@@ -110,6 +188,16 @@ def test_a_write_falls_between_its_neighbours(loaded):
             client.send(command, "f", "WIDTH", 8, batch)
     for _ in batches:
         assert [client.read() for _ in range(3)] == [bytes(625), b"\xff" * 625, b"\xff" * 625]
+
+
+def test_a_broken_stream_gets_an_error_in_place_of_its_hits(loaded):
+    client = loaded.connect()
+    request = encode(
+        "FD.MEXISTS", "f", "GROUPS", uint32s([0, 7, 10**5]), "WIDTH", 8, key(2) * 10**5
+    )
+    client.socket.sendall(request * 2 + request[:-2] + b"xx")
+    assert [client.read(), client.read()] == [uint32s([7, 10**5 - 7])] * 2
+    assert "does not end where" in str(client.read())
 
 
 def test_a_broken_stream_gets_an_error_in_place_of_its_bitmap(loaded):
