@@ -4,7 +4,8 @@
  * that switches is compiled for the host too, where it never runs, without its device calls. */
 #pragma once
 
-#pragma GCC diagnostic error "-Wswitch-enum"
+#pragma GCC diagnostic error "-Wswitch"
+#pragma GCC diagnostic error "-Wswitch-enum" /* a default excuses nothing */
 
 #define EXHAUSTIVE __host__ __device__ inline
 

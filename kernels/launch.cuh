@@ -13,8 +13,8 @@ static inline unsigned grid_blocks(uint64_t n_items, unsigned items_per_block)
 }
 
 #define FOR_EACH_IN_GRID(i, n)                                                                     \
-    for (uint64_t i = (uint64_t)blockIdx.x * blockDim.x + threadIdx.x; i < (n);                    \
-         i += (uint64_t)gridDim.x * blockDim.x)
+    for (uint64_t i = (uint64_t)blockIdx.x * blockDim.x + threadIdx.x; (i) < (n);                  \
+         (i) += (uint64_t)gridDim.x * blockDim.x)
 
 /* Gives this launch's own error. After <<<>>>, cudaGetLastError() could give an older one. */
 template <class... Parameters, class... Arguments>

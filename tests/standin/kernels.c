@@ -180,9 +180,13 @@ struct reads {
 static void run_reads(void *arguments)
 {
     const struct reads *reads = arguments;
-    const volatile char *table = standin_reach(reads->table, reads->n_lines * LINE_BYTES);
-    for (uint64_t i = 0; i < reads->n_reads; i++)
-        (void)table[multiply_high(mix64(i), reads->n_lines) * LINE_BYTES];
+    uint32_t *table = standin_reach(reads->table, reads->n_lines * LINE_BYTES);
+    for (uint64_t i = 0; i < reads->n_reads; i++) {
+        const uint32_t *line = table + multiply_high(mix64(i), reads->n_lines) * LINE_BYTES / 4;
+        for (const uint32_t *words = line; words < line + LINE_BYTES / 4; words += 4)
+            if ((words[0] ^ words[1] ^ words[2] ^ words[3]) == (uint32_t)MIX_GOLDEN)
+                table[0] = (uint32_t)MIX_GOLDEN;
+    }
 }
 
 cudaError_t kernel_read_lines(void *table, uint64_t n_lines, uint64_t n_reads, cudaStream_t stream)
