@@ -51,11 +51,12 @@ void gpu_stats(struct gpu *gpu, struct gpu_stats *out)
     *out = (struct gpu_stats){
         .memory = gpu->card.options.memory,
         .faulted = gpu->card.faulted,
+        .n_launches = gpu->card.n_launches,
+        .n_patched_lines = gpu->card.n_patched_lines,
         .card_used_bytes = gpu->card.budget.used_bytes,
         .card_limit_bytes = gpu->card.budget.limit_bytes,
         .pinned_bytes = gpu->card.pinned_bytes,
     };
-    launcher_count(gpu->launcher, &out->n_launches, &out->n_patched_lines);
     snprintf(out->device_name, sizeof out->device_name, "%s", gpu->card.name);
     if (out->faulted)
         snprintf(out->fault, sizeof out->fault, "%s", gpu->card.fault);
@@ -74,8 +75,11 @@ enum status gpu_attach(struct gpu *gpu, struct filter *filter, struct rwlock *lo
     struct gpu_filter *placed = malloc(sizeof *placed);
     if (!placed)
         return fail_no_memory();
-    *placed = (struct gpu_filter){.gpu = gpu, .noting = PTHREAD_MUTEX_INITIALIZER};
-    placer_init_tenant(gpu->placer, &placed->tenant, filter, lock);
+    *placed = (struct gpu_filter){
+        .tenant.copy = {.filter = filter, .lock = lock, .card = &gpu->card},
+        .gpu = gpu,
+        .noting = PTHREAD_MUTEX_INITIALIZER,
+    };
     if (tenant_note_layers(&placed->tenant))
         placer_enlist(gpu->placer, &placed->tenant);
     *out = placed;

@@ -31,7 +31,7 @@ static enum status time_workload(struct card_queue *queue, const struct workload
         error = work->run.n_keys
                     ? kernel_lookup(&work->run, 1, queue->stream)
                     : kernel_read_lines(work->table, work->n_lines, work->n_items, queue->stream);
-    /* card_wait() naps, which would add to the time. */
+    /* card_queue_flush() naps, which would add to the time. */
     cudaError_t outcome = cudaStreamSynchronize(queue->stream);
     *elapsed_ns = max_u64(clock_monotonic_ns() - start_ns, 1);
     return card_status(error == cudaSuccess ? outcome : error, "time a kernel");

@@ -64,7 +64,7 @@ static enum table_home home_of(const struct card_copy *copy, const struct layer 
 {
     if (copy->card->options.memory == GPU_MEMORY_PINNED)
         return HOME_PINNED;
-    return layer->allocator == &copy->managed->allocator ? HOME_MANAGED : HOME_COPY;
+    return layer->allocator == &copy->card->managed_tables ? HOME_MANAGED : HOME_COPY;
 }
 
 size_t card_copy_copied_layers(const struct card_copy *copy, struct layer *layers)
@@ -200,12 +200,11 @@ bool card_copy_begin_move(struct card_copy *copy)
 {
     if (copy->dirty.n_listed > 0 || !card_copy_is_current(copy))
         return false;
-    struct managed *managed = copy->managed;
     for (size_t i = 0; i < copy->n_tables; i++) {
         struct card_table *table = &copy->tables[i];
-        if (!can_move(table) || !managed_admit(managed, table->layer.size_bytes))
+        if (!can_move(table) || !managed_admit(copy->card, table->layer.size_bytes))
             continue;
-        filter_replace_table(copy->filter, i, table->address, &managed->allocator);
+        filter_replace_table(copy->filter, i, table->address, &copy->card->managed_tables);
         table->vacated = table->layer;
         table->layer = *filter_layer(copy->filter, i);
         table->home = HOME_MANAGED;

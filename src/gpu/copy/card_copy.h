@@ -30,7 +30,6 @@ struct card_copy {
     struct filter *filter;
     struct rwlock *lock;
     struct card *card;
-    struct managed *managed;
 
     /* The placer's. A launch may read them once it has entered. */
     struct card_table *tables;

@@ -201,10 +201,10 @@ uint64_t dirty_lines_begin_upload(struct dirty_lines *dirty)
 }
 
 uint64_t dirty_lines_take_span(struct dirty_lines *dirty, size_t table_index, uint64_t line,
-                               uint64_t end_line, uint64_t ids[PATCH_MAX_LINES],
-                               struct card_queue *queue)
+                               uint64_t end_line, struct card_queue *queue)
 {
     struct card_table *table = &dirty->tables[table_index];
+    uint64_t ids[PATCH_MAX_LINES];
     size_t n_lines = 0;
     for (; line < end_line && queue->n_lines + n_lines + 64 <= PATCH_MAX_LINES; line += 64) {
         uint64_t word = table->dirty.upload_all ? UINT64_MAX >> (64 - min_u64(end_line - line, 64))

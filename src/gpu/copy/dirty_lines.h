@@ -42,5 +42,4 @@ uint64_t dirty_lines_begin_upload(struct dirty_lines *dirty);
 /* Then these are moved into the patch, from `line` up to `end_line` or until it is full. Returns
  * the line to go on from. Several threads may take lines that share no range. */
 uint64_t dirty_lines_take_span(struct dirty_lines *dirty, size_t table_index, uint64_t line,
-                               uint64_t end_line, uint64_t ids[PATCH_MAX_LINES],
-                               struct card_queue *queue);
+                               uint64_t end_line, struct card_queue *queue);

@@ -16,7 +16,6 @@ enum {
 
 struct placer {
     struct card *card;
-    struct managed managed;
     pthread_t thread;
     struct round round;
     uint64_t retry_ns, retry_gap_ms; /* 0 unless some filter lacks managed memory */
@@ -32,15 +31,15 @@ struct placer {
 
 /* ---- Rounds, with the mutex ---- */
 
-static void work_on_each(struct placer *placer, struct step step)
+static void work_on_each(struct placer *placer, void (*step)(struct tenant *, struct round *))
 {
     for (struct card_claim *claim = placer->claims; claim; claim = claim->next) {
         struct tenant *tenant = (struct tenant *)claim;
-        if (tenant->leaving || !step.is_needed(tenant))
+        if (tenant->leaving)
             continue;
         placer->working_on = tenant;
         pthread_mutex_unlock(&placer->mutex);
-        step.take(tenant, &placer->round);
+        step(tenant, &placer->round);
         pthread_mutex_lock(&placer->mutex);
         placer->working_on = NULL;
         pthread_cond_broadcast(&placer->progressed);
@@ -70,7 +69,7 @@ static void plan(struct placer *placer)
         tenant->needs_reshaping |= placer->retrying && tenant->copy.fell_back;
         if (faulted)
             claim->refused_bytes = 0;
-        else if (placer->room_freed && !tenant_survey.is_needed(tenant))
+        else if (placer->room_freed && !tenant->reshaped)
             claim->refused_bytes = UINT64_MAX;
     }
     placer->room_freed = placer->retrying = false;
@@ -160,14 +159,6 @@ static void note_room(void *context)
     pthread_mutex_unlock(&placer->mutex);
 }
 
-void placer_init_tenant(struct placer *placer, struct tenant *tenant, struct filter *filter,
-                        struct rwlock *lock)
-{
-    *tenant = (struct tenant){
-        .copy = {
-            .filter = filter, .lock = lock, .card = placer->card, .managed = &placer->managed}};
-}
-
 void placer_enlist(struct placer *placer, struct tenant *tenant)
 {
     pthread_mutex_lock(&placer->mutex);
@@ -223,7 +214,7 @@ enum status placer_open(struct card *card, struct placer **out)
                               .mutex = PTHREAD_MUTEX_INITIALIZER,
                               .woken = PTHREAD_COND_INITIALIZER,
                               .progressed = PTHREAD_COND_INITIALIZER};
-    managed_init(&placer->managed, card, note_room, placer);
+    managed_init(card, note_room, placer);
     enum status status = card_queue_open(&placer->round.queue, card);
     if (status == STATUS_OK)
         status = thread_start(&placer->thread, "gpu-placer", run_placer, placer);

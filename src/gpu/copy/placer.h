@@ -10,9 +10,6 @@ struct placer;
 enum status placer_open(struct card *card, struct placer **out);
 void placer_close(struct placer *placer); /* once every tenant's tables are freed; NULL is fine */
 
-/* Makes a tenant, which has no claim until it is enlisted. Borrows `filter` and `lock`. */
-void placer_init_tenant(struct placer *placer, struct tenant *tenant, struct filter *filter,
-                        struct rwlock *lock);
 void placer_enlist(struct placer *placer,
                    struct tenant *tenant); /* again whenever it is reshaped */
 void placer_wake(struct placer *placer);   /* for a tenant's other signals, or a fault */

@@ -52,9 +52,10 @@ static void stake_claim(struct tenant *tenant)
     plan_claim(&tenant->claim, layers, card_copy_copied_layers(&tenant->copy, layers));
 }
 
-static void survey(struct tenant *tenant, struct round *round)
+void tenant_survey(struct tenant *tenant, struct round *round __attribute__((unused)))
 {
-    (void)round;
+    if (!tenant->reshaped)
+        return;
     rwlock_read(tenant->copy.lock);
     tenant->reshaped = false;
     stake_claim(tenant);
@@ -89,7 +90,7 @@ static void handle_failure(struct tenant *tenant, struct round *round, enum stat
     claim->refused_bytes = claim->needs_bytes[claim->granted];
     claim->held = LEVEL_NONE;
     (void)card_copy_reshape(&tenant->copy, LEVEL_NONE);
-    if (!card_lost_tables(tenant->copy.card))
+    if (!tenant->copy.card->tables_lost)
         show_placement(tenant);
     round->refused = true;
 }
@@ -110,15 +111,17 @@ static void announce(const struct tenant *tenant)
                  text_size(claim->needs_bytes[claim->granted]).text);
 }
 
-static void apply_grant(struct tenant *tenant, struct round *round)
+void tenant_apply_grant(struct tenant *tenant, struct round *round)
 {
     struct card_claim *claim = &tenant->claim;
-    bool moves = claim->granted != claim->held;
-    if (moves || !tenant->announced)
+    bool regranted = claim->granted != claim->held;
+    if (!regranted && !tenant->needs_reshaping)
+        return;
+    if (regranted || !tenant->announced)
         announce(tenant);
     tenant->announced = true;
     tenant->needs_reshaping = false;
-    if (moves && !card_lost_tables(tenant->copy.card)) {
+    if (regranted && !tenant->copy.card->tables_lost) {
         tenant->placement = PLACEMENT_CPU;
         tenant->card_bytes = 0;
     }
@@ -187,9 +190,11 @@ static bool is_unfinished(const struct card_copy *copy)
     return !copy->live || card_copy_can_move(copy);
 }
 
-static void revive(struct tenant *tenant, struct round *round)
+void tenant_revive(struct tenant *tenant, struct round *round)
 {
     struct card_copy *copy = &tenant->copy;
+    if (copy->n_tables == 0 || copy->card->faulted || (!tenant->behind && !is_unfinished(copy)))
+        return;
     bool wanted = atomic_exchange(&tenant->wanted, false);
     uint64_t written_ns = tenant->written_ns;
     enum status status = STATUS_OK;
@@ -207,23 +212,3 @@ static void revive(struct tenant *tenant, struct round *round)
     else if (tenant->behind || is_unfinished(copy))
         round->awaits_pause = true;
 }
-
-static bool needs_survey(const struct tenant *tenant)
-{
-    return tenant->reshaped;
-}
-
-static bool needs_grant_applied(const struct tenant *tenant)
-{
-    return tenant->needs_reshaping || tenant->claim.granted != tenant->claim.held;
-}
-
-static bool needs_reviving(const struct tenant *tenant)
-{
-    return tenant->copy.n_tables > 0 && !tenant->copy.card->faulted &&
-           (tenant->behind || is_unfinished(&tenant->copy));
-}
-
-const struct step tenant_survey = {needs_survey, survey};
-const struct step tenant_apply_grant = {needs_grant_applied, apply_grant};
-const struct step tenant_revive = {needs_reviving, revive};

@@ -37,7 +37,7 @@ bool tenant_note_effects(struct tenant *tenant, struct bytes effects);
 
 bool tenant_note_miss(struct tenant *tenant); /* a lookup found the copy not live */
 
-/* ---- The steps of the placer's round, in order. They block, so hold no lock ---- */
+/* ---- The steps of a round, in order. Each blocks if it has work, so hold no lock ---- */
 
 struct round {
     struct card_queue queue;
@@ -45,11 +45,6 @@ struct round {
     bool awaits_pause; /* some filter is behind and still being written */
 };
 
-struct step {
-    bool (*is_needed)(const struct tenant *tenant); /* does not block */
-    void (*take)(struct tenant *tenant, struct round *round);
-};
-
-extern const struct step tenant_survey;      /* stakes a claim for its present layers */
-extern const struct step tenant_apply_grant; /* frees what must go */
-extern const struct step tenant_revive;      /* allocates, uploads and verifies */
+void tenant_survey(struct tenant *tenant, struct round *round);      /* claims for its layers */
+void tenant_apply_grant(struct tenant *tenant, struct round *round); /* frees what must go */
+void tenant_revive(struct tenant *tenant, struct round *round); /* allocates, uploads, verifies */

@@ -4,7 +4,6 @@
 #include "gpu/copy/upload.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "base/thread.h"
@@ -47,7 +46,7 @@ static bool find_span(struct upload *upload, size_t *table_index, uint64_t *firs
     return false;
 }
 
-static void upload_spans(struct upload *upload, struct card_queue *queue, uint64_t *line_ids)
+static void upload_spans(struct upload *upload, struct card_queue *queue)
 {
     struct card_copy *copy = upload->copy;
     enum status status = STATUS_OK;
@@ -59,7 +58,7 @@ static void upload_spans(struct upload *upload, struct card_queue *queue, uint64
             populate(&copy->tables[index], line, end_line);
         while (status == STATUS_OK && line < end_line) {
             rwlock_read(copy->lock);
-            line = dirty_lines_take_span(&copy->dirty, index, line, end_line, line_ids, queue);
+            line = dirty_lines_take_span(&copy->dirty, index, line, end_line, queue);
             rwlock_end_read(copy->lock);
             if (line < end_line || queue->n_ranges > 0)
                 status = card_queue_flush(queue);
@@ -79,21 +78,16 @@ static void *help_upload(void *context)
 {
     struct upload *upload = context;
     struct card *card = upload->copy->card;
-    uint64_t *line_ids = malloc(PATCH_MAX_LINES * sizeof *line_ids);
     struct card_queue queue;
-    if (line_ids && card_select(card) == STATUS_OK && card_queue_open(&queue, card) == STATUS_OK) {
-        upload_spans(upload, &queue, line_ids);
+    if (card_select(card) == STATUS_OK && card_queue_open(&queue, card) == STATUS_OK) {
+        upload_spans(upload, &queue);
         card_queue_close(&queue);
     }
-    free(line_ids);
     return NULL;
 }
 
 enum status upload_copy(struct card_copy *copy, struct card_queue *queue, const _Atomic bool *stop)
 {
-    uint64_t *line_ids = malloc(PATCH_MAX_LINES * sizeof *line_ids);
-    if (!line_ids)
-        return fail_no_memory();
     rwlock_read(copy->lock);
     uint64_t n_lines = dirty_lines_begin_upload(&copy->dirty);
     rwlock_end_read(copy->lock);
@@ -107,9 +101,8 @@ enum status upload_copy(struct card_copy *copy, struct card_queue *queue, const 
     while (n_helpers + 1 < n_threads &&
            pthread_create(&helpers[n_helpers], NULL, help_upload, &upload) == 0)
         n_helpers++;
-    upload_spans(&upload, queue, line_ids);
+    upload_spans(&upload, queue);
     while (n_helpers > 0)
         pthread_join(helpers[--n_helpers], NULL);
-    free(line_ids);
     return upload.failed ? fail_with(STATUS_GPU, "%s", upload.failure) : STATUS_OK;
 }

@@ -42,7 +42,7 @@ static enum status look_up(struct card_queue *queue, const struct table_view *vi
                              .input = input};
     memset(scratch->bits, 0, sizeof scratch->bits);
     enum status status = card_status(kernel_lookup(&run, 1, queue->stream), "launch a lookup");
-    return status == STATUS_OK ? card_wait(queue->card, queue->stream) : status;
+    return status == STATUS_OK ? card_queue_flush(queue) : status;
 }
 
 /* On STATUS_OK the caller has the read lock, for end_snapshot() to let go. */

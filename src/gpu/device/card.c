@@ -2,14 +2,13 @@
 #include "gpu/device/card.h"
 
 #include <stdio.h>
+#include <time.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 
 enum {
     RESERVE_DIVISOR = 16,
     HANG_S = 30, /* a launch takes microseconds, or seconds if it refaults a managed table */
-    SPIN_NS = 1000000,
     NAP_NS = 50000,
 };
 
@@ -197,33 +196,6 @@ void pinned_free(struct card *card, struct pinned *pinned)
     card_unpin(card, pinned->host, pinned->size_bytes);
     host_table_allocator.free(host_table_allocator.context, pinned->host, pinned->size_bytes);
     *pinned = (struct pinned){0};
-}
-
-enum status card_poll(struct card *card, cudaStream_t stream, uint64_t start_ns, bool *done)
-{
-    /* Read first, so that a process that was stopped for a while blames no card. */
-    uint64_t now_ns = clock_monotonic_ns();
-    cudaError_t error = cudaStreamQuery(stream);
-    *done = error != cudaErrorNotReady;
-    if (*done)
-        return card_status(error, "run a kernel");
-    if (!card->hung && now_ns - start_ns < card->hang_ns)
-        return STATUS_OK;
-    card->hung = true;
-    return fail_with(STATUS_GPU, "the card has stopped answering");
-}
-
-enum status card_wait(struct card *card, cudaStream_t stream)
-{
-    uint64_t start_ns = clock_monotonic_ns();
-    for (;;) {
-        bool done;
-        enum status status = card_poll(card, stream, start_ns, &done);
-        if (status != STATUS_OK || done)
-            return status;
-        if (clock_monotonic_ns() - start_ns > SPIN_NS)
-            card_nap();
-    }
 }
 
 void card_nap(void)

@@ -11,14 +11,24 @@ struct card {
     struct budget budget;   /* for tables, copied or managed */
     uint64_t reserve_bytes; /* left free for the driver and for other programs */
     _Atomic uint64_t pinned_bytes;
-    _Atomic uint64_t managed_bytes; /* of tables that have no other home: see managed.h */
-    _Atomic uint64_t hang_ns;       /* work that takes longer never ends */
-    _Atomic bool hung; /* calls that wait for the card, as freeing does, would not return */
+    _Atomic uint64_t hang_ns; /* work that takes longer never ends */
+    _Atomic bool hung;        /* calls that wait for the card, as freeing does, would not return */
 
-    _Atomic bool failing; /* the first thread to set it describes the fault */
-    _Atomic bool faulted; /* for good; the next two are then valid */
-    bool tables_lost;
+    /* card_fail()'s. */
+    _Atomic bool failing;     /* the first thread to set it describes the fault */
+    _Atomic bool tables_lost; /* some were in managed memory */
+    _Atomic bool faulted;     /* for good; set last */
     char fault[256];
+
+    /* managed.c's. */
+    struct table_allocator managed_tables; /* only frees: it is for tables that were admitted */
+    _Atomic uint64_t managed_bytes;
+    void (*on_room)(void *context);
+    void *room_context;
+
+    /* The launcher's, apart from what every lookup reads. */
+    _Alignas(LINE_BYTES) _Atomic uint64_t n_launches;
+    _Atomic uint64_t n_patched_lines;
 };
 
 /* STATUS_NO_MEMORY if the card is only short of memory, else STATUS_GPU. */
@@ -26,11 +36,6 @@ enum status card_status(cudaError_t error, const char *what);
 
 /* Gives up on the card, for the reason in the status message. Hold no lock. */
 void card_fail(struct card *card);
-
-static inline bool card_lost_tables(const struct card *card)
-{
-    return card->faulted && card->tables_lost;
-}
 
 enum status card_open(struct card *card, const struct gpu_options *options); /* and selects it */
 enum status card_select(const struct card *card); /* each thread must, before any other call */
@@ -66,7 +71,4 @@ static inline void *pinned_address(const struct pinned *pinned, const void *host
     return pinned->address + ((const char *)host - pinned->host);
 }
 
-/* Whether the work that began at `start_ns` is over. It fails if that work hangs. */
-enum status card_poll(struct card *card, cudaStream_t stream, uint64_t start_ns, bool *done);
-enum status card_wait(struct card *card, cudaStream_t stream);
 void card_nap(void); /* between polls of work that proves long */

@@ -3,6 +3,10 @@
 
 #include <assert.h>
 
+#include "base/clock.h"
+
+enum { SPIN_NS = 1000000 };
+
 enum status card_queue_open(struct card_queue *queue, struct card *card)
 {
     *queue = (struct card_queue){.card = card};
@@ -53,22 +57,42 @@ enum status card_queue_send_patch(struct card_queue *queue)
                        "launch a patch");
 }
 
+enum status card_queue_poll(struct card_queue *queue, uint64_t start_ns, bool *done)
+{
+    /* Read first, so that a process that was stopped for a while blames no card. */
+    uint64_t now_ns = clock_monotonic_ns();
+    cudaError_t error = cudaStreamQuery(queue->stream);
+    *done = error != cudaErrorNotReady;
+    if (*done)
+        return card_status(error, "run a kernel");
+    if (!queue->card->hung && now_ns - start_ns < queue->card->hang_ns)
+        return STATUS_OK;
+    queue->card->hung = true;
+    return fail_with(STATUS_GPU, "the card has stopped answering");
+}
+
 enum status card_queue_flush(struct card_queue *queue)
 {
     enum status status = card_queue_send_patch(queue);
-    return status == STATUS_OK ? card_wait(queue->card, queue->stream) : status;
+    uint64_t start_ns = clock_monotonic_ns();
+    for (bool done = false; status == STATUS_OK && !done;) {
+        if (clock_monotonic_ns() - start_ns > SPIN_NS)
+            card_nap();
+        status = card_queue_poll(queue, start_ns, &done);
+    }
+    return status;
 }
 
 enum status card_queue_copy(struct card_queue *queue, void *to, const void *from, size_t size_bytes)
 {
     enum status status = card_status(
         cudaMemcpyAsync(to, from, size_bytes, cudaMemcpyDefault, queue->stream), "copy memory");
-    return status == STATUS_OK ? card_wait(queue->card, queue->stream) : status;
+    return status == STATUS_OK ? card_queue_flush(queue) : status;
 }
 
 void card_queue_quiesce(struct card_queue *queue)
 {
     queue->n_lines = queue->n_ranges = 0;
     /* An error here means that the context is dead or hung, and then nothing runs. */
-    (void)card_wait(queue->card, queue->stream);
+    (void)card_queue_flush(queue);
 }

@@ -37,7 +37,10 @@ void card_queue_close(struct card_queue *queue); /* all zeros is fine */
 void card_queue_add_range(struct card_queue *queue, struct range range); /* there must be room */
 enum status card_queue_send_patch(struct card_queue *queue); /* only enqueues; it may be empty */
 
-/* These wait for the stream. The first sends the patch; the second takes any memory. */
+/* Whether the work that began at `start_ns` is over. It fails if that work hangs. */
+enum status card_queue_poll(struct card_queue *queue, uint64_t start_ns, bool *done);
+
+/* These send the patch and wait for the stream. A copy takes any kind of memory. */
 enum status card_queue_flush(struct card_queue *queue);
 enum status card_queue_copy(struct card_queue *queue, void *to, const void *from,
                             size_t size_bytes);

@@ -8,23 +8,19 @@
 
 static void free_table(void *context, void *table, uint64_t size_bytes)
 {
-    struct managed *managed = context;
-    (void)card_select(managed->card);
-    card_free(managed->card, table);
-    managed->card->managed_bytes -= size_bytes;
-    budget_give(&managed->card->budget, size_bytes);
-    managed->on_freed(managed->context);
+    struct card *card = context;
+    (void)card_select(card);
+    card_free(card, table);
+    card->managed_bytes -= size_bytes;
+    budget_give(&card->budget, size_bytes);
+    card->on_room(card->room_context);
 }
 
-void managed_init(struct managed *managed, struct card *card, void (*on_freed)(void *context),
-                  void *context)
+void managed_init(struct card *card, void (*on_room)(void *context), void *context)
 {
-    *managed = (struct managed){
-        .allocator = {.free = free_table, .context = managed},
-        .card = card,
-        .on_freed = on_freed,
-        .context = context,
-    };
+    card->managed_tables = (struct table_allocator){.free = free_table, .context = card};
+    card->on_room = on_room;
+    card->room_context = context;
 }
 
 /* The driver would grant more than the card has free, and using that can hang the card. */
@@ -66,15 +62,14 @@ enum status managed_fetch(struct card_queue *queue, void *memory, uint64_t size_
         status = card_prefetch(queue->card, (char *)memory + at,
                                min_u64(size_bytes - at, FETCH_STEP_BYTES), side, queue->stream);
         if (status == STATUS_OK)
-            status = card_wait(queue->card, queue->stream);
+            status = card_queue_flush(queue);
     }
     return status;
 }
 
-bool managed_admit(struct managed *managed, uint64_t size_bytes)
+bool managed_admit(struct card *card, uint64_t size_bytes)
 {
     /* Counted first: card_fail() does the two in the other order, so one sees the other. */
-    struct card *card = managed->card;
     card->managed_bytes += size_bytes;
     if (!card->failing)
         return true;

@@ -3,15 +3,8 @@
 
 #include "gpu/device/card_queue.h"
 
-struct managed {
-    struct table_allocator allocator; /* only frees: it is for tables that were admitted */
-    struct card *card;
-    void (*on_freed)(void *context); /* the card has more room */
-    void *context;
-};
-
-void managed_init(struct managed *managed, struct card *card, void (*on_freed)(void *context),
-                  void *context);
+/* `on_room` is called when an admitted table has been freed. */
+void managed_init(struct card *card, void (*on_room)(void *context), void *context);
 
 /* These two block, and stop early if `stop` is set. New memory is read-mostly, has all its pages on
  * the card and none on the host, and is for card_free(). */
@@ -21,5 +14,5 @@ enum status managed_fetch(struct card_queue *queue, void *memory, uint64_t size_
                           enum side side, const _Atomic bool *stop);
 
 /* Counts memory that is about to be a filter's only table, and whose charge to the card's budget
- * `allocator` will give back. False once the card has failed. */
-bool managed_admit(struct managed *managed, uint64_t size_bytes);
+ * `managed_tables` will give back. False once the card has failed. */
+bool managed_admit(struct card *card, uint64_t size_bytes);

@@ -168,10 +168,3 @@ void launch_release(struct launch *launch, struct slab_queue *done)
     launch->n_runs = 0;
     launch->in_flight = false;
 }
-
-void launch_fail_slab(const struct card *card, struct gpu_slab *slab)
-{
-    for (size_t i = 0; i < slab->n_jobs; i++)
-        slab->jobs[i].outcome =
-            card->tables_lost && slab->jobs[i].placed ? JOB_LOST : JOB_UNANSWERED;
-}

@@ -48,6 +48,3 @@ void launch_fill(struct launch *launch, struct slab_queue *waiting, struct slab_
 
 /* Once the card is through with it: lets go of its filters, and moves its slabs to `done`. */
 void launch_release(struct launch *launch, struct slab_queue *done);
-
-/* Sets every job's outcome for a card that has failed. */
-void launch_fail_slab(const struct card *card, struct gpu_slab *slab);

@@ -25,7 +25,6 @@ struct launcher {
     struct placer *placer;
     pthread_t thread;
     bool started;
-    _Atomic uint64_t n_launches, n_patched_lines;
     struct slab_queue waiting, done;
     struct launch launches[N_STREAMS];
     uint64_t n_serials;
@@ -63,7 +62,7 @@ static enum status enqueue_patch(struct launcher *launcher, struct launch *launc
             error = cudaStreamWaitEvent(stream, launcher->drained, 0);
     }
     launcher->patching = launch;
-    launcher->n_patched_lines += launch->queue.n_lines;
+    launcher->card->n_patched_lines += launch->queue.n_lines;
     enum status status = card_status(error, "order a patch");
     if (status == STATUS_OK)
         status = card_queue_send_patch(&launch->queue);
@@ -82,7 +81,7 @@ static enum status enqueue(struct launcher *launcher, struct launch *launch)
         status = card_status(cudaStreamWaitEvent(stream, launcher->patched, 0), "order a lookup");
     if (status != STATUS_OK || launch->n_runs == 0)
         return status;
-    launcher->n_launches++;
+    launcher->card->n_launches++;
     return card_status(kernel_lookup(launch->runs, launch->n_runs, stream), "launch a lookup");
 }
 
@@ -113,8 +112,7 @@ static enum status reap(struct launcher *launcher)
         if (!launch->in_flight)
             continue;
         bool done;
-        enum status status =
-            card_poll(launcher->card, launch->queue.stream, launch->start_ns, &done);
+        enum status status = card_queue_poll(&launch->queue, launch->start_ns, &done);
         if (status != STATUS_OK)
             return status;
         if (done)
@@ -145,7 +143,8 @@ static void fail_everything(struct launcher *launcher)
         launch_release(launch, &launcher->waiting);
     }
     for (struct gpu_slab *slab; (slab = slab_queue_take(&launcher->waiting));) {
-        launch_fail_slab(launcher->card, slab);
+        for (struct gpu_job *job = slab->jobs; job < slab->jobs + slab->n_jobs; job++)
+            job->outcome = launcher->card->tables_lost && job->placed ? JOB_LOST : JOB_UNANSWERED;
         slab_queue_append(&launcher->done, slab);
     }
 }
@@ -218,13 +217,6 @@ void launcher_submit(struct launcher *launcher, struct gpu_slab *slab)
         slab->next = newest;
     while (!atomic_compare_exchange_weak(&launcher->inbox, &newest, slab));
     wake(launcher);
-}
-
-void launcher_count(const struct launcher *launcher, uint64_t *n_launches,
-                    uint64_t *n_patched_lines)
-{
-    *n_launches = launcher->n_launches;
-    *n_patched_lines = launcher->n_patched_lines;
 }
 
 /* Loads the kernels, which the runtime does at their first use and with every stream stopped. It

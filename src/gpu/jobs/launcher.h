@@ -10,7 +10,4 @@ enum status launcher_open(struct card *card, const struct slab_pool *pool, struc
                           struct launcher **out);
 void launcher_close(struct launcher *launcher); /* ends what was submitted; NULL is fine */
 
-/* Any thread. */
-void launcher_submit(struct launcher *launcher, struct gpu_slab *slab);
-void launcher_count(const struct launcher *launcher, uint64_t *n_launches,
-                    uint64_t *n_patched_lines);
+void launcher_submit(struct launcher *launcher, struct gpu_slab *slab); /* any thread */

@@ -65,37 +65,6 @@ int selftest_describe_devices(struct buffer *report)
     return n_devices;
 }
 
-/* All three arrays, back to back. */
-struct arrays {
-    struct pinned pinned;
-    void *address;
-    uint64_t size_bytes;
-};
-
-static enum status arrays_new(struct card_queue *queue, struct arrays *arrays)
-{
-    static const _Atomic bool never;
-    enum status status;
-    switch (queue->card->options.memory) {
-    case GPU_MEMORY_PINNED:
-        status = pinned_new(queue->card, arrays->size_bytes, &arrays->pinned);
-        arrays->address = arrays->pinned.address;
-        return status;
-    case GPU_MEMORY_MANAGED:
-        return managed_alloc(queue, arrays->size_bytes, &never, &arrays->address);
-    default:
-        return card_alloc(arrays->size_bytes, &arrays->address);
-    }
-}
-
-static void arrays_free(struct card *card, struct arrays *arrays)
-{
-    if (card->options.memory == GPU_MEMORY_PINNED)
-        pinned_free(card, &arrays->pinned);
-    else
-        card_free(card, arrays->address);
-}
-
 static cudaError_t run_kernel(const struct problem *problem, void *a, void *b, void *result,
                               cudaStream_t stream)
 {
@@ -135,18 +104,29 @@ static enum status solve_in(struct card_queue *queue, const struct problem *prob
 enum status selftest_solve(struct gpu *gpu, const struct problem *problem, void *result,
                            uint64_t *elapsed_ns)
 {
-    struct arrays arrays = {.size_bytes =
-                                problem->a_bytes + problem->b_bytes + problem->result_bytes};
+    static const _Atomic bool never;
+    struct card *card = gpu_card(gpu);
     struct card_queue queue;
-    enum status status = card_queue_open(&queue, gpu_card(gpu));
+    enum status status = card_queue_open(&queue, card);
     if (status != STATUS_OK)
         return status;
-    status = arrays_new(&queue, &arrays);
+
+    /* All three arrays, back to back, in one of these. */
+    struct pinned pinned = {0};
+    void *memory = NULL;
+    uint64_t size_bytes = problem->a_bytes + problem->b_bytes + problem->result_bytes;
+    if (card->options.memory == GPU_MEMORY_PINNED)
+        status = pinned_new(card, size_bytes, &pinned);
+    else if (card->options.memory == GPU_MEMORY_MANAGED)
+        status = managed_alloc(&queue, size_bytes, &never, &memory);
+    else
+        status = card_alloc(size_bytes, &memory);
     if (status == STATUS_OK)
-        status = solve_in(&queue, problem, arrays.address, result, elapsed_ns);
+        status = solve_in(&queue, problem, memory ? memory : pinned.address, result, elapsed_ns);
     if (status != STATUS_OK)
         card_queue_quiesce(&queue);
-    arrays_free(queue.card, &arrays);
+    pinned_free(card, &pinned);
+    card_free(card, memory);
     card_queue_close(&queue);
     return status;
 }
