@@ -9,15 +9,16 @@ enum { BITS_SET_PER_STAGE = 8 };
 
 static void run_reserve(struct call *call)
 {
-    struct redisbloom_request request = redisbloom_defaults(FILTER_BLOOM);
-    enum status status = redisbloom_set(&request, OPTION_ERROR, call->args[2]);
+    struct settings settings = redisbloom_defaults(FILTER_BLOOM);
+    enum status status = settings_take(&settings, SETTING_ERROR, call->args[2]);
     if (status == STATUS_OK)
-        status = redisbloom_set(&request, OPTION_CAPACITY, call->args[3]);
+        status = settings_take(&settings, SETTING_CAPACITY, call->args[3]);
     if (status == STATUS_OK)
-        status = redisbloom_parse(call, 4, OPTION_EXPANSION | OPTION_NONSCALING, &request);
-    if (status == STATUS_OK && request.nonscaling && request.asks_to_expand)
+        status = settings_parse(&settings, call, 4, SETTING_EXPANSION | SETTING_NONSCALING);
+    if (status == STATUS_OK && settings.given & SETTING_NONSCALING &&
+        settings.given & SETTING_EXPANSION)
         status = fail_with(STATUS_INVALID, "Nonscaling filters cannot expand");
-    redisbloom_reserve(call, status, &request);
+    redisbloom_reserve(call, status, &settings);
 }
 
 static void reply_add_failure(struct call *call, enum status status)
@@ -33,10 +34,10 @@ static void reply_add_failure(struct call *call, enum status status)
 
 static void run_add(struct call *call)
 {
-    struct redisbloom_request request = redisbloom_defaults(FILTER_BLOOM);
+    struct settings settings = redisbloom_defaults(FILTER_BLOOM);
     uint8_t was_new = 0;
     struct change change = {.keys = call_items(call, 2), .answers = &was_new};
-    enum status status = call_add(call, redisbloom_target(&request), &change);
+    enum status status = call_add(call, redisbloom_target(&settings), &change);
     if (status == STATUS_OK)
         resp_boolean(&call->reply, was_new & 1);
     else
@@ -49,15 +50,14 @@ static size_t run_adds(struct call *call, uint8_t *answers)
 }
 
 /* The array ends early, with an error, at the first item that does not fit. */
-static void add_items(struct call *call, const struct redisbloom_request *request,
-                      size_t first_item)
+static void add_items(struct call *call, const struct settings *settings, size_t first_item)
 {
     struct change change = {.keys = call_items(call, first_item)};
     struct scratch was_new;
     if (!scratch_take(&was_new, call, bitmap_bytes(change.keys.n_keys)))
         return;
     change.answers = was_new.data;
-    enum status status = call_add(call, redisbloom_target(request), &change);
+    enum status status = call_add(call, redisbloom_target(settings), &change);
     if (status == STATUS_OK || status == STATUS_FULL || change.n_applied > 0) {
         resp_array(&call->reply, change.n_applied + (status != STATUS_OK));
         resp_booleans(&call->reply, was_new.data, change.n_applied);
@@ -69,19 +69,18 @@ static void add_items(struct call *call, const struct redisbloom_request *reques
 
 static void run_madd(struct call *call)
 {
-    struct redisbloom_request request = redisbloom_defaults(FILTER_BLOOM);
-    add_items(call, &request, 2);
+    struct settings settings = redisbloom_defaults(FILTER_BLOOM);
+    add_items(call, &settings, 2);
 }
 
 static void run_insert(struct call *call)
 {
-    struct redisbloom_request request = redisbloom_defaults(FILTER_BLOOM);
-    enum status status = redisbloom_parse(call, 2,
-                                          OPTION_CAPACITY | OPTION_ERROR | OPTION_EXPANSION |
-                                              OPTION_NONSCALING | OPTION_NOCREATE | OPTION_ITEMS,
-                                          &request);
+    struct settings settings = redisbloom_defaults(FILTER_BLOOM);
+    enum status status = settings_parse(&settings, call, 2,
+                                        SETTING_CAPACITY | SETTING_ERROR | SETTING_EXPANSION |
+                                            SETTING_NONSCALING | SETTING_NOCREATE | SETTING_ITEMS);
     if (status == STATUS_OK)
-        add_items(call, &request, request.first_item);
+        add_items(call, &settings, settings.first_item);
     else
         reply_failure(call, status);
 }
@@ -98,36 +97,6 @@ static void run_card(struct call *call)
         reply_redisbloom_failure(call, status);
 }
 
-struct info_field {
-    const char *selector, *name;
-    uint64_t value;
-    bool is_null;
-};
-
-static void reply_field(struct call *call, const struct info_field *field, bool with_name)
-{
-    if (with_name)
-        resp_simple(&call->reply, field->name);
-    if (field->is_null)
-        resp_null(&call->reply);
-    else
-        reply_count(call, field->value);
-}
-
-static void reply_selected_field(struct call *call, const struct info_field *fields,
-                                 size_t n_fields)
-{
-    for (size_t i = 0; i < n_fields; i++) {
-        if (!bytes_is_word(call->args[2], fields[i].selector))
-            continue;
-        bool as_map = call->reply.version == RESP3;
-        (as_map ? resp_map : resp_array)(&call->reply, 1);
-        reply_field(call, &fields[i], as_map);
-        return;
-    }
-    resp_error(&call->reply, "Invalid information value");
-}
-
 static void run_info(struct call *call)
 {
     struct entry_info info;
@@ -138,19 +107,21 @@ static void run_info(struct call *call)
     }
     /* Some clients reject any field that RedisBloom does not have. */
     const struct info_field fields[] = {
-        {"CAPACITY", "Capacity", .value = info.stats.capacity},
-        {"SIZE", "Size", .value = info.stats.host_bytes},
-        {"FILTERS", "Number of filters", .value = info.stats.n_layers},
-        {"ITEMS", "Number of items inserted", .value = info.stats.n_keys},
-        {"EXPANSION", "Expansion rate", info.spec.expansion, .is_null = info.spec.expansion == 0},
+        {"Capacity", info.stats.capacity, .selector = "CAPACITY"},
+        {"Size", info.stats.host_bytes, .selector = "SIZE"},
+        {"Number of filters", info.stats.n_layers, .selector = "FILTERS"},
+        {"Number of items inserted", info.stats.n_keys, .selector = "ITEMS"},
+        {"Expansion rate", info.spec.expansion, .is_null = info.spec.expansion == 0, "EXPANSION"},
     };
-    if (call->n_args == 3) {
-        reply_selected_field(call, fields, COUNT_OF(fields));
-        return;
-    }
-    resp_map(&call->reply, COUNT_OF(fields));
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        reply_field(call, &fields[i], true);
+    const struct info_field *field = fields, *end = fields + COUNT_OF(fields);
+    while (call->n_args == 3 && field < end && !bytes_is_word(call->args[2], field->selector))
+        field++;
+    if (call->n_args == 2)
+        redisbloom_reply_fields(call, fields, COUNT_OF(fields), true);
+    else if (field < end)
+        redisbloom_reply_fields(call, field, 1, call->reply.version == RESP3);
+    else
+        resp_error(&call->reply, "Invalid information value");
 }
 
 static void run_debug(struct call *call)

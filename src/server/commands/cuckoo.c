@@ -14,22 +14,22 @@ static enum status check_capacity(const struct filter_spec *spec)
 
 static void run_reserve(struct call *call)
 {
-    struct redisbloom_request request = redisbloom_defaults(FILTER_CUCKOO);
-    enum status status = redisbloom_set(&request, OPTION_CAPACITY, call->args[2]);
+    struct settings settings = redisbloom_defaults(FILTER_CUCKOO);
+    enum status status = settings_take(&settings, SETTING_CAPACITY, call->args[2]);
     if (status == STATUS_OK)
-        status = redisbloom_parse(
-            call, 3, OPTION_BUCKETSIZE | OPTION_MAXITERATIONS | OPTION_EXPANSION, &request);
+        status = settings_parse(&settings, call, 3,
+                                SETTING_BUCKETSIZE | SETTING_MAXITERATIONS | SETTING_EXPANSION);
     if (status == STATUS_OK)
-        status = check_capacity(&request.spec);
-    redisbloom_reserve(call, status, &request);
+        status = check_capacity(&settings.spec);
+    redisbloom_reserve(call, status, &settings);
 }
 
 static void add_item(struct call *call, enum add_mode mode)
 {
-    struct redisbloom_request request = redisbloom_defaults(FILTER_CUCKOO);
+    struct settings settings = redisbloom_defaults(FILTER_CUCKOO);
     uint8_t was_new = 0;
     struct change change = {.keys = call_items(call, 2), .mode = mode, .answers = &was_new};
-    enum status status = call_add(call, redisbloom_target(&request), &change);
+    enum status status = call_add(call, redisbloom_target(&settings), &change);
     if (status == STATUS_OK)
         resp_boolean(&call->reply, mode == ADD_ALWAYS || was_new & 1);
     else if (status == STATUS_FULL)
@@ -96,26 +96,26 @@ static void insert_after_refusal(struct call *call, struct target target, struct
 
 static void insert_items(struct call *call, enum add_mode mode)
 {
-    struct redisbloom_request request = redisbloom_defaults(FILTER_CUCKOO);
+    struct settings settings = redisbloom_defaults(FILTER_CUCKOO);
     enum status status =
-        redisbloom_parse(call, 2, OPTION_CAPACITY | OPTION_NOCREATE | OPTION_ITEMS, &request);
+        settings_parse(&settings, call, 2, SETTING_CAPACITY | SETTING_NOCREATE | SETTING_ITEMS);
     if (status == STATUS_OK)
-        status = check_capacity(&request.spec);
+        status = check_capacity(&settings.spec);
     if (status != STATUS_OK) {
         reply_failure(call, status);
         return;
     }
-    struct change change = {.keys = call_items(call, request.first_item), .mode = mode};
+    struct change change = {.keys = call_items(call, settings.first_item), .mode = mode};
     struct scratch was_new;
     if (!scratch_take(&was_new, call, bitmap_bytes(change.keys.n_keys)))
         return;
     change.answers = was_new.data;
-    status = call_add(call, redisbloom_target(&request), &change);
+    status = call_add(call, redisbloom_target(&settings), &change);
     if (status == STATUS_OK || status == STATUS_FULL || change.n_applied > 0) {
         resp_array(&call->reply, change.keys.n_keys);
         reply_inserted(call, &change);
         if (change.n_applied < change.keys.n_keys)
-            insert_after_refusal(call, redisbloom_target(&request), change);
+            insert_after_refusal(call, redisbloom_target(&settings), change);
     } else {
         reply_redisbloom_failure(call, status);
     }
@@ -201,15 +201,17 @@ static void run_info(struct call *call)
     struct entry_info info;
     if (!describe(call, &info))
         return;
-    resp_map(&call->reply, 8);
-    redisbloom_reply_field(call, "Size", info.stats.host_bytes);
-    redisbloom_reply_field(call, "Number of buckets", info.stats.n_buckets);
-    redisbloom_reply_field(call, "Number of filters", info.stats.n_layers);
-    redisbloom_reply_field(call, "Number of items inserted", info.stats.n_keys);
-    redisbloom_reply_field(call, "Number of items deleted", info.stats.n_deletes);
-    redisbloom_reply_field(call, "Bucket size", info.spec.reported_bucket_size);
-    redisbloom_reply_field(call, "Expansion rate", info.spec.expansion);
-    redisbloom_reply_field(call, "Max iterations", info.spec.reported_max_iterations);
+    const struct info_field fields[] = {
+        {"Size", .value = info.stats.host_bytes},
+        {"Number of buckets", .value = info.stats.n_buckets},
+        {"Number of filters", .value = info.stats.n_layers},
+        {"Number of items inserted", .value = info.stats.n_keys},
+        {"Number of items deleted", .value = info.stats.n_deletes},
+        {"Bucket size", .value = info.spec.reported_bucket_size},
+        {"Expansion rate", .value = info.spec.expansion},
+        {"Max iterations", .value = info.spec.reported_max_iterations},
+    };
+    redisbloom_reply_fields(call, fields, COUNT_OF(fields), true);
 }
 
 static void run_debug(struct call *call)

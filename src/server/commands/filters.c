@@ -1,84 +1,30 @@
 /* filters.c: the FD.* commands on a filter as a whole. proto/README.md specifies them. */
-#include <math.h>
-
 #include "engine/catalog/catalog.h"
 #include "engine/write/merge.h"
-#include "server/commands/call.h"
+#include "filter/layout.h"
+#include "server/commands/settings.h"
 
-enum { EXPANSION = 2 };
-
-/* Takes 1e9 as well as 1000000000. */
-static bool parse_count(struct bytes text, uint64_t *out)
+static enum status parse_kind(struct bytes word, enum filter_kind *kind)
 {
-    double value;
-    if (text_to_u64(text, out))
-        return *out > 0;
-    if (!text_to_double(text, &value) || value < 1 || value >= 0x1p64 || value != floor(value))
-        return false;
-    *out = (uint64_t)value;
-    return true;
-}
-
-static enum status take_option(struct filter_spec *spec, struct bytes option, struct bytes value)
-{
-    const char *expected;
-    bool is_valid;
-    if (bytes_is_word(option, "CAPACITY")) {
-        expected = "CAPACITY must be a positive whole number";
-        is_valid = parse_count(value, &spec->capacity);
-    } else if (bytes_is_word(option, "ERROR")) {
-        expected = "ERROR must be a rate between 0 and 1";
-        is_valid = text_to_double(value, &spec->error_rate) && spec->error_rate > 0 &&
-                   spec->error_rate < 1;
-    } else if (bytes_is_word(option, "KEYS")) {
-        expected = "KEYS must be text, hex or int";
-        is_valid = key_type_from_name(value, &spec->key_format.type);
-    } else if (bytes_is_word(option, "WINDOW")) {
-        expected = "WINDOW must be a whole number of seconds, from 1 to 2^32 - 1";
-        uint64_t window_s = 0;
-        is_valid = parse_count(value, &window_s) && window_s <= UINT32_MAX;
-        spec->window_ms = window_s * 1000;
-    } else {
-        return fail_with(STATUS_INVALID, "unknown argument %s", text_quote(option).text);
-    }
-    return is_valid ? STATUS_OK
-                    : fail_with(STATUS_INVALID, "%s, not %s", expected, text_quote(value).text);
-}
-
-static enum status parse_spec(const struct call *call, struct filter_spec *spec)
-{
-    bool is_bloom = bytes_is_word(call->args[2], "BLOOM");
-    if (!is_bloom && !bytes_is_word(call->args[2], "CUCKOO"))
-        return fail_with(STATUS_INVALID, "the kind must be BLOOM or CUCKOO, not %s",
-                         text_quote(call->args[2]).text);
-    *spec = (struct filter_spec){.kind = is_bloom ? FILTER_BLOOM : FILTER_CUCKOO,
-                                 .expansion = EXPANSION};
-    for (size_t i = 3; i < call->n_args; i++) {
-        struct bytes option = call->args[i];
-        if (bytes_is_word(option, "NONSCALING")) {
-            spec->expansion = 0;
-            continue;
-        }
-        if (bytes_is_word(option, "NORENEW")) {
-            spec->no_renew = true;
-            continue;
-        }
-        struct bytes value = ++i < call->n_args ? call->args[i] : bytes_of("");
-        enum status status = take_option(spec, option, value);
-        if (status != STATUS_OK)
-            return status;
-    }
-    if (spec->capacity == 0 || spec->error_rate == 0)
-        return fail_with(STATUS_INVALID, "both CAPACITY and ERROR are needed");
-    return STATUS_OK;
+    for (*kind = 0; layout_of(*kind); ++*kind)
+        if (bytes_is_word(word, layout_of(*kind)->name))
+            return STATUS_OK;
+    return fail_with(STATUS_INVALID, "the kind must be BLOOM or CUCKOO, not %s",
+                     text_quote(word).text);
 }
 
 static void run_reserve(struct call *call)
 {
-    struct filter_spec spec;
-    enum status status = parse_spec(call, &spec);
+    struct settings settings = {.spec.expansion = 2};
+    enum status status = parse_kind(call->args[2], &settings.spec.kind);
     if (status == STATUS_OK)
-        status = engine_create(&call->access, call->args[1], &spec, false, NULL);
+        status = settings_parse(&settings, call, 3,
+                                SETTING_FD_CAPACITY | SETTING_FD_ERROR | SETTING_KEYS |
+                                    SETTING_WINDOW | SETTING_NORENEW | SETTING_NONSCALING);
+    if (status == STATUS_OK && (settings.spec.capacity == 0 || settings.spec.error_rate == 0))
+        status = fail_with(STATUS_INVALID, "both CAPACITY and ERROR are needed");
+    if (status == STATUS_OK)
+        status = engine_create(&call->access, call->args[1], &settings.spec, false, NULL);
     reply_ok_or_failure(call, status);
 }
 
