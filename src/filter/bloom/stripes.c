@@ -16,16 +16,14 @@ struct bin {
     uint32_t start, end;
 };
 
-/* Bins have a quarter to spare, and 8 places that keep them out of each other's cache sets. */
-#define BIN_PLACES(n_keys, n_bins) (5 * (n_keys) / 4 / (n_bins) + 8)
-#define SORT_PLACES(n_keys, n_bins) ((n_bins)*BIN_PLACES(n_keys, n_bins) + (n_keys))
+enum { STAGGER_PLACES = 8 }; /* keeps bins out of each other's cache sets */
 
 struct sort {
     const uint64_t *digests;
     size_t n_keys;
-    unsigned n_bins;
-    uint64_t scale;         /* 2^64 over the number of blocks that lie together in one stripe */
-    uint64_t *hashes;       /* SORT_PLACES() of them */
+    unsigned n_bins, bin_places;
+    uint64_t scale;   /* 2^64 over the blocks in a row that share a stripe; stripes wrap around */
+    uint64_t *hashes; /* places for the bins, and n_keys more */
     const uint16_t *picked; /* the indices of the keys, or NULL for all the digests */
     uint16_t *origins;      /* with `picked`, gets each hash's index */
 };
@@ -37,7 +35,7 @@ __attribute__((always_inline)) static inline void
 sort_stage(struct sort sort, uint64_t n_blocks, unsigned stage, uint32_t first, struct bin *bins)
 {
     for (unsigned i = 0; i < sort.n_bins; i++)
-        bins[i] = (struct bin){0, BIN_PLACES(sort.n_keys, sort.n_bins)};
+        bins[i] = (struct bin){0, sort.bin_places};
     for (bool fits = false; !fits;) {
         for (uint32_t i = 0, at = first; i < sort.n_bins; i++) {
             uint32_t n_places = bins[i].end - bins[i].start;
@@ -91,9 +89,10 @@ static void empty_bins(struct bulk *bulk, unsigned stage, const uint64_t *hashes
 static void fill(struct bulk *bulk, const uint64_t *digests, size_t n_keys)
 {
     const struct layer_shape *shape = &bulk->filter->layers[0]->layer.shape;
-    uint64_t hashes[SORT_PLACES(BULK_BATCH_KEYS, BULK_STRIPES)];
+    enum { BIN_PLACES = 2 * BULK_BATCH_KEYS / BULK_STRIPES + STAGGER_PLACES };
+    uint64_t hashes[BULK_STRIPES * BIN_PLACES + BULK_BATCH_KEYS];
     struct bin bins[BULK_STRIPES];
-    struct sort sort = {digests, n_keys, BULK_STRIPES, INTERLEAVED, .hashes = hashes};
+    struct sort sort = {digests, n_keys, BULK_STRIPES, BIN_PLACES, INTERLEAVED, .hashes = hashes};
     for (unsigned stage = 0; stage < shape->n_stages; stage++) {
         sort_stage(sort, shape->n_cells, stage, 0, bins);
         empty_bins(bulk, stage, hashes, bins, digests[0] % BULK_STRIPES);
@@ -145,7 +144,8 @@ static enum status begin(struct striped_add *add, struct filter *filter, struct 
     assert(add->n_keys <= PARALLEL_MAX_KEYS);
     const struct layer_shape *shape = &state_newest(filter)->layer.shape;
     unsigned n_bins = PARALLEL_STRIPES / shape->n_stages;
-    size_t n_places = shape->n_stages * SORT_PLACES(add->n_keys, n_bins);
+    unsigned bin_places = 5 * (unsigned)add->n_keys / 4 / n_bins + STAGGER_PLACES;
+    size_t n_places = shape->n_stages * ((size_t)n_bins * bin_places + add->n_keys);
     if (!buffer_reserve(&add->scratch, sizeof(struct sorted_add) +
                                            n_places * (sizeof(uint64_t) + sizeof(uint16_t))))
         return STATUS_NO_MEMORY;
@@ -155,10 +155,10 @@ static enum status begin(struct striped_add *add, struct filter *filter, struct 
     sorted->origins = (uint16_t *)(sorted->hashes + n_places);
     memset(sorted->is_new, 0, round_up(add->n_keys, 8));
 
-    struct sort sort = {add->digests,   pick_keys(add, filter, sorted->picked),
-                        n_bins,         UINT64_MAX / shape->n_cells * n_bins,
-                        sorted->hashes, sorted->picked,
-                        sorted->origins};
+    size_t n_picked = pick_keys(add, filter, sorted->picked);
+    uint64_t scale = UINT64_MAX / shape->n_cells * n_bins;
+    struct sort sort = {add->digests, n_picked,       n_bins,         bin_places,
+                        scale,        sorted->hashes, sorted->picked, sorted->origins};
     struct bin *bins = sorted->bins;
     for (unsigned stage = 0; stage < shape->n_stages; stage++, bins += n_bins)
         sort_stage(sort, shape->n_cells, stage, stage ? bins[-1].end : 0, bins);

@@ -15,7 +15,7 @@ static enum status parse_kind(struct bytes word, enum filter_kind *kind)
 
 static void run_reserve(struct call *call)
 {
-    struct settings settings = {.spec.expansion = 2};
+    struct settings settings = {.spec.expansion = FILTER_DEFAULT_EXPANSION};
     enum status status = parse_kind(call->args[2], &settings.spec.kind);
     if (status == STATUS_OK)
         status = settings_parse(&settings, call, 3,

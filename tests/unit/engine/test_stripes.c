@@ -4,7 +4,7 @@
 #include "filter/effects.h"
 #include "filter/parallel.h"
 
-enum { N_ADDS = 3 };
+enum { N_ADDS = 4 };
 
 static void assert_same(const struct filter *filter, const struct filter *expected)
 {
@@ -23,14 +23,17 @@ static void compare_at_rate(double error_rate, uint64_t seed)
     struct filter_spec spec = {.capacity = 2000, .error_rate = error_rate, .expansion = 400};
     struct filter *plain, *striped, *replayed;
     struct buffer effects[N_ADDS + 1] = {0};
-    size_t n_applied, n_keys[N_ADDS] = {PARALLEL_MAX_KEYS, 5003, PARALLEL_MAX_KEYS - 1};
+    size_t n_applied,
+        n_keys[N_ADDS] = {PARALLEL_MAX_KEYS, 5003, PARALLEL_MAX_KEYS - 1, PARALLEL_MAX_KEYS};
     assert_ok(filter_new(&spec, (struct filter_memory){0}, &plain));
     assert_ok(filter_new(&spec, (struct filter_memory){0}, &striped));
     assert_ok(filter_new(&spec, (struct filter_memory){0}, &replayed));
-    /* Repeats within and between the adds. The last has all its keys in one stripe. */
+    /* Repeats within and between the adds. The third has all its keys in the first stripe, and
+     * the fourth in the last. */
     for (size_t i = 0; i < N_ADDS; i++)
         for (size_t k = 0; k < PARALLEL_MAX_KEYS; k++)
-            digests[i][k] = mix64(random_below(&seed, 30000)) >> (i == N_ADDS - 1 ? 16 : 0);
+            digests[i][k] =
+                mix64(random_below(&seed, 30000)) >> (i >= 2 ? 16 : 0) ^ (i == 3 ? UINT64_MAX : 0);
 
     assert_int_equal(bloom_parallel.room(striped), 0);
     assert_ok(filter_add(plain, digests[0], 3000, ADD_ALWAYS, answers, &n_applied, NULL));

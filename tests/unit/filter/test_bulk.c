@@ -1,7 +1,10 @@
 /* test_bulk.c: a parallel build gives the filter that adds would. */
 #include <omp.h>
 
+#include "base/random.h"
+#include "filter/bloom/probe.h"
 #include "filter/bulk.h"
+#include "filter/parallel.h"
 #include "support.h"
 
 enum { N_KEYS = 400000 };
@@ -41,6 +44,32 @@ TEST(bloom_bits_are_the_same_in_any_order_on_any_threads)
     filter_free(added);
 }
 
+TEST(bloom_bits_are_the_same_when_all_keys_fall_in_one_stripe)
+{
+    enum { N_CROWDED = 40000 };
+    struct filter_spec spec = {.capacity = N_KEYS, .error_rate = 1e-3};
+    uint64_t *digests = malloc(N_CROWDED * sizeof *digests);
+    for (uint64_t stripe = 0; stripe < BULK_STRIPES; stripe += 21) { /* the first to the last */
+        struct filter *added = make_filter(spec), *built = make_filter(spec);
+        const struct layer *expected = filter_layer(added, 0);
+        for (uint64_t seed = stripe, n_keys = 0; n_keys < N_CROWDED;) {
+            digests[n_keys] = random_next(&seed);
+            n_keys +=
+                bloom_block(digests[n_keys], expected->shape.n_cells) / 8 % BULK_STRIPES == stripe;
+        }
+        uint8_t was_new[N_CROWDED / 8];
+        assert_ok(filter_add(added, digests, N_CROWDED, ADD_ALWAYS, was_new, &(size_t){0}, NULL));
+        struct bulk *bulk;
+        assert_ok(bulk_begin(built, N_CROWDED, &bulk));
+        bulk_put(bulk, digests, N_CROWDED);
+        assert_ok(bulk_end(bulk));
+        assert_memory_equal(filter_layer(built, 0)->table, expected->table, expected->size_bytes);
+        filter_free(added);
+        filter_free(built);
+    }
+    free(digests);
+}
+
 TEST(a_full_cuckoo_build_holds_one_deletable_copy_of_each_key)
 {
     const double rates[] = {0.04, 1.3e-4, 1e-8};
@@ -73,6 +102,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bloom_bits_are_the_same_in_any_order_on_any_threads),
+        cmocka_unit_test(bloom_bits_are_the_same_when_all_keys_fall_in_one_stripe),
         cmocka_unit_test(a_full_cuckoo_build_holds_one_deletable_copy_of_each_key),
         cmocka_unit_test(a_cuckoo_build_that_cannot_place_a_key_says_so),
     };
