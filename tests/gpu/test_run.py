@@ -32,9 +32,10 @@ def test_it_starts_no_program_that_lacks_the_guard(tmp_path):
 
 
 def test_without_a_card_every_program_fails_if_one_is_required():
-    programs = set(PROGRAMS.glob("test_card_*")) - {PROGRAMS / "test_card_filterd"}
-    if not programs:
+    filterd = PROGRAMS / "test_card_filterd"
+    if not filterd.exists():
         pytest.skip("needs nvcc")
+    programs = set(PROGRAMS.glob("test_card_*")) - {filterd}
     assert {run(program).returncode for program in programs} == {77}
     assert {run(program, FILTERD_REQUIRE_CARD="1").returncode for program in programs} == {1}
     done = run(HERE / "run", PROGRAMS, FILTERD_TEST_MANAGED="ON")
