@@ -9,8 +9,6 @@
 #include "engine/locking.h"
 #include "store/file.h"
 
-enum { EXPANSION = 2 };
-
 _Static_assert((int)FILTERD_USE_CPU == (int)ENGINE_CPU && (int)FILTERD_USE_GPU == (int)ENGINE_GPU &&
                    (int)FILTERD_MANAGED == (int)GPU_MEMORY_MANAGED &&
                    (int)FILTERD_PINNED == (int)GPU_MEMORY_PINNED &&
@@ -139,7 +137,7 @@ enum filterd_status filterd_filter_create_with_flags(struct filterd_engine *engi
                               .key_format.type = (enum key_type)spec->key_type,
                               .capacity = spec->capacity,
                               .error_rate = spec->error_rate,
-                              .expansion = spec->nonscaling ? 0 : EXPANSION,
+                              .expansion = spec->nonscaling ? 0 : FILTER_DEFAULT_EXPANSION,
                               .no_renew = flags & FILTERD_NORENEW,
                               .window_ms = spec->window_ms};
     struct filter *contents;

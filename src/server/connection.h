@@ -1,7 +1,7 @@
 /* connection.h: one client. Only its loop's thread may call.
  *
- * connection.c owns its life and its output, input.c reads, dispatch.c runs commands, and
- * lookups.c batches lookups. */
+ * Calls go from connection_life.c to input.c, which reads, to dispatch.c, which runs commands, to
+ * lookups.c, which batches lookups, to here. */
 #pragma once
 
 #include "proto/request.h"
@@ -31,7 +31,7 @@ struct work {
     const struct command *command; /* NULL if there is none */
     struct call call;
     struct buffer reply;
-    struct buffer pool; /* empty, or a struct work_pool of the adds that it runs */
+    struct buffer pool; /* empty, or the struct add_pool that it runs */
 };
 
 struct connection {
@@ -63,8 +63,6 @@ struct connection {
     LIST_ENTRY(connection) in_loop, in_touched, in_awaiting_log;
 };
 
-bool connection_open(struct loop *loop, int fd); /* takes the socket if true */
-
 /* Has connection_serve() called at the end of this turn. */
 static inline void connection_touch(struct connection *connection)
 {
@@ -74,17 +72,14 @@ static inline void connection_touch(struct connection *connection)
     }
 }
 
-/* Sends what is ready, resumes what was waiting, and closes if it is time. */
-void connection_serve(struct connection *connection);
-
-/* Enforces time limits and gives back idle memory. True if it needs another sweep. */
-bool connection_sweep(struct connection *connection);
-
 /* Whether the next request may run now. */
 bool connection_is_ready(const struct connection *connection);
 
 /* Whether it should keep to its own share of buffer memory. */
 bool connection_must_economise(const struct connection *connection);
+bool connection_buffers_are_short(const struct connection *connection); /* the shared ones */
+
+void connection_cancel_stream(struct connection *connection); /* if there is one */
 
 /* Ends the connection after the replies so far and, unless it is NULL, one error. */
 void connection_end(struct connection *connection, const char *error);

@@ -11,13 +11,6 @@
 /* Each is about a millisecond's work. */
 enum { LOOP_MAX_REQUEST_BYTES = 192 * 1024, LOOP_MAX_LOOKUP_BYTES = 1024 * 1024 };
 
-/* Adds that a worker runs for one connection. */
-struct work_pool {
-    struct add_pool adds;
-    size_t reply_ends[LOOP_POOLED_ADDS];    /* each reply is held for the log by itself */
-    char bad_request[STATUS_MESSAGE_BYTES]; /* why the one after them does not parse, or empty */
-};
-
 static struct call new_call(struct connection *connection, struct buffer *reply)
 {
     return (struct call){
@@ -29,18 +22,27 @@ static struct call new_call(struct connection *connection, struct buffer *reply)
     };
 }
 
-/* The call's reply is what was appended since out.size was `start`. */
-static void finish_call(struct connection *connection, const struct call *call, size_t start)
+/* The call's reply, or those of its pool, are what was appended since out.size was `start`. */
+static void finish_call(struct connection *connection, const struct call *call,
+                        const struct add_pool *pool, size_t start)
 {
     struct replies *replies = &connection->replies;
-    loop_count(&connection->loop->counts.n_commands, 1);
-    if (call->access.log_position && !replies_failed(replies))
-        replies_hold(replies, start, call->access.log_position);
+    size_t n_replies = pool ? pool->n_items : 1;
+    loop_count(&connection->loop->counts.n_commands, n_replies);
+    /* Each by itself, since a failed log puts an error in the place of each. */
+    for (size_t i = 0, at = start;
+         call->access.log_position && i < n_replies && !replies_failed(replies); i++) {
+        size_t end = pool ? start + pool->reply_ends[i] : replies->out.size;
+        replies_hold(replies, at, end, call->access.log_position);
+        at = end;
+    }
     if (replies_failed(replies)) {
         replies->out.size = start;
         connection_fail(connection, "the command may have run, but there is no room for its reply");
     } else if (connection->session.wants_close) {
         connection_end(connection, NULL);
+    } else if (pool && pool->bad_request[0]) {
+        connection_end(connection, pool->bad_request);
     }
 }
 
@@ -63,6 +65,7 @@ static void start_pool(struct add_pool *pool, const struct command *command,
     pool->command = command;
     pool->access = call->access;
     pool->n_items = 1;
+    pool->bad_request[0] = '\0';
     memcpy(pool->args, call->args, 3 * sizeof *call->args);
 }
 
@@ -96,15 +99,21 @@ bool dispatch_request(struct connection *connection)
         command->run(&call);
         quick_end(&call.access);
     }
-    finish_call(connection, &call, start);
+    finish_call(connection, &call, NULL, start);
     return true;
 }
 
 /* It needs no admitting, since nothing has run since the pool's first add. */
-bool dispatch_join_pool(struct add_pool *pool, const struct request *request)
+bool dispatch_join_pool(struct add_pool *pool, const struct request *request,
+                        enum request_state state)
 {
+    /* The cause must outlast the adds, and a line that was partly unquoted cannot be parsed again.
+     */
+    if (state == REQUEST_BAD)
+        snprintf(pool->bad_request, sizeof pool->bad_request, "%s", status_message());
     const struct bytes *args = request_args(request);
-    bool joins = request_n_args(request) == 3 && pool->n_items < LOOP_POOLED_ADDS &&
+    bool joins = state == REQUEST_COMPLETE && request_n_args(request) == 3 &&
+                 pool->n_items < LOOP_POOLED_ADDS &&
                  request->parsed_bytes <= LOOP_MAX_REQUEST_BYTES &&
                  command_find(args[0]) == pool->command && bytes_equal(args[1], pool->args[1]);
     if (joins)
@@ -112,21 +121,22 @@ bool dispatch_join_pool(struct add_pool *pool, const struct request *request)
     return joins;
 }
 
-static void add_pooled(struct add_pool *pool, struct call *call)
+static void run_pool(struct add_pool *pool, struct call *call)
 {
+    size_t start = call->reply.out->size;
+    uint8_t answers[LOOP_POOLED_ADDS / 8] = {0};
     call->args = pool->args;
     call->n_args = 2 + pool->n_items;
-    pool->n_answered = pool->n_items > 1 ? pool->command->run_pooled(call, pool->answers) : 0;
-    call->n_args = 3;
-}
+    size_t n_answered = pool->n_items > 1 ? pool->command->run_pooled(call, answers) : 0;
 
-static void reply_pooled(struct add_pool *pool, struct call *call, size_t item)
-{
-    if (item < pool->n_answered) {
-        resp_boolean(&call->reply, bitmap_get(pool->answers, item));
-    } else {
-        pool->args[2] = pool->args[2 + item];
-        pool->command->run(call);
+    call->n_args = 3;
+    for (size_t i = 0; i < pool->n_items && !call->reply.out->failed; i++) {
+        pool->args[2] = pool->args[2 + i];
+        if (i < n_answered)
+            resp_boolean(&call->reply, bitmap_get(answers, i));
+        else
+            pool->command->run(call);
+        pool->reply_ends[i] = call->reply.out->size - start;
     }
 }
 
@@ -134,14 +144,11 @@ void dispatch_run_pool(struct connection *connection)
 {
     struct add_pool *pool = &connection->loop->adds;
     struct call call = new_call(connection, &connection->replies.out);
+    size_t start = connection->replies.out.size;
     call.access = pool->access;
-    add_pooled(pool, &call);
-    for (size_t i = 0; i < pool->n_items && connection->phase == PHASE_SERVING; i++) {
-        size_t start = connection->replies.out.size;
-        reply_pooled(pool, &call, i);
-        finish_call(connection, &call, start);
-    }
+    run_pool(pool, &call);
     quick_end(&call.access);
+    finish_call(connection, &call, pool, start);
     pool->command = NULL;
 }
 
@@ -156,16 +163,17 @@ static void run_work(struct task *task)
     struct work *work = &connection->work;
     if (task->writes)
         engine_await_memory(&work->call.access, 0, NULL);
-    struct work_pool *pool = (void *)work->pool.data;
-    if (pool)
-        add_pooled(&pool->adds, &work->call);
+    if (work->pool.data)
+        run_pool((void *)work->pool.data, &work->call);
     else
         work->command->run(&work->call);
-    for (size_t i = 0; pool && i < pool->adds.n_items; i++) {
-        reply_pooled(&pool->adds, &work->call, i);
-        pool->reply_ends[i] = work->reply.size;
-    }
-    loop_return_task(connection->loop, task);
+
+    struct loop *loop = connection->loop;
+    pthread_mutex_lock(&loop->inbox_lock);
+    task->next = loop->done;
+    loop->done = task;
+    pthread_mutex_unlock(&loop->inbox_lock);
+    loop_wake(loop);
 }
 
 static void use_up_request(struct connection *connection)
@@ -175,37 +183,20 @@ static void use_up_request(struct connection *connection)
 }
 
 /* Uses up the work's add and those like it that follow. The next request may be left parsed. */
-static void fill_pool(struct connection *connection, struct work_pool *pool)
+static void fill_pool(struct connection *connection, struct add_pool *pool)
 {
     struct request *request = &connection->request;
     struct buffer *in = &connection->in;
     enum request_state state;
-    start_pool(&pool->adds, connection->work.command, &connection->work.call);
+    start_pool(pool, connection->work.command, &connection->work.call);
     do {
         use_up_request(connection);
         state = request_parse(request, in->data + connection->in_used_bytes,
                               in->size - connection->in_used_bytes,
                               connection->loop->setup->options.max_request_bytes);
-    } while (state == REQUEST_COMPLETE && dispatch_join_pool(&pool->adds, request));
-    /* A bad line cannot be parsed twice, since part of it may have been unquoted in place. */
-    snprintf(pool->bad_request, sizeof pool->bad_request, "%s",
-             state == REQUEST_BAD ? status_message() : "");
-    if (state == REQUEST_HTTP)
+    } while (dispatch_join_pool(pool, request, state));
+    if (state == REQUEST_HTTP) /* to be found again, since the parser does not remember */
         request_reset(request);
-}
-
-static void finish_pool(struct connection *connection, const struct work_pool *pool)
-{
-    struct work *work = &connection->work;
-    for (size_t i = 0, at = 0; i < pool->adds.n_items && connection->phase == PHASE_SERVING; i++) {
-        size_t start = connection->replies.out.size;
-        buffer_append(&connection->replies.out, work->reply.data + at, pool->reply_ends[i] - at);
-        at = pool->reply_ends[i];
-        finish_call(connection, &work->call, start);
-    }
-    if (pool->bad_request[0])
-        connection_end(connection, pool->bad_request);
-    buffer_free(&work->reply);
 }
 
 void dispatch_end_work(struct task *task)
@@ -214,15 +205,12 @@ void dispatch_end_work(struct task *task)
     struct work *work = &connection->work;
     struct buffer *out = &connection->replies.out;
     size_t start = out->size;
-    work->command = NULL;
-    if (work->reply.failed) /* which ends the connection */
+    if (work->reply.failed)
         status_describe("--max-buffer-memory is used up");
-    if (work->pool.data && !work->reply.failed) {
-        finish_pool(connection, (void *)work->pool.data);
-    } else {
-        buffer_append_moving(out, &work->reply);
-        finish_call(connection, &work->call, start);
-    }
+    buffer_append_moving(out, &work->reply);
+    work->command = NULL;
+    finish_call(connection, &work->call, (void *)work->pool.data, start);
+
     if (!work->pool.data)
         use_up_request(connection);
     buffer_free(&work->pool);
@@ -241,7 +229,7 @@ void dispatch_start_work(struct connection *connection)
     bool has_more =
         connection->in.size > connection->in_used_bytes + connection->request.parsed_bytes;
     if (has_more && may_pool(connection, work->command) &&
-        buffer_extend(&work->pool, sizeof(struct work_pool)))
+        buffer_extend(&work->pool, sizeof(struct add_pool)))
         fill_pool(connection, (void *)work->pool.data);
     workers_submit(connection->loop->setup->workers, &work->task);
 }

@@ -8,8 +8,9 @@
 bool dispatch_request(struct connection *connection);
 
 /* An add may be left in the loop's pool, which borrows its bytes. While the pool is not empty, the
- * next request must either join it or come after dispatch_run_pool(). */
-bool dispatch_join_pool(struct add_pool *pool, const struct request *request);
+ * next request must be offered to it, and come after dispatch_run_pool() if it does not join. */
+bool dispatch_join_pool(struct add_pool *pool, const struct request *request,
+                        enum request_state state);
 void dispatch_run_pool(struct connection *connection);
 
 /* The connection's input must stay where it is. When the worker ends, the request is used up, and

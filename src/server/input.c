@@ -36,15 +36,6 @@ static bool is_direct(const struct streamed_lookup *stream)
            stream->lookup.n_keys >= DIRECT_MIN_KEYS;
 }
 
-/* The cause of a bad request must outlast the adds before it. */
-static void run_pool_keeping_status(struct connection *connection)
-{
-    char cause[STATUS_MESSAGE_BYTES];
-    memcpy(cause, status_message(), strlen(status_message()) + 1);
-    dispatch_run_pool(connection);
-    status_describe("%s", cause);
-}
-
 /* The bytes used, or 0 if the request must wait. */
 static size_t take_request(struct connection *connection, char *data, size_t size)
 {
@@ -54,12 +45,12 @@ static size_t take_request(struct connection *connection, char *data, size_t siz
     if (state == REQUEST_COMPLETE)
         connection->expects_bulk_keys = connection->declined_stream = false;
     if (connection->loop->adds.command) {
-        if (state == REQUEST_COMPLETE && dispatch_join_pool(&connection->loop->adds, request)) {
+        if (dispatch_join_pool(&connection->loop->adds, request, state)) {
             used_bytes = request->parsed_bytes;
             request_reset(request);
             return used_bytes;
         }
-        (state == REQUEST_BAD ? run_pool_keeping_status : dispatch_run_pool)(connection);
+        dispatch_run_pool(connection);
         if (connection->phase != PHASE_SERVING)
             return 0;
     }

@@ -126,26 +126,11 @@ bool lookups_start_stream(struct connection *connection)
     return true;
 }
 
-static void close_stream(struct streamed_lookup *stream)
-{
-    entry_release(stream->lookup.entry);
-    stream->lookup.entry = NULL;
-}
-
-void lookups_cancel_stream(struct connection *connection)
-{
-    if (connection->stream.lookup.entry) {
-        replies_cancel_lookup(&connection->replies);
-        close_stream(&connection->stream);
-    }
-}
-
 bool lookups_enter_stream(struct connection *connection, struct access *access)
 {
     struct entry *entry = connection->stream.lookup.entry;
     connection->awaits_filter = entry && !quick_begin_lookups(access, entry);
-    if (connection->awaits_filter)
-        loop_want_retry(connection->loop);
+    connection->loop->wants_retry |= connection->awaits_filter;
     return !connection->awaits_filter;
 }
 
@@ -157,7 +142,7 @@ void lookups_sweep_stream(struct connection *connection)
     if (is_wanted && stream->is_warned) {
         connection_end(connection, "the filter was dropped or replaced while the request was "
                                    "arriving, and its memory is needed");
-        lookups_cancel_stream(connection);
+        connection_cancel_stream(connection);
     }
     stream->is_warned = is_wanted;
 }
@@ -190,7 +175,8 @@ static size_t end_stream(struct connection *connection, struct bytes data)
         return 0;
     }
     replies_end_lookup(&connection->replies);
-    close_stream(&connection->stream);
+    entry_release(connection->stream.lookup.entry);
+    connection->stream.lookup.entry = NULL;
     return 2;
 }
 

@@ -6,16 +6,11 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "server/connection.h"
+#include "server/connection_life.h"
 #include "server/dispatch.h"
 #include "server/lookups.h"
 
 enum { SWEEP_INTERVAL_MS = 250, RETRY_INTERVAL_MS = 2 };
-
-void loop_wake(struct loop *loop)
-{
-    uv_async_send(&loop->wakeup);
-}
 
 /* A busy loop collects at the end of its turn, which spares the launcher a system call. */
 static void on_batches_done(void *context)
@@ -52,15 +47,6 @@ bool loop_adopt(struct loop *loop, int fd)
     return place != NULL;
 }
 
-void loop_return_task(struct loop *loop, struct task *task)
-{
-    pthread_mutex_lock(&loop->inbox_lock);
-    task->next = loop->done;
-    loop->done = task;
-    pthread_mutex_unlock(&loop->inbox_lock);
-    loop_wake(loop);
-}
-
 static void empty_inbox(struct loop *loop)
 {
     pthread_mutex_lock(&loop->inbox_lock);
@@ -84,19 +70,10 @@ static void empty_inbox(struct loop *loop)
 static void on_sweep(uv_timer_t *timer)
 {
     struct loop *loop = timer->loop->data;
-    bool again = false;
     for (struct connection *each = LIST_FIRST(&loop->connections); each;
          each = LIST_NEXT(each, in_loop))
-        again |= connection_sweep(each);
-    if (again)
-        loop_want_sweep(loop);
+        loop->wants_sweep |= connection_sweep(each);
     loop_wake(loop); /* timers run before the loop sleeps, not before its turn ends */
-}
-
-void loop_want_sweep(struct loop *loop)
-{
-    if (!uv_is_active((uv_handle_t *)&loop->sweep))
-        uv_timer_start(&loop->sweep, on_sweep, SWEEP_INTERVAL_MS, 0);
 }
 
 static void on_retry(uv_timer_t *timer)
@@ -113,10 +90,11 @@ static void on_retry(uv_timer_t *timer)
     loop_wake(loop);
 }
 
-void loop_want_retry(struct loop *loop)
+static void start_if_wanted(bool *is_wanted, uv_timer_t *timer, uv_timer_cb run, uint64_t in_ms)
 {
-    if (!uv_is_active((uv_handle_t *)&loop->retry))
-        uv_timer_start(&loop->retry, on_retry, RETRY_INTERVAL_MS, 0);
+    if (*is_wanted && !uv_is_active((uv_handle_t *)timer))
+        uv_timer_start(timer, run, in_ms, 0);
+    *is_wanted = false;
 }
 
 static void on_wakeup(uv_async_t *wakeup)
@@ -136,7 +114,7 @@ static void on_wakeup(uv_async_t *wakeup)
         for (struct connection *each = LIST_FIRST(&loop->connections); each;
              each = LIST_NEXT(each, in_loop))
             connection_touch(each);
-        loop_want_sweep(loop);
+        loop->wants_sweep = true;
     }
 }
 
@@ -169,6 +147,8 @@ static void on_turn_end(uv_check_t *check)
         uv_idle_stop(&loop->polling);
     else
         uv_idle_start(&loop->polling, on_busy_turn_start);
+    start_if_wanted(&loop->wants_sweep, &loop->sweep, on_sweep, SWEEP_INTERVAL_MS);
+    start_if_wanted(&loop->wants_retry, &loop->retry, on_retry, RETRY_INTERVAL_MS);
     lookups_forget_recent(loop);
     if (loop->stop_started_ms && LIST_EMPTY(&loop->connections))
         uv_stop(&loop->uv);

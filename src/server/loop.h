@@ -51,9 +51,10 @@ struct recent_entry {
 struct add_pool {
     const struct command *command; /* NULL if it is empty */
     struct access access;          /* quick, if the loop runs it */
-    size_t n_items, n_answered;
-    uint8_t answers[LOOP_POOLED_ADDS / 8];
+    size_t n_items;
     struct bytes args[2 + LOOP_POOLED_ADDS]; /* the command's name, the filter's, and the items */
+    size_t reply_ends[LOOP_POOLED_ADDS];     /* from the first reply's start */
+    char bad_request[STATUS_MESSAGE_BYTES];  /* why the one after them does not parse, or empty */
 };
 
 struct command;
@@ -65,8 +66,9 @@ struct loop {
     uv_loop_t uv;
     uv_async_t wakeup;
     uv_check_t turn_end;
-    uv_idle_t polling; /* active while the loop must not sleep */
-    uv_timer_t sweep, retry;
+    uv_idle_t polling;             /* active while the loop must not sleep */
+    uv_timer_t sweep, retry;       /* for connection_sweep(), and for those that await a filter */
+    bool wants_sweep, wants_retry; /* the turn's end starts that timer */
     pthread_t thread;
     struct batcher *batcher;
     struct recent_entry recent;
@@ -93,14 +95,12 @@ enum status loop_start(struct loop_setup *setup, struct loop **out);
 
 /* Any thread may call these, until loop_free(). */
 bool loop_adopt(struct loop *loop, int fd); /* takes the socket if true */
-void loop_return_task(struct loop *loop, struct task *task);
 void loop_note_log_progress(struct loop *loop);
-void loop_wake(struct loop *loop);
 void loop_request_stop(struct loop *loop);
+static inline void loop_wake(struct loop *loop)
+{
+    uv_async_send(&loop->wakeup);
+}
 
 void loop_join(struct loop *loop);
 void loop_free(struct loop *loop);
-
-/* The loop's own thread: run connection_sweep() over all connections soon. */
-void loop_want_sweep(struct loop *loop);
-void loop_want_retry(struct loop *loop); /* likewise, wake those that await a filter */

@@ -61,11 +61,11 @@ size_t replies_n_slots(const struct replies *replies)
     return n_stored_slots(replies) - replies->n_released;
 }
 
-void replies_hold(struct replies *replies, size_t start, uint64_t log_position)
+void replies_hold(struct replies *replies, size_t start, size_t end, uint64_t log_position)
 {
     struct reply_slot slot = {
         .start = replies->out_offset + start,
-        .end = end_offset(replies),
+        .end = replies->out_offset + end,
         .log_position = log_position,
         .groups_start = groups_end_offset(replies),
     };

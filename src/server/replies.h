@@ -29,8 +29,8 @@ static inline bool replies_failed(const struct replies *replies)
     return replies->out.failed || replies->slots.failed;
 }
 
-/* Holds back what was appended since out.size was `start` until the log reaches `log_position`. */
-void replies_hold(struct replies *replies, size_t start, uint64_t log_position);
+/* Holds back one reply, out.data[start, end), until the log reaches `log_position`. */
+void replies_hold(struct replies *replies, size_t start, size_t end, uint64_t log_position);
 
 /* A lookup's reply is started, grown as its keys arrive, and then ended or cancelled; nothing else
  * may be appended meanwhile. False means no room. `number` is the request of its tickets. */
