@@ -1,6 +1,7 @@
 /* measure.c: timing kernels on a stream of their own. */
 #include "gpu/measure.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/bitmap.h"
@@ -73,16 +74,20 @@ static enum status begin(struct gpu *gpu, struct card_queue *queue, uint64_t siz
 
 enum status gpu_measure_pcie(struct gpu *gpu, double *keys_per_s)
 {
-    /* A filter of one block, which stays in the card's cache. */
+    /* A filter of one line, which stays in the card's cache. */
+    struct layer layer;
+    enum status status =
+        filter_plan(&(struct filter_spec){.capacity = 1, .error_rate = 0.1}, &layer);
+    assert(status == STATUS_OK && layer.size_bytes == LINE_BYTES);
     struct tiny_filter {
-        char block[LINE_BYTES];
+        char line[LINE_BYTES];
         struct table_view view;
-    } tiny = {.view = {.shape = {.kind = FILTER_BLOOM, .n_cells = 1, .n_stages = 1}, .fold = 1}};
+    } tiny = {0};
     struct card_queue queue = {0};
     struct pinned keys = {0};
     void *memory = NULL;
-    enum status status = begin(gpu, &queue, sizeof tiny, &memory);
-    tiny.view.table = memory;
+    status = begin(gpu, &queue, sizeof tiny, &memory);
+    tiny.view = sieve_view(&layer, &(struct sieve){0}, memory);
     if (status == STATUS_OK)
         status = card_queue_copy(&queue, memory, &tiny, sizeof tiny);
     if (status == STATUS_OK)

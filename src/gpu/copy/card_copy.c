@@ -144,15 +144,14 @@ enum status card_copy_reshape(struct card_copy *copy, enum card_level level)
     return status;
 }
 
-enum status card_copy_allocate(struct card_copy *copy, struct card_queue *queue,
-                               const _Atomic bool *stop)
+enum status card_copy_allocate(struct card_copy *copy, struct card_queue *queue)
 {
     struct table_view *views = (struct table_view *)queue->patch->lines;
     enum status status = STATUS_OK;
     for (size_t i = 0; i < copy->n_tables && status == STATUS_OK; i++) {
         struct card_table *table = &copy->tables[i];
         if (!table->address)
-            status = card_table_allocate(table, queue, stop, &copy->fell_back);
+            status = card_table_allocate(table, queue, &copy->leaving, &copy->fell_back);
         views[i] = sieve_view(&table->layer, &table->sieve, table->address);
     }
 
@@ -215,8 +214,7 @@ bool card_copy_begin_move(struct card_copy *copy)
     return copy->moving;
 }
 
-enum status card_copy_end_move(struct card_copy *copy, struct card_queue *queue,
-                               const _Atomic bool *stop)
+enum status card_copy_end_move(struct card_copy *copy, struct card_queue *queue)
 {
     enum status status = STATUS_OK;
     uint64_t moved_bytes = 0;
@@ -231,7 +229,8 @@ enum status card_copy_end_move(struct card_copy *copy, struct card_queue *queue,
         old->allocator->free(old->allocator->context, old->table, old->size_bytes);
         old->table = NULL;
         if (status == STATUS_OK)
-            status = managed_fetch(queue, table->address, old->size_bytes, SIDE_HOST, stop);
+            status =
+                managed_fetch(queue, table->address, old->size_bytes, SIDE_HOST, &copy->leaving);
     }
     copy->moving = false;
     if (all_moved && copy->fell_back) {

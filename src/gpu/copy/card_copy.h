@@ -24,7 +24,7 @@
 #include "gpu/copy/dirty_lines.h"
 #include "gpu/copy/plan.h"
 
-/* Only card_copy.c changes these, and only dirty_lines.c changes `dirty`. */
+/* Only card_copy.c changes these, but for `leaving`; and only dirty_lines.c changes `dirty`. */
 struct card_copy {
     /* Borrowed, and fixed. */
     struct filter *filter;
@@ -45,6 +45,7 @@ struct card_copy {
     size_t n_layers;
 
     _Atomic bool live;
+    _Atomic bool leaving;     /* set by the filter's owner, to end long work early */
     _Atomic bool has_moved;   /* for good: some table went into managed memory */
     _Atomic bool moving;      /* the host has yet to fetch its pages */
     _Atomic unsigned n_users; /* launches that may be reading the tables */
@@ -63,7 +64,7 @@ void card_copy_leave(struct card_copy *copy);
 /* Without the lock: whether kernels may have seen part of a write, since n_writes was as given. */
 bool card_copy_was_disturbed(const struct card_copy *copy, uint64_t n_writes);
 
-/* ---- For the placer. `stop` ends long work early, and the copy must then not go live ---- */
+/* ---- For the placer ---- */
 
 void card_copy_withdraw(struct card_copy *copy); /* waits for its users */
 
@@ -72,8 +73,7 @@ void card_copy_withdraw(struct card_copy *copy); /* waits for its users */
 enum status card_copy_reshape(struct card_copy *copy, enum card_level level);
 
 /* Finds memory for the new tables. STATUS_NO_MEMORY is no fault of the card's. */
-enum status card_copy_allocate(struct card_copy *copy, struct card_queue *queue,
-                               const _Atomic bool *stop);
+enum status card_copy_allocate(struct card_copy *copy, struct card_queue *queue);
 
 /* With the lock: the layers that need card memory of their own; whether the card's tables and the
  * list together are the filter; and going live, if they are. */
@@ -85,5 +85,4 @@ void card_copy_go_live(struct card_copy *copy);
  * lock, and only if the copies lack no line. If it began, end it without the lock, live or not. */
 bool card_copy_can_move(const struct card_copy *copy);
 bool card_copy_begin_move(struct card_copy *copy);
-enum status card_copy_end_move(struct card_copy *copy, struct card_queue *queue,
-                               const _Atomic bool *stop);
+enum status card_copy_end_move(struct card_copy *copy, struct card_queue *queue);

@@ -35,7 +35,7 @@ static void work_on_each(struct placer *placer, void (*step)(struct tenant *, st
 {
     for (struct card_claim *claim = placer->claims; claim; claim = claim->next) {
         struct tenant *tenant = (struct tenant *)claim;
-        if (tenant->leaving)
+        if (tenant->copy.leaving)
             continue;
         placer->working_on = tenant;
         pthread_mutex_unlock(&placer->mutex);
@@ -173,7 +173,7 @@ void placer_delist(struct placer *placer, struct tenant *tenant)
 {
     if (!tenant->listed)
         return;
-    tenant->leaving = true;
+    tenant->copy.leaving = true;
     pthread_mutex_lock(&placer->mutex);
     while (placer->working_on == tenant)
         pthread_cond_wait(&placer->progressed, &placer->mutex);

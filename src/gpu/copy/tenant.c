@@ -157,7 +157,7 @@ static enum status try_going_live(struct tenant *tenant, struct round *round)
     card_copy_go_live(copy);
     show_placement(tenant);
     rwlock_end_read(copy->lock);
-    return moves ? card_copy_end_move(copy, &round->queue, &tenant->leaving) : STATUS_OK;
+    return moves ? card_copy_end_move(copy, &round->queue) : STATUS_OK;
 }
 
 static enum status catch_up(struct tenant *tenant, struct round *round)
@@ -169,8 +169,8 @@ static enum status catch_up(struct tenant *tenant, struct round *round)
     for (int i = 0; i < MAX_UPLOADS_PER_ROUND; i++) {
         card_copy_withdraw(copy);
         if (!was_live || i > 0)
-            status = upload_copy(copy, &round->queue, &tenant->leaving);
-        if (status != STATUS_OK || tenant->leaving || tenant->reshaped)
+            status = upload_copy(copy, &round->queue);
+        if (status != STATUS_OK || copy->leaving || tenant->reshaped)
             return status;
         status = try_going_live(tenant, round);
         if (status != STATUS_OK || copy->live)
@@ -199,7 +199,7 @@ void tenant_revive(struct tenant *tenant, struct round *round)
     uint64_t written_ns = tenant->written_ns;
     enum status status = STATUS_OK;
     if (!copy->views) {
-        status = card_copy_allocate(copy, &round->queue, &tenant->leaving);
+        status = card_copy_allocate(copy, &round->queue);
         wanted = true;
     }
     if (status == STATUS_OK && (wanted || clock_monotonic_ns() - written_ns >= PAUSE_NS)) {

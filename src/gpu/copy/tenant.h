@@ -21,7 +21,6 @@ struct tenant {
     _Atomic bool reshaped;       /* its layers changed */
     _Atomic bool behind;         /* writes left it withdrawn */
     _Atomic bool wanted;         /* someone waits for it to catch up */
-    _Atomic bool leaving;
     _Atomic uint64_t written_ns; /* when it was last written while behind */
 
     /* The placer's. */

@@ -1,6 +1,5 @@
 /* upload.c: threads take spans of the tables in turn, and hold the read lock for one patch at most.
- * A line that changes after its span was read is dirty again, so the order of arrival is no matter.
- */
+ * A line that changes after its span was read is dirty again, so patches may land in any order. */
 #include "gpu/copy/upload.h"
 
 #include <stdio.h>
@@ -15,7 +14,6 @@ enum {
 
 struct upload {
     struct card_copy *copy;
-    const _Atomic bool *stop;
     _Atomic uint64_t next_span;
     _Atomic bool failed;
     char failure[STATUS_MESSAGE_BYTES];
@@ -39,7 +37,7 @@ static bool find_span(struct upload *upload, size_t *table_index, uint64_t *firs
         if (span < n_spans) {
             *table_index = i;
             *first_line = span * SPAN_LINES;
-            return !upload->failed && !*upload->stop;
+            return !upload->failed && !upload->copy->leaving;
         }
         span -= n_spans;
     }
@@ -86,7 +84,7 @@ static void *help_upload(void *context)
     return NULL;
 }
 
-enum status upload_copy(struct card_copy *copy, struct card_queue *queue, const _Atomic bool *stop)
+enum status upload_copy(struct card_copy *copy, struct card_queue *queue)
 {
     rwlock_read(copy->lock);
     uint64_t n_lines = dirty_lines_begin_upload(&copy->dirty);
@@ -95,7 +93,7 @@ enum status upload_copy(struct card_copy *copy, struct card_queue *queue, const 
     uint64_t n_cores = max_u64(thread_usable_cores() / 2, 2);
     uint64_t n_threads = min_u64(n_lines / SPAN_LINES, min_u64(n_cores, MAX_THREADS));
 
-    struct upload upload = {.copy = copy, .stop = stop};
+    struct upload upload = {.copy = copy};
     pthread_t helpers[MAX_THREADS];
     size_t n_helpers = 0;
     while (n_helpers + 1 < n_threads &&

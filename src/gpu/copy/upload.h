@@ -4,4 +4,4 @@
 #include "gpu/copy/card_copy.h"
 
 /* For the placer, without the lock. Writes go on meanwhile, and start a new list. */
-enum status upload_copy(struct card_copy *copy, struct card_queue *queue, const _Atomic bool *stop);
+enum status upload_copy(struct card_copy *copy, struct card_queue *queue);

@@ -23,21 +23,15 @@ void managed_init(struct card *card, void (*on_room)(void *context), void *conte
     card->room_context = context;
 }
 
-/* The driver would grant more than the card has free, and using that can hang the card. */
-static enum status check_room(const struct card *card, uint64_t size_bytes)
-{
-    uint64_t free_bytes;
-    enum status status = card_free_bytes(&free_bytes);
-    if (status == STATUS_OK && size_bytes + card->reserve_bytes / 2 > free_bytes)
-        return fail_with(STATUS_NO_MEMORY, "the card has %s free", text_size(free_bytes).text);
-    return status;
-}
-
 enum status managed_alloc(struct card_queue *queue, uint64_t size_bytes, const _Atomic bool *stop,
                           void **out)
 {
     void *memory = NULL;
-    enum status status = check_room(queue->card, size_bytes);
+    uint64_t free_bytes;
+    enum status status = card_free_bytes(&free_bytes);
+    /* The driver would grant more than the card has free, and using that can hang the card. */
+    if (status == STATUS_OK && size_bytes + queue->card->reserve_bytes / 2 > free_bytes)
+        return fail_with(STATUS_NO_MEMORY, "the card has %s free", text_size(free_bytes).text);
     if (status == STATUS_OK)
         status = card_status(cudaMallocManaged(&memory, size_bytes, cudaMemAttachGlobal),
                              "allocate managed memory");

@@ -15,16 +15,6 @@ static void require_ok(enum status status)
     abort();
 }
 
-void rig_skip_without_card(void)
-{
-    struct gpu *gpu;
-    if (gpu_open(&(struct gpu_options){.slab_pool_bytes = 2 * MiB}, &gpu) != STATUS_OK) {
-        printf("skipped: %s\n", status_message());
-        exit(77);
-    }
-    gpu_close(gpu);
-}
-
 struct gpu *rig_open(enum gpu_memory memory, uint64_t card_bytes)
 {
     struct gpu_options options = {
@@ -203,7 +193,7 @@ static struct answer ask(const struct subject *subject, uint64_t first, uint32_t
 {
     struct gpu_slab *slab = gpu_slab_take(subject->gpu);
     assert(slab);
-    subject_fill(subject, slab, first, n_keys, (first ^ n_keys) & 1);
+    subject_fill(subject, slab, first, n_keys, (first ^ n_keys) & 1 ? JOB_WORD_KEYS : JOB_DIGESTS);
     gpu_submit_and_wait(subject->gpu, slab);
     if (check)
         subject_check_job(subject, slab, 0);

@@ -14,7 +14,6 @@
     for (enum gpu_memory memory = GPU_MEMORY_MIRROR; (memory) <= GPU_MEMORY_PINNED;                \
          (memory) += RIG_MANAGED ? 1 : 2)
 
-void rig_skip_without_card(void); /* exits with ctest's code for a skip */
 struct gpu *rig_open(enum gpu_memory memory, uint64_t card_bytes);
 void rig_close(struct gpu *gpu); /* checks that the card never failed, and holds no table */
 struct gpu_stats rig_stats(struct gpu *gpu);

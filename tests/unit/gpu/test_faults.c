@@ -30,6 +30,7 @@ static void live_a_life(enum gpu_memory memory)
         lost |= subject_check(subject, 0, 1000).outcome == JOB_LOST;
         gpu_settle(subject->placed);
         lost |= subject_check(subject, 0, 1000).outcome == JOB_LOST;
+        assert_true(n_losses >= lost); /* the owner hears first, whichever thread met the fault */
     }
     if (!standin_call_failed())
         assert_int_equal(gpu_placement(subject->placed),

@@ -58,7 +58,7 @@ TEST(many_slabs_of_many_filters_at_once)
         for (size_t i = 0; i < n_jobs; i++)
             subject_fill(subjects[i % N_SHAPES], slab, random_below(&seed, 2 * N_MEMBERS),
                          i == 3 ? 0 : 1 + (uint32_t)random_below(&seed, 448),
-                         random_below(&seed, 2));
+                         random_below(&seed, 2) ? JOB_WORD_KEYS : JOB_DIGESTS);
         slab->jobs[n_jobs / 2].placed = NULL;
         slab->on_done = post_done;
         slab->owner = &done;
@@ -165,7 +165,7 @@ TEST(the_timed_kernel_gives_the_cpus_answers)
     for (size_t i = 0; i < N_KEYS; i++)
         words[i] = subject->first_key + i;
     double keys_per_s = 0;
-    assert_ok(gpu_measure_kernel(subject->placed, words, N_KEYS, true, bits, &keys_per_s));
+    assert_ok(gpu_measure_kernel(subject->placed, words, N_KEYS, JOB_WORD_KEYS, bits, &keys_per_s));
     assert_true(keys_per_s > 0);
     keys_digest_words(words, N_KEYS);
     filter_query(subject->filter, words, N_KEYS, present);
@@ -178,7 +178,6 @@ TEST(the_timed_kernel_gives_the_cpus_answers)
 
 int main(void)
 {
-    rig_skip_without_card();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_shape_in_every_memory),
         cmocka_unit_test(many_slabs_of_many_filters_at_once),

@@ -199,7 +199,6 @@ TEST(small_filters_stay_off_the_card_until_they_grow)
 
 int main(void)
 {
-    rig_skip_without_card();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_filter_larger_than_the_card_plans_a_sieve),
         cmocka_unit_test(grants_fit_and_stand_while_nothing_changes),

@@ -179,7 +179,6 @@ TEST(a_filter_placed_under_heavy_writes_shows_its_place)
 
 int main(void)
 {
-    rig_skip_without_card();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cuckoo_moves),
         cmocka_unit_test(growth),

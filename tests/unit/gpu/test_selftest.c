@@ -32,7 +32,6 @@ TEST(a_device_that_is_not_there_fails_it)
 
 int main(void)
 {
-    rig_skip_without_card();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_passes_in_every_memory),
         cmocka_unit_test(a_device_that_is_not_there_fails_it),
