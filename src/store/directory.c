@@ -107,65 +107,61 @@ struct path directory_path(const struct directory *directory, enum file_role rol
     return path;
 }
 
-struct listed_file {
+/* Start with all zero, and call next_file() until it gives false. `status` is then final. */
+struct listing {
+    DIR *stream;
+    enum status status;
     const char *name;
     enum file_role role;
     uint64_t number;
 };
 
-static bool is_numbered(const char *name, enum file_role role, struct listed_file *out)
+static bool is_numbered(struct listing *file, enum file_role role)
 {
     size_t stem_bytes = strlen(stems[role]);
-    *out = (struct listed_file){.name = name, .role = role};
-    return strncmp(name, stems[role], stem_bytes) == 0 && strlen(name + stem_bytes) >= 10 &&
-           text_to_u64(bytes_of(name + stem_bytes), &out->number);
+    file->role = role;
+    return strncmp(file->name, stems[role], stem_bytes) == 0 &&
+           strlen(file->name + stem_bytes) >= 10 &&
+           text_to_u64(bytes_of(file->name + stem_bytes), &file->number);
 }
 
-typedef void visit_fn(const struct directory *directory, struct listed_file file, void *context);
-
-static enum status visit_files(const struct directory *directory, visit_fn *visit, void *context)
+/* Moves on to the next draft, segment or filter file, unless `status` has been set to a failure. */
+static bool next_file(const struct directory *directory, struct listing *file)
 {
-    DIR *listing = opendir(directory->path);
-    if (!listing)
-        return fail_errno("cannot list %s", directory->path);
-    for (struct dirent *entry; errno = 0, (entry = readdir(listing));) {
-        struct listed_file file = {.name = entry->d_name, .role = ROLE_DRAFT};
-        if (draft_is_name(file.name) || is_numbered(file.name, ROLE_LOG, &file) ||
-            is_numbered(file.name, ROLE_FILTER, &file))
-            visit(directory, file, context);
+    file->stream = file->stream ? file->stream : opendir(directory->path);
+    for (struct dirent *entry;
+         file->stream && file->status == STATUS_OK && (errno = 0, entry = readdir(file->stream));) {
+        file->name = entry->d_name;
+        file->role = ROLE_DRAFT;
+        if (draft_is_name(file->name) || is_numbered(file, ROLE_LOG) ||
+            is_numbered(file, ROLE_FILTER))
+            return true;
     }
-    enum status status = errno ? fail_errno("cannot list %s", directory->path) : STATUS_OK;
-    closedir(listing);
-    return status;
-}
-
-static void survey_file(const struct directory *directory, struct listed_file file, void *context)
-{
-    struct directory_survey *survey = context;
-    (void)directory;
-    if (file.role == ROLE_FILTER)
-        survey->last_filter = max_u64(survey->last_filter, file.number);
-    if (file.role == ROLE_LOG)
-        survey->last_segment = max_u64(survey->last_segment, file.number);
+    if (file->status == STATUS_OK && errno)
+        file->status = fail_errno("cannot list %s", directory->path);
+    if (file->stream)
+        closedir(file->stream);
+    return false;
 }
 
 enum status directory_survey(const struct directory *directory, struct directory_survey *out)
 {
     *out = (struct directory_survey){0};
-    return visit_files(directory, survey_file, out);
+    struct listing file = {0};
+    while (next_file(directory, &file)) {
+        if (file.role == ROLE_FILTER)
+            out->last_filter = max_u64(out->last_filter, file.number);
+        if (file.role == ROLE_LOG)
+            out->last_segment = max_u64(out->last_segment, file.number);
+    }
+    return file.status;
 }
 
-struct keeping {
-    int folder_fd;
-    enum status status;
-};
-
-static void keep_file(const struct directory *directory, struct listed_file file, void *context)
+static enum status keep_file(const struct directory *directory, const char *name, int folder_fd)
 {
-    struct keeping *keeping = context;
-    if (keeping->status == STATUS_OK && file.role != ROLE_DRAFT &&
-        linkat(directory->fd, file.name, keeping->folder_fd, file.name, 0) < 0 && errno != ENOENT)
-        keeping->status = fail_errno("cannot keep %s/%s aside", directory->path, file.name);
+    if (linkat(directory->fd, name, folder_fd, name, 0) < 0 && errno != ENOENT)
+        return fail_errno("cannot keep %s/%s aside", directory->path, name);
+    return STATUS_OK;
 }
 
 enum status directory_keep_aside(const struct directory *directory, struct path *folder)
@@ -175,17 +171,17 @@ enum status directory_keep_aside(const struct directory *directory, struct path 
     do
         *folder = directory_path(directory, ROLE_ASIDE, ++number);
     while ((made = mkdir(folder->text, 0700)) < 0 && errno == EEXIST);
-    struct keeping keeping = {
-        .folder_fd = made < 0 ? -1 : open(folder->text, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
-    if (keeping.folder_fd < 0)
+    int fd = made < 0 ? -1 : open(folder->text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
         return fail_errno("cannot create %s", folder->text);
-    keep_file(directory, (struct listed_file){.name = stems[ROLE_SNAPSHOT]}, &keeping);
-    enum status status = visit_files(directory, keep_file, &keeping);
-    status = status == STATUS_OK ? keeping.status : status;
-    if (status == STATUS_OK && fsync(keeping.folder_fd) < 0 && errno != EINVAL)
-        status = fail_errno("cannot sync %s", folder->text);
-    close(keeping.folder_fd);
-    return status == STATUS_OK ? disk_sync_parent(folder->text) : status;
+    struct listing file = {.status = keep_file(directory, stems[ROLE_SNAPSHOT], fd)};
+    while (next_file(directory, &file))
+        if (file.role != ROLE_DRAFT)
+            file.status = keep_file(directory, file.name, fd);
+    if (file.status == STATUS_OK && fsync(fd) < 0 && errno != EINVAL)
+        file.status = fail_errno("cannot sync %s", folder->text);
+    close(fd);
+    return file.status == STATUS_OK ? disk_sync_parent(folder->text) : file.status;
 }
 
 int directory_compare_numbers(const void *a, const void *b)
@@ -193,7 +189,7 @@ int directory_compare_numbers(const void *a, const void *b)
     return (load_u64(a) > load_u64(b)) - (load_u64(a) < load_u64(b));
 }
 
-static bool is_in_use(const struct files_in_use *in_use, struct listed_file file)
+static bool is_in_use(const struct files_in_use *in_use, struct listing file)
 {
     if (file.role == ROLE_DRAFT)
         return in_use->keeps_drafts;
@@ -205,23 +201,21 @@ static bool is_in_use(const struct files_in_use *in_use, struct listed_file file
                                   directory_compare_numbers));
 }
 
-static void sweep_file(const struct directory *directory, struct listed_file file, void *in_use)
-{
-    if (is_in_use(in_use, file))
-        return;
-    struct path path;
-    snprintf(path.text, sizeof path.text, "%s/%.62s", directory->path, file.name);
-    if (disk_delete(path.text) != STATUS_OK)
-        log_warning("%s", status_message());
-}
-
 void directory_sweep(const struct directory *directory, struct files_in_use *in_use)
 {
     if (in_use->filters.size > 0)
         qsort(in_use->filters.data, in_use->filters.size / sizeof(uint64_t), sizeof(uint64_t),
               directory_compare_numbers);
+    struct listing file = {0};
     if (in_use->filters.failed)
-        log_warning("out of memory: old files stay in %s for now", directory->path);
-    else if (visit_files(directory, sweep_file, in_use) != STATUS_OK)
+        file.status = fail_with(STATUS_NO_MEMORY, "out of memory: old files stay in %s for now",
+                                directory->path);
+    while (next_file(directory, &file)) {
+        struct path path;
+        snprintf(path.text, sizeof path.text, "%s/%.62s", directory->path, file.name);
+        if (!is_in_use(in_use, file) && disk_delete(path.text) != STATUS_OK)
+            log_warning("%s", status_message());
+    }
+    if (file.status != STATUS_OK)
         log_warning("%s", status_message());
 }

@@ -29,7 +29,7 @@ struct parallel_adds {
     pthread_cond_t opened, emptied;
     enum leader_state leader; /* of the one to join */
     uint64_t room_keys;       /* these two are of the one that has the write lock */
-    unsigned n_followers;
+    unsigned n_travelling;
 
     struct stripe_lock stops[PARALLEL_STRIPES + 1]; /* the last is the log's */
 };
@@ -96,24 +96,18 @@ static bool travel(struct adder *adder)
     return begun;
 }
 
-/* These four are called with the mutex held, and let it go meanwhile. */
+/* These two are called with the mutex held, and let it go meanwhile. */
 
 static bool take_part(struct parallel_adds *shared, struct adder *adder)
 {
     if (shared->room_keys < adder->add.n_keys)
         return false;
     shared->room_keys -= adder->add.n_keys;
+    shared->n_travelling++;
     pthread_mutex_unlock(&shared->mutex);
     bool added = travel(adder);
     pthread_mutex_lock(&shared->mutex);
-    return added;
-}
-
-static bool follow(struct parallel_adds *shared, struct adder *adder)
-{
-    shared->n_followers++;
-    bool added = take_part(shared, adder);
-    if (--shared->n_followers == 0)
+    if (--shared->n_travelling == 0)
         pthread_cond_signal(&shared->emptied);
     return added;
 }
@@ -130,27 +124,22 @@ static bool lead(struct parallel_adds *shared, struct adder *adder)
     pthread_cond_broadcast(&shared->opened);
     bool added = take_part(shared, adder);
     shared->leader = LEADER_NONE; /* the next may gather while this one's followers finish */
-    while (shared->n_followers > 0)
+    while (shared->n_travelling > 0)
         pthread_cond_wait(&shared->emptied, &shared->mutex);
     entry_end_write(adder->access, adder->entry);
     return added;
-}
-
-static bool follow_or_lead(struct parallel_adds *shared, struct adder *adder)
-{
-    while (shared->leader == LEADER_LOCKING || shared->leader == LEADER_LOCKING_SLOWLY) {
-        if (adder->access->gate && shared->leader == LEADER_LOCKING_SLOWLY)
-            return false;
-        pthread_cond_wait(&shared->opened, &shared->mutex);
-    }
-    return shared->leader == LEADER_ADMITTING ? follow(shared, adder) : lead(shared, adder);
 }
 
 bool parallel_add(struct adder *adder, uint8_t *was_new)
 {
     struct parallel_adds *shared = adder->shared;
     pthread_mutex_lock(&shared->mutex);
-    bool added = follow_or_lead(shared, adder);
+    while (shared->leader == LEADER_LOCKING ||
+           (shared->leader == LEADER_LOCKING_SLOWLY && !adder->access->gate))
+        pthread_cond_wait(&shared->opened, &shared->mutex);
+    bool added = shared->leader == LEADER_NONE
+                     ? lead(shared, adder)
+                     : shared->leader == LEADER_ADMITTING && take_part(shared, adder);
     pthread_mutex_unlock(&shared->mutex);
     if (added && was_new)
         shared->method->answer(&adder->add, was_new);
