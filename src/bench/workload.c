@@ -7,6 +7,7 @@
 #include "base/bitmap.h"
 #include "base/random.h"
 #include "client/client.h"
+#include "engine/info.h"
 
 enum { SLICE_KEYS = 1024, MAX_LOOKUP_BATCHES = 1 << 16 };
 

@@ -1,36 +1,24 @@
 /* engine.c: opening and closing the engine. */
+#include "engine/engine.h"
+
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/random.h>
 
 #include "base/log.h"
-#include "engine/catalog/naming.h"
+#include "engine/catalog/registry.h"
 #include "engine/catalog/restores.h"
+#include "engine/catalog/steps.h"
 #include "engine/maintenance.h"
+#include "engine/parts.h"
+
+_Static_assert(sizeof(struct whole_entry) <= 640,
+               "each filter is charged this, and a full data directory must still open");
 
 enum { DEFAULT_RESTORE_TIMEOUT_MS = 5 * 60 * 1000 };
 
 /* A smaller filter stays in a core's cache, and thousands of them would each cost the card. */
 #define DEFAULT_MIN_CARD_FILTER_BYTES MiB
-
-/* Whatever was copied from the tables since the fault must not replace what the disk has. */
-static void on_tables_lost(void *context)
-{
-    struct engine *engine = context;
-    engine->tables_lost = true;
-    pthread_mutex_lock(&engine->fault_mutex);
-    if (engine->running_store)
-        store_restart_snapshot(engine->running_store);
-    pthread_mutex_unlock(&engine->fault_mutex);
-    if (engine->gpu_options.on_tables_lost)
-        engine->gpu_options.on_tables_lost(engine->gpu_options.context);
-}
-
-static void set_running_store(struct engine *engine, struct store *store)
-{
-    pthread_mutex_lock(&engine->fault_mutex);
-    engine->running_store = store;
-    pthread_mutex_unlock(&engine->fault_mutex);
-}
 
 static enum status open_gpu(struct engine *engine)
 {
@@ -39,7 +27,7 @@ static enum status open_gpu(struct engine *engine)
         return STATUS_OK;
     if (engine->choice == ENGINE_AUTO && options.min_filter_bytes == 0)
         options.min_filter_bytes = DEFAULT_MIN_CARD_FILTER_BYTES;
-    options.on_tables_lost = on_tables_lost;
+    options.on_tables_lost = durable_lose_tables;
     options.context = engine;
     enum status status = gpu_open(&options, &engine->gpu);
     if (status == STATUS_OK || engine->choice == ENGINE_GPU)
@@ -48,10 +36,33 @@ static enum status open_gpu(struct engine *engine)
     return STATUS_OK;
 }
 
-static void settle(void *context, struct name *name)
+static enum status recover(struct engine *engine, const struct engine_options *options)
 {
-    (void)context;
-    gpu_settle(OWNER_OF(name, struct entry, name)->placed);
+    struct store_options store_options = {.path = options->data_dir,
+                                          .fsync = options->fsync,
+                                          .salvages = options->salvages,
+                                          .commit_memory = options->commit_memory,
+                                          .snapshot_log_bytes = options->snapshot_log_bytes,
+                                          .memory = engine_filter_memory(engine),
+                                          .catalog = catalog_for_store(engine)};
+    /* A table of copy counts may come back a size larger than it was, and filters of many tiny
+     * layers take up to an eighth more than they did in the filterd that wrote format 1. */
+    struct budget *memory = &engine->memory;
+    uint64_t limit_bytes = memory->limit_bytes;
+    uint64_t slack_bytes = max_u64(limit_bytes / 64, min_u64(limit_bytes / 8, 32 * MiB));
+    memory->limit_bytes += min_u64(slack_bytes, UINT64_MAX - limit_bytes);
+    enum status status = store_open(&store_options, &engine->store);
+    memory->limit_bytes = limit_bytes;
+    if (status == STATUS_NO_MEMORY)
+        status_describe("cannot load the filters in %s within %s of %" PRIu64 ": %s",
+                        options->data_dir, memory->name, limit_bytes, status_message());
+    return status;
+}
+
+static void settle(void *context, struct bytes name, struct entry *entry)
+{
+    (void)context, (void)name;
+    gpu_settle(entry->placed);
 }
 
 static enum status start(struct engine *engine, const struct engine_options *options)
@@ -59,34 +70,42 @@ static enum status start(struct engine *engine, const struct engine_options *opt
     uint64_t seeds[2];
     if (getentropy(seeds, sizeof seeds) != 0)
         return fail_errno("read random bytes");
-    engine->version_seed = seeds[0];
+    WHOLE_ENGINE(engine)->version_seed = seeds[0];
     uint64_t timeout_ms =
         options->restore_timeout_ms ? options->restore_timeout_ms : DEFAULT_RESTORE_TIMEOUT_MS;
 
-    enum status status = names_init(&engine->names, seeds[1]);
+    enum status status = name_table_init(&WHOLE_ENGINE(engine)->registry.names, seeds[1]);
     if (status == STATUS_OK)
-        status = restores_new(timeout_ms, seeds[1], &engine->memory, &engine->restores);
-    if (status == STATUS_OK)
-        status = maintenance_new(engine, &engine->maintenance);
+        status = restores_new(engine, timeout_ms, seeds[1], &engine->restores);
     if (status == STATUS_OK)
         status = open_gpu(engine);
     if (status == STATUS_OK && options->data_dir)
-        status = engine_recover(engine, options);
+        status = recover(engine, options);
     if (status != STATUS_OK)
         return status;
     engine->memory.counts_heap_waste = true; /* not before: what was stored must open */
-    set_running_store(engine, engine->store);
-    if (engine->gpu)
-        names_each(&engine->names, settle, NULL);
-    return maintenance_start(engine->maintenance);
+    durable_set_running_store(engine, engine->store);
+    if (engine->gpu) /* at time 0, so that hidden filters are not left out */
+        registry_scan(engine, 0, UINT64_MAX, (struct instant){0}, settle, NULL);
+    return maintenance_start(engine);
 }
 
 enum status engine_open(const struct engine_options *options, struct engine **out)
 {
-    struct engine *engine = aligned_alloc(LINE_BYTES, sizeof *engine);
-    if (!engine)
+    struct whole_engine *whole = aligned_alloc(LINE_BYTES, sizeof *whole);
+    if (!whole)
         return fail_no_memory();
-    memset(engine, 0, sizeof *engine);
+    *whole = (struct whole_engine){
+        .durable.fault_mutex = PTHREAD_MUTEX_INITIALIZER,
+        .registry = {.claims_mutex = PTHREAD_MUTEX_INITIALIZER,
+                     .claims_ended = PTHREAD_COND_INITIALIZER},
+        .agenda = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
+                   .restores_due_ms = INT64_MAX},
+        .windows.mutex = PTHREAD_MUTEX_INITIALIZER,
+    };
+    rwlock_init(&whole->registry.names_lock);
+    rwlock_init(&whole->registry.catalog_lock);
+    struct engine *engine = &whole->engine;
     engine->choice = options->choice;
     engine->read_only = options->read_only;
     engine->gpu_options = options->gpu;
@@ -94,12 +113,6 @@ enum status engine_open(const struct engine_options *options, struct engine **ou
     engine->memory.name = "--max-memory";
     engine->memory.limit_bytes =
         options->max_memory_bytes ? options->max_memory_bytes : budget_default_filter_bytes();
-    engine->fault_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    engine->hiding_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    engine->claims_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    engine->claims_ended = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    rwlock_init(&engine->names_lock);
-    rwlock_init(&engine->catalog_lock);
 
     enum status status = start(engine, options);
     if (status == STATUS_OK)
@@ -112,63 +125,27 @@ enum status engine_open(const struct engine_options *options, struct engine **ou
 /* Also undoes a start that failed at any step. */
 enum status engine_close(struct engine *engine)
 {
-    enum status status = STATUS_OK;
-    if (engine->maintenance) {
-        maintenance_stop(engine->maintenance);
-        set_running_store(engine, NULL);
-        status = store_close(engine->store);
-        naming_drop_flushed(&(struct access){.engine = engine}, &engine->entries);
-        naming_drop_flushed(&(struct access){.engine = engine}, &engine->files);
-        maintenance_close(engine->maintenance);
-    }
+    struct whole_engine *whole = WHOLE_ENGINE(engine);
+    maintenance_stop(engine);
+    durable_set_running_store(engine, NULL);
+    enum status status = store_close(engine->store);
+    step_drop_flushed(&(struct access){.engine = engine}, &whole->registry.entries);
+    step_drop_flushed(&(struct access){.engine = engine}, &whole->registry.files);
+    while (memory_free_one(engine))
+        ;
     restores_free(engine->restores);
-    idle_batchers_free(&engine->idle_batchers);
+    idle_batchers_free(&whole->idle_batchers);
     if (engine->gpu)
         gpu_close(engine->gpu);
-    names_destroy(&engine->names);
-    pthread_mutex_destroy(&engine->fault_mutex);
-    pthread_mutex_destroy(&engine->hiding_mutex);
-    pthread_mutex_destroy(&engine->claims_mutex);
-    pthread_cond_destroy(&engine->claims_ended);
-    rwlock_destroy(&engine->names_lock);
-    rwlock_destroy(&engine->catalog_lock);
-    free(engine);
+    name_table_destroy(&whole->registry.names);
+    pthread_mutex_destroy(&whole->durable.fault_mutex);
+    pthread_mutex_destroy(&whole->registry.claims_mutex);
+    pthread_cond_destroy(&whole->registry.claims_ended);
+    pthread_mutex_destroy(&whole->agenda.mutex);
+    pthread_cond_destroy(&whole->agenda.changed);
+    pthread_mutex_destroy(&whole->windows.mutex);
+    rwlock_destroy(&whole->registry.names_lock);
+    rwlock_destroy(&whole->registry.catalog_lock);
+    free(whole);
     return status;
-}
-
-enum status engine_check_tables(const struct engine *engine)
-{
-    return engine->tables_lost
-               ? fail_with(STATUS_GPU, "a GPU fault may have destroyed filters in managed memory")
-               : STATUS_OK;
-}
-
-struct gpu *engine_gpu(const struct engine *engine)
-{
-    return engine->gpu;
-}
-
-const struct gpu_options *engine_gpu_options(const struct engine *engine)
-{
-    return &engine->gpu_options;
-}
-
-enum engine_choice engine_choice(const struct engine *engine)
-{
-    return engine->choice;
-}
-
-struct filter_memory engine_filter_memory(struct engine *engine)
-{
-    return (struct filter_memory){.budget = &engine->memory};
-}
-
-struct lookup_stats *engine_lookup_stats(struct engine *engine)
-{
-    return &engine->lookup_stats;
-}
-
-struct idle_batchers *engine_idle_batchers(struct engine *engine)
-{
-    return &engine->idle_batchers;
 }

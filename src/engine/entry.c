@@ -1,21 +1,26 @@
-/* entry.c: an entry's life, and lookups in it. */
+/* entry.c: an entry's life, and what may be asked of it without its lock. */
+#include "engine/entry.h"
+
 #include <stdlib.h>
 
-#include "base/bitmap.h"
 #include "base/heap.h"
-#include "engine/locking.h"
-#include "engine/maintenance.h"
+#include "engine/agenda.h"
+#include "engine/parts.h"
+
+/* The first write to a huge page clears it, which takes up to a millisecond. */
+#define SLOW_UNWRITTEN_BYTES (32 * MiB)
 
 enum status entry_new(struct engine *engine, struct filter *filter, unsigned flags,
                       struct entry **out)
 {
-    struct entry *entry = heap_alloc(sizeof *entry);
-    if (!entry) {
+    struct whole_entry *whole = heap_alloc(sizeof *whole);
+    if (!whole) {
         if (!(flags & INSTALL_BORROWED))
             filter_free(filter);
         return fail_no_memory();
     }
     const struct filter_spec *spec = filter_spec(filter);
+    struct entry *entry = &whole->entry;
     entry->engine = engine;
     entry->filter = filter;
     entry->kind = spec->kind;
@@ -25,9 +30,8 @@ enum status entry_new(struct engine *engine, struct filter *filter, unsigned fla
     entry->read_only = flags & INSTALL_READ_ONLY;
     entry->borrowed = flags & INSTALL_BORROWED;
     entry->n_references = 1;
-    entry->version = mix64(engine->version_seed++);
-    entry->next_advance_ms = INT64_MAX;
-    entry_note_write(entry, 0);
+    whole->durable.version = mix64(WHOLE_ENGINE(engine)->version_seed++);
+    entry_note_slowness(entry);
     rwlock_init(&entry->lock);
 
     enum status status =
@@ -39,35 +43,15 @@ enum status entry_new(struct engine *engine, struct filter *filter, unsigned fla
     return status;
 }
 
-void entry_refund(struct entry *entry, uint64_t kept_bytes)
-{
-    if (entry->borrowed)
-        return;
-    entry->refunded_bytes = filter_swap_budget(entry->filter, NULL);
-    entry->engine->unfreed_bytes += entry->refunded_bytes;
-    budget_give(&entry->engine->memory, entry->refunded_bytes - kept_bytes);
-}
-
-void entry_discard(struct entry *entry)
-{
-    if (!entry)
-        return;
-    rwlock_write(&entry->lock);
-    entry_refund(entry, 0);
-    rwlock_end_write(&entry->lock);
-    entry_release(entry);
-}
-
 void entry_free(struct entry *entry)
 {
     if (entry->placed)
         gpu_detach(entry->placed);
     if (!entry->borrowed)
         filter_free(entry->filter);
-    entry->engine->unfreed_bytes -= entry->refunded_bytes;
     free(entry->parallel_adds);
     rwlock_destroy(&entry->lock);
-    heap_free(entry, sizeof *entry);
+    heap_free(WHOLE_ENTRY(entry), sizeof(struct whole_entry));
 }
 
 void entry_retain(struct entry *entry)
@@ -78,13 +62,7 @@ void entry_retain(struct entry *entry)
 void entry_release(struct entry *entry)
 {
     if (entry && atomic_fetch_sub_explicit(&entry->n_references, 1, memory_order_acq_rel) == 1)
-        maintenance_free(entry);
-}
-
-bool entry_is_wanted_back(const struct entry *entry)
-{
-    return entry->is_gone &&
-           (entry->engine->n_awaiting_memory > 0 || engine_is_overcommitted(entry->engine));
+        agenda_free(entry);
 }
 
 enum filter_kind entry_kind(const struct entry *entry)
@@ -97,11 +75,6 @@ struct key_format entry_key_format(const struct entry *entry)
     return (struct key_format){entry->key_type, entry->hex_bytes};
 }
 
-int64_t entry_expires_at_ms(const struct entry *entry)
-{
-    return entry->expires_at_ms;
-}
-
 struct gpu_filter *entry_gpu_filter(const struct entry *entry)
 {
     return entry->placed;
@@ -112,14 +85,33 @@ struct sieve_stats *entry_sieve_stats(struct entry *entry)
     return &entry->sieve_stats;
 }
 
-void entry_query(struct access *access, struct entry *entry, const uint64_t *digests, size_t n_keys,
-                 uint8_t *present)
+bool entry_is_slow(const struct entry *entry, bool writes)
 {
-    /* Lost memory may not even be readable. The caller then discards the answers. */
-    for (size_t first = 0; first < n_keys && !entry->engine->tables_lost; first += SLICE_KEYS) {
-        entry_begin_read(access, entry);
-        filter_query(entry->filter, digests + first, min_u64(SLICE_KEYS, n_keys - first),
-                     present + bitmap_bytes(first));
-        entry_end_read(access, entry);
-    }
+    if (entry->placed && (writes ? gpu_write_may_stall : gpu_read_may_stall)(entry->placed))
+        return true;
+    int64_t from_ms = writes ? entry->slow_from_ms : INT64_MAX;
+    return from_ms != INT64_MAX && from_ms <= filter_clock_ms();
+}
+
+void entry_note_slowness(struct entry *entry)
+{
+    const struct filter *filter = entry->filter;
+    int64_t from_ms = INT64_MAX;
+    if (filter_unwritten_bytes(filter, SMALL_WRITE_KEYS) >= SLOW_UNWRITTEN_BYTES)
+        from_ms = INT64_MIN;
+    else if (entry->windowed && filter_unwritten_bytes(filter, SIZE_MAX) >= SLOW_UNWRITTEN_BYTES)
+        from_ms = filter_next_generation_ms(filter);
+    if (entry->slow_from_ms != from_ms)
+        entry->slow_from_ms = from_ms;
+}
+
+void entry_note_key_format(struct entry *entry)
+{
+    if (entry->key_type == KEY_HEX && entry->hex_bytes == 0)
+        entry->hex_bytes = filter_spec(entry->filter)->key_format.hex_bytes;
+}
+
+void entry_note_dropped(struct entry *entry)
+{
+    entry->dropped = true;
 }

@@ -3,6 +3,9 @@
 
 #include <stdio.h>
 
+#include "base/bitmap.h"
+#include "engine/catalog/deadline.h"
+#include "engine/catalog/registry.h"
 #include "engine/locking.h"
 
 void entry_info(struct access *access, struct entry *entry, struct entry_info *out,
@@ -26,6 +29,19 @@ void entry_info(struct access *access, struct entry *entry, struct entry_info *o
     out->passed_share = sieve_passed_share(&entry->sieve_stats);
 }
 
+void entry_query(struct access *access, struct entry *entry, const uint64_t *digests, size_t n_keys,
+                 uint8_t *present)
+{
+    /* Lost memory may not even be readable. The caller then discards the answers. */
+    for (size_t first = 0; first < n_keys && engine_check_tables(entry->engine) == STATUS_OK;
+         first += SLICE_KEYS) {
+        entry_begin_read(access, entry);
+        filter_query(entry->filter, digests + first, min_u64(SLICE_KEYS, n_keys - first),
+                     present + bitmap_bytes(first));
+        entry_end_read(access, entry);
+    }
+}
+
 enum status entry_count(struct access *access, struct entry *entry, struct bytes key,
                         uint64_t *n_copies)
 {
@@ -46,9 +62,9 @@ enum status entry_count(struct access *access, struct entry *entry, struct bytes
 
 void engine_stats(struct engine *engine, struct engine_stats *out)
 {
-    *out = (struct engine_stats){.n_filters = engine->n_filters,
-                                 .n_expiring = engine->n_expiring,
-                                 .n_expired = engine->n_expired,
+    *out = (struct engine_stats){.n_filters = registry_n_filters(engine),
+                                 .n_expiring = deadline_counts(engine)->n_expiring,
+                                 .n_expired = deadline_counts(engine)->n_expired,
                                  .used_memory_bytes = engine->memory.used_bytes,
                                  .max_memory_bytes = engine->memory.limit_bytes,
                                  .read_only = engine->read_only};

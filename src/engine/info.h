@@ -17,6 +17,10 @@ struct entry_info {
 void entry_info(struct access *access, struct entry *entry, struct entry_info *out,
                 struct layer *layers);
 
+/* On the CPU, under the read lock, a slice at a time. See engine_check_tables(). */
+void entry_query(struct access *access, struct entry *entry, const uint64_t *digests, size_t n_keys,
+                 uint8_t *present);
+
 /* As filter_count(), for one key in text form. */
 enum status entry_count(struct access *access, struct entry *entry, struct bytes key,
                         uint64_t *n_copies);

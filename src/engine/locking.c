@@ -1,99 +1,96 @@
-/* locking.c: the locks that single calls take. */
+/* locking.c: the locks that a transaction keeps, and those that single calls take. */
 #include "engine/locking.h"
 
 #include <assert.h>
+#include <utlist.h>
 
-#include "engine/maintenance.h"
+#include "engine/memory.h"
+#include "engine/parts.h"
 
-/* The first write to a huge page clears it, which takes up to a millisecond. */
-#define SLOW_UNWRITTEN_BYTES (32 * MiB)
+#define PART locking
 
-/* ---- The catalog ---- */
-
-bool catalog_try_find(struct engine *engine, struct bytes name, struct entry **out)
+static void end_hold(struct entry *entry, uint64_t log_position)
 {
-    rwlock_read(&engine->names_lock);
-    struct entry *entry = entry_named(engine, name);
-    bool is_claimed = engine->changing && transaction_claims(engine->changing, name) &&
-                      !(entry && entry->read_only); /* a file is only ever swapped, in one step */
-    if (is_claimed || (entry && entry->expires_at_ms && entry_is_expired(entry, instant_now())))
-        entry = NULL;
-    if (entry)
-        entry_retain(entry);
-    rwlock_end_read(&engine->names_lock);
-    *out = entry;
-    return !is_claimed;
+    durable_end_hold(entry, log_position);
+    deadline_end_hold(entry);
+    entry_note_slowness(entry);
 }
 
-struct entry *catalog_find(struct engine *engine, struct bytes name)
+/* ---- What a transaction holds ---- */
+
+bool locking_holds(const struct transaction *transaction, const struct entry *entry)
 {
-    struct entry *entry;
-    if (catalog_try_find(engine, name, &entry))
-        return entry;
-    pthread_mutex_lock(&engine->claims_mutex);
-    while (!catalog_try_find(engine, name, &entry))
-        pthread_cond_wait(&engine->claims_ended, &engine->claims_mutex);
-    pthread_mutex_unlock(&engine->claims_mutex);
-    return entry;
+    return atomic_load_explicit(&ENTRY_PART(entry)->holder, memory_order_relaxed) == transaction;
 }
 
-void catalog_begin_read(struct access *access)
+static void keep_locked(struct transaction *transaction, struct entry *entry)
 {
-    if (access->transaction)
-        assert(access->transaction->scope == TRANSACTION_CATALOG ||
-               access->transaction->scope == TRANSACTION_LISTS);
-    else
-        rwlock_read(&access->engine->catalog_lock);
+    entry_retain(entry);
+    if (transaction->is_long)
+        gate_close(&entry->gate);
+    if (transaction->scope < TRANSACTION_WRITES)
+        return;
+    atomic_store_explicit(&ENTRY_PART(entry)->holder, transaction, memory_order_relaxed);
+    DL_APPEND(transaction->held, ENTRY_PART(entry));
 }
 
-void catalog_end_read(struct access *access)
+bool locking_try_hold(struct transaction *transaction, struct entry *entry)
 {
-    if (!access->transaction)
-        rwlock_end_read(&access->engine->catalog_lock);
-}
-
-/* ---- Entries ---- */
-
-bool entry_is_slow(const struct entry *entry, bool writes)
-{
-    if (entry->placed && (writes ? gpu_write_may_stall : gpu_read_may_stall)(entry->placed))
+    if (locking_holds(transaction, entry))
         return true;
-    int64_t from_ms = writes ? entry->slow_from_ms : INT64_MAX;
-    return from_ms != INT64_MAX && from_ms <= filter_clock_ms();
+    bool writes = transaction->scope >= TRANSACTION_WRITES;
+    if (!(writes ? rwlock_write_soon : rwlock_read_soon)(&entry->lock))
+        return false;
+    keep_locked(transaction, entry);
+    return true;
 }
 
-bool names_are_slow(struct engine *engine, const struct bytes *names, size_t n_names, bool writes)
+void locking_hold(struct transaction *transaction, struct entry *entry)
 {
-    bool is_slow = false;
-    for (size_t i = 0; i < n_names && !is_slow; i++) {
-        if (i > 0 && bytes_equal(names[i], names[i - 1]))
-            continue;
-        rwlock_read(&engine->names_lock);
-        const struct entry *entry = entry_named(engine, names[i]);
-        is_slow = entry && entry_is_slow(entry, writes);
-        rwlock_end_read(&engine->names_lock);
+    while (!locking_try_hold(transaction, entry)) /* entries have no order: see state.h */
+        ;
+}
+
+static void unlock(struct transaction *transaction, struct entry *entry)
+{
+    if (transaction->scope < TRANSACTION_WRITES) {
+        rwlock_end_read(&entry->lock);
+    } else {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it misreads the list */
+        DL_DELETE(transaction->held, ENTRY_PART(entry));
+        atomic_store_explicit(&ENTRY_PART(entry)->holder, NULL, memory_order_relaxed);
+        rwlock_end_write(&entry->lock);
     }
-    return is_slow;
+    if (transaction->is_long)
+        gate_open(&entry->gate);
+    entry_release(entry);
 }
 
-void entry_note_write(struct entry *entry, uint64_t log_position)
+void locking_let_go(struct transaction *transaction, struct entry *entry)
 {
-    entry->log_position = max_u64(entry->log_position, log_position);
-    if (entry->has_removal)
-        entry->removal_position = entry->log_position;
-    entry->has_removal = false;
-    if (entry->expires_at_ms && !entry->dropped && entry_date_is_early(entry, instant_now()))
-        maintenance_visit_in(entry, 0);
-
-    const struct filter *filter = entry->filter;
-    int64_t from_ms = INT64_MAX;
-    if (filter_unwritten_bytes(filter, SMALL_WRITE_KEYS) >= SLOW_UNWRITTEN_BYTES)
-        from_ms = INT64_MIN;
-    else if (entry->windowed && filter_unwritten_bytes(filter, SIZE_MAX) >= SLOW_UNWRITTEN_BYTES)
-        from_ms = filter_next_generation_ms(filter);
-    if (entry->slow_from_ms != from_ms)
-        entry->slow_from_ms = from_ms;
+    if (!durable_place(entry)
+             ->is_saving) /* its file must stay until the commit that names it is logged */
+        unlock(transaction, entry);
 }
+
+void locking_unlock_all(struct transaction *transaction, size_t n_bindings)
+{
+    while (transaction->held)
+        unlock(transaction, ENTRY_OF(transaction->held));
+    for (size_t i = 0; transaction->scope < TRANSACTION_WRITES && i < n_bindings; i++)
+        if (transaction->claims.bindings[i].entry)
+            unlock(transaction, transaction->claims.bindings[i].entry);
+}
+
+void locking_note_commit(struct transaction *transaction, uint64_t log_position)
+{
+    for (struct hold *hold = transaction->held; hold; hold = hold->next) {
+        end_hold(ENTRY_OF(hold), log_position);
+        durable_end_save(ENTRY_OF(hold));
+    }
+}
+
+/* ---- Single calls ---- */
 
 void entry_begin_read(struct access *access, struct entry *entry)
 {
@@ -125,8 +122,8 @@ void entry_begin_write(struct access *access, struct entry *entry)
 {
     struct transaction *transaction = access->transaction;
     if (transaction) {
-        assert(transaction->scope == TRANSACTION_CATALOG || transaction_holds(transaction, entry));
-        transaction_hold(transaction, entry);
+        assert(transaction->scope == TRANSACTION_CATALOG || locking_holds(transaction, entry));
+        locking_hold(transaction, entry);
     } else {
         engine_await_memory(access, 0, entry); /* it may have grown since the write began */
         lock_to_write(access, entry);
@@ -137,7 +134,7 @@ void entry_end_write(struct access *access, struct entry *entry)
 {
     if (access->transaction)
         return;
-    entry_note_write(entry, 0);
+    end_hold(entry, 0);
     rwlock_end_write(&entry->lock);
     if (access->has_closed_gates) {
         gate_open(&entry->gate);

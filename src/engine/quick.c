@@ -4,7 +4,8 @@
  * every long holder closes. */
 #include "engine/quick.h"
 
-#include "engine/locking.h"
+#include "engine/catalog/registry.h"
+#include "engine/memory.h"
 
 static bool enter(struct access *access, struct gate *gate)
 {
@@ -28,12 +29,12 @@ bool quick_begin(struct access *access, enum transaction_scope scope, const stru
 {
     struct engine *engine = access->engine;
     bool writes = scope >= TRANSACTION_WRITES;
-    if (writes && (engine_is_overcommitted(engine) ||
+    if (writes && (memory_is_overcommitted(engine) ||
                    (engine->store && store_is_behind(engine->store, WRITE_SMALL))))
         return false;
     if (n_names == 1 && scope != TRANSACTION_CATALOG && !as_transaction) {
         struct entry *entry;
-        if (!catalog_try_find(engine, names[0], &entry))
+        if (!registry_try_find(engine, names[0], &entry))
             return false;
         if (entry) {
             access->entered_name = names[0];
@@ -43,7 +44,7 @@ bool quick_begin(struct access *access, enum transaction_scope scope, const stru
     }
     if (!enter(access, &engine->gate))
         return false;
-    if (!names_are_slow(engine, names, n_names, writes))
+    if (!registry_any_slow(engine, names, n_names, writes))
         return true;
     quick_end(access);
     return false;

@@ -4,6 +4,7 @@
  * that may block, which needs none of this. */
 #pragma once
 
+#include "engine/entry.h"
 #include "engine/transaction.h"
 
 /* On true, calls within `scope` on these names wait neither for the disk, nor for memory, nor

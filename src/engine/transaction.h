@@ -4,14 +4,14 @@
  * batcher in between. There is no rollback: a call that fails leaves the others standing. */
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/access.h"
 
 /* Each allows what those before it do, except that writes cannot list. */
 enum transaction_scope {
     TRANSACTION_READS,   /* finds, lookups, info and dumps, of the names given */
     TRANSACTION_LISTS,   /* counting and scanning names, while changes to the catalog wait */
     TRANSACTION_WRITES,  /* adds, deletes, merges and engine_create(), of the names given */
-    TRANSACTION_CATALOG, /* anything: catalog.h and restores need this. One runs at a time */
+    TRANSACTION_CATALOG, /* anything: changes in catalog.h need this. One runs at a time */
 };
 
 /* Blocks for the locks. `names` may repeat or mean nothing, and is borrowed until the commit. Work
@@ -21,3 +21,9 @@ enum status engine_begin(struct access *access, enum transaction_scope scope,
 
 /* Raises access->log_position. If the commit cannot be logged, engine_durability() says so. */
 void engine_commit(struct access *access);
+
+/* For src/engine. Every change to the catalog is a transaction: the caller's, or else one kept in
+ * `own`, for at most two names. */
+void transaction_begin_change(struct access *access, struct transaction *own,
+                              const struct bytes *names, size_t n_names);
+void transaction_end_change(struct access *access, struct transaction *own);

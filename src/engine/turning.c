@@ -1,48 +1,8 @@
 /* turning.c: windows move on whether or not keys arrive. */
 #include "engine/turning.h"
 
-#include <utlist.h>
-
-#include "engine/maintenance.h"
+#include "engine/windows.h"
 #include "engine/write/edit.h"
-#include "store/room.h"
-
-#define AT_ONCE INT64_MIN
-
-enum { SEARCH_EVERY_MS = 1000 }; /* a search that finds no room has passed the whole list */
-
-static void list_as_hiding(struct entry *entry, bool hides)
-{
-    struct engine *engine = entry->engine;
-    if (hides == entry->is_hiding)
-        return;
-    entry->is_hiding = hides;
-    pthread_mutex_lock(&engine->hiding_mutex);
-    if (hides)
-        DL_APPEND2(engine->hiding, entry, prev_hiding, next_hiding);
-    else
-        DL_DELETE2(engine->hiding, entry, prev_hiding, next_hiding);
-    pthread_mutex_unlock(&engine->hiding_mutex);
-}
-
-void turning_schedule(struct entry *entry)
-{
-    if (!entry->windowed)
-        return;
-    list_as_hiding(entry, !entry->dropped && filter_will_hide(entry->filter));
-    if (entry->dropped)
-        return;
-    struct filter *filter = entry->filter;
-    if (!entry->placed)
-        filter_free_at_once(filter);
-    int64_t next_ms = filter_has_retired(filter) ? AT_ONCE : filter_next_turn_ms(filter);
-    if (next_ms == entry->next_advance_ms)
-        return;
-    entry->next_advance_ms = next_ms;
-    if (next_ms != INT64_MAX)
-        maintenance_visit_in(entry,
-                             next_ms == AT_ONCE ? 0 : next_ms - filter_now(filter).steady_ms);
-}
 
 static enum status turn_logged(struct access *access, struct entry *entry, bool sheds_hidden)
 {
@@ -63,10 +23,11 @@ static enum status turn_read_only(struct entry *entry, bool sheds_hidden)
     rwlock_write(&entry->lock);
     enum status status =
         entry->dropped ? STATUS_OK : filter_turn(entry->filter, sheds_hidden, &effects);
-    entry->version += effects.size > 0;
+    if (effects.size > 0)
+        durable_note_change(entry);
     if (effects.size > 0 && entry->placed)
         gpu_note_effects(entry->placed, buffer_bytes(&effects));
-    turning_schedule(entry);
+    windows_schedule(entry);
     rwlock_end_write(&entry->lock);
     buffer_free(&effects);
     return status;
@@ -86,8 +47,8 @@ enum status turning_turn(struct access *access, struct entry *entry)
     rwlock_write(&entry->lock);
     struct layer_state *retired = filter_take_retired(entry->filter);
     if (status == STATUS_OK)
-        entry->next_advance_ms = INT64_MAX; /* the timer is spent, so have it set again */
-    turning_schedule(entry);
+        windows_note_turned(entry);
+    windows_schedule(entry);
     rwlock_end_write(&entry->lock);
 
     if (retired && entry->placed)
@@ -96,39 +57,11 @@ enum status turning_turn(struct access *access, struct entry *entry)
     return status;
 }
 
-/* On success the caller is inside the entry's gate. One that is busy is passed over. */
-static bool enter_if_hiding(struct entry *entry)
-{
-    if (!gate_enter(&entry->gate))
-        return false;
-    bool has_hidden = false;
-    if (rwlock_try_read(&entry->lock)) {
-        has_hidden = filter_hidden_bytes(entry->filter) > 0;
-        rwlock_end_read(&entry->lock);
-    }
-    if (!has_hidden)
-        gate_leave(&entry->gate);
-    return has_hidden;
-}
-
 bool turning_make_room(struct access *access)
 {
-    static _Thread_local int64_t next_search_ms;
-    struct engine *engine = access->engine;
-    if (access->transaction || filter_clock_ms() < next_search_ms)
+    struct entry *entry = access->transaction ? NULL : windows_enter_hiding(access->engine);
+    if (!entry)
         return false;
-    pthread_mutex_lock(&engine->hiding_mutex);
-    struct entry *entry = engine->hiding;
-    bool is_empty = !entry;
-    while (entry && !enter_if_hiding(entry))
-        entry = entry->next_hiding;
-    if (entry)
-        entry_retain(entry);
-    pthread_mutex_unlock(&engine->hiding_mutex);
-    if (!entry) {
-        next_search_ms = is_empty ? 0 : filter_clock_ms() + SEARCH_EVERY_MS;
-        return false;
-    }
 
     /* A thread that may wait may also close the gate, and would then wait for itself. */
     bool is_quick = access->gate != NULL;

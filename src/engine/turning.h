@@ -1,10 +1,7 @@
 /* turning.h: bringing a named filter's window to the present, and freeing what it forgot. */
 #pragma once
 
-#include "engine/state.h"
-
-/* Call with the write lock held, after the window may have moved or the entry was dropped. */
-void turning_schedule(struct entry *entry);
+#include "engine/access.h"
 
 /* For the maintenance thread, with no lock held. Blocks. */
 enum status turning_turn(struct access *access, struct entry *entry);

@@ -1,6 +1,10 @@
 /* create.c: new filters in the catalog: created, cleared, installed or loaded. */
-#include "engine/catalog/catalog.h"
-#include "engine/catalog/naming.h"
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "engine/catalog/deadline.h"
+#include "engine/catalog/steps.h"
+#include "engine/memory.h"
 #include "engine/turning.h"
 #include "store/file.h"
 
@@ -15,18 +19,19 @@ struct arrival {
 
 static enum status commit_arrival(struct buffer *commit, const struct arrival *arrival)
 {
-    const struct entry *entry = arrival->entry;
+    struct entry *entry = arrival->entry;
     if (!entry_is_stored(entry))
         return STATUS_OK;
     size_t mark = commit->size;
     enum status status =
-        arrival->replaced ? commit_add_drop(commit, &arrival->replaced->stored) : STATUS_OK;
+        arrival->replaced ? commit_add_drop(commit, durable_stored(arrival->replaced)) : STATUS_OK;
     if (status == STATUS_OK)
-        status = entry->saving
-                     ? commit_add_adopt(commit, &entry->stored, arrival->name)
-                     : commit_add_create(commit, &entry->stored, arrival->name, entry->filter);
+        status =
+            durable_place(entry)->is_saving
+                ? commit_add_adopt(commit, durable_stored(entry), arrival->name)
+                : commit_add_create(commit, durable_stored(entry), arrival->name, entry->filter);
     if (status == STATUS_OK && arrival->expires.unix_ms != 0)
-        status = commit_add_expiry(commit, &entry->stored, arrival->expires.unix_ms);
+        status = commit_add_expiry(commit, durable_stored(entry), arrival->expires.unix_ms);
     if (status != STATUS_OK)
         commit->size = mark;
     return status;
@@ -37,19 +42,20 @@ static enum status admit(struct access *access, const struct arrival *arrival)
 {
     struct entry *replaced = arrival->replaced;
     struct bytes copy = {0};
-    enum status status = replaced ? STATUS_OK : naming_copy(access->engine, arrival->name, &copy);
+    enum status status =
+        replaced ? STATUS_OK : registry_copy_name(access->engine, arrival->name, &copy);
     if (status == STATUS_OK)
         status = commit_arrival(&access->transaction->commit, arrival);
     if (status != STATUS_OK) {
-        naming_free_copy(access->engine, copy);
+        registry_free_name(access->engine, copy);
         return status;
     }
-    transaction_hold(access->transaction, arrival->entry);
+    locking_hold(access->transaction, arrival->entry);
     if (replaced)
-        naming_succeed(access, replaced, arrival->kept_bytes, arrival->entry);
+        step_unlink(access, replaced, arrival->kept_bytes, arrival->entry);
     else
-        naming_link(arrival->entry, copy);
-    naming_expire_at(arrival->entry, arrival->expires);
+        registry_link(arrival->entry, copy);
+    deadline_set(arrival->entry, arrival->expires);
     return STATUS_OK;
 }
 
@@ -58,7 +64,7 @@ static enum status enrol(struct engine *engine, struct filter *filter, unsigned 
 {
     enum status status = entry_new(engine, filter, flags, out);
     if (status == STATUS_OK && entry_is_stored(*out))
-        store_enrol(engine->store, &(*out)->stored);
+        store_enrol(engine->store, durable_stored(*out));
     return status;
 }
 
@@ -89,8 +95,8 @@ static enum status create(struct access *access, struct bytes name, const struct
         return status;
 
     struct transaction own;
-    catalog_begin_change(access, &own, &name, 1);
-    status = naming_find_changeable(access, name, out);
+    transaction_begin_change(access, &own, &name, 1);
+    status = step_find_changeable(access, name, out);
     if (status == STATUS_OK && !*out) {
         if (!arrival.entry)
             status = new_empty_entry(engine, spec, memory, &arrival.entry);
@@ -101,9 +107,9 @@ static enum status create(struct access *access, struct bytes name, const struct
     }
     if (status == STATUS_OK)
         entry_retain(*out);
-    catalog_end_change(access, &own);
+    transaction_end_change(access, &own);
     if (!*created)
-        entry_discard(arrival.entry);
+        memory_discard(arrival.entry);
     return status;
 }
 
@@ -122,8 +128,8 @@ enum status engine_create(struct access *access, struct bytes name, const struct
         status = entry->read_only ? STATUS_OK : engine_writable(access->engine);
         if (status == STATUS_OK) {
             if (!entry->read_only)
-                access_rests_on(access, access->engine->catalog_log_position);
-            status = naming_fail_taken(name);
+                access_rests_on(access, registry_log_position(access->engine));
+            status = step_fail_taken(name);
         }
     }
     if (status == STATUS_OK && out)
@@ -139,17 +145,16 @@ enum status engine_create(struct access *access, struct bytes name, const struct
 static enum status clear(struct access *access, struct bytes name, struct entry *full)
 {
     struct engine *engine = access->engine;
-    transaction_hold(access->transaction, full);
+    locking_hold(access->transaction, full);
     struct filter_memory uncharged = {0};
-    struct arrival arrival = {
-        .name = name, .replaced = full, .expires = {full->expires_at_ms, full->expires_steady_ms}};
+    struct arrival arrival = {.name = name, .replaced = full, .expires = deadline_of(full)};
     enum status status =
         new_empty_entry(engine, filter_spec(full->filter), uncharged, &arrival.entry);
     if (status != STATUS_OK)
         return status;
 
-    transaction_hold(access->transaction, arrival.entry);
-    arrival.entry->stored.kept_until_ms = full->stored.kept_until_ms;
+    locking_hold(access->transaction, arrival.entry);
+    durable_stored(arrival.entry)->kept_until_ms = durable_stored(full)->kept_until_ms;
     uint64_t charge_bytes = filter_swap_budget(arrival.entry->filter, NULL);
     if (!full->borrowed)
         arrival.kept_bytes =
@@ -168,17 +173,74 @@ enum status engine_clear(struct access *access, struct bytes name)
 {
     struct transaction own;
     struct entry *entry;
-    catalog_begin_change(access, &own, &name, 1);
-    enum status status = naming_find_existing(access, name, &entry);
+    transaction_begin_change(access, &own, &name, 1);
+    enum status status = step_find_existing(access, name, &entry);
     if (status == STATUS_OK)
         status = entry_check_sound(entry); /* its settings went with it */
     if (status == STATUS_OK)
         status = clear(access, name, entry);
-    catalog_end_change(access, &own);
+    transaction_end_change(access, &own);
     return status;
 }
 
 /* ---- Installing ---- */
+
+static struct short_text format_text(struct key_format format)
+{
+    struct short_text out;
+    if (format.hex_bytes == 0)
+        snprintf(out.text, sizeof out.text, "%s keys", key_type_name(format.type));
+    else
+        snprintf(out.text, sizeof out.text, "hex keys of %" PRIu64 " digits",
+                 2 * (uint64_t)format.hex_bytes);
+    return out;
+}
+
+/* Running clients pack and hash keys as the old filter wanted them, and would miss silently. */
+static enum status check_same_keys(struct bytes name, const struct entry *entry,
+                                   struct key_format format)
+{
+    struct key_format old = entry_key_format(entry);
+    if (key_formats_agree(old, format))
+        return STATUS_OK;
+    return fail_with(STATUS_INVALID, "%s has %s, but the new filter has %s: to change that, %s",
+                     text_quote(name).text, format_text(old).text, format_text(format).text,
+                     entry->read_only ? "restart the server" : "DEL the name first");
+}
+
+/* A file may replace only a file, a stored filter only a stored one, and either only with the same
+ * keys. */
+static enum status find_replaceable(struct access *access, struct bytes name, unsigned flags,
+                                    struct key_format format, struct entry **out)
+{
+    enum status status = flags & INSTALL_READ_ONLY ? step_find(access, name, out)
+                                                   : step_find_changeable(access, name, out);
+    if (status != STATUS_OK || !*out ||
+        (durable_stored(*out)->lost && !(flags & INSTALL_READ_ONLY)))
+        return status;
+    if (flags & INSTALL_IF_ABSENT)
+        return step_fail_taken(name);
+    if (flags & INSTALL_READ_ONLY && !(*out)->read_only)
+        return fail_with(STATUS_EXISTS,
+                         "%s already names a writable filter: load the file under another name, "
+                         "or drop that filter first",
+                         text_quote(name).text);
+    return check_same_keys(name, *out, format);
+}
+
+enum status catalog_check_replaceable(struct access *access, struct bytes name, unsigned flags,
+                                      struct key_format format)
+{
+    struct transaction own;
+    struct entry *replaced;
+    enum status status = registry_check_length(name);
+    if (status != STATUS_OK)
+        return status;
+    transaction_begin_change(access, &own, &name, 1);
+    status = find_replaceable(access, name, flags, format, &replaced);
+    transaction_end_change(access, &own);
+    return status;
+}
 
 enum status engine_install(struct access *access, struct bytes name, struct filter *filter,
                            unsigned flags)
@@ -190,29 +252,24 @@ enum status engine_install(struct access *access, struct bytes name, struct filt
         return status;
     struct entry *entry = arrival.entry;
     struct key_format format = entry_key_format(entry);
-    status = naming_check_replaceable(access, name, flags, format);
-    if (status == STATUS_OK && entry_is_stored(entry)) {
-        rwlock_read(&entry->lock); /* the placer may move a table */
-        status = store_save_filter(engine->store, &entry->stored, filter);
-        rwlock_end_read(&entry->lock);
-        entry->saving = status == STATUS_OK;
-    }
+    status = catalog_check_replaceable(access, name, flags, format);
+    if (status == STATUS_OK && entry_is_stored(entry))
+        status = durable_save(entry);
     /* The placer may be waiting for a lock that a transaction holds. */
     if (status == STATUS_OK && entry->placed && !access->transaction)
         gpu_settle(entry->placed);
 
     if (status == STATUS_OK) {
         struct transaction own;
-        catalog_begin_change(access, &own, &name, 1);
-        status = naming_find_replaceable(access, name, flags, format, &arrival.replaced);
+        transaction_begin_change(access, &own, &name, 1);
+        status = find_replaceable(access, name, flags, format, &arrival.replaced);
         if (status == STATUS_OK)
             status = admit(access, &arrival);
-        catalog_end_change(access, &own);
+        transaction_end_change(access, &own);
     }
     if (status != STATUS_OK) {
-        if (entry->saving)
-            store_end_save(engine->store, &entry->stored);
-        entry_discard(entry);
+        durable_end_save(entry);
+        memory_discard(entry);
     }
     return status;
 }
@@ -225,8 +282,8 @@ enum status engine_load_file(struct engine *engine, struct bytes name, const cha
     enum status status = filter_file_info(path, &info);
     if (status != STATUS_OK)
         return status;
-    status = naming_check_replaceable(&access, name, INSTALL_READ_ONLY,
-                                      filter_spec(info.outline)->key_format);
+    status = catalog_check_replaceable(&access, name, INSTALL_READ_ONLY,
+                                       filter_spec(info.outline)->key_format);
     struct filter_stats stats;
     filter_stats(info.outline, &stats);
     filter_free(info.outline);

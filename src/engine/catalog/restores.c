@@ -3,8 +3,10 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "engine/agenda.h"
+#include "engine/catalog/name_table.h"
 #include "engine/state.h"
+#include "engine/timers.h"
 #include "store/dump.h"
 
 struct waiting {
@@ -16,21 +18,21 @@ struct waiting {
 
 struct restores {
     pthread_mutex_t mutex;
-    struct names names;
+    struct name_table names;
     struct timers timers;
     int64_t timeout_ms;
-    struct budget *budget; /* charged with the names */
+    struct engine *engine; /* its memory is charged with the names */
 };
 
-enum status restores_new(uint64_t timeout_ms, uint64_t seed, struct budget *budget,
+enum status restores_new(struct engine *engine, uint64_t timeout_ms, uint64_t seed,
                          struct restores **out)
 {
     struct restores *restores = malloc(sizeof *restores);
     if (!restores)
         return fail_no_memory();
     *restores = (struct restores){
-        .mutex = PTHREAD_MUTEX_INITIALIZER, .timeout_ms = (int64_t)timeout_ms, .budget = budget};
-    enum status status = names_init(&restores->names, seed);
+        .mutex = PTHREAD_MUTEX_INITIALIZER, .timeout_ms = (int64_t)timeout_ms, .engine = engine};
+    enum status status = name_table_init(&restores->names, seed);
     if (status == STATUS_OK)
         *out = restores;
     else
@@ -43,7 +45,7 @@ void restores_free(struct restores *restores)
     if (!restores)
         return;
     restores_abandon_all(restores);
-    names_destroy(&restores->names);
+    name_table_destroy(&restores->names);
     pthread_mutex_destroy(&restores->mutex);
     free(restores);
 }
@@ -51,25 +53,26 @@ void restores_free(struct restores *restores)
 static struct restore *take_out(struct restores *restores, struct waiting *waiting)
 {
     struct restore *restore = waiting->restore;
-    names_remove(&restores->names, &waiting->name);
-    names_resize(&restores->names);
+    name_table_remove(&restores->names, &waiting->name);
+    name_table_resize(&restores->names);
     timers_cancel(&restores->timers, &waiting->timer);
-    budget_give(restores->budget, sizeof *waiting + waiting->name.text.size);
+    budget_give(&restores->engine->memory, sizeof *waiting + waiting->name.text.size);
     free(waiting);
     return restore;
 }
 
 static struct restore *take_named(struct restores *restores, struct bytes text)
 {
-    struct name *name = names_find(&restores->names, text);
+    struct name *name = name_table_find(&restores->names, text);
     return name ? take_out(restores, OWNER_OF(name, struct waiting, name)) : NULL;
 }
 
 enum status restores_put(struct restores *restores, struct bytes name, struct restore *restore)
 {
     struct waiting *waiting = malloc(sizeof *waiting + name.size);
-    enum status status =
-        waiting ? budget_take(restores->budget, sizeof *waiting + name.size) : fail_no_memory();
+    enum status status = waiting
+                             ? budget_take(&restores->engine->memory, sizeof *waiting + name.size)
+                             : fail_no_memory();
     if (status != STATUS_OK) {
         free(waiting);
         restore_abandon(restore);
@@ -79,12 +82,14 @@ enum status restores_put(struct restores *restores, struct bytes name, struct re
     if (name.size)
         memcpy(waiting->text, name.data, name.size);
 
+    int64_t due_ms = clock_unix_ms() + restores->timeout_ms;
     pthread_mutex_lock(&restores->mutex);
     struct restore *displaced = take_named(restores, name);
-    names_insert(&restores->names, &waiting->name);
-    names_resize(&restores->names);
-    timers_set(&restores->timers, &waiting->timer, clock_unix_ms() + restores->timeout_ms);
+    name_table_insert(&restores->names, &waiting->name);
+    name_table_resize(&restores->names);
+    timers_set(&restores->timers, &waiting->timer, due_ms);
     pthread_mutex_unlock(&restores->mutex);
+    agenda_look_at_restores(restores->engine, due_ms);
     restore_abandon(displaced);
     return STATUS_OK;
 }

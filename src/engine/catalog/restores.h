@@ -1,13 +1,12 @@
 /* restores.h: filters that are arriving in chunks, by name. Any thread may call. */
 #pragma once
 
-#include "base/budget.h"
-#include "base/bytes.h"
+#include "engine/access.h"
 
 struct restores;
 struct restore;
 
-enum status restores_new(uint64_t timeout_ms, uint64_t seed, struct budget *budget,
+enum status restores_new(struct engine *engine, uint64_t timeout_ms, uint64_t seed,
                          struct restores **out);
 void restores_free(struct restores *restores); /* NULL is fine */
 

@@ -1,9 +1,7 @@
-/* transfer.c: dumps and restores. */
-#include "engine/catalog/transfer.h"
-
-#include "engine/catalog/naming.h"
+/* transfer.c: a filter out of, and into, the engine in chunks. */
+#include "engine/catalog/catalog.h"
 #include "engine/catalog/restores.h"
-#include "engine/maintenance.h"
+#include "engine/locking.h"
 #include "store/dump.h"
 
 enum status engine_dump(struct access *access, struct entry *entry, uint64_t cursor,
@@ -13,7 +11,7 @@ enum status engine_dump(struct access *access, struct entry *entry, uint64_t cur
     if (status != STATUS_OK)
         return status;
     entry_begin_read(access, entry);
-    status = dump_chunk(entry->filter, entry->version, cursor, chunk, next_cursor);
+    status = dump_chunk(entry->filter, durable_place(entry)->version, cursor, chunk, next_cursor);
     entry_end_read(access, entry);
     return status == STATUS_OK ? engine_check_tables(access->engine) : status;
 }
@@ -43,8 +41,8 @@ static enum status take_first_chunk(struct access *access, struct bytes name,
     if (status == STATUS_OK)
         status = check_kind(*restore, kind);
     if (status == STATUS_OK)
-        status = naming_check_replaceable(access, name, install_flags(kind),
-                                          restore_spec(*restore)->key_format);
+        status = catalog_check_replaceable(access, name, install_flags(kind),
+                                           restore_spec(*restore)->key_format);
     if (status != STATUS_OK) {
         restore_abandon(*restore);
         *restore = NULL;
@@ -83,6 +81,5 @@ enum status engine_restore(struct access *access, struct bytes name, const enum 
                                    : status;
     }
     enum status kept = restores_put(engine->restores, name, restore);
-    maintenance_look_at_restores(engine->maintenance);
     return kept == STATUS_OK ? status : kept;
 }

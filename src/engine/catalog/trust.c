@@ -1,21 +1,17 @@
 /* trust.c: the cases in which "absent" could be wrong, so that the answer must be an error. */
-#include "engine/catalog/naming.h"
+#include "engine/catalog/registry.h"
+#include "engine/durable.h"
 
 enum status entry_check_sound(const struct entry *entry)
 {
-    if (!entry->stored.lost)
+    if (!durable_place(entry)->stored.lost)
         return STATUS_OK;
     return fail_with(STATUS_LOST, "the filter was lost to damage: restore it, or DEL it");
 }
 
 enum status engine_check_unknown(struct access *access, struct bytes name)
 {
-    struct engine *engine = access->engine;
-    rwlock_read(&engine->names_lock);
-    const struct entry *marker = entry_named(engine, bytes_of(STORE_UNKNOWN_NAMES));
-    bool is_in_doubt = marker && marker->stored.lost;
-    rwlock_end_read(&engine->names_lock);
-    if (!is_in_doubt)
+    if (!registry_is_lost(access->engine, bytes_of(STORE_UNKNOWN_NAMES)))
         return STATUS_OK;
     return fail_with(STATUS_LOST,
                      "%s may have been lost to damage: reserve or restore it, or DEL %s",
@@ -33,13 +29,15 @@ static enum status check_removal(struct engine *engine, uint64_t log_position)
 enum status entry_check(const struct entry *entry)
 {
     enum status status = entry_check_sound(entry);
-    return status == STATUS_OK ? check_removal(entry->engine, entry->removal_position) : status;
+    return status == STATUS_OK
+               ? check_removal(entry->engine, durable_place(entry)->removal_position)
+               : status;
 }
 
 enum status engine_check_missing(struct access *access, struct bytes name)
 {
     if (access->engine->read_only) /* nothing can ever have this name, so it is a mistake */
-        return naming_fail_missing(name);
-    enum status status = check_removal(access->engine, access->engine->catalog_log_position);
+        return fail_no_such_filter(name);
+    enum status status = check_removal(access->engine, registry_log_position(access->engine));
     return status == STATUS_OK ? engine_check_unknown(access, name) : status;
 }

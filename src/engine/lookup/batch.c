@@ -3,6 +3,7 @@
 
 #include "base/bitmap.h"
 #include "base/clock.h"
+#include "engine/info.h"
 #include "engine/lookup/lookup_stats.h"
 #include "engine/quick.h"
 #include "engine/turning.h"

@@ -1,8 +1,7 @@
 /* edit.c: logging what a write changed, and telling the card. */
 #include "engine/write/edit.h"
 
-#include "engine/commits.h"
-#include "engine/turning.h"
+#include "engine/windows.h"
 
 /* ---- Each thread keeps one commit between writes, so that a write allocates nothing ---- */
 
@@ -25,7 +24,7 @@ static void make_commit_key(void)
 /* What it kept is charged only while it is in use. */
 static struct buffer *take_commit(struct engine *engine)
 {
-    struct budget *budget = engine_new_commit(engine).budget;
+    struct budget *budget = durable_new_commit(engine).budget;
     if (budget_take(budget, thread_commit.capacity) != STATUS_OK)
         buffer_free(&thread_commit);
     thread_commit.budget = budget;
@@ -64,7 +63,8 @@ static enum status open_effects(struct edit *edit)
         return STATUS_OK;
     edit->effects = transaction && engine->store ? &transaction->commit : take_commit(engine);
     edit->effects->failed = false;
-    enum status status = commit_begin_effects(edit->effects, &edit->entry->stored, &edit->mark);
+    enum status status =
+        commit_begin_effects(edit->effects, durable_stored(edit->entry), &edit->mark);
     if (status != STATUS_OK && edit->effects == &thread_commit)
         keep_commit();
     return status;
@@ -87,22 +87,21 @@ void edit_close(struct edit *edit)
     struct entry *entry = edit->entry;
     struct bytes effects = {0};
     if (edit->effects)
-        effects = commit_end_effects(edit->effects, &entry->stored, edit->mark);
+        effects = commit_end_effects(edit->effects, durable_stored(entry), edit->mark);
     if (effects.size > 0 || !edit->effects)
-        entry->version++;
+        durable_note_change(entry);
     if (effects.size > 0 && entry->placed)
         gpu_note_effects(entry->placed, effects);
+    uint64_t log_position = 0;
     if (edit->effects == &thread_commit) {
-        uint64_t log_position = engine_log_commit(entry->engine, &thread_commit);
-        entry->log_position = max_u64(entry->log_position, log_position);
+        log_position = durable_log_commit(entry->engine, &thread_commit);
         keep_commit();
     }
     /* Even an answer that changed nothing, such as "already there", rests on earlier writes. */
-    access_rests_on(edit->access, entry->log_position);
+    access_rests_on(edit->access, durable_note_commit(entry, log_position));
 
-    if (entry->key_type == KEY_HEX && entry->hex_bytes == 0)
-        entry->hex_bytes = filter_spec(entry->filter)->key_format.hex_bytes;
-    turning_schedule(entry);
+    entry_note_key_format(entry);
+    windows_schedule(entry);
 }
 
 enum status edit_begin(struct edit *edit, struct access *access, struct entry *entry)

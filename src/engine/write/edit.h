@@ -10,8 +10,8 @@ struct edit {
     size_t mark;
 };
 
-/* Locks, so call access_throttle() first. On
- * failure nothing is held; STATUS_BUSY says that the entry was dropped. */
+/* Locks, so call access_throttle() first. On failure nothing is held; STATUS_BUSY says that the
+ * entry was dropped. */
 enum status edit_begin(struct edit *edit, struct access *access, struct entry *entry);
 void edit_end(struct edit *edit);
 

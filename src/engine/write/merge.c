@@ -4,11 +4,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "engine/catalog/naming.h"
 #include "engine/info.h"
 #include "engine/write/edit.h"
 #include "filter/merge.h"
-#include "store/operation.h"
 
 struct pair {
     struct access *access;
@@ -41,7 +39,7 @@ static enum status begin(struct pair pair, struct merge *merge, uint64_t *table_
     struct filter_stats stats;
     filter_stats(pair.from->filter, &stats);
     *table_bytes = stats.table_bytes;
-    access_rests_on(pair.access, pair.into->log_position);
+    access_rests_on(pair.access, durable_place(pair.into)->position);
     unlock_pair(pair);
     return status;
 }
@@ -130,11 +128,11 @@ static enum status merge_by_name(struct access *access, struct bytes name,
                                  size_t n_sources, double *error_rate)
 {
     struct entry *into = engine_find(access, name);
-    enum status status = into ? STATUS_OK : naming_fail_missing(name);
+    enum status status = into ? STATUS_OK : fail_no_such_filter(name);
     size_t n_found = 0;
     for (; status == STATUS_OK && n_found < n_sources; n_found++)
         if (!(sources[n_found] = engine_find(access, names[n_found])))
-            status = naming_fail_missing(names[n_found]);
+            status = fail_no_such_filter(names[n_found]);
     if (status == STATUS_OK)
         status = merge_entries(access, into, names, sources, n_sources);
     if (status == STATUS_OK) {

@@ -1,4 +1,6 @@
 /* write.c: adds and deletes, a slice at a time. Keys are hashed before the lock is taken. */
+#include "engine/write/write.h"
+
 #include <stdlib.h>
 
 #include "base/bitmap.h"

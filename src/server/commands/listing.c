@@ -12,7 +12,13 @@ enum { SCAN_STEP = 128, SCAN_DEFAULT_COUNT = 10 };
 
 const char *listing_type_name(enum filter_kind kind)
 {
-    return kind == FILTER_BLOOM ? "MBbloom--" : "MBbloomCF";
+    switch (kind) {
+    case FILTER_BLOOM:
+        return "MBbloom--";
+    case FILTER_CUCKOO:
+        return "MBbloomCF";
+    }
+    return filter_kind_name(kind);
 }
 
 /* The name's bytes follow it. */

@@ -1,5 +1,5 @@
 /* transfer.c: filters out and in as chunks. The three pairs of commands share one format. */
-#include "engine/catalog/transfer.h"
+#include "engine/catalog/catalog.h"
 
 #include "server/commands/call.h"
 

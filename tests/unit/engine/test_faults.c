@@ -1,7 +1,6 @@
 /* test_faults.c: what the engine does when its card fails. */
 #include "support.h"
 
-#include "engine/catalog/transfer.h"
 #include "engine/lookup/batcher.h"
 #include "engine/save.h"
 #include "tests/standin/standin.h"

@@ -7,7 +7,6 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "engine/catalog/transfer.h"
 #include "engine/save.h"
 #include "engine/state.h"
 

@@ -1,7 +1,7 @@
 /* test_structures.c: the table of names and the timers, against plain arrays. */
 #include "support.h"
 
-#include "engine/catalog/names.h"
+#include "engine/catalog/name_table.h"
 #include "engine/timers.h"
 
 enum { N_ITEMS = 3000 };
@@ -19,24 +19,24 @@ static void count_visit(void *context, struct name *name)
     ((struct item *)name)->n_visits++;
 }
 
-static void set_listed(struct names *names, struct item *item, bool listed)
+static void set_listed(struct name_table *names, struct item *item, bool listed)
 {
-    assert_ptr_equal(names_find(names, item->name.text), item->listed ? &item->name : NULL);
+    assert_ptr_equal(name_table_find(names, item->name.text), item->listed ? &item->name : NULL);
     if (listed && !item->listed)
-        names_insert(names, &item->name);
+        name_table_insert(names, &item->name);
     if (!listed && item->listed)
-        names_remove(names, &item->name);
+        name_table_remove(names, &item->name);
     item->listed = listed;
     item->listed_throughout &= listed;
-    names_resize(names);
+    name_table_resize(names);
 }
 
 TEST(a_scan_visits_each_lasting_name_once_while_the_table_grows_and_shrinks)
 {
     enum { N_LASTING = 100 };
     uint64_t seed = 1;
-    struct names names;
-    assert_ok(names_init(&names, seed));
+    struct name_table names;
+    assert_ok(name_table_init(&names, seed));
     for (uint32_t i = 0; i < N_ITEMS; i++) {
         items[i] = (struct item){.name.text = {(char *)&items[i].number, sizeof i},
                                  .number = i,
@@ -45,7 +45,7 @@ TEST(a_scan_visits_each_lasting_name_once_while_the_table_grows_and_shrinks)
     }
     uint64_t cursor = 0, sizes_seen = 0;
     do {
-        cursor = names_scan(&names, cursor, count_visit, NULL);
+        cursor = name_table_scan(&names, cursor, count_visit, NULL);
         assert_true(cursor < UINT64_C(1) << 53);
         sizes_seen |= UINT64_C(1) << names.table.bits;
         if (random_below(&seed, 20) == 0) {
@@ -57,8 +57,8 @@ TEST(a_scan_visits_each_lasting_name_once_while_the_table_grows_and_shrinks)
     assert_true(__builtin_popcountll(sizes_seen) >= 3);
     for (size_t i = 0; i < N_ITEMS; i++)
         assert_in_range(items[i].n_visits, items[i].listed_throughout, 1);
-    assert_int_equal(names_scan(&names, UINT64_MAX, count_visit, NULL), 0);
-    names_destroy(&names);
+    assert_int_equal(name_table_scan(&names, UINT64_MAX, count_visit, NULL), 0);
+    name_table_destroy(&names);
 }
 
 TEST(the_first_timer_is_always_the_soonest)

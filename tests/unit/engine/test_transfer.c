@@ -1,7 +1,6 @@
 /* test_transfer.c: dumps and restores. */
 #include "support.h"
 
-#include "engine/catalog/transfer.h"
 
 #define B bytes_of("b")
 

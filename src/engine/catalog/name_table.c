@@ -1,5 +1,5 @@
-/* names.c: chained buckets, in hash order. */
-#include "engine/catalog/names.h"
+/* name_table.c: chained buckets, in hash order. */
+#include "engine/catalog/name_table.h"
 
 #include <stdlib.h>
 #include <xxhash.h>
@@ -7,12 +7,12 @@
 /* A hash is also a cursor, which JavaScript and Lua clients hold in a double. */
 enum { HASH_BITS = 52, MIN_BUCKET_BITS = 4, STEP_BUCKETS = 32 };
 
-static uint64_t hash_of(const struct names *names, struct bytes text)
+static uint64_t hash_of(const struct name_table *names, struct bytes text)
 {
     return XXH3_64bits_withSeed(text.data, text.size, names->seed) >> (64 - HASH_BITS);
 }
 
-static const struct buckets *table_of(const struct names *names, uint64_t hash)
+static const struct buckets *table_of(const struct name_table *names, uint64_t hash)
 {
     return names->old.heads && hash >= names->n_moved ? &names->old : &names->table;
 }
@@ -22,7 +22,7 @@ static uint64_t hashes_per_bucket(const struct buckets *table)
     return UINT64_C(1) << (HASH_BITS - table->bits);
 }
 
-static struct name **bucket_of(const struct names *names, uint64_t hash)
+static struct name **bucket_of(const struct name_table *names, uint64_t hash)
 {
     const struct buckets *table = table_of(names, hash);
     return &table->heads[hash >> (HASH_BITS - table->bits)];
@@ -33,19 +33,19 @@ static struct buckets new_table(unsigned bits)
     return (struct buckets){calloc((size_t)1 << bits, sizeof(struct name *)), bits};
 }
 
-enum status names_init(struct names *names, uint64_t seed)
+enum status name_table_init(struct name_table *names, uint64_t seed)
 {
-    *names = (struct names){.table = new_table(MIN_BUCKET_BITS), .seed = seed};
+    *names = (struct name_table){.table = new_table(MIN_BUCKET_BITS), .seed = seed};
     return names->table.heads ? STATUS_OK : fail_no_memory();
 }
 
-void names_destroy(struct names *names)
+void name_table_destroy(struct name_table *names)
 {
     free(names->table.heads);
     free(names->old.heads);
 }
 
-struct name *names_find(const struct names *names, struct bytes text)
+struct name *name_table_find(const struct name_table *names, struct bytes text)
 {
     uint64_t hash = hash_of(names, text);
     struct name *name = *bucket_of(names, hash);
@@ -54,21 +54,21 @@ struct name *names_find(const struct names *names, struct bytes text)
     return name;
 }
 
-static void chain(struct names *names, struct name *name)
+static void chain(struct name_table *names, struct name *name)
 {
     struct name **bucket = bucket_of(names, name->hash);
     name->next = *bucket;
     *bucket = name;
 }
 
-void names_insert(struct names *names, struct name *name)
+void name_table_insert(struct name_table *names, struct name *name)
 {
     name->hash = hash_of(names, name->text);
     chain(names, name);
     names->n_names++;
 }
 
-void names_remove(struct names *names, struct name *name)
+void name_table_remove(struct name_table *names, struct name *name)
 {
     struct name **link = bucket_of(names, name->hash);
     while (*link != name)
@@ -77,8 +77,8 @@ void names_remove(struct names *names, struct name *name)
     names->n_names--;
 }
 
-uint64_t names_scan(struct names *names, uint64_t cursor, void (*visit)(void *, struct name *),
-                    void *context)
+uint64_t name_table_scan(struct name_table *names, uint64_t cursor,
+                         void (*visit)(void *, struct name *), void *context)
 {
     if (cursor >> HASH_BITS)
         return 0;
@@ -90,16 +90,8 @@ uint64_t names_scan(struct names *names, uint64_t cursor, void (*visit)(void *, 
     return (last_in_bucket + 1) & ((UINT64_C(1) << HASH_BITS) - 1);
 }
 
-void names_each(struct names *names, void (*visit)(void *, struct name *), void *context)
-{
-    uint64_t cursor = 0;
-    do
-        cursor = names_scan(names, cursor, visit, context);
-    while (cursor != 0);
-}
-
 /* Moves the hashes of one bucket of the smaller table, so that none of either is ever split. */
-static void move_bucket(struct names *names)
+static void move_bucket(struct name_table *names)
 {
     uint64_t hash = names->n_moved;
     names->n_moved += max_u64(hashes_per_bucket(&names->old), hashes_per_bucket(&names->table));
@@ -117,15 +109,14 @@ static void move_bucket(struct names *names)
 }
 
 /* Moving millions of names at once would keep every lookup waiting. */
-void names_resize(struct names *names)
+void name_table_resize(struct name_table *names)
 {
     for (int i = 0; i < STEP_BUCKETS && names->old.heads; i++)
         move_bucket(names);
     unsigned bits = names->table.bits;
     if (names->n_names > UINT64_C(1) << bits)
         bits++;
-    else if (bits > MIN_BUCKET_BITS && names->n_names * NAMES_MAX_BUCKETS_PER_NAME < UINT64_C(1)
-                                                                                         << bits)
+    else if (bits > MIN_BUCKET_BITS && names->n_names * MAX_BUCKETS_PER_NAME < UINT64_C(1) << bits)
         bits--;
     if (names->old.heads || bits == names->table.bits)
         return;

@@ -1,0 +1,107 @@
+/* parts.h: the whole of an entry and of the engine. Each part has the name of the file that owns
+ * it.
+ *
+ * Only the owners include this. Each defines PART as its name, and the macros then reach its own
+ * part alone. entry.c and engine.c set the wholes up. */
+#pragma once
+
+#include "engine/catalog/deadline.h"
+#include "engine/catalog/name_table.h"
+#include "engine/durable.h"
+#include "engine/lookup/idle_batchers.h"
+#include "engine/state.h"
+#include "engine/timers.h"
+
+#define WHOLE_ENTRY(pointer) OWNER_OF(pointer, struct whole_entry, entry)
+#define WHOLE_ENGINE(pointer) OWNER_OF(pointer, struct whole_engine, engine)
+
+#define ENTRY_PART(pointer) (&WHOLE_ENTRY(pointer)->PART)
+#define ENGINE_PART(pointer) (&WHOLE_ENGINE(pointer)->PART)
+#define ENTRY_OF(part) (&OWNER_OF(part, struct whole_entry, PART)->entry)
+
+struct whole_entry {
+    struct entry entry;
+
+    struct listed {
+        struct name name; /* under the entry's lock or the catalog's; no text if it has none */
+        uint64_t serial;  /* rises in the order that entries got names */
+        struct listed *prev, *next; /* under the catalog's lock */
+    } registry;
+    struct deadline {
+        _Atomic int64_t at_ms, steady_ms; /* written under the entry's lock and the catalog's */
+        bool is_hidden;                   /* it counts in n_hidden */
+    } deadline;
+    struct agenda_item {
+        struct timer timer;
+        struct entry *next_freed;
+    } agenda;
+
+    OWN_LINE struct log_place durable; /* from here on, under the entry's lock */
+    struct hold {
+        _Atomic(struct transaction *) holder;
+        struct hold *prev, *next; /* among the holder's */
+    } locking;
+    struct window_turn {
+        int64_t due_ms; /* as last told to the agenda, or 0 */
+        bool is_hiding;
+        struct window_turn *prev, *next; /* changed under the windows' mutex too */
+    } windows;
+    struct {
+        uint64_t refunded_bytes;
+    } memory;
+};
+
+struct whole_engine {
+    struct engine engine;
+
+    struct durable {
+        _Atomic bool tables_lost; /* with a GPU fault */
+        pthread_mutex_t fault_mutex;
+        struct store *running_store;
+    } durable;
+    struct {
+        pthread_t thread;
+        bool started;
+    } maintenance;
+
+    struct registry {
+        OWN_LINE _Atomic uint64_t version;
+
+        /* Guards the next two for moments. They change only under catalog_lock as well. */
+        OWN_LINE struct rwlock names_lock;
+        struct name_table names;
+        const struct claims *claims; /* of the transaction that is changing the catalog */
+        pthread_mutex_t claims_mutex;
+        pthread_cond_t claims_ended;
+
+        OWN_LINE struct rwlock catalog_lock; /* held by a change until it is logged */
+        struct listed *files;                /* the read-only entries with names */
+        struct listed *entries;              /* the others, by rising serial */
+        struct listed *next_to_list;         /* where the snapshot thread is among them */
+        uint64_t last_serial, last_to_list;
+        _Atomic uint64_t log_position; /* of the last change */
+        _Atomic uint64_t n_filters;
+    } registry;
+    struct expiry_counts deadline;
+    struct agenda {
+        pthread_mutex_t mutex;
+        pthread_cond_t changed;
+        bool stopping;
+        struct entry *freed;
+        struct timers timers; /* hold no reference: an entry leaves before it loses the catalog's */
+        int64_t restores_due_ms; /* in Unix time */
+    } agenda;
+    struct windows {
+        pthread_mutex_t mutex;
+        struct window_turn *hiding; /* those that have, or will have, hidden layers */
+    } windows;
+    _Atomic uint64_t version_seed; /* entry.c's */
+
+    OWN_LINE struct {
+        _Atomic uint64_t unfreed_bytes; /* given back to the budget, and still held */
+        _Atomic unsigned n_awaiting;
+    } memory;
+
+    OWN_LINE struct lookup_stats lookup_stats; /* these two are lookup/'s */
+    struct idle_batchers idle_batchers;
+};
