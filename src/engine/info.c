@@ -70,16 +70,9 @@ void engine_stats(struct engine *engine, struct engine_stats *out)
                                  .read_only = engine->read_only};
     if (!engine->store)
         return;
-    struct store_stats stats;
-    store_stats(engine->store, &stats);
+    store_stats(engine->store, &out->store);
     out->durable = true;
     out->fsync = engine->fsync;
-    out->log_bytes = stats.log_bytes;
-    out->log_unsynced_bytes = stats.unsynced_bytes;
-    out->saving = stats.snapshot_running;
-    out->last_save_failed = stats.last_snapshot_failed;
-    out->n_saves = stats.n_snapshots;
-    out->last_save_unix_ms = stats.last_snapshot_unix_ms;
     out->writes_failed = store_writable(engine->store) != STATUS_OK;
     if (out->writes_failed)
         snprintf(out->write_failure, sizeof out->write_failure, "%s", status_message());

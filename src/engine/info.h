@@ -31,12 +31,8 @@ struct engine_stats {
     bool read_only;
     bool durable; /* there is a data directory; all below is 0 without one */
     enum fsync_policy fsync;
-    uint64_t log_bytes;          /* since the last snapshot: what a restart would replay */
-    uint64_t log_unsynced_bytes; /* the lag */
-    bool saving, last_save_failed;
-    uint64_t n_saves;
-    int64_t last_save_unix_ms; /* of the last that succeeded, or else of the start */
-    bool writes_failed;        /* the log failed, so writes are refused until a restart */
+    struct store_stats store;
+    bool writes_failed; /* the log failed, so writes are refused until a restart */
     char write_failure[256];
 };
 

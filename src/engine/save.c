@@ -27,11 +27,3 @@ enum status engine_save_in_background(struct engine *engine)
 {
     return engine->store ? store_snapshot_in_background(engine->store) : fail_without_store();
 }
-
-bool engine_disk_is_full(struct engine *engine)
-{
-    struct store_stats stats = {0};
-    if (engine->store)
-        store_stats(engine->store, &stats);
-    return stats.full;
-}

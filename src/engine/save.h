@@ -11,5 +11,3 @@ enum status engine_save(struct access *access); /* blocks until one is published
 
 /* STATUS_BUSY if one is being taken. */
 enum status engine_save_in_background(struct engine *engine);
-
-bool engine_disk_is_full(struct engine *engine); /* writes are refused, or soon will be */

@@ -5,7 +5,6 @@
 
 #include "engine/info.h"
 #include "engine/lookup/lookup_stats.h"
-#include "engine/save.h"
 
 void figures_each(struct server *server, struct engine *engine, figure_visit_fn *visit,
                   void *context)
@@ -48,20 +47,20 @@ void figures_each(struct server *server, struct engine *engine, figure_visit_fn 
         {"Persistence", "writes_failed", "filterd_writes_failed",
          "1 if writes are refused because the log failed.", data.writes_failed},
         {"Persistence", "disk_full", "filterd_disk_full",
-         "1 while writes are refused for lack of space, or soon will be.",
-         engine_disk_is_full(engine)},
+         "1 while writes are refused for lack of space, or soon will be.", data.store.full},
         {"Persistence", "log_bytes", "filterd_log_bytes", "Log that a restart would replay.",
-         data.log_bytes},
+         data.store.log_bytes},
         {"Persistence", "log_unsynced_bytes", "filterd_log_unsynced_bytes",
-         "Log that is not yet synced.", data.log_unsynced_bytes},
+         "Log that is not yet synced.", data.store.unsynced_bytes},
         {"Persistence", "rdb_bgsave_in_progress", "filterd_snapshot_running",
-         "1 while a snapshot is being taken.", data.saving},
+         "1 while a snapshot is being taken.", data.store.snapshot_running},
         {"Persistence", "last_save_failed", "filterd_snapshot_failed",
-         "1 if the last snapshot failed.", data.last_save_failed},
-        {"Persistence", "rdb_saves", "filterd_snapshots_total", "Snapshots taken.", data.n_saves},
+         "1 if the last snapshot failed.", data.store.last_snapshot_failed},
+        {"Persistence", "rdb_saves", "filterd_snapshots_total", "Snapshots taken.",
+         data.store.n_snapshots},
         {"Persistence", "rdb_last_save_time", "filterd_last_snapshot_timestamp_seconds",
          "Unix time of the last snapshot, or else of the start.",
-         (uint64_t)data.last_save_unix_ms / 1000},
+         (uint64_t)data.store.last_snapshot_unix_ms / 1000},
 
         {"Stats", "filters", "filterd_filters", "Filters held.", data.n_filters},
         {"Stats", "expired_keys", "filterd_filters_expired_total", "Filters dropped by expiry.",

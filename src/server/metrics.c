@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "engine/info.h"
-#include "engine/save.h"
 #include "server/listener.h"
 #include "server/metrics_page.h"
 
@@ -31,7 +30,7 @@ static unsigned write_health(const struct metrics_source *source, struct buffer 
     struct gpu_stats gpu = {0};
     if (engine_gpu(source->engine))
         gpu_stats(engine_gpu(source->engine), &gpu);
-    bool is_full = engine_disk_is_full(source->engine);
+    bool is_full = engine.store.full;
     buffer_printf(body, "%s\n%s%s%s",
                   engine.writes_failed || is_full || gpu.faulted ? "degraded" : "ok",
                   engine.writes_failed ? "writes are refused\n" : "",

@@ -36,7 +36,7 @@ static void run_add(struct call *call)
 {
     struct settings settings = redisbloom_defaults(FILTER_BLOOM);
     uint8_t was_new = 0;
-    struct change change = {.keys = call_items(call, 2), .answers = &was_new};
+    struct key_write change = {.keys = call_items(call, 2), .answers = &was_new};
     enum status status = call_add(call, redisbloom_target(&settings), &change);
     if (status == STATUS_OK)
         resp_boolean(&call->reply, was_new & 1);
@@ -52,7 +52,7 @@ static size_t run_adds(struct call *call, uint8_t *answers)
 /* The array ends early, with an error, at the first item that does not fit. */
 static void add_items(struct call *call, const struct settings *settings, size_t first_item)
 {
-    struct change change = {.keys = call_items(call, first_item)};
+    struct key_write change = {.keys = call_items(call, first_item)};
     struct scratch was_new;
     if (!scratch_take(&was_new, call, bitmap_bytes(change.keys.n_keys)))
         return;

@@ -167,7 +167,7 @@ enum status call_write(struct call *call, struct target target,
 }
 
 /* What went into a filter that was then replaced went with it. */
-static enum status forget_if_replaced(struct change *change, enum status status)
+static enum status forget_if_replaced(struct key_write *change, enum status status)
 {
     if (status == STATUS_BUSY)
         change->n_applied = 0;
@@ -176,25 +176,25 @@ static enum status forget_if_replaced(struct change *change, enum status status)
 
 static enum status add_keys(struct access *access, struct entry *entry, void *context)
 {
-    struct change *change = context;
+    struct key_write *change = context;
     return forget_if_replaced(change, engine_add(access, entry, &change->keys, change->mode,
                                                  change->answers, &change->n_applied));
 }
 
 static enum status delete_keys(struct access *access, struct entry *entry, void *context)
 {
-    struct change *change = context;
+    struct key_write *change = context;
     return forget_if_replaced(
         change, engine_delete(access, entry, &change->keys, change->answers, &change->n_applied));
 }
 
-enum status call_add(struct call *call, struct target target, struct change *change)
+enum status call_add(struct call *call, struct target target, struct key_write *change)
 {
     change->n_applied = 0;
     return call_write(call, target, add_keys, change);
 }
 
-enum status call_delete(struct call *call, struct target target, struct change *change)
+enum status call_delete(struct call *call, struct target target, struct key_write *change)
 {
     change->n_applied = 0;
     return call_write(call, target, delete_keys, change);

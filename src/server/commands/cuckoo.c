@@ -28,7 +28,7 @@ static void add_item(struct call *call, enum add_mode mode)
 {
     struct settings settings = redisbloom_defaults(FILTER_CUCKOO);
     uint8_t was_new = 0;
-    struct change change = {.keys = call_items(call, 2), .mode = mode, .answers = &was_new};
+    struct key_write change = {.keys = call_items(call, 2), .mode = mode, .answers = &was_new};
     enum status status = call_add(call, redisbloom_target(&settings), &change);
     if (status == STATUS_OK)
         resp_boolean(&call->reply, mode == ADD_ALWAYS || was_new & 1);
@@ -61,7 +61,7 @@ static size_t run_addnxs(struct call *call, uint8_t *answers)
 }
 
 /* INSERTNX has three answers, so RESP3 gives it integers too. */
-static void reply_inserted(struct call *call, const struct change *change)
+static void reply_inserted(struct call *call, const struct key_write *change)
 {
     struct resp_writer writer = call->reply;
     if (change->mode == ADD_IF_ABSENT)
@@ -81,7 +81,7 @@ static void reply_refused(struct call *call, enum add_mode mode)
 
 /* Every item gets an answer, and one may fit after another did not. Going on one by one keeps a
  * batch of refusals from being checked over and over. */
-static void insert_after_refusal(struct call *call, struct target target, struct change change)
+static void insert_after_refusal(struct call *call, struct target target, struct key_write change)
 {
     const struct bytes *end = change.keys.items + change.keys.n_keys;
     reply_refused(call, change.mode);
@@ -105,7 +105,7 @@ static void insert_items(struct call *call, enum add_mode mode)
         reply_failure(call, status);
         return;
     }
-    struct change change = {.keys = call_items(call, settings.first_item), .mode = mode};
+    struct key_write change = {.keys = call_items(call, settings.first_item), .mode = mode};
     struct scratch was_new;
     if (!scratch_take(&was_new, call, bitmap_bytes(change.keys.n_keys)))
         return;
@@ -135,7 +135,7 @@ static void run_insertnx(struct call *call)
 static void run_del(struct call *call)
 {
     uint8_t removed = 0;
-    struct change change = {.keys = call_items(call, 2), .answers = &removed};
+    struct key_write change = {.keys = call_items(call, 2), .answers = &removed};
     enum status status = call_delete(call, cuckoo_target, &change);
     if (status == STATUS_OK)
         resp_boolean(&call->reply, removed & 1);

@@ -53,7 +53,7 @@ static void add_persistence(struct report *report)
 {
     const struct engine_stats *stats = &report->stats;
     add_number(report, "loading", 0);
-    add_line(report, "rdb_last_bgsave_status", stats->last_save_failed ? "err" : "ok");
+    add_line(report, "rdb_last_bgsave_status", stats->store.last_snapshot_failed ? "err" : "ok");
     add_line(report, "aof_last_write_status", stats->writes_failed ? "err" : "ok");
     if (stats->writes_failed)
         add_line(report, "write_failure", stats->write_failure);

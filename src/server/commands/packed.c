@@ -91,12 +91,12 @@ static void look_up(struct call *call, const struct packed_request *request)
 }
 
 static void change_keys(struct call *call, const struct keys *keys, struct target target,
-                        enum status (*apply)(struct call *, struct target, struct change *))
+                        enum status (*apply)(struct call *, struct target, struct key_write *))
 {
     struct scratch answers;
     if (!scratch_take(&answers, call, bitmap_bytes(keys->n_keys)))
         return;
-    struct change change = {.keys = *keys, .mode = ADD_ALWAYS, .answers = answers.data};
+    struct key_write change = {.keys = *keys, .mode = ADD_ALWAYS, .answers = answers.data};
     enum status status = apply(call, target, &change);
     if (status == STATUS_OK)
         reply_bytes(call, answers.data, bitmap_bytes(keys->n_keys));

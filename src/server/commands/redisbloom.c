@@ -63,7 +63,7 @@ size_t redisbloom_add_pooled(struct call *call, enum filter_kind kind, enum add_
                              uint8_t *answers)
 {
     struct settings settings = redisbloom_defaults(kind);
-    struct change change = {.keys = call_items(call, 2), .mode = mode};
+    struct key_write change = {.keys = call_items(call, 2), .mode = mode};
     change.answers = answers;
     call_add(call, redisbloom_target(&settings), &change); /* `run` meets any failure again */
     return change.n_applied;

@@ -32,7 +32,7 @@ static void run_lastsave(struct call *call)
 {
     struct engine_stats stats;
     engine_stats(call->access.engine, &stats);
-    resp_integer(&call->reply, stats.last_save_unix_ms / 1000);
+    resp_integer(&call->reply, stats.store.last_snapshot_unix_ms / 1000);
 }
 
 static struct short_text decimal(uint64_t value)
