@@ -35,12 +35,13 @@ double sieve_pass_share(const struct layer *layer, const struct sieve *sieve, ui
 void sieve_derive(const struct layer *layer, const struct sieve *sieve, uint64_t first_line,
                   uint64_t n_lines, void *out)
 {
+    if (sieve->fold <= 1) {
+        memcpy(out, (const char *)layer->table + first_line * LINE_BYTES, n_lines * LINE_BYTES);
+        return;
+    }
     assert(first_line <= sieve->n_lines && n_lines <= sieve->n_lines - first_line);
     uint64_t first = min_u64(first_line * sieve->fold, sieve->n_source_lines);
     uint64_t n_sources = min_u64(n_lines * sieve->fold, sieve->n_source_lines - first);
     const char *from = (const char *)layer->table + first * LINE_BYTES;
-    if (sieve->fold == 1)
-        memcpy(out, from, n_sources * LINE_BYTES);
-    else
-        layout_of(layer->shape.kind)->fold_lines(from, n_sources, sieve->fold, out);
+    layout_of(layer->shape.kind)->fold_lines(from, n_sources, sieve->fold, out);
 }

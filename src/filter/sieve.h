@@ -23,7 +23,7 @@ struct table_view sieve_view(const struct layer *layer, const struct sieve *siev
 /* The share of absent keys expected to pass when the layer holds `n_keys`. */
 double sieve_pass_share(const struct layer *layer, const struct sieve *sieve, uint64_t n_keys);
 
-/* Computes sieve lines [first_line, first_line + n_lines) into `out`, which needs no alignment. */
+/* Computes lines of the sieve, or of the layer if sieve->fold is 0. `out` needs no alignment. */
 void sieve_derive(const struct layer *layer, const struct sieve *sieve, uint64_t first_line,
                   uint64_t n_lines, void *out);
 

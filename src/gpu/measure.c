@@ -135,20 +135,6 @@ static void send_changes(struct gpu_filter *placed)
     gpu_slab_give(placed->gpu, slab);
 }
 
-static enum status measure_copy(struct card_copy *copy, struct card_queue *queue,
-                                struct workload *work, double *keys_per_s)
-{
-    if (!card_copy_enter(copy))
-        return fail_with(STATUS_BUSY, "the filter is not on the GPU");
-    work->run.views = copy->views;
-    work->run.n_views = (uint16_t)copy->n_tables;
-    enum status status = copy->dirty.any_listed
-                             ? fail_with(STATUS_BUSY, "the filter is being written")
-                             : measure_workload(queue, work, keys_per_s);
-    card_copy_leave(copy);
-    return status;
-}
-
 enum status gpu_measure_kernel(struct gpu_filter *placed, const uint64_t *words, size_t n_keys,
                                enum job_input input, uint8_t *bits, double *keys_per_s)
 {
@@ -157,23 +143,32 @@ enum status gpu_measure_kernel(struct gpu_filter *placed, const uint64_t *words,
     gpu_settle(placed);
     send_changes(placed);
 
+    struct card_copy *copy = &placed->tenant.copy;
+    if (!card_copy_enter(copy))
+        return fail_with(STATUS_BUSY, "the filter is not on the GPU");
     struct card_queue queue = {0};
     void *memory = NULL;
     size_t n_words = round_up(n_keys, JOB_ALIGN_KEYS);
-    enum status status = begin(placed->gpu, &queue, n_words * sizeof *words + n_words / 8, &memory);
+    enum status status =
+        copy->dirty.any_listed
+            ? fail_with(STATUS_BUSY, "the filter is being written")
+            : begin(placed->gpu, &queue, n_words * sizeof *words + n_words / 8, &memory);
     if (status == STATUS_OK)
         status = card_queue_copy(&queue, memory, words, n_keys * sizeof *words);
     if (status == STATUS_OK) {
         struct workload work = {.run = {.words = memory,
                                         .bits = (uint64_t *)memory + n_words,
+                                        .views = copy->views,
                                         .n_keys = (uint32_t)n_keys,
+                                        .n_views = (uint16_t)copy->n_tables,
                                         .input = input},
                                 .n_items = n_keys};
-        status = measure_copy(&placed->tenant.copy, &queue, &work, keys_per_s);
+        status = measure_workload(&queue, &work, keys_per_s);
         if (status == STATUS_OK)
             status = card_queue_copy(&queue, bits, work.run.bits, bitmap_bytes(n_keys));
     }
-    card_free(gpu_card(placed->gpu), memory);
+    card_copy_leave(copy);
+    card_free(copy->card, memory);
     card_queue_close(&queue);
     return status;
 }

@@ -73,13 +73,3 @@ void card_table_free(const struct card_table *table, struct card *card)
         budget_give(&card->budget, table->sieve.size_bytes);
     }
 }
-
-void card_table_read_lines(const struct card_table *table, uint64_t first_line, size_t n_lines,
-                           void *out)
-{
-    if (table->sieve.fold)
-        sieve_derive(&table->layer, &table->sieve, first_line, n_lines, out);
-    else
-        memcpy(out, (const char *)table->layer.table + first_line * LINE_BYTES,
-               n_lines * LINE_BYTES);
-}

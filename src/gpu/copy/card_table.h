@@ -29,7 +29,3 @@ struct card_table {
 enum status card_table_allocate(struct card_table *table, struct card_queue *queue,
                                 const _Atomic bool *stop, bool *fell_back);
 void card_table_free(const struct card_table *table, struct card *card);
-
-/* With the filter's read lock: what the card's lines should hold. */
-void card_table_read_lines(const struct card_table *table, uint64_t first_line, size_t n_lines,
-                           void *out);

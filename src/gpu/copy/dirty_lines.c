@@ -161,7 +161,8 @@ static void gather(const struct dirty_lines *dirty, const uint64_t *line_ids, si
                 table->address + (line + n_adjacent) * LINE_BYTES;
         while (i + ++n_adjacent < n_lines && line_ids[i + n_adjacent] == line_ids[i] + n_adjacent);
 
-        card_table_read_lines(table, line, n_adjacent, queue->patch->lines + queue->n_lines);
+        sieve_derive(&table->layer, &table->sieve, line, n_adjacent,
+                     queue->patch->lines + queue->n_lines);
         queue->n_lines += n_adjacent;
     }
 }

@@ -119,7 +119,7 @@ static enum status verify_key(struct card_copy *copy, size_t table_index, uint64
     if (status != STATUS_OK)
         return status;
     for (size_t i = 0; i < n_lines; i++)
-        card_table_read_lines(table, lines[i], 1, expected[i]);
+        sieve_derive(&table->layer, &table->sieve, lines[i], 1, expected[i]);
     status = end_snapshot(copy, queue);
     if (status != STATUS_OK)
         return status;
