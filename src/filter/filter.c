@@ -94,20 +94,19 @@ uint64_t filter_unwritten_bytes(const struct filter *filter, size_t n_keys)
     return growth_room(filter) < n_keys ? factor * newest->size_bytes : 0;
 }
 
-static enum status fail_to_write(bool deletes, const struct layout *layout)
-{
-    return deletes ? fail_with(STATUS_WRONG_KIND, "only a cuckoo filter can delete keys")
-                   : fail_with(STATUS_WRONG_KIND, "a %s filter takes no more keys", layout->title);
-}
-
 enum status filter_check_adds(enum filter_kind kind)
 {
-    return layout_of(kind)->add ? STATUS_OK : fail_to_write(false, layout_of(kind));
+    const struct layout *layout = layout_of(kind);
+    return layout->add
+               ? STATUS_OK
+               : fail_with(STATUS_WRONG_KIND, "a %s filter takes no more keys", layout->title);
 }
 
 enum status filter_check_deletes(enum filter_kind kind)
 {
-    return layout_of(kind)->delete_keys ? STATUS_OK : fail_to_write(true, layout_of(kind));
+    return layout_of(kind)->delete_keys
+               ? STATUS_OK
+               : fail_with(STATUS_WRONG_KIND, "only a cuckoo filter can delete keys");
 }
 
 static void clear_answers(uint8_t *answers, size_t n_keys, size_t *n_applied)
@@ -123,7 +122,7 @@ enum status filter_add(struct filter *filter, const uint64_t *digests, size_t n_
 {
     clear_answers(was_new, n_keys, n_applied);
     if (!filter->layout->add)
-        return fail_to_write(false, filter->layout);
+        return filter_check_adds(filter->spec.kind);
     struct change change = {.filter = filter, .effects = effects};
     enum status status = filter->layout->add(&change, digests, n_keys, mode, was_new, n_applied);
     change_finish(&change);
@@ -135,7 +134,7 @@ enum status filter_add_whole(struct filter *filter, const uint64_t *digests, siz
 {
     clear_answers(was_new, n_keys, &(size_t){0});
     if (!filter->layout->add)
-        return fail_to_write(false, filter->layout);
+        return filter_check_adds(filter->spec.kind);
     struct change change = {.filter = filter, .effects = effects};
     enum status status = filter->layout->add_whole(&change, digests, n_keys, was_new);
     change_finish(&change);
@@ -147,7 +146,7 @@ enum status filter_delete(struct filter *filter, const uint64_t *digests, size_t
 {
     clear_answers(removed, n_keys, n_applied);
     if (!filter->layout->delete_keys)
-        return fail_to_write(true, filter->layout);
+        return filter_check_deletes(filter->spec.kind);
     struct change change = {.filter = filter, .effects = effects};
     enum status status = filter->layout->delete_keys(&change, digests, n_keys, removed, n_applied);
     change_finish(&change);

@@ -25,11 +25,6 @@ enum {
     AGED_LAYER_BYTES = SERIAL_AT + sizeof(uint64_t),
 };
 
-_Static_assert(HEAD_BYTES + FILTER_MAX_LAYERS * AGED_LAYER_BYTES + STORED_AGE_BYTES <=
-                   IMAGE_MAX_DESCRIPTION_BYTES,
-               "every description fits");
-_Static_assert((int)IMAGE_COPY_BYTES == (int)COPY_COUNT_BYTES, "pieces are stored copy counts");
-
 static size_t layer_at(size_t index, bool has_ages)
 {
     return HEAD_BYTES + index * (has_ages ? AGED_LAYER_BYTES : LAYER_BYTES);

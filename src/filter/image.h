@@ -11,12 +11,8 @@
  * checksum. Everything else is checked here. */
 #pragma once
 
+#include "filter/copies.h"
 #include "filter/filter.h"
-
-enum {
-    IMAGE_MAX_DESCRIPTION_BYTES = 16384,
-    IMAGE_COPY_BYTES = 20, /* one copy count: bucket u64, tag u32, further copies u64 */
-};
 
 /* ---- Writing. Appends set out->failed if they do not fit. ---- */
 
@@ -38,5 +34,5 @@ bool image_next_copies(const struct filter *filter, uint64_t serial, uint64_t *c
 enum status image_new_filter(struct bytes description, struct filter_memory memory,
                              struct filter **out);
 
-/* Takes pieces from image_next_copies(), joined or cut at any multiple of IMAGE_COPY_BYTES. */
+/* Takes pieces from image_next_copies(), joined or cut at any multiple of COPY_COUNT_BYTES. */
 enum status image_load_copies(struct filter *filter, uint64_t serial, struct bytes copies);

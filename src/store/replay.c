@@ -250,9 +250,7 @@ static enum status apply_effects(struct replay *replay, struct replayed *replaye
     if (status != STATUS_OK || replayed->stored.lost)
         return status;
     replayed->stored.n_changes++;
-    status = effects_replay(replayed->filter, effects);
-    filter_free_retired(replayed->filter);
-    return status;
+    return effects_replay(replayed->filter, effects);
 }
 
 enum status replay_apply(struct replay *replay, const struct operation *operation,

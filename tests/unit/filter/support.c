@@ -149,7 +149,7 @@ struct filter *copy_filter(const struct filter *filter)
 
 static int compare_copies(const void *a, const void *b)
 {
-    return memcmp(a, b, IMAGE_COPY_BYTES);
+    return memcmp(a, b, COPY_COUNT_BYTES);
 }
 
 /* The description, the tables, and the copy counts in a fixed order. */
@@ -162,7 +162,7 @@ static struct buffer whole_image(const struct filter *filter)
         buffer_append(&image, layer->table, layer->size_bytes);
         struct buffer copies = all_copies(filter, layer->serial);
         if (copies.size > 0)
-            qsort(copies.data, copies.size / IMAGE_COPY_BYTES, IMAGE_COPY_BYTES, compare_copies);
+            qsort(copies.data, copies.size / COPY_COUNT_BYTES, COPY_COUNT_BYTES, compare_copies);
         buffer_append(&image, copies.data, copies.size);
         buffer_free(&copies);
     }

@@ -179,7 +179,7 @@ TEST(a_copy_count_passes_32_bits)
     assert_ok(add_digest(filter, 7));
     struct buffer copies = {0};
     assert_true(image_next_copies(filter, 0, &(uint64_t){0}, &copies));
-    store_u64(copies.data + IMAGE_COPY_BYTES - 8, UINT32_MAX);
+    store_u64(copies.data + COPY_COUNT_BYTES - 8, UINT32_MAX);
     assert_ok(image_load_copies(filter, 0, buffer_bytes(&copies)));
     assert_ok(add_digest(filter, 7));
     assert_int_equal(filter_count(filter, 7), (uint64_t)UINT32_MAX + 2);

@@ -124,8 +124,8 @@ uint64_t fingerprint(const struct filter *filter)
         bytes.size = 0;
         for (uint64_t cursor = 0; image_next_copies(filter, layer->serial, &cursor, &bytes);)
             continue;
-        for (size_t at = 0; at < bytes.size; at += IMAGE_COPY_BYTES) /* in any order */
-            sum += checksum(bytes.data + at, IMAGE_COPY_BYTES, i);
+        for (size_t at = 0; at < bytes.size; at += COPY_COUNT_BYTES) /* in any order */
+            sum += checksum(bytes.data + at, COPY_COUNT_BYTES, i);
     }
     assert_false(bytes.failed);
     buffer_free(&bytes);
