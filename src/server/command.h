@@ -65,13 +65,13 @@ bool command_begin_quick(const struct command *command, struct call *call);
 /* The `run` of a command that has subcommands. */
 void command_run_subcommand(struct call *call);
 
-/* The arguments of FD.MEXISTS or FD.MADD that follow the name. */
+/* What FD.MEXISTS or FD.MADD asks of its filter. */
 struct packed_request {
     struct keys keys;
     struct groups groups; /* no offsets without GROUPS */
     double max_seen_share;
 };
 
-/* Reads none of the last argument's bytes. */
+/* `args` are a call's. Reads none of the last argument's bytes. */
 enum status command_parse_packed(const struct bytes *args, size_t n_args, bool takes_max_seen,
                                  struct packed_request *out);

@@ -2,8 +2,7 @@
 #include "server/connection.h"
 
 enum {
-    /* Many clients write a whole pipeline before they read, and would deadlock on an early pause.
-     */
+    /* Many clients write a whole pipeline before they read: an early pause would deadlock. */
     MAX_UNSENT_BYTES = 64 * 1024 * 1024,
     MAX_SLOTS = 16384,
 };

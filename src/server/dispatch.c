@@ -27,15 +27,11 @@ static void finish_call(struct connection *connection, const struct call *call,
                         const struct add_pool *pool, size_t start)
 {
     struct replies *replies = &connection->replies;
-    size_t n_replies = pool ? pool->n_items : 1;
+    size_t n_replies = pool ? pool->n_items : 1, size = replies->out.size - start;
     loop_count(&connection->loop->counts.n_commands, n_replies);
-    /* Each by itself, since a failed log puts an error in the place of each. */
-    for (size_t i = 0, at = start;
-         call->access.log_position && i < n_replies && !replies_failed(replies); i++) {
-        size_t end = pool ? start + pool->reply_ends[i] : replies->out.size;
-        replies_hold(replies, at, end, call->access.log_position);
-        at = end;
-    }
+    if (call->access.log_position && !replies_failed(replies))
+        replies_hold(replies, start, pool ? pool->reply_ends : &size, n_replies,
+                     call->access.log_position);
     if (replies_failed(replies)) {
         replies->out.size = start;
         connection_fail(connection, "the command may have run, but there is no room for its reply");
@@ -107,8 +103,7 @@ bool dispatch_request(struct connection *connection)
 bool dispatch_join_pool(struct add_pool *pool, const struct request *request,
                         enum request_state state)
 {
-    /* The cause must outlast the adds, and a line that was partly unquoted cannot be parsed again.
-     */
+    /* Kept until the adds have run: a line that was partly unquoted cannot be parsed again. */
     if (state == REQUEST_BAD)
         snprintf(pool->bad_request, sizeof pool->bad_request, "%s", status_message());
     const struct bytes *args = request_args(request);

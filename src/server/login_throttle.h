@@ -13,8 +13,7 @@ enum { THROTTLE_N_SLOTS = 4096 };
 
 /* All zeros is fresh. Both arrays are indexed by a hash, so a few addresses share a slot. */
 struct login_throttle {
-    _Atomic uint64_t
-        paid_ns[THROTTLE_N_SLOTS]; /* when an address will have waited out its guesses */
+    _Atomic uint64_t paid_ns[THROTTLE_N_SLOTS];       /* when its guesses are waited out */
     _Atomic uint64_t recent_hashes[THROTTLE_N_SLOTS]; /* of wrong passwords */
     _Atomic uint64_t n_wrong;
 };

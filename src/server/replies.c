@@ -61,15 +61,18 @@ size_t replies_n_slots(const struct replies *replies)
     return n_stored_slots(replies) - replies->n_released;
 }
 
-void replies_hold(struct replies *replies, size_t start, size_t end, uint64_t log_position)
+void replies_hold(struct replies *replies, size_t start, const size_t *ends, size_t n_replies,
+                  uint64_t log_position)
 {
-    struct reply_slot slot = {
-        .start = replies->out_offset + start,
-        .end = replies->out_offset + end,
-        .log_position = log_position,
-        .groups_start = groups_end_offset(replies),
-    };
-    buffer_append(&replies->slots, &slot, sizeof slot);
+    struct reply_slot *slots = (void *)buffer_extend(&replies->slots, n_replies * sizeof *slots);
+    uint64_t first = replies->out_offset + start;
+    for (size_t i = 0; slots && i < n_replies; i++)
+        slots[i] = (struct reply_slot){
+            .start = first + (i > 0 ? ends[i - 1] : 0),
+            .end = first + ends[i],
+            .log_position = log_position,
+            .groups_start = groups_end_offset(replies),
+        };
 }
 
 /* A packed reply's bytes for the first keys of its lookup. */

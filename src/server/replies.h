@@ -29,8 +29,10 @@ static inline bool replies_failed(const struct replies *replies)
     return replies->out.failed || replies->slots.failed;
 }
 
-/* Holds back one reply, out.data[start, end), until the log reaches `log_position`. */
-void replies_hold(struct replies *replies, size_t start, size_t end, uint64_t log_position);
+/* Holds back the replies from out.data[start] on, all or none, until the log reaches
+ * `log_position`. Each ends at start + ends[i], and becomes an error if the log fails. */
+void replies_hold(struct replies *replies, size_t start, const size_t *ends, size_t n_replies,
+                  uint64_t log_position);
 
 /* A lookup's reply is started, grown as its keys arrive, and then ended or cancelled; nothing else
  * may be appended meanwhile. False means no room. `number` is the request of its tickets. */

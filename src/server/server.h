@@ -18,8 +18,7 @@ struct server_options {
     enum engine_choice choice; /* ENGINE_AUTO follows the engine's own */
     uint64_t max_connections, max_request_bytes;
     uint64_t max_buffer_bytes; /* requests and replies of all connections together */
-    uint64_t
-        stall_timeout_s; /* for a client that leaves a request unfinished, or does not log in */
+    uint64_t stall_timeout_s;  /* for a client that stops mid-request, or does not log in */
     const char *password_file, *lookup_password_file;
     const char *tls_cert_file, *tls_key_file;
     const char *tls_client_ca_file; /* if given, clients must show a certificate that it signed */

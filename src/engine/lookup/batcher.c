@@ -10,8 +10,7 @@
 #include "engine/lookup/uncached.h"
 
 enum {
-    /* A smaller request costs more to parse than to probe, and should not queue behind bulk work.
-     */
+    /* Fewer keys cost more to parse than to probe, and should not queue behind bulk work. */
     GPU_MIN_REQUEST_KEYS = 128,
     /* The round trip to the card takes as long as a core needs for about this many keys. */
     GPU_MIN_BATCH_KEYS = 2560,
