@@ -38,14 +38,12 @@ void agenda_free(struct entry *entry)
     pthread_mutex_unlock(&agenda->mutex);
 }
 
-void agenda_look_at_restores(struct engine *engine, int64_t at_unix_ms)
+void agenda_wake(struct engine *engine)
 {
     struct agenda *agenda = ENGINE_PART(engine);
     pthread_mutex_lock(&agenda->mutex);
-    if (at_unix_ms < agenda->restores_due_ms) {
-        agenda->restores_due_ms = at_unix_ms;
-        pthread_cond_signal(&agenda->changed);
-    }
+    agenda->is_woken = true;
+    pthread_cond_signal(&agenda->changed);
     pthread_mutex_unlock(&agenda->mutex);
 }
 
@@ -54,38 +52,20 @@ static int64_t visit_left_ms(const struct agenda *agenda)
     return agenda->timers.first ? agenda->timers.first->due_ms - filter_clock_ms() : INT64_MAX;
 }
 
-static int64_t restores_left_ms(const struct agenda *agenda)
-{
-    int64_t due_ms = agenda->restores_due_ms;
-    return due_ms == INT64_MAX ? INT64_MAX : due_ms - clock_unix_ms();
-}
-
-bool agenda_await(struct engine *engine)
+void agenda_await(struct engine *engine, int64_t until_unix_ms)
 {
     struct agenda *agenda = ENGINE_PART(engine);
     pthread_mutex_lock(&agenda->mutex);
-    while (!agenda->stopping && !agenda->freed) {
-        int64_t visit_ms = visit_left_ms(agenda), restores_ms = restores_left_ms(agenda);
-        if (visit_ms <= 0 || restores_ms <= 0)
-            break;
-        uint64_t left_ms = min_u64((uint64_t)visit_ms, (uint64_t)restores_ms);
-        if (left_ms == INT64_MAX)
-            pthread_cond_wait(&agenda->changed, &agenda->mutex);
-        else /* in naps, since the wait stands still while the machine sleeps */
-            thread_wait_until(&agenda->changed, &agenda->mutex,
-                              clock_monotonic_ns() + min_u64(left_ms, AGENDA_MAX_NAP_MS) * 1000000);
-    }
-    bool goes_on = !agenda->stopping;
-    pthread_mutex_unlock(&agenda->mutex);
-    return goes_on;
-}
-
-void agenda_stop(struct engine *engine)
-{
-    struct agenda *agenda = ENGINE_PART(engine);
-    pthread_mutex_lock(&agenda->mutex);
-    agenda->stopping = true;
-    pthread_cond_signal(&agenda->changed);
+    int64_t left_ms = until_unix_ms == INT64_MAX ? INT64_MAX : until_unix_ms - clock_unix_ms();
+    int64_t visit_ms = visit_left_ms(agenda);
+    left_ms = agenda->is_woken || agenda->freed ? 0 : visit_ms < left_ms ? visit_ms : left_ms;
+    if (left_ms == INT64_MAX)
+        pthread_cond_wait(&agenda->changed, &agenda->mutex);
+    else if (left_ms > 0) /* in naps, since the wait stands still while the machine sleeps */
+        thread_wait_until(&agenda->changed, &agenda->mutex,
+                          clock_monotonic_ns() +
+                              min_u64((uint64_t)left_ms, AGENDA_MAX_NAP_MS) * 1000000);
+    agenda->is_woken = false;
     pthread_mutex_unlock(&agenda->mutex);
 }
 
@@ -111,15 +91,4 @@ struct entry *agenda_take_visit(struct engine *engine, void (*retain)(struct ent
     }
     pthread_mutex_unlock(&agenda->mutex);
     return entry;
-}
-
-bool agenda_take_restores(struct engine *engine)
-{
-    struct agenda *agenda = ENGINE_PART(engine);
-    pthread_mutex_lock(&agenda->mutex);
-    bool is_due = restores_left_ms(agenda) <= 0;
-    if (is_due)
-        agenda->restores_due_ms = INT64_MAX;
-    pthread_mutex_unlock(&agenda->mutex);
-    return is_due;
 }

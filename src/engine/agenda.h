@@ -10,12 +10,11 @@ void agenda_visit_in(struct entry *entry, int64_t delay_ms); /* of time that rea
 void agenda_cancel(struct entry *entry);
 
 void agenda_free(struct entry *entry); /* it has no references left */
-void agenda_look_at_restores(struct engine *engine, int64_t at_unix_ms);
 
-bool agenda_await(struct engine *engine); /* sleeps until work is due; false after agenda_stop() */
-void agenda_stop(struct engine *engine);
+/* Sleeps no longer than until work is due, the time given (INT64_MAX is never), or a wake. */
+void agenda_await(struct engine *engine, int64_t until_unix_ms);
+void agenda_wake(struct engine *engine); /* if nobody sleeps, it ends the next sleep */
 
 /* Each takes work that is due, if there is any. `retain` is called while the entry cannot go. */
 struct entry *agenda_take_freed(struct engine *engine);
 struct entry *agenda_take_visit(struct engine *engine, void (*retain)(struct entry *));
-bool agenda_take_restores(struct engine *engine);

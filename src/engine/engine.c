@@ -6,7 +6,6 @@
 #include <sys/random.h>
 
 #include "base/log.h"
-#include "engine/catalog/registry.h"
 #include "engine/catalog/restores.h"
 #include "engine/catalog/steps.h"
 #include "engine/maintenance.h"
@@ -70,13 +69,14 @@ static enum status start(struct engine *engine, const struct engine_options *opt
     uint64_t seeds[2];
     if (getentropy(seeds, sizeof seeds) != 0)
         return fail_errno("read random bytes");
-    WHOLE_ENGINE(engine)->version_seed = seeds[0];
-    uint64_t timeout_ms =
-        options->restore_timeout_ms ? options->restore_timeout_ms : DEFAULT_RESTORE_TIMEOUT_MS;
+    struct whole_engine *whole = WHOLE_ENGINE(engine);
+    whole->version_seed = seeds[0];
+    whole->restores.timeout_ms = options->restore_timeout_ms ? (int64_t)options->restore_timeout_ms
+                                                             : DEFAULT_RESTORE_TIMEOUT_MS;
 
-    enum status status = name_table_init(&WHOLE_ENGINE(engine)->registry.names, seeds[1]);
+    enum status status = name_table_init(&whole->registry.names, seeds[1]);
     if (status == STATUS_OK)
-        status = restores_new(engine, timeout_ms, seeds[1], &engine->restores);
+        status = name_table_init(&whole->restores.names, seeds[1]);
     if (status == STATUS_OK)
         status = open_gpu(engine);
     if (status == STATUS_OK && options->data_dir)
@@ -99,8 +99,8 @@ enum status engine_open(const struct engine_options *options, struct engine **ou
         .durable.fault_mutex = PTHREAD_MUTEX_INITIALIZER,
         .registry = {.claims_mutex = PTHREAD_MUTEX_INITIALIZER,
                      .claims_ended = PTHREAD_COND_INITIALIZER},
-        .agenda = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
-                   .restores_due_ms = INT64_MAX},
+        .agenda = {.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER},
+        .restores.mutex = PTHREAD_MUTEX_INITIALIZER,
         .windows.mutex = PTHREAD_MUTEX_INITIALIZER,
     };
     rwlock_init(&whole->registry.names_lock);
@@ -133,7 +133,7 @@ enum status engine_close(struct engine *engine)
     step_drop_flushed(&(struct access){.engine = engine}, &whole->registry.files);
     while (memory_free_one(engine))
         ;
-    restores_free(engine->restores);
+    restores_abandon_all(engine);
     idle_batchers_free(&whole->idle_batchers);
     if (engine->gpu)
         gpu_close(engine->gpu);
@@ -143,6 +143,8 @@ enum status engine_close(struct engine *engine)
     pthread_cond_destroy(&whole->registry.claims_ended);
     pthread_mutex_destroy(&whole->agenda.mutex);
     pthread_cond_destroy(&whole->agenda.changed);
+    name_table_destroy(&whole->restores.names);
+    pthread_mutex_destroy(&whole->restores.mutex);
     pthread_mutex_destroy(&whole->windows.mutex);
     rwlock_destroy(&whole->registry.names_lock);
     rwlock_destroy(&whole->registry.catalog_lock);

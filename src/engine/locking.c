@@ -68,8 +68,8 @@ static void unlock(struct transaction *transaction, struct entry *entry)
 
 void locking_let_go(struct transaction *transaction, struct entry *entry)
 {
-    if (!durable_place(entry)
-             ->is_saving) /* its file must stay until the commit that names it is logged */
+    /* Its file must stay until the commit that names it is logged. */
+    if (!durable_place(entry)->is_saving)
         unlock(transaction, entry);
 }
 

@@ -31,27 +31,30 @@ static void visit(struct entry *entry)
 static void *run(void *context)
 {
     struct engine *engine = context;
-    while (agenda_await(engine)) {
+    while (ENGINE_PART(engine)->is_running) {
         memory_free_one(engine);
-        if (agenda_take_restores(engine))
-            agenda_look_at_restores(engine, restores_abandon_idle(engine->restores));
+        int64_t restores_due_ms = restores_abandon_idle(engine);
         struct entry *entry = agenda_take_visit(engine, entry_retain);
         if (entry)
             visit(entry);
+        else
+            agenda_await(engine, restores_due_ms);
     }
     return NULL;
 }
 
 enum status maintenance_start(struct engine *engine)
 {
+    ENGINE_PART(engine)->is_running = true;
     enum status status = thread_start(&ENGINE_PART(engine)->thread, "maintenance", run, engine);
-    ENGINE_PART(engine)->started = status == STATUS_OK;
+    ENGINE_PART(engine)->is_running = status == STATUS_OK;
     return status;
 }
 
 void maintenance_stop(struct engine *engine)
 {
-    agenda_stop(engine);
-    if (ENGINE_PART(engine)->started)
-        pthread_join(ENGINE_PART(engine)->thread, NULL);
+    if (!atomic_exchange(&ENGINE_PART(engine)->is_running, false))
+        return;
+    agenda_wake(engine);
+    pthread_join(ENGINE_PART(engine)->thread, NULL);
 }

@@ -1,5 +1,4 @@
-/* parts.h: the whole of an entry and of the engine. Each part has the name of the file that owns
- * it.
+/* parts.h: the whole of an entry and of the engine. Each part is named for the file that owns it.
  *
  * Only the owners include this. Each defines PART as its name, and the macros then reach its own
  * part alone. entry.c and engine.c set the wholes up. */
@@ -61,7 +60,7 @@ struct whole_engine {
     } durable;
     struct {
         pthread_t thread;
-        bool started;
+        atomic_bool is_running;
     } maintenance;
 
     struct registry {
@@ -86,11 +85,16 @@ struct whole_engine {
     struct agenda {
         pthread_mutex_t mutex;
         pthread_cond_t changed;
-        bool stopping;
+        bool is_woken;
         struct entry *freed;
         struct timers timers; /* hold no reference: an entry leaves before it loses the catalog's */
-        int64_t restores_due_ms; /* in Unix time */
     } agenda;
+    struct restores {
+        pthread_mutex_t mutex;
+        struct name_table names;
+        struct timers timers;
+        int64_t timeout_ms;
+    } restores;
     struct windows {
         pthread_mutex_t mutex;
         struct window_turn *hiding; /* those that have, or will have, hidden layers */

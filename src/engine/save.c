@@ -18,11 +18,6 @@ enum status engine_request_save(struct access *access)
     return STATUS_OK;
 }
 
-enum status engine_save(struct access *access)
-{
-    return access->engine->store ? store_snapshot(access->engine->store) : fail_without_store();
-}
-
 enum status engine_save_in_background(struct engine *engine)
 {
     return engine->store ? store_snapshot_in_background(engine->store) : fail_without_store();

@@ -3,11 +3,9 @@
 
 #include "engine/engine.h"
 
-/* Makes the access rest on a snapshot begun after this call. Refused inside a transaction. All give
- * STATUS_UNSUPPORTED without a data directory. */
+/* Makes the access rest on a snapshot begun after this call. Refused inside a transaction. Both
+ * give STATUS_UNSUPPORTED without a data directory. */
 enum status engine_request_save(struct access *access);
-
-enum status engine_save(struct access *access); /* blocks until one is published: hold no lock */
 
 /* STATUS_BUSY if one is being taken. */
 enum status engine_save_in_background(struct engine *engine);

@@ -8,7 +8,6 @@
 #pragma once
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "engine/entry.h"
 #include "engine/gate.h"
 #include "engine/lookup/lookup_stats.h"
@@ -35,7 +34,7 @@ enum { SLICE_KEYS = 4096 };
 /* The server runs no write of more keys than this on an event loop. */
 enum { SMALL_WRITE_KEYS = 32768 };
 
-/* Anybody takes the gate and the lock. The rest is entry.c's to change. */
+/* Anybody takes the gate and the lock. The rest is entry.c's to change, except as noted. */
 struct entry {
     struct engine *engine;
     struct filter *filter;
@@ -63,7 +62,6 @@ struct engine {
     struct gpu_options gpu_options;
     struct gpu *gpu;
     struct store *store;
-    struct restores *restores;
 
     OWN_LINE struct gate gate;
     OWN_LINE struct budget memory;
@@ -93,9 +91,4 @@ struct transaction {
 static inline bool entry_is_stored(const struct entry *entry)
 {
     return entry->engine->store && !entry->read_only;
-}
-
-static inline enum status fail_no_such_filter(struct bytes name)
-{
-    return fail_with(STATUS_NOT_FOUND, "no such filter %s", text_quote(name).text);
 }

@@ -20,8 +20,7 @@ static bool bind_names(struct transaction *transaction, struct engine *engine, b
         struct binding *binding = &transaction->claims.bindings[i];
         if (transaction->scope != TRANSACTION_CATALOG)
             *is_claimed |= !registry_try_find(engine, binding->name, &binding->entry);
-        else if ((binding->entry =
-                      registry_named(engine, binding->name))) /* it may drop an expired */
+        else if ((binding->entry = registry_named(engine, binding->name))) /* even if expired */
             entry_retain(binding->entry);
         all_found &= binding->entry != NULL;
     }

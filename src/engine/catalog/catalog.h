@@ -3,9 +3,15 @@
  * A filter from engine_load_file() refuses every change here with STATUS_READ_ONLY. */
 #pragma once
 
+#include "base/text.h"
 #include "engine/entry.h"
 
 enum { ENGINE_MAX_NAME_BYTES = 65536 };
+
+static inline enum status fail_no_such_filter(struct bytes name)
+{
+    return fail_with(STATUS_NOT_FOUND, "no such filter %s", text_quote(name).text);
+}
 
 /* ---- listing.c ---- */
 
@@ -115,8 +121,7 @@ enum status engine_restore(struct access *access, struct bytes name, const enum 
 /* Drops a filter that has expired, or logs a later date for one whose date is early. Blocks. */
 enum status catalog_settle_expiry(struct access *access, struct entry *entry);
 
-/* Whether engine_install() would refuse the name: for asking before minutes of reading or writing.
- */
+/* Whether engine_install() would refuse the name: ask before minutes of reading or writing. */
 enum status catalog_check_replaceable(struct access *access, struct bytes name, unsigned flags,
                                       struct key_format format);
 

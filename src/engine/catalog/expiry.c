@@ -11,7 +11,6 @@ static enum status change_expiry(struct access *access, struct entry *entry, int
     stored->kept_until_ms = at.steady_ms;
     enum status status = commit_add_expiry(&access->transaction->commit, stored, at_ms);
     if (status == STATUS_OK) {
-        registry_raise_version(access->engine);
         deadline_set(entry, at);
         entry_note_removal(entry);
     } else {

@@ -218,11 +218,6 @@ void registry_note_listed(struct entry *entry)
 
 /* ---- Changing ---- */
 
-void registry_raise_version(struct engine *engine)
-{
-    ENGINE_PART(engine)->version++;
-}
-
 enum status registry_check_length(struct bytes name)
 {
     if (name.size > ENGINE_MAX_NAME_BYTES)

@@ -47,9 +47,9 @@ void registry_note_listed(struct entry *entry);
 
 /* ---- With it for writing, and each entry locked for writing or unshared ---- */
 
+/* Both raise engine_catalog_version(), so that covers whatever happens between them. */
 void registry_claim(struct engine *engine, const struct claims *claims);
 void registry_end_claims(struct engine *engine, uint64_t log_position);
-void registry_raise_version(struct engine *engine);
 
 void registry_link(struct entry *entry, struct bytes copy); /* takes it, and a reference */
 void registry_move(struct entry *entry, struct bytes copy); /* takes it, as the new name */

@@ -42,8 +42,6 @@ enum status step_find_existing(struct access *access, struct bytes name, struct 
 
 enum status step_drop(struct access *access, struct entry *entry)
 {
-    if (!entry)
-        return STATUS_OK;
     enum status status = entry_is_stored(entry)
                              ? commit_add_drop(&access->transaction->commit, durable_stored(entry))
                              : STATUS_OK;

@@ -18,8 +18,7 @@ enum status step_find_changeable(struct access *access, struct bytes name, struc
 /* As step_find_changeable(), but STATUS_NOT_FOUND if the name means nothing. */
 enum status step_find_existing(struct access *access, struct bytes name, struct entry **out);
 
-/* Logs and drops. NULL is fine. */
-enum status step_drop(struct access *access, struct entry *entry);
+enum status step_drop(struct access *access, struct entry *entry); /* logs, and unlinks */
 
 /* ---- Cannot fail ---- */
 

@@ -68,7 +68,7 @@ enum status engine_restore(struct access *access, struct bytes name, const enum 
     enum status status = engine_writable(engine);
     if (status != STATUS_OK)
         return status;
-    struct restore *restore = restores_take(engine->restores, name);
+    struct restore *restore = restores_take(engine, name);
     status = dump_cursor_is_first(cursor)
                  ? take_first_chunk(access, name, kind, cursor, chunk, &restore)
                  : take_later_chunk(name, kind, cursor, chunk, restore);
@@ -80,6 +80,6 @@ enum status engine_restore(struct access *access, struct bytes name, const enum 
         return status == STATUS_OK ? engine_install(access, name, filter, install_flags(kind))
                                    : status;
     }
-    enum status kept = restores_put(engine->restores, name, restore);
+    enum status kept = restores_put(engine, name, restore);
     return kept == STATUS_OK ? status : kept;
 }

@@ -1,11 +1,15 @@
 /* call.c: from statuses to error replies, and from a name to work on its filter. */
 #include "server/commands/call.h"
 
-#include "engine/catalog/catalog.h"
-
 void reply_text(struct call *call, const char *text)
 {
     resp_bulk(&call->reply, bytes_of(text));
+}
+
+void reply_field(struct call *call, const char *name, const char *text)
+{
+    reply_text(call, name);
+    reply_text(call, text);
 }
 
 void reply_count(struct call *call, uint64_t count)
@@ -112,7 +116,7 @@ static enum status find_or_create(struct call *call, const struct filter_spec *s
     while (!(*out = engine_find(&call->access, name))) {
         enum status status = engine_check_unknown(&call->access, name);
         if (status == STATUS_OK && !spec)
-            return fail_with(STATUS_NOT_FOUND, "no such filter %s", text_quote(name).text);
+            return fail_no_such_filter(name);
         if (status == STATUS_OK)
             status = engine_create(&call->access, name, spec, false, out);
         *created = status == STATUS_OK;

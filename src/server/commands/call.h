@@ -6,7 +6,8 @@
 
 /* ---- Replies ---- */
 
-void reply_text(struct call *call, const char *text); /* a bulk string */
+void reply_text(struct call *call, const char *text);                    /* a bulk string */
+void reply_field(struct call *call, const char *name, const char *text); /* two, for a map */
 void reply_count(struct call *call, uint64_t count);
 void reply_syntax_error(struct call *call);
 void reply_not_an_integer(struct call *call);

@@ -91,18 +91,14 @@ static bool parse_hello(struct call *call, struct greeting *out)
 static void reply_greeting(struct call *call)
 {
     resp_map(&call->reply, 7);
-    reply_text(call, "server");
-    reply_text(call, "redis");
-    reply_text(call, "version");
-    reply_text(call, COMPATIBLE_REDIS_VERSION);
+    reply_field(call, "server", "redis");
+    reply_field(call, "version", COMPATIBLE_REDIS_VERSION);
     reply_text(call, "proto");
     resp_integer(&call->reply, call->session->protocol);
     reply_text(call, "id");
     reply_count(call, call->session->id);
-    reply_text(call, "mode");
-    reply_text(call, "standalone");
-    reply_text(call, "role");
-    reply_text(call, "master");
+    reply_field(call, "mode", "standalone");
+    reply_field(call, "role", "master");
     reply_text(call, "modules");
     describe_modules(call);
 }

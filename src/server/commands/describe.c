@@ -110,18 +110,14 @@ static void describe_docs(struct call *call, const struct command *command)
 {
     describe_name(call, command);
     resp_map(&call->reply, 2 + (command->usage != NULL) + (command->subcommands != NULL));
-    reply_text(call, "summary");
-    reply_text(call, command->summary);
-    reply_text(call, "group");
-    reply_text(call, group_of(command));
+    reply_field(call, "summary", command->summary);
+    reply_field(call, "group", group_of(command));
     if (command->usage) {
         reply_text(call, "arguments");
         resp_array(&call->reply, 1);
         resp_map(&call->reply, 2);
-        reply_text(call, "name");
-        reply_text(call, command->usage);
-        reply_text(call, "type");
-        reply_text(call, "string");
+        reply_field(call, "name", command->usage);
+        reply_field(call, "type", "string");
     }
     if (command->subcommands) {
         reply_text(call, "subcommands");
@@ -224,12 +220,10 @@ void describe_modules(struct call *call)
 {
     resp_array(&call->reply, 1);
     resp_map(&call->reply, 4);
-    reply_text(call, "name");
-    reply_text(call, "bf");
+    reply_field(call, "name", "bf");
     reply_text(call, "ver");
     resp_integer(&call->reply, COMPATIBLE_BLOOM_VERSION);
-    reply_text(call, "path");
-    reply_text(call, "");
+    reply_field(call, "path", "");
     reply_text(call, "args");
     resp_array(&call->reply, 0);
 }

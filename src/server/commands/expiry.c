@@ -1,6 +1,5 @@
 /* expiry.c: the time at which a whole filter is dropped. */
 #include "base/clock.h"
-#include "engine/catalog/catalog.h"
 #include "server/commands/call.h"
 
 enum time_unit { UNIT_MS = 1, UNIT_S = 1000 };

@@ -1,5 +1,4 @@
 /* keyspace.c: Redis's commands on keys, which here are the names of filters. */
-#include "engine/catalog/catalog.h"
 #include "server/commands/call.h"
 #include "server/commands/listing.h"
 

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "engine/catalog/catalog.h"
 #include "server/commands/call.h"
 #include "server/commands/glob.h"
 

@@ -102,8 +102,7 @@ static void run_config_get(struct call *call)
         if (!settings[i].is_asked_for)
             continue;
         struct short_text number = decimal(settings[i].number);
-        reply_text(call, settings[i].name);
-        reply_text(call, settings[i].text ? settings[i].text : number.text);
+        reply_field(call, settings[i].name, settings[i].text ? settings[i].text : number.text);
     }
 }
 

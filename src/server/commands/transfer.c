@@ -1,6 +1,4 @@
 /* transfer.c: filters out and in as chunks. The three pairs of commands share one format. */
-#include "engine/catalog/catalog.h"
-
 #include "server/commands/call.h"
 
 static enum status parse_cursor(const struct call *call, uint64_t *out)

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "engine/save.h"
+#include "engine/state.h"
 #include "engine/write/merge.h"
 
 static _Atomic unsigned n_failed_checks;
@@ -201,4 +203,10 @@ static int remove_file(const char *path, const struct stat *stat, int type, stru
 void remove_folder(const struct path *folder)
 {
     assert_int_equal(nftw(folder->text, remove_file, 8, FTW_DEPTH | FTW_PHYS), 0);
+}
+
+enum status save_and_wait(struct access *access)
+{
+    struct store *store = access->engine->store;
+    return store ? store_snapshot(store) : engine_request_save(access);
 }

@@ -68,3 +68,5 @@ struct path {
 struct path make_folder(void);
 struct path path_in(const struct path *folder, const char *name);
 void remove_folder(const struct path *folder);
+
+enum status save_and_wait(struct access *access); /* until a snapshot is published */

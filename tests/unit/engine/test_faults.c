@@ -2,7 +2,6 @@
 #include "support.h"
 
 #include "engine/lookup/batcher.h"
-#include "engine/save.h"
 #include "tests/standin/standin.h"
 
 enum { N_KEYS = 10000 };
@@ -38,7 +37,7 @@ TEST(a_mirrored_filter_goes_on_on_the_cpu)
     create(&access, "b", FILTER_CUCKOO, N_KEYS);
     assert_int_equal(count_present(&access, "a", 0, N_KEYS), N_KEYS);
     assert_int_equal(info_of(&access, "a").placement, PLACEMENT_CPU);
-    assert_ok(engine_save(&access));
+    assert_ok(save_and_wait(&access));
     close_engine(&access);
     assert_int_equal(n_calls, 0);
     remove_folder(&folder);
@@ -95,7 +94,7 @@ TEST(lost_managed_tables_reach_the_owner_and_never_the_disk)
     assert_batcher_fails(access.engine, entry, &keys);
     entry_release(entry);
     assert_fails(add_run(&access, "a", 0, N_KEYS, NULL), STATUS_GPU, "managed memory");
-    assert_fails(engine_save(&access), STATUS_GPU, "managed memory");
+    assert_fails(save_and_wait(&access), STATUS_GPU, "managed memory");
     close_engine(&access);
 
     access = open_engine((struct engine_options){.choice = ENGINE_CPU, .data_dir = folder.text});

@@ -138,7 +138,7 @@ TEST(a_restart_finds_what_racing_writes_and_snapshots_left)
     for (uint64_t round = 0; round < 12; round++) {
         run_roles(access.engine, &round, roles, 1 + round % 3);
         if (round % 4 == 3)
-            assert_ok(engine_save(&access));
+            assert_ok(save_and_wait(&access));
         assert_reopens_the_same(&access, &folder, round % 2 ? 64 * KiB : 0);
         n_filters += engine_count(&access);
     }
@@ -414,7 +414,7 @@ TEST(a_failed_log_refuses_writes_serves_lookups_and_keeps_no_half_transaction)
     assert_fails(engine_clear(&access, A), STATUS_IO, "too large");
     assert_fails(engine_flush(&access), STATUS_IO, "too large");
     assert_fails(engine_create(&access, bytes_of("c"), &spec, true, NULL), STATUS_IO, "too large");
-    assert_int_not_equal(engine_save(&access), STATUS_OK);
+    assert_int_not_equal(save_and_wait(&access), STATUS_OK);
     assert_non_null(strstr(stats_of(&access).write_failure, "too large"));
     assert_int_equal(count_present(&access, "a", 0, 100), 100);
     struct entry *deleted_from = engine_find(&access, B);
@@ -434,7 +434,7 @@ TEST(a_failed_log_refuses_writes_serves_lookups_and_keeps_no_half_transaction)
 TEST(saving_needs_a_data_directory_and_no_transaction)
 {
     struct access access = open_cpu_engine();
-    assert_fails(engine_save(&access), STATUS_UNSUPPORTED, "data directory");
+    assert_fails(save_and_wait(&access), STATUS_UNSUPPORTED, "data directory");
     assert_fails(engine_save_in_background(access.engine), STATUS_UNSUPPORTED, "data directory");
     assert_ok(engine_begin(&access, TRANSACTION_READS, NULL, 0));
     assert_fails(engine_request_save(&access), STATUS_INVALID, "transaction");
