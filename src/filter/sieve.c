@@ -32,13 +32,9 @@ double sieve_pass_share(const struct layer *layer, const struct sieve *sieve, ui
     return layout_of(layer->shape.kind)->rate(&sieve->view.shape, (double)n_keys * crowding);
 }
 
-void sieve_derive(const struct layer *layer, const struct sieve *sieve, uint64_t first_line,
-                  uint64_t n_lines, void *out)
+void sieve_fold(const struct layer *layer, const struct sieve *sieve, uint64_t first_line,
+                uint64_t n_lines, void *out)
 {
-    if (sieve->fold <= 1) {
-        memcpy(out, (const char *)layer->table + first_line * LINE_BYTES, n_lines * LINE_BYTES);
-        return;
-    }
     assert(first_line <= sieve->n_lines && n_lines <= sieve->n_lines - first_line);
     uint64_t first = min_u64(first_line * sieve->fold, sieve->n_source_lines);
     uint64_t n_sources = min_u64(n_lines * sieve->fold, sieve->n_source_lines - first);

@@ -23,9 +23,19 @@ struct table_view sieve_view(const struct layer *layer, const struct sieve *siev
 /* The share of absent keys expected to pass when the layer holds `n_keys`. */
 double sieve_pass_share(const struct layer *layer, const struct sieve *sieve, uint64_t n_keys);
 
-/* Computes lines of the sieve, or of the layer if sieve->fold is 0. `out` needs no alignment. */
-void sieve_derive(const struct layer *layer, const struct sieve *sieve, uint64_t first_line,
-                  uint64_t n_lines, void *out);
+void sieve_fold(const struct layer *layer, const struct sieve *sieve, uint64_t first_line,
+                uint64_t n_lines, void *out); /* sieve_derive(), for a fold of 2 or more */
+
+/* Computes lines of the sieve, or of the layer if sieve->fold is 0. `out` needs no alignment.
+ * Inline, since a patch calls it for every line. */
+static inline void sieve_derive(const struct layer *layer, const struct sieve *sieve,
+                                uint64_t first_line, uint64_t n_lines, void *out)
+{
+    if (sieve->fold > 1)
+        sieve_fold(layer, sieve, first_line, n_lines, out);
+    else
+        memcpy(out, (const char *)layer->table + first_line * LINE_BYTES, n_lines * LINE_BYTES);
+}
 
 /* False if the table line feeds none. */
 static inline bool sieve_line_fed_by(const struct sieve *sieve, uint64_t table_line,

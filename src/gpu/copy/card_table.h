@@ -10,10 +10,10 @@ struct card_table {
     struct layer layer;
     struct sieve sieve; /* with a fold of 0, the size of the whole layer */
     enum table_home home;
-    char *address;        /* NULL until card_table_allocate() */
     bool managed;         /* `address` is managed memory, or is meant to be */
-    struct layer vacated; /* during a move, with the table that the layer had */
     bool verified;        /* verify.c's */
+    char *address;        /* NULL until card_table_allocate() */
+    struct layer vacated; /* during a move, with the table that the layer had */
 
     /* dirty_lines.c's. A pinned table needs none. */
     struct dirty_bitmap {
