@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/bitmap.h"
-#include "client/errors.h"
+#include "client/client.h"
 
 #define fail_wrong(...) fail_with(STATUS_DAMAGED, "wrong answer: " __VA_ARGS__)
 

@@ -14,23 +14,23 @@ enum { SLICE_KEYS = 1024, MAX_LOOKUP_BATCHES = 1 << 16 };
 #define MAX_LOOKUP_BYTES (256 * MiB)
 #define MAX_WRITE_BYTES (2 * GiB)
 
-static const char *command_of(const struct cell *cell)
+static enum filterd_operation operation_of(const struct cell *cell)
 {
-    static const char *const commands[][5] = {
-        /* packed, Bloom multi and single, cuckoo multi and single */
-        {"FD.MEXISTS", "BF.MEXISTS", "BF.EXISTS", "CF.MEXISTS", "CF.EXISTS"},
-        {"FD.MADD", "BF.MADD", "BF.ADD", "CF.INSERT", "CF.ADD"},
-        {"FD.MDEL", NULL, NULL, NULL, "CF.DEL"},
-    };
-    size_t row = cell->op == OP_DELETE ? 2 : cell_adds(cell);
-    size_t column = 1 + 2 * (cell->kind == KIND_CUCKOO) + (cell->form == FORM_SINGLE);
-    return commands[row][cell_is_packed(cell) ? 0 : column];
+    return cell->op == OP_DELETE ? FILTERD_DELETE : cell_adds(cell) ? FILTERD_ADD : FILTERD_QUERY;
 }
 
 static void write_head(const struct workload *workload, struct resp_writer *writer, size_t n_more)
 {
+    /* Bloom multi and single, cuckoo multi and single. */
+    static const char *const commands[][4] = {
+        [FILTERD_QUERY] = {"BF.MEXISTS", "BF.EXISTS", "CF.MEXISTS", "CF.EXISTS"},
+        [FILTERD_ADD] = {"BF.MADD", "BF.ADD", "CF.INSERT", "CF.ADD"},
+        [FILTERD_DELETE] = {NULL, NULL, NULL, "CF.DEL"},
+    };
+    const struct cell *cell = &workload->cell;
+    size_t column = 2 * (cell->kind == KIND_CUCKOO) + (cell->form == FORM_SINGLE);
     resp_array(writer, 2 + n_more);
-    resp_bulk(writer, bytes_of(command_of(&workload->cell)));
+    resp_bulk(writer, bytes_of(commands[operation_of(cell)][column]));
     resp_bulk(writer, bytes_of(workload->target->name));
 }
 
@@ -68,24 +68,16 @@ static inline void overwrite_keys(struct request_batch *batch, size_t width_byte
 void workload_queue(const struct workload *workload, const struct request_batch *batch,
                     struct channel *channel)
 {
-    struct resp_writer writer = channel_writer(channel);
+    const struct target *target = workload->target;
     if (!cell_is_packed(&workload->cell)) {
-        writer.out->failed |= batch->encoded.failed;
+        channel_writer(channel).out->failed |= batch->encoded.failed;
         channel_queue_encoded(channel, buffer_bytes(&batch->encoded));
         return;
     }
-    bool states_format = workload->target->takes_key_format;
-    write_head(workload, &writer,
-               (batch->group_offsets ? 2 : 0) + (states_format ? 2 : 0) +
-                   client_keys_n_args(&batch->keys));
-    if (batch->group_offsets) {
-        size_t size = (request_batch_n_groups(batch) + 1) * sizeof(uint32_t);
-        channel_queue_argument(channel, bytes_of("GROUPS"));
-        channel_queue_argument(channel, (struct bytes){(const char *)batch->group_offsets, size});
-    }
-    if (states_format)
-        client_queue_key_format(channel, "text");
-    client_queue_keys(channel, &batch->keys);
+    size_t n_offsets = batch->group_offsets ? request_batch_n_groups(batch) + 1 : 0;
+    struct bytes groups = {(const char *)batch->group_offsets, n_offsets * sizeof(uint32_t)};
+    client_queue_packed(channel, operation_of(&workload->cell), target->name, groups,
+                        target->takes_key_format ? "text" : NULL, &batch->keys);
 }
 
 struct keys request_batch_keys(const struct request_batch *batch)

@@ -1,9 +1,11 @@
 /* batch.c: packed lookups, adds and deletes. */
+#include <search.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/bitmap.h"
+#include "base/text.h"
 #include "client/client.h"
-#include "client/errors.h"
 
 enum {
     HEADER_BYTES = 256,        /* ample for a request's words but for the name and the keys */
@@ -59,19 +61,27 @@ static void queue_offsets(struct channel *channel, const struct filterd_keys *ke
         store_u32(to + i * sizeof(uint32_t), (uint32_t)(start_of(keys, i) - first));
 }
 
-void client_queue_key_format(struct channel *channel, const char *key_format)
-{
-    struct resp_writer writer = channel_writer(channel);
-    resp_bulk(&writer, bytes_of("KEYS"));
-    resp_bulk(&writer, bytes_of(key_format));
-}
-
-void client_queue_keys(struct channel *channel, const struct filterd_keys *keys)
+void client_queue_packed(struct channel *channel, enum filterd_operation operation,
+                         const char *filter, struct bytes group_offsets, const char *key_format,
+                         const struct filterd_keys *keys)
 {
     static const char *const form_names[] = {[FILTERD_KEYS_WIDTH] = "WIDTH",
                                              [FILTERD_KEYS_OFFSETS] = "OFFSETS",
                                              [FILTERD_KEYS_DIGESTS] = "DIGESTS"};
-    channel_queue_argument(channel, bytes_of(form_names[keys->form]));
+    struct resp_writer writer = channel_writer(channel);
+    resp_array(&writer, 2 + (group_offsets.size ? 2 : 0) + (key_format ? 2 : 0) +
+                            (keys->form == FILTERD_KEYS_DIGESTS ? 2 : 3));
+    resp_bulk(&writer, bytes_of(command_names[operation]));
+    resp_bulk(&writer, bytes_of(filter));
+    if (group_offsets.size) {
+        resp_bulk(&writer, bytes_of("GROUPS"));
+        channel_queue_argument(channel, group_offsets);
+    }
+    if (key_format) {
+        resp_bulk(&writer, bytes_of("KEYS"));
+        resp_bulk(&writer, bytes_of(key_format));
+    }
+    resp_bulk(&writer, bytes_of(form_names[keys->form]));
     if (keys->form == FILTERD_KEYS_WIDTH) {
         char width[24];
         snprintf(width, sizeof width, "%zu", keys->width_bytes);
@@ -84,18 +94,30 @@ void client_queue_keys(struct channel *channel, const struct filterd_keys *keys)
                            (struct bytes){size ? (const char *)keys->data + first : "", size});
 }
 
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
 static enum status send_checked(struct filterd_client *client, enum filterd_operation operation,
                                 const char *filter, const struct filterd_keys *keys)
 {
-    const char *key_format = assumptions_find(&client->assumptions, filter);
-    struct resp_writer writer = channel_writer(&client->channel);
-    resp_array(&writer, (key_format ? 4 : 2) + client_keys_n_args(keys));
-    resp_bulk(&writer, bytes_of(command_names[operation]));
-    resp_bulk(&writer, bytes_of(filter));
-    if (key_format)
-        client_queue_key_format(&client->channel, key_format);
-    client_queue_keys(&client->channel, keys);
+    char *const *assumed = tfind(filter, &client->assumptions, compare_names);
+    const char *key_format = assumed ? *assumed + strlen(*assumed) + 1 : NULL;
+    client_queue_packed(&client->channel, operation, filter, (struct bytes){0}, key_format, keys);
     return client_send_queued(client);
+}
+
+/* As in "FULL applied 12 of 100 keys: ...", or 0 if the error names no count. */
+static uint64_t read_n_applied(const struct filterd_reply *error)
+{
+    static const char word[] = " applied ";
+    const char *after_code = error->text + strcspn(error->text, " ");
+    if (strncmp(after_code, word, strlen(word)) != 0)
+        return 0;
+    const char *digits = after_code + strlen(word);
+    uint64_t n_applied;
+    return text_to_u64((struct bytes){digits, strcspn(digits, " ")}, &n_applied) ? n_applied : 0;
 }
 
 /* Puts the answers from `first_bit` on, unless `bitmap` is NULL, and counts the keys done. */
@@ -107,7 +129,7 @@ static enum status receive_part(struct filterd_client *client, size_t n_keys, ui
     if (status != STATUS_OK)
         return status;
     if (reply->type == FILTERD_REPLY_ERROR) {
-        *n_done += min_u64(client_reply_n_applied(reply), n_keys);
+        *n_done += min_u64(read_n_applied(reply), n_keys);
         return client_reply_status(reply);
     }
     /* A bulk string follows its length's line end, which a status such as +QUEUED does not. */
@@ -197,7 +219,20 @@ static enum status run_batch(struct filterd_client *client, enum filterd_operati
 enum filterd_status filterd_client_assume_keys(struct filterd_client *client, const char *filter,
                                                const char *key_format)
 {
-    return (enum filterd_status)assumptions_set(&client->assumptions, filter, key_format);
+    char **place = tfind(filter, &client->assumptions, compare_names);
+    char *old = place ? *place : NULL, *item;
+    if (!key_format) {
+        tdelete(filter, &client->assumptions, compare_names);
+    } else if (asprintf(&item, "%s%c%s", filter, '\0', key_format) < 0) {
+        return (enum filterd_status)fail_no_memory();
+    } else if (place) {
+        *place = item;
+    } else if (!tsearch(item, &client->assumptions, compare_names)) {
+        free(item);
+        return (enum filterd_status)fail_no_memory();
+    }
+    free(old);
+    return FILTERD_OK;
 }
 
 enum filterd_status filterd_client_query(struct filterd_client *client, const char *filter,

@@ -26,10 +26,10 @@ enum status channel_open(struct channel *channel, const struct filterd_client_op
     *channel = (struct channel){.fd = -1, .parser.max_bytes = options->max_reply_bytes};
     uint64_t deadline_ns = clock_monotonic_ns() + options->timeout_ms * UINT64_C(1000000);
     enum status status = dial_connect(options->host, options->port, deadline_ns, &channel->fd);
-    if (status == STATUS_OK && client_tls_wanted(options))
+    bool wants_tls = options->tls || options->tls_ca_file || options->tls_server_name ||
+                     options->tls_cert_file || options->tls_key_file;
+    if (status == STATUS_OK && wants_tls)
         status = client_tls_start(options, channel->fd, deadline_ns, &channel->tls);
-    if (status != STATUS_OK)
-        channel_close(channel);
     return status;
 }
 

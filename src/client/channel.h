@@ -22,7 +22,8 @@ struct channel {
     struct reply_parser parser;
 };
 
-/* Blocks until connected. Every default in `options` must have been filled in. */
+/* Blocks until connected. Every default in `options` must have been filled in. Whatever the
+ * status, call channel_close(). */
 enum status channel_open(struct channel *channel, const struct filterd_client_options *options);
 void channel_close(struct channel *channel);
 

@@ -2,16 +2,48 @@
 #include "client/client.h"
 
 #include <poll.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "client/dial.h"
-#include "client/errors.h"
 #include "proto/port.h"
 
 enum { DEFAULT_TIMEOUT_MS = 60000, MAX_LAST_READS = 64 };
+
+/* Error replies are told apart by how they start, since names may follow. */
+static const struct {
+    const char *start;
+    enum status status;
+} meanings[] = {
+    {"NOAUTH ", STATUS_DENIED},
+    {"WRONGPASS ", STATUS_DENIED},
+    {"NOPERM ", STATUS_DENIED},
+    {"WRONGTYPE ", STATUS_WRONG_KIND},
+    {"WRONGKEYS ", STATUS_WRONG_KEYS},
+    {"LOST ", STATUS_LOST},
+    {"READONLY ", STATUS_READ_ONLY},
+    {"OOM ", STATUS_NO_MEMORY},
+    {"BUSY ", STATUS_BUSY},
+    {"FULL ", STATUS_FULL},
+    {"ERR no such filter", STATUS_NOT_FOUND},
+    {"ERR item exists", STATUS_EXISTS},
+};
+
+enum status client_reply_status(const struct filterd_reply *reply)
+{
+    if (reply->type != FILTERD_REPLY_ERROR)
+        return STATUS_OK;
+    char text[STATUS_MESSAGE_BYTES] = "";
+    for (size_t i = 0; i < reply->size && i < sizeof text - 1; i++)
+        text[i] = (char)(reply->text[i] >= ' ' && reply->text[i] <= '~' ? reply->text[i] : '?');
+    for (size_t i = 0; i < COUNT_OF(meanings); i++)
+        if (strncmp(text, meanings[i].start, strlen(meanings[i].start)) == 0)
+            return fail_with(meanings[i].status, "%s", text);
+    return fail_with(STATUS_SERVER, "%s", text);
+}
 
 enum status client_check(const struct filterd_client *client, bool must_be_idle)
 {
@@ -192,6 +224,6 @@ void filterd_client_close(struct filterd_client *client)
     if (!client)
         return;
     channel_close(&client->channel);
-    assumptions_free(&client->assumptions);
+    tdestroy(client->assumptions, free);
     free(client);
 }

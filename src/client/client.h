@@ -1,7 +1,6 @@
 /* client.h: the inside of a filterd_client, for its own files and for the load generator. */
 #pragma once
 
-#include "client/assumptions.h"
 #include "client/channel.h"
 
 struct filterd_client {
@@ -9,11 +8,14 @@ struct filterd_client {
     uint64_t timeout_ns;
     size_t split_bytes;
     bool lends_keys;
-    struct assumptions assumptions;
+    void *assumptions; /* a tsearch() tree: a name and its assumed key format, as two C strings */
     uint64_t n_outstanding; /* requests whose replies have not been taken */
     enum status death;      /* STATUS_OK while the connection lives */
     char cause[256];        /* of its death */
 };
+
+/* STATUS_OK unless `reply` is an error, whose text becomes the message, made safe to print. */
+enum status client_reply_status(const struct filterd_reply *reply);
 
 /* Fails if the connection is dead, or if `must_be_idle` and replies are outstanding. */
 enum status client_check(const struct filterd_client *client, bool must_be_idle);
@@ -27,13 +29,7 @@ enum status client_send_queued(struct filterd_client *client);
 /* As filterd_client_receive(), but an error reply is a reply like any other. */
 enum status client_receive(struct filterd_client *client, const struct filterd_reply **out);
 
-/* Queues the two arguments that state the format of the keys that follow. */
-void client_queue_key_format(struct channel *channel, const char *key_format);
-
-/* Queues the <keys> of an FD.* command, which are client_keys_n_args() arguments. */
-void client_queue_keys(struct channel *channel, const struct filterd_keys *keys);
-
-static inline size_t client_keys_n_args(const struct filterd_keys *keys)
-{
-    return keys->form == FILTERD_KEYS_DIGESTS ? 2 : 3;
-}
+/* Queues an FD.MEXISTS, FD.MADD or FD.MDEL. `key_format` may be NULL, and `group_offsets` empty. */
+void client_queue_packed(struct channel *channel, enum filterd_operation operation,
+                         const char *filter, struct bytes group_offsets, const char *key_format,
+                         const struct filterd_keys *keys);

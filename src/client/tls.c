@@ -138,16 +138,10 @@ static enum status shake_hands(struct client_tls *tls, uint64_t deadline_ns)
     }
 }
 
-bool client_tls_wanted(const struct filterd_client_options *options)
-{
-    return options->tls || options->tls_ca_file || options->tls_server_name ||
-           options->tls_cert_file || options->tls_key_file;
-}
-
 enum status client_tls_start(const struct filterd_client_options *options, int fd,
                              uint64_t deadline_ns, struct client_tls **out)
 {
-    struct client_tls *tls = calloc(1, sizeof *tls);
+    struct client_tls *tls = *out = calloc(1, sizeof *tls);
     if (!tls)
         return fail_no_memory();
     tls->fd = fd;
@@ -157,13 +151,7 @@ enum status client_tls_start(const struct filterd_client_options *options, int f
     if (status == STATUS_OK)
         status =
             new_session(tls, options->tls_server_name ? options->tls_server_name : options->host);
-    if (status == STATUS_OK)
-        status = shake_hands(tls, deadline_ns);
-    if (status == STATUS_OK)
-        *out = tls;
-    else
-        client_tls_free(tls);
-    return status;
+    return status == STATUS_OK ? shake_hands(tls, deadline_ns) : status;
 }
 
 void client_tls_free(struct client_tls *tls)

@@ -6,9 +6,8 @@
 
 struct client_tls;
 
-bool client_tls_wanted(const struct filterd_client_options *options);
-
-/* Shakes hands and verifies the server. Borrows `fd`. options->host must be set. */
+/* Shakes hands and verifies the server. Borrows `fd`. options->host must be set. Whatever the
+ * status, call client_tls_free(). */
 enum status client_tls_start(const struct filterd_client_options *options, int fd,
                              uint64_t deadline_ns, struct client_tls **out);
 void client_tls_free(struct client_tls *tls); /* NULL is fine */
