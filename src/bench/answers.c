@@ -160,7 +160,7 @@ static bool is_beyond_chance(const struct cell *cell, uint64_t n_present, uint64
     return (double)n_present > (0.1 + 2 * cell->error_rate) * (double)n_absent + 20;
 }
 
-enum status answers_conclude(struct workload *workload, double *false_positive_rate)
+enum status answers_conclude(struct workload *workload)
 {
     const struct cell *cell = &workload->cell;
     uint64_t n_absent = workload->n_added, n_passed = workload->n_not_new;
@@ -172,7 +172,7 @@ enum status answers_conclude(struct workload *workload, double *false_positive_r
         n_passed += bitmap_count(batch->expected, 0, cell->batch_keys) - batch->n_members +
                     bitmap_count((const uint8_t *)batch->extra, 0, cell->batch_keys);
     }
-    *false_positive_rate =
+    workload->false_positive_rate =
         n_absent > 0 && !cell_writes(cell) ? (double)n_passed / (double)n_absent : NAN;
     if (is_beyond_chance(cell, n_passed, n_absent))
         return fail_wrong("%" PRIu64 " of %" PRIu64 " absent keys were reported present", n_passed,

@@ -15,6 +15,5 @@ enum status answers_take_reply(struct workload *workload, struct request_batch *
 enum status answers_check_bitmap(struct workload *workload, struct request_batch *batch,
                                  const uint8_t *bitmap);
 
-/* Once the load has ended: judges what could not be judged at once. *false_positive_rate is over
- * the distinct absent keys that were looked up, or NAN. */
-enum status answers_conclude(struct workload *workload, double *false_positive_rate);
+/* Once the load has ended: judges what could not be judged at once. */
+enum status answers_conclude(struct workload *workload);

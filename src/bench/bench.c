@@ -134,7 +134,7 @@ static enum status read_sweep(const struct invocation *call, struct sweep *sweep
         status = sweep_cross(sweep, *line);
     for (size_t i = 0; i < settings->crosses.n_items && status == STATUS_OK; i++)
         status = sweep_cross(sweep, settings->crosses.items[i]);
-    if (status == STATUS_OK && sweep_n_cells(sweep) == 0)
+    if (status == STATUS_OK && sweep->n_cells == 0)
         status = sweep_cross(sweep, "");
     if (status == STATUS_OK)
         sweep_order(sweep);
@@ -161,12 +161,10 @@ static enum status run(struct invocation *call)
     if (status == STATUS_OK)
         status = read_sweep(call, &sweep);
     call->misused = status == STATUS_INVALID;
-    if (status == STATUS_OK) {
-        prepare_process();
-        status = series_run(setup, &sweep, settings->as_json);
-    }
-    buffer_free(&sweep.cells);
-    return status;
+    if (status != STATUS_OK)
+        return status;
+    prepare_process();
+    return series_run(setup, &sweep, settings->as_json);
 }
 
 const struct subcommand bench_subcommand = {

@@ -5,12 +5,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/bitmap.h"
 #include "base/clock.h"
 #include "base/random.h"
-#include "bench/discard.h"
 #include "bench/fill.h"
-#include "bench/load.h"
 #include "bench/scratch.h"
 #include "gpu/measure.h"
 
@@ -36,38 +33,6 @@ enum status ceilings_measure_card(const struct bench_setup *setup, uint64_t filt
         status = gpu_measure_random_reads(gpu, min_u64(filter_bytes, stats.card_limit_bytes / 2),
                                           &out->random_reads_per_s);
     gpu_close(gpu);
-    return status;
-}
-
-enum status ceilings_measure_tcp(const struct bench_setup *setup, const struct workload *workload,
-                                 double *keys_per_s)
-{
-    struct target target = {.n_ports = 1, .takes_key_format = workload->target->takes_key_format};
-    memcpy(target.name, workload->target->name, sizeof target.name);
-    struct workload discarded = {.cell = workload->cell,
-                                 .target = &target,
-                                 .checking = CHECK_NOTHING,
-                                 .batches = workload->batches,
-                                 .n_batches = workload->n_batches};
-    size_t reply_bytes = cell_has_groups(&workload->cell)
-                             ? request_batch_n_groups(workload->batches) * sizeof(uint32_t)
-                             : bitmap_bytes(workload->cell.batch_keys);
-    struct discard *discard;
-    struct load *load = NULL;
-    struct tally tally;
-    enum status status =
-        discard_start(workload->cell.n_connections, reply_bytes, target.ports, &discard);
-    if (status == STATUS_OK)
-        status = load_new(&discarded, &load);
-    if (status == STATUS_OK)
-        status = load_warm_up(load, setup_duration_ns(setup));
-    if (status == STATUS_OK) {
-        load_start(load, (struct load_limits){.duration_ns = setup_duration_ns(setup) / 2});
-        status = load_finish(load, &tally);
-        *keys_per_s = tally_keys_per_s(&tally);
-    }
-    load_free(load);
-    discard_stop(discard);
     return status;
 }
 

@@ -1,8 +1,8 @@
 /* ceilings.h: what the machine allows, to hold each rate against. A rate of 0 was not measured. */
 #pragma once
 
+#include "bench/cell.h"
 #include "bench/setup.h"
-#include "bench/workload.h"
 
 struct card_ceilings {
     bool is_usable;
@@ -13,10 +13,6 @@ struct card_ceilings {
 /* Having no card is no failure. Call it while no engine is open. */
 enum status ceilings_measure_card(const struct bench_setup *setup, uint64_t filter_bytes,
                                   struct card_ceilings *out);
-
-/* Sends a packed workload's lookups, as they are, to a server that discards them. */
-enum status ceilings_measure_tcp(const struct bench_setup *setup, const struct workload *workload,
-                                 double *keys_per_s);
 
 /* One thread adding digests to a filter like the cell's, with no lock or log. */
 enum status ceilings_measure_inserts(const struct bench_setup *setup, const struct cell *cell,

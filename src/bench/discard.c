@@ -2,18 +2,15 @@
  * reply. Its one client is ours, so it trusts the framing. */
 #include "bench/discard.h"
 
-#include <errno.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/bitmap.h"
 #include "base/thread.h"
-#include "proto/loopback.h"
-#include "proto/writer.h"
+#include "bench/load.h"
+#include "server/listener.h"
 
 enum { READ_BYTES = 256 * 1024, MAX_EVENTS = 64 };
 
@@ -34,9 +31,8 @@ struct reader {
 };
 
 struct discard {
-    int listener, stop_event;
-    pthread_t acceptor;
-    bool is_accepting;
+    struct listener listener; /* only its socket, which the first reader watches */
+    int stop_event;
     struct buffer reply;
     struct peer *peers;
     size_t n_peers, n_accepted;
@@ -84,40 +80,41 @@ static bool serve(struct reader *reader, struct peer *peer)
                                                        MSG_NOSIGNAL) == (ssize_t)due_bytes);
 }
 
+static bool watch(int epoll, int fd, void *owner)
+{
+    return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {.ptr = owner}}) == 0;
+}
+
+/* Deals the connections out in turn. False once there will be no more. */
+static bool accept_peer(struct discard *discard)
+{
+    struct peer *peer = &discard->peers[discard->n_accepted];
+    peer->fd = accept4(discard->listener.fd, NULL, NULL, SOCK_CLOEXEC);
+    if (peer->fd < 0)
+        return false;
+    if (!watch(discard->readers[discard->n_accepted++ % discard->n_readers].epoll, peer->fd, peer))
+        shutdown(peer->fd, SHUT_RDWR);
+    return discard->n_accepted < discard->n_peers;
+}
+
 static void *read_peers(void *context)
 {
     struct reader *reader = context;
+    struct listener *listener = &reader->discard->listener;
     for (;;) {
         struct epoll_event events[MAX_EVENTS];
         int n_events = epoll_wait(reader->epoll, events, MAX_EVENTS, -1);
         for (int i = 0; i < n_events; i++) {
-            struct peer *peer = events[i].data.ptr;
-            if (!peer)
+            void *owner = events[i].data.ptr;
+            if (!owner)
                 return NULL;
-            if (!serve(reader, peer)) {
-                epoll_ctl(reader->epoll, EPOLL_CTL_DEL, peer->fd, NULL);
-                shutdown(peer->fd, SHUT_RDWR);
-            }
+            if (owner == listener ? accept_peer(reader->discard) : serve(reader, owner))
+                continue;
+            int fd = owner == listener ? listener->fd : ((struct peer *)owner)->fd;
+            epoll_ctl(reader->epoll, EPOLL_CTL_DEL, fd, NULL);
+            shutdown(fd, SHUT_RDWR);
         }
     }
-}
-
-static void *accept_peers(void *context)
-{
-    struct discard *discard = context;
-    while (discard->n_accepted < discard->n_peers) {
-        struct peer *peer = &discard->peers[discard->n_accepted];
-        int fd = peer->fd = accept4(discard->listener, NULL, NULL, SOCK_CLOEXEC);
-        if (fd < 0 && errno == EINTR)
-            continue;
-        if (fd < 0)
-            break;
-        int epoll = discard->readers[discard->n_accepted++ % discard->n_readers].epoll;
-        if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) < 0 ||
-            epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {.ptr = peer}}) < 0)
-            shutdown(fd, SHUT_RDWR);
-    }
-    return NULL;
 }
 
 static enum status start_reader(struct discard *discard)
@@ -127,8 +124,7 @@ static enum status start_reader(struct discard *discard)
     reader->epoll = epoll_create1(EPOLL_CLOEXEC);
     if (reader->epoll < 0)
         return fail_errno("epoll");
-    enum status status = epoll_ctl(reader->epoll, EPOLL_CTL_ADD, discard->stop_event,
-                                   &(struct epoll_event){EPOLLIN, {.ptr = NULL}}) == 0
+    enum status status = watch(reader->epoll, discard->stop_event, NULL)
                              ? thread_start(&reader->thread, "discard", read_peers, reader)
                              : fail_errno("epoll");
     if (status == STATUS_OK)
@@ -138,62 +134,34 @@ static enum status start_reader(struct discard *discard)
     return status;
 }
 
-static enum status listen_on_loopback(struct discard *discard, uint16_t *port)
+/* Serves the cell's connections, answering every request with a string of the right size. */
+static enum status start(struct discard *discard, const struct cell *cell)
 {
-    union {
-        struct sockaddr_in v4;
-        struct sockaddr any;
-        struct sockaddr_storage room;
-    } address = {{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}};
-    socklen_t size = sizeof address.v4;
-    discard->stop_event = eventfd(0, EFD_CLOEXEC);
-    discard->listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (discard->stop_event < 0 || discard->listener < 0 ||
-        bind(discard->listener, &address.any, size) < 0 ||
-        listen(discard->listener, SOMAXCONN) < 0 ||
-        getsockname(discard->listener, &address.any, &size) < 0)
-        return fail_errno("listen on loopback");
-    loopback_stop_pacing(discard->listener, &address.any);
-    *port = ntohs(address.v4.sin_port);
-    return STATUS_OK;
-}
-
-enum status discard_start(size_t n_connections, size_t reply_bytes, uint16_t *port,
-                          struct discard **out)
-{
-    struct discard *discard = *out = calloc(1, sizeof *discard);
-    if (!discard)
-        return fail_no_memory();
-    enum status status = listen_on_loopback(discard, port);
-    if (status != STATUS_OK)
-        return status;
-
-    size_t n_readers = min_u64(n_connections, thread_usable_cores());
+    size_t n_readers = min_u64(cell->n_connections, thread_usable_cores());
+    size_t reply_bytes = cell_has_groups(cell)
+                             ? divide_up(cell->batch_keys, KEYS_A_GROUP) * sizeof(uint32_t)
+                             : bitmap_bytes(cell->batch_keys);
     char *zeros = resp_bulk_space(&(struct resp_writer){&discard->reply, RESP2}, reply_bytes);
-    discard->peers = calloc(n_connections, sizeof *discard->peers);
+    discard->peers = calloc(cell->n_connections, sizeof *discard->peers);
     discard->readers = calloc(n_readers, sizeof *discard->readers);
     if (!zeros || !discard->peers || !discard->readers)
         return fail_no_memory();
     memset(zeros, 0, reply_bytes);
-    discard->n_peers = n_connections;
-    while (discard->n_readers < n_readers)
-        if ((status = start_reader(discard)) != STATUS_OK)
-            return status;
-    status = thread_start(&discard->acceptor, "discard-accept", accept_peers, discard);
-    discard->is_accepting = status == STATUS_OK;
+    discard->n_peers = cell->n_connections;
+
+    struct listener *listener = &discard->listener;
+    enum status status = listener_bind(listener, "127.0.0.1", 0, false);
+    while (status == STATUS_OK && discard->n_readers < n_readers)
+        status = start_reader(discard);
+    if (status == STATUS_OK && (listen(listener->fd, SOMAXCONN) < 0 ||
+                                !watch(discard->readers->epoll, listener->fd, listener)))
+        return fail_errno("listen on loopback");
     return status;
 }
 
-void discard_stop(struct discard *discard)
+static void stop(struct discard *discard)
 {
-    if (!discard)
-        return;
-    if (discard->is_accepting) {
-        shutdown(discard->listener, SHUT_RDWR); /* ends an accept() that still waits */
-        pthread_join(discard->acceptor, NULL);
-    }
-    if (discard->n_readers > 0)
-        eventfd_write(discard->stop_event, 1);
+    eventfd_write(discard->stop_event, 1);
     for (size_t i = 0; i < discard->n_readers; i++) {
         pthread_join(discard->readers[i].thread, NULL);
         close(discard->readers[i].epoll);
@@ -201,12 +169,37 @@ void discard_stop(struct discard *discard)
     }
     for (size_t i = 0; i < discard->n_accepted; i++)
         close(discard->peers[i].fd);
-    if (discard->listener >= 0)
-        close(discard->listener);
-    if (discard->stop_event >= 0)
-        close(discard->stop_event);
+    listener_close(&discard->listener);
+    close(discard->stop_event);
     buffer_free(&discard->reply);
     free(discard->peers);
     free(discard->readers);
-    free(discard);
+}
+
+enum status discard_measure(const struct stage *stage, double *keys_per_s)
+{
+    struct discard discard = {.listener.fd = -1, .stop_event = eventfd(0, EFD_CLOEXEC)};
+    if (discard.stop_event < 0)
+        return fail_errno("eventfd");
+    enum status status = start(&discard, &stage->cell);
+    struct target target = {
+        .ports = {discard.listener.port}, .n_ports = 1, .takes_key_format = true};
+    memcpy(target.name, stage->target.name, sizeof target.name);
+    uint64_t cell_ns = setup_duration_ns(stage->setup);
+    struct load load = {.limits.duration_ns = cell_ns / 2, .workload = stage_workload(stage)};
+    load.workload.target = &target;
+    load.workload.checking = CHECK_NOTHING;
+
+    if (status == STATUS_OK)
+        status = load_open(&load);
+    if (status == STATUS_OK)
+        status = load_warm_up(&load, cell_ns);
+    if (status == STATUS_OK) {
+        load_start(&load);
+        status = load_finish(&load);
+        *keys_per_s = tally_keys_per_s(&load.tally);
+    }
+    load_close(&load);
+    stop(&discard);
+    return status;
 }

@@ -1,13 +1,7 @@
 /* discard.h: a loopback server that reads each request and throws it away: the TCP ceiling. */
 #pragma once
 
-#include "base/bytes.h"
-#include "base/status.h"
+#include "bench/stage.h"
 
-struct discard;
-
-/* Serves the first `n_connections`, answering every request with a string of `reply_bytes`.
- * Whatever the status, call discard_stop(), after closing the connections. */
-enum status discard_start(size_t n_connections, size_t reply_bytes, uint16_t *port,
-                          struct discard **out);
-void discard_stop(struct discard *discard);
+/* Sends it the packed lookups of the stage's cell, for half as long as the cell runs. */
+enum status discard_measure(const struct stage *stage, double *keys_per_s);

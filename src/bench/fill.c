@@ -179,21 +179,20 @@ enum status fill_reserve(const struct fill_plan *plan, const struct target *targ
 enum status fill_by_requests(const struct fill_plan *plan, const struct cell *cell,
                              const struct target *target, bool packed)
 {
-    enum status status = STATUS_OK;
-    for (enum key_shape shape = 0; shape <= SHAPE_URL && status == STATUS_OK; shape++) {
-        struct workload workload = {.cell = {.kind = cell->kind,
-                                             .error_rate = cell->error_rate,
-                                             .op = OP_ADD,
-                                             .form = packed ? FORM_DIGESTS : FORM_MULTI,
-                                             .shape = shape,
-                                             .batch_keys = SLICE_KEYS,
-                                             .depth = 8,
-                                             .n_connections = 2 * target->n_ports},
-                                    .target = target,
-                                    .range = synthetic_members(shape, plan->n_members),
-                                    .checking = CHECK_AT_LEAST};
-        struct tally tally;
-        status = load_run_once(&workload, 0, (struct load_limits){0}, &tally);
+    struct cell adds = {.kind = cell->kind,
+                        .error_rate = cell->error_rate,
+                        .op = OP_ADD,
+                        .form = packed ? FORM_DIGESTS : FORM_MULTI,
+                        .batch_keys = SLICE_KEYS,
+                        .depth = 8,
+                        .n_connections = 2 * target->n_ports};
+    enum status status = fill_reserve(plan, target, packed);
+    for (; adds.shape <= SHAPE_URL && status == STATUS_OK; adds.shape++) {
+        struct load load = {.workload = {.cell = adds,
+                                         .target = target,
+                                         .range = synthetic_members(adds.shape, plan->n_members),
+                                         .checking = CHECK_AT_LEAST}};
+        status = load_run_once(&load);
     }
     return status;
 }

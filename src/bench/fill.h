@@ -21,6 +21,7 @@ enum status fill_in_memory(const struct fill_plan *plan, const struct bench_setu
 
 /* With FD.* commands, or else with BF.* or CF.*. Reserving fails if the name is taken. */
 enum status fill_reserve(const struct fill_plan *plan, const struct target *target, bool packed);
+/* Reserves, and adds the members. */
 enum status fill_by_requests(const struct fill_plan *plan, const struct cell *cell,
                              const struct target *target, bool packed);
 enum status fill_drop(const struct target *target);

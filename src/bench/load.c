@@ -33,31 +33,17 @@ struct flow {
 struct worker {
     struct load *load;
     pthread_t thread;
-    bool is_running;
     struct flow *flows;
     struct pollfd *watched;
     size_t n_flows;
     struct tally tally;
-    enum status status;
-    char message[STATUS_MESSAGE_BYTES];
-};
-
-struct load {
-    struct workload *workload;
-    struct load_limits limits;
-    uint64_t started_ns;
-    atomic_bool has_failed, is_stopped;
-    struct flow *flows;
-    struct pollfd *watched;
-    struct worker *workers;
-    size_t n_flows, n_workers;
 };
 
 /* When the flow may start its next request. The first is never held back. */
 static uint64_t due_ns(const struct load *load, const struct flow *flow)
 {
     double n_keys =
-        (double)((flow->n_sent - flow->n_sent_at_start) * load->workload->cell.batch_keys);
+        (double)((flow->n_sent - flow->n_sent_at_start) * load->workload.cell.batch_keys);
     double keys_per_s = (double)load->limits.keys_per_s;
     return load->started_ns + (keys_per_s > 0 ? (uint64_t)(n_keys * 1e9 / keys_per_s) : 0);
 }
@@ -65,7 +51,7 @@ static uint64_t due_ns(const struct load *load, const struct flow *flow)
 /* NULL if the flow is to send nothing now. */
 static struct request_batch *next_batch(struct load *load, struct flow *flow, uint64_t now_ns)
 {
-    struct workload *workload = load->workload;
+    struct workload *workload = &load->workload;
     struct load_limits limits = load->limits;
     uint64_t n_sent = flow->n_sent - flow->n_sent_at_start, next_ns = due_ns(load, flow);
     uint64_t run_ns = max_u64(now_ns, next_ns) - load->started_ns;
@@ -87,13 +73,13 @@ static struct request_batch *next_batch(struct load *load, struct flow *flow, ui
 static enum status send_requests(struct load *load, struct flow *flow, bool is_writable)
 {
     struct channel *channel = &flow->client->channel;
-    uint64_t depth = load->workload->cell.depth, now_ns = clock_monotonic_ns();
+    uint64_t depth = load->workload.cell.depth, now_ns = clock_monotonic_ns();
     is_writable |= !channel_has_unsent(channel);
     while (flow->n_sent - flow->n_answered < depth) {
         struct request_batch *batch = next_batch(load, flow, now_ns);
         if (!batch)
             break;
-        workload_queue(load->workload, batch, channel);
+        workload_queue(&load->workload, batch, channel);
         flow->flights[flow->n_sent++ % depth] = (struct flight){batch, now_ns};
     }
     return is_writable ? channel_write(channel) : STATUS_OK;
@@ -109,8 +95,8 @@ static enum status take_replies(struct worker *worker, struct flow *flow)
     while (status == STATUS_OK && (status = channel_take(channel, &reply)) == STATUS_OK && reply) {
         if (flow->n_answered == flow->n_sent)
             return fail_with(STATUS_DAMAGED, "the server sent a reply too many");
-        struct flight *flight = &flow->flights[flow->n_answered % load->workload->cell.depth];
-        status = answers_take_reply(load->workload, flight->batch, reply, &flow->partial);
+        struct flight *flight = &flow->flights[flow->n_answered % load->workload.cell.depth];
+        status = answers_take_reply(&load->workload, flight->batch, reply, &flow->partial);
         if (status == STATUS_OK && flow->partial.n_keys == 0) {
             tally_request(&worker->tally, flight->batch->keys.n_keys, now_ns - flight->queued_ns);
             worker->tally.elapsed_ns = now_ns - load->started_ns;
@@ -123,7 +109,7 @@ static enum status take_replies(struct worker *worker, struct flow *flow)
 /* Sets what to poll for, and returns until when; 0 if all is done. */
 static uint64_t watch_flows(struct worker *worker, uint64_t heard_ns)
 {
-    uint64_t until_ns = heard_ns + SILENCE_LIMIT_NS, depth = worker->load->workload->cell.depth;
+    uint64_t until_ns = heard_ns + SILENCE_LIMIT_NS, depth = worker->load->workload.cell.depth;
     bool is_done = true;
     for (size_t i = 0; i < worker->n_flows; i++) {
         const struct flow *flow = &worker->flows[i];
@@ -157,7 +143,7 @@ static enum status drive_connections(struct worker *worker)
             short events = worker->watched[i].revents;
             enum status status = events & ~POLLOUT ? take_replies(worker, flow) : STATUS_OK;
             if (status == STATUS_OK &&
-                (events || flow->n_sent - flow->n_answered < load->workload->cell.depth))
+                (events || flow->n_sent - flow->n_answered < load->workload.cell.depth))
                 status = send_requests(load, flow, events & POLLOUT);
             if (status != STATUS_OK)
                 return status;
@@ -169,7 +155,7 @@ static enum status drive_connections(struct worker *worker)
 static enum status drive_library(struct worker *worker)
 {
     struct load *load = worker->load;
-    const struct target *target = load->workload->target;
+    const struct target *target = load->workload.target;
     struct access access = {.engine = target->engine};
     struct flow *flow = worker->flows;
     enum status status = STATUS_OK;
@@ -184,75 +170,66 @@ static enum status drive_library(struct worker *worker)
         tally_request(&worker->tally, keys.n_keys, now_ns - called_ns);
         worker->tally.elapsed_ns = now_ns - load->started_ns;
         if (status == STATUS_OK)
-            status = answers_check_bitmap(load->workload, batch, flow->partial.bitmap);
+            status = answers_check_bitmap(&load->workload, batch, flow->partial.bitmap);
     }
     return status;
 }
 
-static void note_failure(struct worker *worker, enum status status)
+static void note_failure(struct load *load, enum status status)
 {
-    worker->status = status;
-    snprintf(worker->message, sizeof worker->message, "%s", status_message());
-    worker->load->has_failed = true;
+    if (status == STATUS_OK || atomic_exchange(&load->has_failed, true))
+        return;
+    load->status = status;
+    snprintf(load->message, sizeof load->message, "%s", status_message());
 }
 
 static void *work(void *context)
 {
     struct worker *worker = context;
     enum status status = worker->flows->client ? drive_connections(worker) : drive_library(worker);
-    if (status != STATUS_OK)
-        note_failure(worker, status);
+    note_failure(worker->load, status);
     struct timespec used;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
     worker->tally.cpu_ns = (uint64_t)used.tv_sec * 1000000000 + (uint64_t)used.tv_nsec;
     return NULL;
 }
 
-void load_start(struct load *load, struct load_limits limits)
+void load_start(struct load *load)
 {
     for (struct flow *flow = load->flows; flow < load->flows + load->n_flows; flow++) {
         flow->n_sent_at_start = flow->n_sent;
         flow->is_spent = false;
     }
-    load->limits = limits;
-    load->is_stopped = false;
     load->started_ns = clock_monotonic_ns();
-    for (struct worker *worker = load->workers; worker < load->workers + load->n_workers;
-         worker++) {
-        memset(&worker->tally, 0, sizeof worker->tally);
-        enum status status = thread_start(&worker->thread, "load", work, worker);
-        worker->is_running = status == STATUS_OK;
-        if (!worker->is_running)
-            note_failure(worker, status);
-    }
-}
-
-enum status load_finish(struct load *load, struct tally *out)
-{
     enum status status = STATUS_OK;
-    memset(out, 0, sizeof *out);
-    for (struct worker *worker = load->workers; worker < load->workers + load->n_workers;
-         worker++) {
-        if (worker->is_running)
-            pthread_join(worker->thread, NULL);
-        tally_merge(out, &worker->tally);
-        if (status == STATUS_OK && worker->status != STATUS_OK)
-            status = fail_with(worker->status, "%s", worker->message);
+    while (load->n_running < load->n_workers && status == STATUS_OK) {
+        struct worker *worker = &load->workers[load->n_running];
+        memset(&worker->tally, 0, sizeof worker->tally);
+        status = thread_start(&worker->thread, "load", work, worker);
+        load->n_running += status == STATUS_OK;
     }
-    return status;
+    note_failure(load, status);
 }
 
-enum status load_stop(struct load *load, struct tally *out)
+enum status load_finish(struct load *load)
 {
-    load->is_stopped = true;
-    return load_finish(load, out);
+    memset(&load->tally, 0, sizeof load->tally);
+    while (load->n_running > 0) {
+        struct worker *worker = &load->workers[--load->n_running];
+        pthread_join(worker->thread, NULL);
+        tally_merge(&load->tally, &worker->tally);
+    }
+    return load->has_failed ? fail_with(load->status, "%s", load->message) : STATUS_OK;
 }
 
 enum status load_warm_up(struct load *load, uint64_t duration_ns)
 {
-    struct tally ignored;
-    load_start(load, (struct load_limits){.duration_ns = divide_up(duration_ns, 5)});
-    return load_finish(load, &ignored);
+    struct load_limits timed = load->limits;
+    load->limits = (struct load_limits){.duration_ns = divide_up(duration_ns, 5)};
+    load_start(load);
+    enum status status = load_finish(load);
+    load->limits = timed;
+    return status;
 }
 
 static enum status open_flow(const struct workload *workload, struct flow *flow)
@@ -273,15 +250,14 @@ static enum status open_flow(const struct workload *workload, struct flow *flow)
     return status;
 }
 
-enum status load_new(struct workload *workload, struct load **out)
+enum status load_open(struct load *load)
 {
-    const struct cell *cell = &workload->cell;
-    struct load *load = *out = calloc(1, sizeof *load);
-    if (!load)
-        return fail_no_memory();
+    const struct cell *cell = &load->workload.cell;
+    enum status status = workload_make(&load->workload);
+    if (status != STATUS_OK)
+        return status;
     size_t n_threads = cell->n_client_threads ? cell->n_client_threads : thread_usable_cores();
     size_t n_flows = cell->path == PATH_LIBRARY ? n_threads : cell->n_connections;
-    load->workload = workload;
     load->n_workers = min_u64(n_threads, n_flows);
     load->flows = calloc(n_flows, sizeof *load->flows);
     load->watched = calloc(n_flows, sizeof *load->watched);
@@ -297,18 +273,15 @@ enum status load_new(struct workload *workload, struct load **out)
         load->workers[i].watched = load->watched + first;
         load->workers[i].n_flows = end - first;
     }
-    enum status status = STATUS_OK;
     for (size_t i = 0; i < n_flows && status == STATUS_OK; i++) {
         load->flows[i].index = i;
-        status = open_flow(workload, &load->flows[i]);
+        status = open_flow(&load->workload, &load->flows[i]);
     }
     return status;
 }
 
-void load_free(struct load *load)
+void load_close(struct load *load)
 {
-    if (!load)
-        return;
     for (size_t i = 0; i < load->n_flows; i++) {
         filterd_client_close(load->flows[i].client);
         free(load->flows[i].flights);
@@ -317,23 +290,18 @@ void load_free(struct load *load)
     free(load->flows);
     free(load->watched);
     free(load->workers);
-    free(load);
+    workload_free(&load->workload);
 }
 
-enum status load_run_once(struct workload *workload, uint64_t n_distinct_keys,
-                          struct load_limits limits, struct tally *out)
+enum status load_run_once(struct load *load)
 {
-    struct load *load = NULL;
-    enum status status = workload_make(workload, n_distinct_keys);
-    if (status == STATUS_OK)
-        status = load_new(workload, &load);
+    enum status status = load_open(load);
     if (status == STATUS_OK) {
-        load_start(load, limits);
-        status = load_finish(load, out);
+        load_start(load);
+        status = load_finish(load);
     }
     if (status == STATUS_OK)
-        status = answers_conclude(workload, &(double){0});
-    load_free(load);
-    workload_free(workload);
+        status = answers_conclude(&load->workload);
+    load_close(load);
     return status;
 }

@@ -14,20 +14,34 @@ struct load_limits {
 /* Long enough to time a daemon that a neighbour has frozen. */
 enum { LOAD_SILENCE_LIMIT_MS = 300000 };
 
-struct load;
+/* Set `limits` and the caller's part of `workload`, and leave the rest zero. */
+struct load {
+    struct load_limits limits;
+    uint64_t started_ns;
+    atomic_bool is_stopped; /* set it to finish before the limits */
+    atomic_bool has_failed;
+    struct flow *flows;
+    struct pollfd *watched;
+    struct worker *workers;
+    size_t n_flows, n_workers, n_running;
+    enum status status; /* of the first failure */
+    char message[STATUS_MESSAGE_BYTES];
 
-/* Connects. Borrows the workload. Whatever the status, call load_free(). */
-enum status load_new(struct workload *workload, struct load **out);
-void load_free(struct load *load); /* NULL is fine */
+    struct workload workload;
+    struct tally tally; /* of the last run */
+};
+
+/* Makes the workload and connects. Whatever the status, call load_close(). A load that was never
+ * opened may be started, finished and closed, and does nothing. */
+enum status load_open(struct load *load);
+void load_close(struct load *load);
 
 /* Every start needs a finish, which waits for the replies in flight and reports any failure. */
-void load_start(struct load *load, struct load_limits limits);
-enum status load_finish(struct load *load, struct tally *out);
-enum status load_stop(struct load *load, struct tally *out); /* finishes before the limits */
+void load_start(struct load *load);
+enum status load_finish(struct load *load);
 
 /* A short untimed run before one of `duration_ns`, which lets buffers and windows grow. */
 enum status load_warm_up(struct load *load, uint64_t duration_ns);
 
-/* Makes the workload, runs it once, judges it and frees it. */
-enum status load_run_once(struct workload *workload, uint64_t n_distinct_keys,
-                          struct load_limits limits, struct tally *out);
+/* Opens the load, runs it, judges it and closes it. */
+enum status load_run_once(struct load *load);

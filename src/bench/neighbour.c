@@ -81,17 +81,15 @@ static void reserve(struct scene *scene)
 static void add(struct scene *scene, const struct target *target, struct key_range range,
                 uint64_t batch_keys, uint64_t depth)
 {
-    struct workload adds = {.cell = {.op = OP_ADD,
-                                     .batch_keys = min_u64(batch_keys, range.n_keys),
-                                     .depth = depth,
-                                     .n_connections = 1},
-                            .target = target,
-                            .range = range};
-    struct tally tally;
+    struct cell cell = {.op = OP_ADD,
+                        .batch_keys = min_u64(batch_keys, range.n_keys),
+                        .depth = depth,
+                        .n_connections = 1};
+    struct load adds = {.workload = {.cell = cell, .target = target, .range = range}};
     if (scene->status == STATUS_OK)
-        scene->status = load_run_once(&adds, 0, (struct load_limits){0}, &tally);
+        scene->status = load_run_once(&adds);
     if (scene->status == STATUS_OK)
-        scene->longest_us = fmax(scene->longest_us, tally_latency_us(&tally, 1));
+        scene->longest_us = fmax(scene->longest_us, tally_latency_us(&adds.tally, 1));
 }
 
 static void touch_every_page(struct scene *scene)
@@ -193,55 +191,54 @@ static void act(struct scene *scene)
 }
 
 /* The daemon gives each new connection to the loop with the fewest, so `n_loops` meet them all. */
-static struct workload one_key_lookups(const struct target *target, uint64_t n_loops,
-                                       double present_share)
+static void open_bystander(struct scene *scene, const struct target *target, uint64_t n_loops,
+                           double present_share, struct load *load)
 {
-    return (struct workload){.cell = {.form = FORM_SINGLE,
-                                      .present_share = present_share,
-                                      .batch_keys = 1,
-                                      .depth = 1,
-                                      .n_connections = n_loops,
-                                      .n_client_threads = 1},
-                             .target = target,
-                             .range = synthetic_members(SHAPE_8_BYTES, OWN_KEYS),
-                             .checking = CHECK_AT_LEAST};
+    load->limits.keys_per_s = LOOKUPS_PER_S;
+    load->workload = (struct workload){.cell = {.form = FORM_SINGLE,
+                                                .present_share = present_share,
+                                                .batch_keys = 1,
+                                                .depth = 1,
+                                                .n_connections = n_loops,
+                                                .n_client_threads = 1},
+                                       .target = target,
+                                       .range = synthetic_members(SHAPE_8_BYTES, OWN_KEYS),
+                                       .n_distinct_keys = OWN_KEYS,
+                                       .checking = CHECK_AT_LEAST};
+    if (scene->status == STATUS_OK)
+        scene->status = load_open(load);
 }
 
 /* The others ask for the neighbour's filter, so that a loop which waits for that is seen. */
-static enum status watch(struct scene *scene, uint64_t n_loops, struct trial_figures *figures)
+static enum status watch(struct scene *scene, uint64_t n_loops, struct trial *trial)
 {
     bool keeps_members = scene->cell->neighbour != NEIGHBOUR_FLUSH;
-    struct workload lookups[] = {one_key_lookups(&scene->own, n_loops, keeps_members ? 0.5 : 0),
-                                 one_key_lookups(&scene->busy, n_loops, 0)};
-    struct load *loads[COUNT_OF(lookups)] = {0};
-    enum status status = STATUS_OK;
-    for (size_t i = 0; i < COUNT_OF(loads) && status == STATUS_OK; i++)
-        if ((status = workload_make(&lookups[i], OWN_KEYS)) == STATUS_OK)
-            status = load_new(&lookups[i], &loads[i]);
-    if (status == STATUS_OK)
-        prepare(scene);
-    if (status == STATUS_OK && (status = scene->status) == STATUS_OK) {
-        for (size_t i = 0; i < COUNT_OF(loads); i++)
-            load_start(loads[i], (struct load_limits){.keys_per_s = LOOKUPS_PER_S});
+    struct load own = {0}, others = {0};
+    open_bystander(scene, &scene->own, n_loops, keeps_members ? 0.5 : 0, &own);
+    open_bystander(scene, &scene->busy, n_loops, 0, &others);
+    prepare(scene);
+    enum status status = scene->status;
+    if (status == STATUS_OK) {
+        load_start(&own);
+        load_start(&others);
         act(scene);
         uv_sleep((unsigned)(scene->daemon.setup->seconds * 1000)); /* for work that was put off */
-        struct tally tally;
-        enum status others = load_stop(loads[1], &tally), own = load_stop(loads[0], &tally);
-        status = own != STATUS_OK ? own : others != STATUS_OK ? others : scene->status;
-        trial_note_tally(figures, &tally);
-        figures->longest_us = tally_latency_us(&tally, 1);
-        figures->neighbour_longest_us = scene->longest_us;
+        own.is_stopped = others.is_stopped = true;
+        enum status of_others = load_finish(&others), of_own = load_finish(&own);
+        status = of_own != STATUS_OK ? of_own : of_others != STATUS_OK ? of_others : scene->status;
     }
     if (status == STATUS_OK)
-        status = answers_conclude(&lookups[0], &figures->false_positive_rate);
-    for (size_t i = 0; i < COUNT_OF(loads); i++) {
-        load_free(loads[i]);
-        workload_free(&lookups[i]);
-    }
+        status = answers_conclude(&own.workload);
+    trial_note_tally(trial, &own.tally);
+    trial->longest_us = tally_latency_us(&own.tally, 1);
+    trial->neighbour_longest_us = scene->longest_us;
+    trial->false_positive_rate = own.workload.false_positive_rate;
+    load_close(&own);
+    load_close(&others);
     return status;
 }
 
-static enum status perform(struct scene *scene, struct trial_figures *figures)
+static enum status perform(struct scene *scene, struct trial *trial)
 {
     struct filterd_client_options options = {.port = scene->daemon.port,
                                              .timeout_ms = LOAD_SILENCE_LIMIT_MS};
@@ -254,12 +251,12 @@ static enum status perform(struct scene *scene, struct trial_figures *figures)
         return scene->status;
     const struct filterd_reply *threads = filterd_reply_field(reply, "io-threads");
     uint64_t n_loops = threads && threads->text ? strtoull(threads->text, NULL, 10) : 0;
-    return n_loops ? watch(scene, n_loops, figures)
+    return n_loops ? watch(scene, n_loops, trial)
                    : fail_with(STATUS_SERVER, "the daemon does not count its loops");
 }
 
 enum status neighbour_run(const struct bench_setup *setup, const struct cell *cell,
-                          struct trial_figures *figures)
+                          struct trial *trial)
 {
     struct scene scene = {.cell = cell,
                           .daemon = {.setup = setup, .cell = cell},
@@ -270,7 +267,7 @@ enum status neighbour_run(const struct bench_setup *setup, const struct cell *ce
         status = daemon_start(&scene.daemon);
     scene.own.ports[0] = scene.busy.ports[0] = scene.daemon.port;
     if (status == STATUS_OK)
-        status = perform(&scene, figures);
+        status = perform(&scene, trial);
     filterd_client_close(scene.client);
     daemon_stop(&scene.daemon);
     return status;

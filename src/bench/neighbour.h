@@ -5,4 +5,4 @@
 
 /* Runs a cell that has a neighbour, on a daemon of its own. */
 enum status neighbour_run(const struct bench_setup *setup, const struct cell *cell,
-                          struct trial_figures *figures);
+                          struct trial *trial);

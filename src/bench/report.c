@@ -12,7 +12,7 @@
 
 enum unit { UNIT_HIDDEN, UNIT_COUNT, UNIT_MICROSECONDS, UNIT_SHARE, UNIT_PLAIN };
 
-#define FIGURE(field) #field, offsetof(struct trial_figures, field)
+#define FIGURE(field) #field, offsetof(struct trial, field)
 
 static const struct figure {
     const char *name;
@@ -51,7 +51,7 @@ static const struct figure {
 
 static double value_of(const struct trial *trial, const struct figure *figure)
 {
-    return *(const double *)((const char *)&trial->figures + figure->offset);
+    return *(const double *)((const char *)trial + figure->offset);
 }
 
 static struct short_text shown(double value, enum unit unit)
@@ -178,18 +178,17 @@ static json_object *put_cell(struct report *report, const struct cell *cell)
 /* Says what was filled or placed for this row. A kept filter has the very times of the last. */
 static void show_preparation(struct report *report, const struct trial *trial)
 {
-    const struct trial_figures *measured = &trial->figures;
-    if (isfinite(measured->fill_s) && measured->fill_s != report->shown_fill_s)
+    if (isfinite(trial->fill_s) && trial->fill_s != report->shown_fill_s)
         fprintf(report->table, "-- filled %s with %s keys in %.2f s, %s keys/s\n",
-                isfinite(measured->filter_bytes) ? text_size((uint64_t)measured->filter_bytes).text
-                                                 : "a filter",
-                shown(measured->n_members, UNIT_COUNT).text, measured->fill_s,
-                shown(measured->fill_keys_per_s, UNIT_COUNT).text);
-    if (isfinite(measured->place_s) && measured->place_s != report->shown_place_s)
+                isfinite(trial->filter_bytes) ? text_size((uint64_t)trial->filter_bytes).text
+                                              : "a filter",
+                shown(trial->n_members, UNIT_COUNT).text, trial->fill_s,
+                shown(trial->fill_keys_per_s, UNIT_COUNT).text);
+    if (isfinite(trial->place_s) && trial->place_s != report->shown_place_s)
         fprintf(report->table, "-- placement %s in %.2f s, %s on the card\n", trial->placement,
-                measured->place_s, text_size((uint64_t)measured->card_bytes).text);
-    report->shown_fill_s = measured->fill_s;
-    report->shown_place_s = measured->place_s;
+                trial->place_s, text_size((uint64_t)trial->card_bytes).text);
+    report->shown_fill_s = trial->fill_s;
+    report->shown_place_s = trial->place_s;
 }
 
 void report_trial(struct report *report, const struct cell *cell, const struct trial *trial)

@@ -1,10 +1,9 @@
 /* series.c: which cells can run, which ceilings each needs, and which of them bounds it. */
 #include "bench/series.h"
 
-#include <assert.h>
 #include <math.h>
-#include <stdlib.h>
 
+#include "bench/discard.h"
 #include "bench/neighbour.h"
 #include "bench/report.h"
 
@@ -13,7 +12,7 @@ struct series {
     const struct sweep *sweep;
     struct card_ceilings card;
     struct stage stage;
-    struct trial *trials; /* one for each cell, so that later ones can reuse ceilings */
+    struct trial trials[SWEEP_MAX_CELLS]; /* kept, so that later cells can reuse ceilings */
     double disk_bytes_per_s, log_bytes_per_key;
 };
 
@@ -25,55 +24,56 @@ static bool same_traffic(const struct cell *a, const struct cell *b)
            a->size_bytes == b->size_bytes && a->capacity == b->capacity;
 }
 
-static double known_tcp_ceiling(const struct series *series, size_t index)
+static enum status measure_tcp_ceiling(struct series *series, size_t index)
 {
-    for (size_t i = 0; i < index; i++)
-        if (isfinite(series->trials[i].figures.tcp_keys_per_s) &&
-            same_traffic(sweep_cell(series->sweep, i), sweep_cell(series->sweep, index)))
-            return series->trials[i].figures.tcp_keys_per_s;
-    return NAN;
+    const struct cell *cells = series->sweep->cells;
+    double *ceiling = &series->trials[index].tcp_keys_per_s;
+    for (size_t i = 0; i < index && isnan(*ceiling); i++)
+        if (same_traffic(&cells[i], &cells[index]))
+            *ceiling = series->trials[i].tcp_keys_per_s;
+    return isnan(*ceiling) ? discard_measure(&series->stage, ceiling) : STATUS_OK;
 }
 
 static enum status measure_write_ceilings(struct series *series, size_t index)
 {
-    const struct cell *cell = sweep_cell(series->sweep, index);
-    struct trial_figures *figures = &series->trials[index].figures;
+    const struct cell *cell = &series->sweep->cells[index];
+    struct trial *trial = &series->trials[index];
     enum status status = STATUS_OK;
     if (index > 0 && cells_agree(cell - 1, cell, SCOPE_FILTER))
-        figures->insert_keys_per_s = series->trials[index - 1].figures.insert_keys_per_s;
-    if (isnan(figures->insert_keys_per_s) && (status = stage_clear(&series->stage)) == STATUS_OK)
-        status = ceilings_measure_inserts(series->setup, cell, &figures->insert_keys_per_s,
+        trial->insert_keys_per_s = series->trials[index - 1].insert_keys_per_s;
+    if (isnan(trial->insert_keys_per_s) && (status = stage_clear(&series->stage)) == STATUS_OK)
+        status = ceilings_measure_inserts(series->setup, cell, &trial->insert_keys_per_s,
                                           &series->log_bytes_per_key);
     if (status != STATUS_OK || cell->fsync != CELL_LOG_ALWAYS)
         return status;
     if (series->disk_bytes_per_s == 0)
         status = ceilings_measure_disk(series->setup, &series->disk_bytes_per_s);
-    figures->disk_bytes_per_s = series->disk_bytes_per_s;
-    figures->disk_keys_per_s = series->disk_bytes_per_s / series->log_bytes_per_key;
+    trial->disk_bytes_per_s = series->disk_bytes_per_s;
+    trial->disk_keys_per_s = series->disk_bytes_per_s / series->log_bytes_per_key;
     return status;
 }
 
 /* fmin() passes over what was not measured. */
 static double lowest_ceiling(const struct series *series, const struct cell *cell,
-                             const struct trial_figures *figures)
+                             const struct trial *trial)
 {
     if (series->setup->no_ceilings)
         return NAN;
     if (cell->path == PATH_KERNEL)
         return series->card.random_reads_per_s;
-    bool crosses_bus = figures->gpu_share > 0.5 && cell_is_packed(cell);
-    return fmin(fmin(figures->tcp_keys_per_s, figures->disk_keys_per_s),
+    bool crosses_bus = trial->gpu_share > 0.5 && cell_is_packed(cell);
+    return fmin(fmin(trial->tcp_keys_per_s, trial->disk_keys_per_s),
                 crosses_bus ? series->card.pcie_keys_per_s : NAN);
 }
 
 /* Room for the writers of all cells that will use the filter. */
 static uint64_t n_spare_keys(const struct series *series, size_t index)
 {
-    const struct cell *cell = sweep_cell(series->sweep, index);
+    const struct cell *cell = &series->sweep->cells[index];
     uint64_t n_keys = 0;
-    for (size_t i = index; i < sweep_n_cells(series->sweep); i++)
-        if (cells_share_filter(cell, sweep_cell(series->sweep, i)))
-            n_keys += trial_writer_keys(series->setup, sweep_cell(series->sweep, i));
+    for (size_t i = index; i < series->sweep->n_cells; i++)
+        if (cells_share_filter(cell, &series->sweep->cells[i]))
+            n_keys += trial_writer_keys(series->setup, &series->sweep->cells[i]);
     return n_keys;
 }
 
@@ -93,35 +93,31 @@ static enum status check_cell(const struct series *series, const struct cell *ce
 
 static enum status run_cell(struct series *series, size_t index)
 {
-    const struct cell *cell = sweep_cell(series->sweep, index);
+    const struct cell *cell = &series->sweep->cells[index];
     struct trial *trial = &series->trials[index];
     if (cell->neighbour) {
         enum status status = stage_clear(&series->stage);
-        return status == STATUS_OK ? neighbour_run(series->setup, cell, &trial->figures) : status;
+        return status == STATUS_OK ? neighbour_run(series->setup, cell, trial) : status;
     }
     bool wants_ceilings = !series->setup->no_ceilings && !setup_is_remote(series->setup);
     enum status status =
         wants_ceilings && cell_adds(cell) ? measure_write_ceilings(series, index) : STATUS_OK;
     if (status == STATUS_OK)
         status = stage_prepare(&series->stage, cell, n_spare_keys(series, index));
-    if (status != STATUS_OK)
-        return status;
-
-    bool has_tcp_ceiling =
-        wants_ceilings && cell->path == PATH_TCP && cell_is_packed(cell) && !cell_writes(cell);
-    if (has_tcp_ceiling)
-        trial->figures.tcp_keys_per_s = known_tcp_ceiling(series, index);
-    status =
-        trial_run(&series->stage, has_tcp_ceiling && isnan(trial->figures.tcp_keys_per_s), trial);
-    trial->figures.ceiling_keys_per_s = lowest_ceiling(series, cell, &trial->figures);
+    if (status == STATUS_OK)
+        status = trial_run(&series->stage, trial);
+    if (status == STATUS_OK && wants_ceilings && cell->path == PATH_TCP && cell_is_packed(cell) &&
+        !cell_writes(cell))
+        status = measure_tcp_ceiling(series, index);
+    trial->ceiling_keys_per_s = lowest_ceiling(series, cell, trial);
     return status;
 }
 
 static enum status run_cells(struct series *series, struct report *report)
 {
     size_t n_ran = 0, n_failed = 0;
-    for (size_t i = 0; i < sweep_n_cells(series->sweep) && !*series->setup->interrupted; i++) {
-        const struct cell *cell = sweep_cell(series->sweep, i);
+    for (size_t i = 0; i < series->sweep->n_cells && !*series->setup->interrupted; i++) {
+        const struct cell *cell = &series->sweep->cells[i];
         trial_reset(&series->trials[i]);
         enum status status = check_cell(series, cell);
         if (status == STATUS_OK)
@@ -146,24 +142,19 @@ static enum status run_cells(struct series *series, struct report *report)
 enum status series_run(const struct bench_setup *setup, const struct sweep *sweep, bool as_json)
 {
     struct series series = {.setup = setup, .sweep = sweep, .stage.setup = setup};
-    assert(sweep_n_cells(sweep) > 0);
     bool may_use_card = false;
-    for (size_t i = 0; i < sweep_n_cells(sweep); i++)
-        may_use_card |= sweep_cell(sweep, i)->engine != ENGINE_CPU && !setup_is_remote(setup);
+    for (size_t i = 0; i < sweep->n_cells; i++)
+        may_use_card |= sweep->cells[i].engine != ENGINE_CPU && !setup_is_remote(setup);
     uint64_t filter_bytes = sweep->base.size_bytes ? sweep->base.size_bytes : GiB;
     enum status status =
         may_use_card ? ceilings_measure_card(setup, filter_bytes, &series.card) : STATUS_OK;
     if (status != STATUS_OK)
         return status;
     series.stage.has_card = series.card.is_usable;
-    series.trials = calloc(sweep_n_cells(sweep), sizeof *series.trials);
-    if (!series.trials)
-        return fail_no_memory();
 
     struct report report = {.table = as_json ? stderr : stdout, .base = &sweep->base};
     report_begin(&report, setup, &series.card);
     status = run_cells(&series, &report);
     enum status printed = report_end(&report, as_json ? stdout : NULL);
-    free(series.trials);
     return printed == STATUS_OK ? status : printed;
 }

@@ -1,9 +1,22 @@
-/* setup.h: the settings that hold for every cell of a run. */
+/* setup.h: the settings that hold for every cell of a run, and where its loads go. */
 #pragma once
 
 #include <signal.h>
 
-#include "bench/target.h"
+#include "engine/engine.h"
+
+enum { TARGET_MAX_PORTS = 64 };
+
+/* The filter that a load is aimed at. */
+struct target {
+    char name[48];
+    uint16_t ports[TARGET_MAX_PORTS]; /* on loopback; each server holds the same keys */
+    size_t n_ports;
+    const char *tls_ca_file; /* NULL for plain TCP */
+    bool takes_key_format;   /* in packed requests, which another server may not know */
+    struct engine *engine;   /* both NULL if the filter is in another process */
+    struct entry *entry;
+};
 
 struct bench_setup {
     double seconds; /* timed, in each cell */

@@ -7,6 +7,9 @@
 #include "base/clock.h"
 #include "server/server.h"
 
+/* Their lines are 1 GiB: far more than any CPU's or card's cache. */
+enum { MAX_DISTINCT_KEYS = 1 << 24 };
+
 static double seconds_since(uint64_t start_ns)
 {
     return (double)(clock_monotonic_ns() - start_ns) / 1e9;
@@ -95,9 +98,7 @@ static enum status fill_over_tcp(struct stage *stage)
     bool packed = !is_remote || cell_is_packed(&stage->cell);
     uint64_t start_ns = clock_monotonic_ns();
     stage->is_reserved = is_remote; /* even a failure may leave it on some of the servers */
-    enum status status = fill_reserve(&stage->plan, &stage->target, packed);
-    if (status == STATUS_OK)
-        status = fill_by_requests(&stage->plan, &stage->cell, &stage->target, packed);
+    enum status status = fill_by_requests(&stage->plan, &stage->cell, &stage->target, packed);
     stage->fill_s = seconds_since(start_ns);
     return status;
 }
@@ -188,4 +189,20 @@ enum status stage_prepare(struct stage *stage, const struct cell *cell, uint64_t
         status = fill_over_tcp(stage);
     stage->is_filled = status == STATUS_OK;
     return status;
+}
+
+struct workload stage_workload(const struct stage *stage)
+{
+    const struct cell *cell = &stage->cell;
+    const struct fill_plan *plan = &stage->plan;
+    struct key_range room = {SYNTHETIC_FIRST_ADDED, plan->capacity - plan->n_members};
+    bool is_known = stage->target.entry && !cell->writer_keys_per_s && !cell_writes(cell);
+    struct workload workload = {
+        .cell = *cell,
+        .target = &stage->target,
+        .range = cell_adds(cell) ? room : synthetic_members(cell->shape, plan->n_members),
+        .n_distinct_keys = min_u64(max_u64(plan->plain_bytes / 8, 1 << 16), MAX_DISTINCT_KEYS),
+        .checking = is_known ? CHECK_EXACT : CHECK_AT_LEAST};
+    workload.cell.n_connections = round_up(cell->n_connections, stage->target.n_ports);
+    return workload;
 }

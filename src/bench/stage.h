@@ -4,6 +4,7 @@
 
 #include "bench/fill.h"
 #include "bench/scratch.h"
+#include "bench/workload.h"
 
 /* Set the first two fields, and leave the rest zero. */
 struct stage {
@@ -29,6 +30,9 @@ struct stage {
 /* If a new filter is needed, it gets room for `n_spare_keys`. STATUS_UNSUPPORTED and
  * STATUS_NO_MEMORY mean that this machine cannot run the cell. After a failure, clear the stage. */
 enum status stage_prepare(struct stage *stage, const struct cell *cell, uint64_t n_spare_keys);
+
+/* The requests of the cell that was prepared, yet to be made. */
+struct workload stage_workload(const struct stage *stage);
 
 /* Frees everything. The stage may be used again. */
 enum status stage_clear(struct stage *stage);

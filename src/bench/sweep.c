@@ -1,18 +1,16 @@
 /* sweep.c: from lists of values to cells. */
 #include "bench/sweep.h"
 
-enum { MAX_CELLS = 1000 };
-
 static enum status add_cell(struct sweep *sweep, struct cell cell)
 {
     cell_settle(&cell);
-    for (size_t i = 0; i < sweep_n_cells(sweep); i++)
-        if (cells_agree(&cell, sweep_cell(sweep, i), SCOPE_ALL))
+    for (size_t i = 0; i < sweep->n_cells; i++)
+        if (cells_agree(&cell, &sweep->cells[i], SCOPE_ALL))
             return STATUS_OK;
-    if (sweep_n_cells(sweep) == MAX_CELLS)
-        return fail_with(STATUS_INVALID, "that is more than %d cells", MAX_CELLS);
-    buffer_append(&sweep->cells, &cell, sizeof cell);
-    return sweep->cells.failed ? STATUS_NO_MEMORY : STATUS_OK;
+    if (sweep->n_cells == SWEEP_MAX_CELLS)
+        return fail_with(STATUS_INVALID, "that is more than %d cells", SWEEP_MAX_CELLS);
+    sweep->cells[sweep->n_cells++] = cell;
+    return STATUS_OK;
 }
 
 static enum status cross(struct sweep *sweep, struct cell cell, const char *line);
@@ -63,10 +61,10 @@ static int cost_after(const struct cell *last, const struct cell *next)
 
 void sweep_order(struct sweep *sweep)
 {
-    struct cell *cells = sweep_cell(sweep, 0);
-    for (size_t at = 1; at < sweep_n_cells(sweep); at++) {
+    struct cell *cells = sweep->cells;
+    for (size_t at = 1; at < sweep->n_cells; at++) {
         size_t best = at;
-        for (size_t i = at + 1; i < sweep_n_cells(sweep); i++)
+        for (size_t i = at + 1; i < sweep->n_cells; i++)
             if (cost_after(&cells[at - 1], &cells[i]) < cost_after(&cells[at - 1], &cells[best]))
                 best = i;
         struct cell next = cells[best];

@@ -10,10 +10,12 @@ enum suite { SUITE_QUICK, SUITE_PLACEMENTS, SUITE_SIEVE, SUITE_BYSTANDERS, SUITE
 /* Lines for sweep_cross(), ending with NULL. */
 const char *const *suite_lines(enum suite suite);
 
+enum { SWEEP_MAX_CELLS = 1000 };
+
 /* Start with all but `base` zero. Adding a cell twice adds it once. */
 struct sweep {
-    struct cell base;
-    struct buffer cells;
+    struct cell base, cells[SWEEP_MAX_CELLS];
+    size_t n_cells;
 };
 
 /* Adds the base case with `axis` set to each value of a comma list. */
@@ -23,13 +25,3 @@ enum status sweep_vary(struct sweep *sweep, const char *axis, const char *list);
 enum status sweep_cross(struct sweep *sweep, const char *line);
 
 void sweep_order(struct sweep *sweep);
-
-static inline size_t sweep_n_cells(const struct sweep *sweep)
-{
-    return sweep->cells.size / sizeof(struct cell);
-}
-
-static inline struct cell *sweep_cell(const struct sweep *sweep, size_t index)
-{
-    return (struct cell *)(void *)sweep->cells.data + index;
-}

@@ -6,7 +6,7 @@
 #include "engine/info.h"
 
 /* A figure that was not measured is NAN. */
-struct trial_figures {
+struct trial {
     double keys_per_s, requests_per_s, seconds, p50_us, p99_us;
     double false_positive_rate;
     double gpu_share, keys_per_launch, passed_share;
@@ -17,18 +17,15 @@ struct trial_figures {
 
     /* Ceilings. `ceiling_keys_per_s` is the lowest of those that bound this cell. */
     double tcp_keys_per_s, insert_keys_per_s, disk_bytes_per_s, disk_keys_per_s, ceiling_keys_per_s;
-};
 
-struct trial {
-    struct trial_figures figures;
-    const char *placement; /* NULL if it is not known */
+    const char *placement; /* NULL if it is not known. Only figures come before it */
 };
 
 void trial_reset(struct trial *trial);
-void trial_note_tally(struct trial_figures *figures, const struct tally *tally);
+void trial_note_tally(struct trial *trial, const struct tally *tally);
 
 /* The keys that the cell's background writer will add. */
 uint64_t trial_writer_keys(const struct bench_setup *setup, const struct cell *cell);
 
-/* Fills in all but the ceilings, and the TCP ceiling if `with_tcp_ceiling`. */
-enum status trial_run(struct stage *stage, bool with_tcp_ceiling, struct trial *trial);
+/* Fills in all but the ceilings. */
+enum status trial_run(struct stage *stage, struct trial *trial);

@@ -232,12 +232,12 @@ static size_t count_batches(const struct cell *cell, uint64_t n_distinct_keys, s
     return n_batches - (n_batches > cell->n_connections ? n_batches % cell->n_connections : 0);
 }
 
-enum status workload_make(struct workload *workload, uint64_t n_distinct_keys)
+enum status workload_make(struct workload *workload)
 {
     const struct cell *cell = &workload->cell;
     size_t batch_bytes = lay_out(cell, NULL, &(struct request_batch){0});
     size_t held_bytes = batch_bytes + encoded_bytes(cell);
-    size_t n_batches = count_batches(cell, n_distinct_keys, held_bytes);
+    size_t n_batches = count_batches(cell, workload->n_distinct_keys, held_bytes);
     workload->arena_bytes = n_batches * batch_bytes;
     if (n_batches * held_bytes > MAX_WRITE_BYTES)
         return fail_with(STATUS_UNSUPPORTED, "the requests in flight would take %s",

@@ -4,8 +4,8 @@
  * request in flight has a batch that is written over. */
 #pragma once
 
+#include "bench/setup.h"
 #include "bench/synthetic.h"
-#include "bench/target.h"
 #include "client/channel.h"
 
 enum { KEYS_A_GROUP = 128 };
@@ -33,7 +33,8 @@ struct workload {
     /* Set by the caller. */
     struct cell cell;
     const struct target *target;
-    struct key_range range; /* the members to look up, or the keys to write, in order */
+    struct key_range range;   /* the members to look up, or the keys to write, in order */
+    uint64_t n_distinct_keys; /* lookups get about this many */
     enum checking checking;
 
     struct request_batch *batches;
@@ -42,10 +43,11 @@ struct workload {
     uint64_t arena_bytes;
     _Atomic uint64_t n_claimed[TARGET_MAX_PORTS]; /* writes: keys of the range, by server */
     _Atomic uint64_t n_added, n_not_new;
+    double false_positive_rate; /* once concluded: over the distinct absent keys asked, or NAN */
 };
 
-/* Lookups get about `n_distinct_keys`. Whatever the status, call workload_free(). */
-enum status workload_make(struct workload *workload, uint64_t n_distinct_keys);
+/* Whatever the status, call workload_free(). */
+enum status workload_make(struct workload *workload);
 void workload_free(struct workload *workload);
 
 /* Writes the next keys for the server at this index of `ports`; false if none are left. */

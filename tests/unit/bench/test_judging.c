@@ -32,16 +32,17 @@ static void make(struct workload *workload, enum cell_op op, enum checking check
     *workload = (struct workload){.cell = stage.cell,
                                   .target = &stage.target,
                                   .range = synthetic_members(SHAPE_8_BYTES, stage.plan.n_members),
+                                  .n_distinct_keys = N_KEYS,
                                   .checking = checking};
     workload->cell.op = op;
-    assert_ok(workload_make(workload, N_KEYS));
+    assert_ok(workload_make(workload));
 }
 
 static enum status answer(struct workload *workload, const void *bytes, size_t size)
 {
     struct filterd_reply reply = {FILTERD_REPLY_STRING, .size = size, .text = bytes};
     enum status status = answers_take_reply(workload, workload->batches, &reply, NULL);
-    return status == STATUS_OK ? answers_conclude(workload, &(double){0}) : status;
+    return status == STATUS_OK ? answers_conclude(workload) : status;
 }
 
 TEST(any_flipped_bit_is_a_wrong_answer)
@@ -69,9 +70,10 @@ TEST(a_member_that_the_cpu_lacks_too_is_still_missed)
     struct workload workload = {.cell = stage.cell,
                                 .target = &stage.target,
                                 .range = {SYNTHETIC_FIRST_ADDED, 1000},
+                                .n_distinct_keys = N_KEYS,
                                 .checking = CHECK_EXACT};
     uint8_t bitmap[N_KEYS / 8 + 1];
-    assert_ok(workload_make(&workload, N_KEYS));
+    assert_ok(workload_make(&workload));
     workload_ask_cpu(&workload, 0, bitmap);
     assert_fails(answer(&workload, bitmap, sizeof bitmap), STATUS_DAMAGED, "reported absent");
     workload_free(&workload);
