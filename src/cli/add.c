@@ -1,11 +1,8 @@
 /* add.c: `filterd add`, from key files into a filter on a server or in a file. */
 #include <inttypes.h>
 
-#include "base/bitmap.h"
 #include "base/log.h"
-#include "cli/add_target.h"
-#include "cli/key_options.h"
-#include "cli/progress.h"
+#include "cli/add.h"
 
 struct add_settings {
     const char *filter_path;
@@ -14,48 +11,13 @@ struct add_settings {
     struct remote_settings remote;
 };
 
-struct outcome {
-    struct keyfile_totals totals;
-    uint64_t n_new;
-};
-
-static enum status add_keys(struct add_target *target, const struct keyfile_options *input,
-                            struct outcome *out)
+static void report(const struct adding *adding)
 {
-    struct keyfile *keyfile;
-    enum status status = keyfile_open(input, &keyfile);
-    if (status != STATUS_OK)
-        return status;
-    const struct keyfile_totals *totals = keyfile_totals(keyfile);
-    struct progress progress = progress_start("adding");
-    struct key_batch *batch;
-    while (status == STATUS_OK && (status = keyfile_next(keyfile, &batch)) == STATUS_OK && batch) {
-        status = target->put(target, batch, totals->format);
-        if (status == STATUS_OK)
-            out->n_new += bitmap_count(batch->answers, 0, batch->n_keys);
-        keyfile_release(keyfile);
-        if (!input->prints_lines)
-            progress_show(&progress, totals->read_bytes, totals->input_bytes, totals->n_keys);
-    }
-    progress_end(&progress);
-    out->totals = *totals;
-    keyfile_close(keyfile);
-    return status;
-}
-
-static enum status add_to(struct add_target *target, const struct invocation *call,
-                          struct keyfile_options *input)
-{
-    struct outcome outcome = {0};
-    enum status status = key_settings_adopt(call, target->format, input);
-    if (status == STATUS_OK)
-        status = add_keys(target, input, &outcome);
-    status = target->finish(target, status);
-    struct short_text skipped = keyfile_skipped(&outcome.totals);
-    if (status == STATUS_OK && (!input->prints_lines || skipped.text[0]))
-        log_info("added %" PRIu64 " keys, %" PRIu64 " new%s", outcome.totals.n_keys, outcome.n_new,
+    const struct keyfile_totals *totals = keyfile_totals(adding->keyfile);
+    struct short_text skipped = keyfile_skipped(totals);
+    if (!adding->unprinted || skipped.text[0])
+        log_info("added %" PRIu64 " keys, %" PRIu64 " new%s", totals->n_keys, adding->n_new,
                  skipped.text);
-    return status;
 }
 
 static enum status run_add(struct invocation *call)
@@ -67,22 +29,20 @@ static enum status run_add(struct invocation *call)
     if (!path && call->arguments.n_items == 0)
         return fail_usage(call, "give the NAME of a server's filter, or --filter FILE");
 
-    struct keyfile_options input;
-    struct unprinted *unprinted = NULL;
-    struct add_target *target = NULL;
-    enum status status = key_settings_resolve(&settings->keys, call, path ? 0 : 1, &input);
-    input.wants_lines = true;
-    input.wants_large_batches = !path;
-    input.prints_lines = settings->prints_new;
+    struct adding adding = {.call = call, .verb = settings->prints_new ? NULL : "adding"};
+    enum status status = key_settings_resolve(&settings->keys, call, path ? 0 : 1, &adding.input);
+    adding.input.wants_lines = true;
+    adding.input.wants_large_batches = !path;
+    adding.input.prints_lines = settings->prints_new;
     if (status == STATUS_OK && settings->prints_new)
-        status = unprinted_open(path != NULL, &unprinted);
+        status = unprinted_open(path != NULL, &adding.unprinted);
     if (status == STATUS_OK)
-        status = path ? add_file_open(path, unprinted, &target)
-                      : add_server_open(&settings->remote, call, call->arguments.items[0],
-                                        unprinted, &target);
+        status = path ? add_to_file(&adding, path)
+                      : add_to_server(&adding, &settings->remote, call->arguments.items[0]);
     if (status == STATUS_OK)
-        status = add_to(target, call, &input);
-    unprinted_close(unprinted);
+        report(&adding);
+    keyfile_close(adding.keyfile);
+    unprinted_close(adding.unprinted);
     return status;
 }
 

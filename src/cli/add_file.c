@@ -3,26 +3,25 @@
  * The lock is taken at the first key and given up before the first line is printed, so that two
  * adds to one file can be in one pipeline. */
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "cli/add_target.h"
-#include "cli/facts.h"
-#include "cli/file_lock.h"
+#include "base/bitmap.h"
+#include "cli/add.h"
 #include "cli/filter_files.h"
 #include "cli/held_lines.h"
+#include "cli/replace.h"
 #include "store/file.h"
 
 struct add_file {
-    struct add_target target; /* first, for the casts */
+    struct adding *adding;
     const char *path;
     struct disk_file lock;
-    struct filter *filter; /* NULL until the first key */
-    struct unprinted *unprinted;
-    struct held_lines *held; /* with --print-new */
+    struct filter *filter;  /* NULL until the first key */
+    struct held_lines held; /* with --print-new */
 };
 
-static enum status load(struct add_file *file, struct key_format format)
+static enum status load(struct add_file *file)
 {
+    struct key_format format = keyfile_totals(file->adding->keyfile)->format;
     enum status status = file_lock_take(&file->lock, file->path);
     if (status == STATUS_OK)
         status = filter_file_load(file->path, filter_files_memory(), &file->filter);
@@ -36,26 +35,24 @@ static enum status load(struct add_file *file, struct key_format format)
     return filter_fix_hex_bytes(file->filter, format.hex_bytes, NULL);
 }
 
-static enum status add_keys(struct filter *filter, const struct key_batch *batch)
+static enum status put(void *context, const struct key_batch *batch)
 {
-    size_t n_applied;
-    enum status status = filter_add(filter, batch->digests, batch->n_keys, ADD_ALWAYS,
-                                    batch->answers, &n_applied, NULL);
-    if (status == STATUS_OK)
-        return STATUS_OK;
-    return fail_with(status, "%s: line %" PRIu64 ": %s%s", batch->file_name,
-                     key_batch_line_number(batch, n_applied), status_message(),
-                     status == STATUS_FULL ? " (build --capacity leaves room for adds)" : "");
-}
-
-static enum status put(struct add_target *target, const struct key_batch *batch,
-                       struct key_format format)
-{
-    struct add_file *file = (struct add_file *)target;
-    enum status status = batch->n_keys > 0 && !file->filter ? load(file, format) : STATUS_OK;
-    if (status == STATUS_OK && batch->n_keys > 0)
-        status = add_keys(file->filter, batch);
-    return status == STATUS_OK && file->held ? held_lines_put(file->held, batch) : status;
+    struct add_file *file = context;
+    if (batch->n_keys > 0) {
+        enum status status = file->filter ? STATUS_OK : load(file);
+        if (status != STATUS_OK)
+            return status;
+        size_t n_applied;
+        status = filter_add(file->filter, batch->digests, batch->n_keys, ADD_ALWAYS, batch->answers,
+                            &n_applied, NULL);
+        if (status != STATUS_OK)
+            return fail_with(status, "%s: line %" PRIu64 ": %s%s", batch->file_name,
+                             key_batch_line_number(batch, n_applied), status_message(),
+                             status == STATUS_FULL ? " (build --capacity leaves room for adds)"
+                                                   : "");
+        file->adding->n_new += bitmap_count(batch->answers, 0, batch->n_keys);
+    }
+    return file->adding->unprinted ? held_lines_put(&file->held, batch) : STATUS_OK;
 }
 
 static enum status fail_unchanged(const struct add_file *file, enum status status)
@@ -77,41 +74,27 @@ static enum status save(struct add_file *file)
     if (status == STATUS_OK)
         return STATUS_OK;
     return fail_with(status, "all the keys may have been added to %s%s: %s", file->path,
-                     file->unprinted ? " without being printed" : "", status_message());
+                     file->adding->unprinted ? " without being printed" : "", status_message());
 }
 
-static enum status save_and_print(struct add_file *file)
+static enum status save_and_print(struct add_file *file, struct unprinted *unprinted)
 {
     const struct key_batch *batch;
-    enum status status = held_lines_next(file->held, &batch);
+    enum status status = held_lines_next(&file->held, &batch);
     if (status == STATUS_OK && batch)
-        status = unprinted_expect(file->unprinted, batch);
+        status = unprinted_expect(unprinted, batch);
     if (status != STATUS_OK)
         return fail_unchanged(file, status);
     status = save(file);
     while (status == STATUS_OK && batch) {
-        status = unprinted_print(file->unprinted, batch);
+        status = unprinted_print(unprinted, batch);
         if (status == STATUS_OK)
-            status = unprinted_blame(file->unprinted, held_lines_next(file->held, &batch));
+            status = unprinted_blame(unprinted, held_lines_next(&file->held, &batch));
     }
-    return unprinted_settle(file->unprinted, status);
+    return unprinted_settle(unprinted, status);
 }
 
-static enum status finish(struct add_target *target, enum status status)
-{
-    struct add_file *file = (struct add_file *)target;
-    if (status != STATUS_OK)
-        status = fail_unchanged(file, status);
-    else
-        status = file->unprinted ? save_and_print(file) : save(file);
-    disk_close(&file->lock);
-    held_lines_free(file->held);
-    filter_free(file->filter);
-    free(file);
-    return status;
-}
-
-enum status add_file_open(const char *path, struct unprinted *unprinted, struct add_target **out)
+enum status add_to_file(struct adding *adding, const char *path)
 {
     struct facts facts;
     enum status status = facts_of_file(path, &facts);
@@ -121,14 +104,20 @@ enum status add_file_open(const char *path, struct unprinted *unprinted, struct 
         status = filter_files_check_output(path);
     if (status != STATUS_OK)
         return status;
-    struct add_file *file = malloc(sizeof *file);
-    if (!file)
-        return fail_no_memory();
-    *file = (struct add_file){
-        .target = {facts.format, put, finish}, .path = path, .lock.fd = -1, .unprinted = unprinted};
-    status = unprinted ? held_lines_new(path, &file->held) : STATUS_OK;
+
+    struct add_file file = {.adding = adding, .path = path, .lock.fd = -1, .held.file.fd = -1};
+    if (adding->unprinted)
+        status = filter_files_open_scratch(path, &file.held.file);
+    if (status == STATUS_OK)
+        status = key_files_open_for(adding->call, facts.format, adding->input, &adding->keyfile);
+    if (status == STATUS_OK)
+        status = key_files_read(adding->keyfile, adding->verb, put, &file);
     if (status != STATUS_OK)
-        return finish(&file->target, status);
-    *out = &file->target;
-    return STATUS_OK;
+        status = fail_unchanged(&file, status);
+    else
+        status = adding->unprinted ? save_and_print(&file, adding->unprinted) : save(&file);
+    disk_close(&file.lock);
+    held_lines_free(&file.held);
+    filter_free(file.filter);
+    return status;
 }

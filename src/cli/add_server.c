@@ -2,13 +2,11 @@
  *
  * One request is out at a time, so that the keys added are always the input's first ones. */
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/bitmap.h"
 #include "base/clock.h"
-#include "cli/add_target.h"
+#include "cli/add.h"
 #include "cli/digest_set.h"
-#include "cli/facts.h"
 #include "cli/line_output.h"
 
 /* A request is how far the adds run ahead of the output. Each waits for the server's disk, so they
@@ -17,21 +15,17 @@ enum { MIN_REQUEST_KEYS = 1024, MAX_REQUEST_KEYS = 65536 };
 #define SLOW_OUTPUT_NS UINT64_C(100000000)
 
 struct add_server {
-    struct add_target target; /* first, for the casts */
+    struct adding *adding;
     const char *name;
     struct filterd_client *client;
-    struct unprinted *unprinted;
     size_t request_keys;
     uint8_t present_before[MAX_REQUEST_KEYS / 8];
 };
 
 static enum status fail_from(const struct key_batch *batch, size_t key, enum status status)
 {
-    uint64_t line = batch->n_keys == 0
-                        ? batch->first_line_number
-                        : key_batch_line_number(batch, min_u64(key, batch->n_keys - 1));
     return fail_with(status, "%s: line %" PRIu64 " and those after it were not added: %s",
-                     batch->file_name, line, status_message());
+                     batch->file_name, key_batch_line_number(batch, key), status_message());
 }
 
 /* A refusal says how many keys were applied. After any other failure that is unknown. */
@@ -45,8 +39,11 @@ static enum status send_keys(struct add_server *server, const struct key_batch *
                              size_t *n_applied)
 {
     struct filterd_keys keys = filterd_keys_digests(batch->digests, batch->n_keys);
-    return (enum status)filterd_client_add(server->client, server->name, &keys, batch->answers,
-                                           n_applied);
+    enum status status = (enum status)filterd_client_add(server->client, server->name, &keys,
+                                                         batch->answers, n_applied);
+    if (status == STATUS_OK)
+        server->adding->n_new += bitmap_count(batch->answers, 0, batch->n_keys);
+    return status;
 }
 
 static enum status add_silently(struct add_server *server, const struct key_batch *batch)
@@ -78,14 +75,14 @@ static enum status print_applied(struct add_server *server, struct key_batch par
     }
     digest_set_free(&printed);
     part.n_keys = n_applied;
-    return status == STATUS_OK ? unprinted_print(server->unprinted, &part)
-                               : unprinted_blame(server->unprinted, status);
+    return status == STATUS_OK ? unprinted_print(server->adding->unprinted, &part)
+                               : unprinted_blame(server->adding->unprinted, status);
 }
 
 static enum status print_and_pace(struct add_server *server, const struct key_batch *part)
 {
     uint64_t start_ns = clock_monotonic_ns();
-    enum status status = unprinted_print(server->unprinted, part);
+    enum status status = unprinted_print(server->adding->unprinted, part);
     if (clock_monotonic_ns() - start_ns > SLOW_OUTPUT_NS)
         server->request_keys = MIN_REQUEST_KEYS;
     else if (part->n_keys == server->request_keys)
@@ -95,7 +92,7 @@ static enum status print_and_pace(struct add_server *server, const struct key_ba
 
 static enum status add_and_print(struct add_server *server, const struct key_batch *part)
 {
-    enum status status = unprinted_expect(server->unprinted, part);
+    enum status status = unprinted_expect(server->adding->unprinted, part);
     if (status != STATUS_OK)
         return fail_from(part, 0, status);
 
@@ -111,21 +108,21 @@ static enum status add_and_print(struct add_server *server, const struct key_bat
         enum status print_status = print_applied(server, *part, n_applied);
         status = print_status == STATUS_OK ? fail_from(part, n_applied, status) : print_status;
     } else {
-        status = unprinted_blame(server->unprinted, status);
+        status = unprinted_blame(server->adding->unprinted, status);
     }
-    return unprinted_settle(server->unprinted, status);
+    return unprinted_settle(server->adding->unprinted, status);
 }
 
-static enum status put(struct add_target *target, const struct key_batch *batch,
-                       struct key_format format)
+static enum status put(void *context, const struct key_batch *batch)
 {
-    struct add_server *server = (struct add_server *)target;
-    enum status status = server->unprinted ? line_output_header(batch) : STATUS_OK;
+    struct add_server *server = context;
+    enum status status = server->adding->unprinted ? line_output_header(batch) : STATUS_OK;
     if (status == STATUS_OK)
-        status = remote_assume_keys(server->client, server->name, format);
+        status = remote_assume_keys(server->client, server->name,
+                                    keyfile_totals(server->adding->keyfile)->format);
     if (status != STATUS_OK)
         return fail_from(batch, 0, status);
-    if (!server->unprinted)
+    if (!server->adding->unprinted)
         return batch->n_keys > 0 ? add_silently(server, batch) : STATUS_OK;
 
     for (size_t first = 0; status == STATUS_OK && first < batch->n_keys;) {
@@ -141,31 +138,20 @@ static enum status put(struct add_target *target, const struct key_batch *batch,
     return status;
 }
 
-static enum status finish(struct add_target *target, enum status status)
+enum status add_to_server(struct adding *adding, const struct remote_settings *remote,
+                          const char *name)
 {
-    struct add_server *server = (struct add_server *)target;
-    filterd_client_close(server->client);
-    free(server);
-    return status;
-}
-
-enum status add_server_open(const struct remote_settings *remote, struct invocation *call,
-                            const char *name, struct unprinted *unprinted, struct add_target **out)
-{
-    struct add_server *server = malloc(sizeof *server);
-    if (!server)
-        return fail_no_memory();
-    *server =
-        (struct add_server){.name = name, .unprinted = unprinted, .request_keys = MIN_REQUEST_KEYS};
+    struct add_server server = {.adding = adding, .name = name, .request_keys = MIN_REQUEST_KEYS};
     struct facts facts;
-    enum status status = remote_open(remote, call, &server->client);
+    enum status status = remote_open(remote, adding->call, &server.client);
     if (status == STATUS_OK)
-        status = facts_of_name(server->client, name, &facts);
-    if (status == STATUS_NOT_FOUND && server->client)
+        status = facts_of_name(server.client, name, &facts);
+    if (status == STATUS_NOT_FOUND && server.client)
         status = fail_with(status, "%s: create it with FD.RESERVE, or push one", status_message());
-    if (status != STATUS_OK)
-        return finish(&server->target, status);
-    server->target = (struct add_target){facts.format, put, finish};
-    *out = &server->target;
-    return STATUS_OK;
+    if (status == STATUS_OK)
+        status = key_files_open_for(adding->call, facts.format, adding->input, &adding->keyfile);
+    if (status == STATUS_OK)
+        status = key_files_read(adding->keyfile, adding->verb, put, &server);
+    filterd_client_close(server.client);
+    return status;
 }

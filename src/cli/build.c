@@ -5,7 +5,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "cli/file_lock.h"
 #include "cli/filter_files.h"
 #include "cli/key_options.h"
 #include "cli/progress.h"
@@ -39,6 +38,11 @@ static enum status check_output(const struct build_settings *settings, uint64_t 
     return replace_check_file(settings->output, &(struct facts){.n_keys = n_keys}, settings->force);
 }
 
+static enum status spool_batch(void *spool, const struct key_batch *batch)
+{
+    return spool_add(spool, batch->digests, batch->n_keys);
+}
+
 static enum status spool_keys(const struct build_settings *settings,
                               const struct keyfile_options *input, struct spool *spool,
                               struct keyfile_totals *totals)
@@ -49,15 +53,9 @@ static enum status spool_keys(const struct build_settings *settings,
         return status;
     /* After the reader has refused an output that is an input, which --force would not mend. */
     status = check_output(settings, REPLACE_KEYS_UNKNOWN);
-    struct progress progress = progress_start("reading");
-    struct key_batch *batch;
-    while (status == STATUS_OK && (status = keyfile_next(keyfile, &batch)) == STATUS_OK && batch) {
-        status = spool_add(spool, batch->digests, batch->n_keys);
-        keyfile_release(keyfile);
-        *totals = *keyfile_totals(keyfile);
-        progress_show(&progress, totals->read_bytes, totals->input_bytes, totals->n_keys);
-    }
-    progress_end(&progress);
+    if (status == STATUS_OK)
+        status = key_files_read(keyfile, "reading", spool_batch, spool);
+    *totals = *keyfile_totals(keyfile);
     keyfile_close(keyfile);
     return status;
 }

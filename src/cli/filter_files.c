@@ -7,8 +7,17 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "filter/layout.h"
+#include "store/file.h"
+
+static const char *kind_at(unsigned index)
+{
+    const struct layout *layout = layout_of((enum filter_kind)index);
+    return layout ? layout->name : NULL;
+}
+
 const struct option_spec shape_options[] = {
-    {"kind", 0, OPTION_CHOICE(struct filter_spec, kind, "bloom", "cuckoo"),
+    {"kind", 0, OPTION_CHOICE(struct filter_spec, kind, NULL), .choice_at = kind_at,
      .default_value = "bloom", .help = "A cuckoo filter allows deletes. Bloom filters can merge."},
     {"error", 'e', OPTION_REAL(struct filter_spec, error_rate), .value_name = "P",
      .default_value = "0.001", .help = "The highest share of absent keys reported present."},
@@ -44,6 +53,12 @@ enum status filter_files_open_scratch(const char *beside_path, struct disk_file 
     return STATUS_OK;
 }
 
+enum status filter_files_append(struct disk_file *scratch, const void *from, size_t size)
+{
+    scratch->size_bytes += size;
+    return disk_write(scratch, scratch->size_bytes - size, from, size);
+}
+
 struct short_text filter_files_summary(const struct filter *filter)
 {
     struct filter_stats stats;
@@ -54,4 +69,26 @@ struct short_text filter_files_summary(const struct filter *filter)
              8.0 * (double)stats.table_bytes / (double)max_u64(stats.estimated_distinct_keys, 1),
              stats.estimated_error_rate);
     return summary;
+}
+
+struct facts facts_of_filter(const struct filter *filter)
+{
+    const struct filter_spec *spec = filter_spec(filter);
+    struct filter_stats stats;
+    filter_stats(filter, &stats);
+    return (struct facts){.format = spec->key_format,
+                          .n_keys = stats.estimated_distinct_keys,
+                          .window_s = spec->window_ms / 1000,
+                          .no_renew = spec->no_renew};
+}
+
+enum status facts_of_file(const char *path, struct facts *out)
+{
+    struct filter_file_info file;
+    enum status status = filter_file_info(path, &file);
+    if (status != STATUS_OK)
+        return status;
+    *out = facts_of_filter(file.outline);
+    filter_free(file.outline);
+    return STATUS_OK;
 }

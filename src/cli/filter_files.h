@@ -16,6 +16,18 @@ enum status filter_files_check_output(const char *path);
 
 /* An empty file with no name, in the folder of `beside_path`. disk_close() is fine either way. */
 enum status filter_files_open_scratch(const char *beside_path, struct disk_file *file);
+enum status filter_files_append(struct disk_file *scratch, const void *from, size_t size);
 
 /* "1.50 MiB, 15.9 bits a key, error rate 0.00089" */
 struct short_text filter_files_summary(const struct filter *filter);
+
+/* What the subcommands go by about a filter, whether a file or a server has it. */
+struct facts {
+    struct key_format format;
+    uint64_t n_keys; /* distinct, by estimate */
+    uint64_t window_s;
+    bool no_renew;
+};
+
+struct facts facts_of_filter(const struct filter *filter);
+enum status facts_of_file(const char *path, struct facts *out); /* reads no table */

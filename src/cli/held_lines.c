@@ -1,48 +1,22 @@
-/* held_lines.c: a record for each batch that has something to print.
+/* held_lines.c: what the file has for each batch with something to print.
  *
- *   struct record | spans | answers | file name | header | text
+ *   struct batch_head | spans | answers | file name | header | text
  *
  * Of a line that is not kept, the text has only the line feed, which keeps the numbering. */
 #include "cli/held_lines.h"
 
-#include <stdlib.h>
-
 #include "base/bitmap.h"
-#include "base/buffer.h"
 #include "cli/filter_files.h"
 
-struct record {
+struct batch_head {
     uint64_t first_line_number, n_keys, name_bytes, header_bytes, body_bytes;
 };
 
-struct held_lines {
-    struct disk_file file;
-    uint64_t read_bytes, n_given;
-    struct buffer bodies[2];
-    struct key_batch batches[2];
-};
-
-enum status held_lines_new(const char *beside_path, struct held_lines **out)
-{
-    struct held_lines *held = calloc(1, sizeof *held);
-    if (!held)
-        return fail_no_memory();
-    enum status status = filter_files_open_scratch(beside_path, &held->file);
-    if (status == STATUS_OK)
-        *out = held;
-    else
-        held_lines_free(held);
-    return status;
-}
-
 void held_lines_free(struct held_lines *held)
 {
-    if (!held)
-        return;
     disk_close(&held->file);
     buffer_free(&held->bodies[0]);
     buffer_free(&held->bodies[1]);
-    free(held);
 }
 
 static void gather(const struct key_batch *batch, struct buffer *spans, struct buffer *text)
@@ -62,35 +36,29 @@ static void gather(const struct key_batch *batch, struct buffer *spans, struct b
     }
 }
 
-static enum status append(struct disk_file *file, const void *from, size_t size)
-{
-    file->size_bytes += size;
-    return disk_write(file, file->size_bytes - size, from, size);
-}
-
 enum status held_lines_put(struct held_lines *held, const struct key_batch *batch)
 {
-    struct record record = {.first_line_number = batch->first_line_number,
-                            .n_keys = bitmap_count(batch->answers, 0, batch->n_keys),
-                            .name_bytes = strlen(batch->file_name) + 1,
-                            .header_bytes = batch->header.size};
-    if (record.n_keys == 0 && record.header_bytes == 0)
+    struct batch_head head = {.first_line_number = batch->first_line_number,
+                              .n_keys = bitmap_count(batch->answers, 0, batch->n_keys),
+                              .name_bytes = strlen(batch->file_name) + 1,
+                              .header_bytes = batch->header.size};
+    if (head.n_keys == 0 && head.header_bytes == 0)
         return STATUS_OK;
     struct buffer *front = &held->bodies[0], *text = &held->bodies[1];
     front->size = text->size = 0;
     gather(batch, front, text);
-    for (size_t i = 0; i < bitmap_bytes(record.n_keys); i++)
+    for (size_t i = 0; i < bitmap_bytes(head.n_keys); i++)
         buffer_append(front, "\xff", 1);
-    buffer_append(front, batch->file_name, record.name_bytes);
-    buffer_append(front, batch->header.data, record.header_bytes);
+    buffer_append(front, batch->file_name, head.name_bytes);
+    buffer_append(front, batch->header.data, head.header_bytes);
     if (front->failed || text->failed)
         return STATUS_NO_MEMORY;
 
-    record.body_bytes = front->size + text->size;
-    enum status status = append(&held->file, &record, sizeof record);
+    head.body_bytes = front->size + text->size;
+    enum status status = filter_files_append(&held->file, &head, sizeof head);
     if (status == STATUS_OK)
-        status = append(&held->file, front->data, front->size);
-    return status == STATUS_OK ? append(&held->file, text->data, text->size) : status;
+        status = filter_files_append(&held->file, front->data, front->size);
+    return status == STATUS_OK ? filter_files_append(&held->file, text->data, text->size) : status;
 }
 
 enum status held_lines_next(struct held_lines *held, const struct key_batch **out)
@@ -100,27 +68,27 @@ enum status held_lines_next(struct held_lines *held, const struct key_batch **ou
         return STATUS_OK;
     struct buffer *body = &held->bodies[held->n_given % 2];
     struct key_batch *batch = &held->batches[held->n_given++ % 2];
-    struct record record;
+    struct batch_head head;
     body->size = 0;
-    enum status status = disk_read(&held->file, held->read_bytes, &record, sizeof record);
-    if (status == STATUS_OK && !buffer_reserve(body, record.body_bytes))
+    enum status status = disk_read(&held->file, held->read_bytes, &head, sizeof head);
+    if (status == STATUS_OK && !buffer_reserve(body, head.body_bytes))
         status = STATUS_NO_MEMORY;
     if (status == STATUS_OK)
         status =
-            disk_read(&held->file, held->read_bytes + sizeof record, body->data, record.body_bytes);
+            disk_read(&held->file, held->read_bytes + sizeof head, body->data, head.body_bytes);
     if (status != STATUS_OK)
         return status;
-    held->read_bytes += sizeof record + record.body_bytes;
+    held->read_bytes += sizeof head + head.body_bytes;
 
-    char *answers = body->data + record.n_keys * sizeof(struct line_span);
-    const char *name = answers + bitmap_bytes(record.n_keys), *header = name + record.name_bytes;
-    *batch = (struct key_batch){.n_keys = record.n_keys,
+    char *answers = body->data + head.n_keys * sizeof(struct line_span);
+    const char *name = answers + bitmap_bytes(head.n_keys), *header = name + head.name_bytes;
+    *batch = (struct key_batch){.n_keys = head.n_keys,
                                 .answers = (uint8_t *)answers,
-                                .text = header + record.header_bytes,
+                                .text = header + head.header_bytes,
                                 .lines = (const void *)body->data,
                                 .file_name = name,
-                                .first_line_number = record.first_line_number,
-                                .header = {header, record.header_bytes}};
+                                .first_line_number = head.first_line_number,
+                                .header = {header, head.header_bytes}};
     *out = batch;
     return STATUS_OK;
 }

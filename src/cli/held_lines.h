@@ -1,13 +1,19 @@
 /* held_lines.h: headers and new lines that wait in a temporary file until they may be printed. */
 #pragma once
 
+#include "base/buffer.h"
 #include "input/keyfile.h"
+#include "store/disk.h"
 
-struct held_lines;
+/* Open `file` with filter_files_open_scratch(), and zero the rest. */
+struct held_lines {
+    struct disk_file file;
+    uint64_t read_bytes, n_given;
+    struct buffer bodies[2];
+    struct key_batch batches[2];
+};
 
-/* The file has no name, and is in the folder of `beside_path`. */
-enum status held_lines_new(const char *beside_path, struct held_lines **out);
-void held_lines_free(struct held_lines *held); /* NULL is fine */
+void held_lines_free(struct held_lines *held);
 
 /* Keeps the header, and the lines whose answer is set. */
 enum status held_lines_put(struct held_lines *held, const struct key_batch *batch);

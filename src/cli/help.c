@@ -109,18 +109,17 @@ void help_print(FILE *out, const struct subcommand *subcommand)
                 line.data);
     print_description(out, subcommand->description);
 
-    if (subcommand == &program_subcommand) {
+    if (subcommand->subcommands) {
         fputs("\nCommands:\n", out);
-        for (size_t i = 0; subcommands[i]; i++)
-            fprintf(out, "  %-8s%s\n", subcommands[i]->name, subcommands[i]->summary);
+        for (const struct subcommand *const *each = subcommand->subcommands; *each; each++)
+            fprintf(out, "  %-8s%s\n", (*each)->name, (*each)->summary);
     }
 
     struct placed_option options[MAX_OPTIONS];
     size_t n_options = subcommand_options(subcommand, options);
     for (size_t i = 0; i < n_options; i++) {
-        const char *title = options[i].group->title;
-        if (i == 0 || (title && options[i].group != options[i - 1].group))
-            fprintf(out, "\n%s:\n", title ? title : "Options");
+        if (i == 0 || options[i].heading)
+            fprintf(out, "\n%s:\n", options[i].heading ? options[i].heading : "Options");
         print_option(out, options[i].spec);
     }
 }

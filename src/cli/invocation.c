@@ -10,13 +10,6 @@
 
 enum { FIRST_LONG_CODE = 256, ARGUMENT_CODE = 1 };
 
-struct parser {
-    struct invocation *call;
-    struct placed_option options[MAX_OPTIONS];
-    size_t n_options;
-    uint64_t given_as_flags;
-};
-
 size_t subcommand_options(const struct subcommand *subcommand,
                           struct placed_option out[MAX_OPTIONS])
 {
@@ -25,7 +18,10 @@ size_t subcommand_options(const struct subcommand *subcommand,
         const struct option_group *group = &subcommand->groups[i];
         for (const struct option_spec *spec = group->options; spec && spec->name; spec++) {
             assert(n_options < MAX_OPTIONS);
-            out[n_options++] = (struct placed_option){spec, group};
+            out[n_options++] =
+                (struct placed_option){.spec = spec,
+                                       .offset = group->offset + spec->offset,
+                                       .heading = spec == group->options ? group->title : NULL};
         }
     }
     return n_options;
@@ -65,86 +61,77 @@ struct short_text suggest_name(const char *typed, const char *prefix, const char
     return suggestion;
 }
 
-static void *field_of(const struct parser *parser, size_t index)
+static void *field_of(const struct invocation *call, size_t index)
 {
-    const struct placed_option *option = &parser->options[index];
-    return (char *)parser->call->settings + option->group->offset + option->spec->offset;
+    return (char *)call->settings + call->options[index].offset;
 }
 
 /* Returns n_options if there is none of that name. */
-static size_t find_option(const struct parser *parser, const char *name)
+static size_t find_option(const struct invocation *call, const char *name)
 {
     size_t index = 0;
-    while (index < parser->n_options && strcmp(parser->options[index].spec->name, name) != 0)
+    while (index < call->n_options && strcmp(call->options[index].spec->name, name) != 0)
         index++;
     return index;
 }
 
-static struct short_text suggest_option(const struct parser *parser, const char *typed,
+static struct short_text suggest_option(const struct invocation *call, const char *typed,
                                         const char *prefix)
 {
     const char *names[MAX_OPTIONS];
-    for (size_t i = 0; i < parser->n_options; i++)
-        names[i] = parser->options[i].spec->name;
-    return suggest_name(typed, prefix, names, parser->n_options);
+    for (size_t i = 0; i < call->n_options; i++)
+        names[i] = call->options[i].spec->name;
+    return suggest_name(typed, prefix, names, call->n_options);
 }
 
-static bool has_bit(uint64_t bits, size_t index)
+static enum status set_flag(struct invocation *call, size_t index, const char *text)
 {
-    return bits >> index & 1;
-}
-
-static enum status set_option(struct parser *parser, size_t index, const char *text,
-                              const char *prefix)
-{
-    const struct option_spec *spec = parser->options[index].spec;
-    parser->call->given |= (uint64_t)1 << index;
-    enum status status = option_set(spec, text, field_of(parser, index));
-    return status == STATUS_OK
-               ? status
-               : fail_with(status, "%s%s: %s", prefix, spec->name, status_message());
+    const struct option_spec *spec = call->options[index].spec;
+    call->options[index].given = GIVEN_AS_FLAG;
+    enum status status = option_set(spec, text, field_of(call, index));
+    return status == STATUS_OK ? status
+                               : fail_with(status, "--%s: %s", spec->name, status_message());
 }
 
 /* getopt_long() takes any unique prefix, which hides a slip and breaks when an option is added. */
-static enum status check_spelling(const struct parser *parser, const char *word)
+static enum status check_spelling(const struct invocation *call, const char *word)
 {
     if (strncmp(word, "--", 2) != 0)
         return STATUS_OK;
     char name[64];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(word + 2, "="), word + 2);
-    size_t index = find_option(parser, name);
-    if (index == parser->n_options && strcmp(name, "help") != 0)
+    size_t index = find_option(call, name);
+    if (index == call->n_options && strcmp(name, "help") != 0)
         return fail_with(STATUS_INVALID, "unknown option %s%s",
                          text_quote((struct bytes){word, 2 + strlen(name)}).text,
-                         suggest_option(parser, name, "--").text);
-    bool is_flag =
-        index == parser->n_options || parser->options[index].spec->type == OPTION_TYPE_FLAG;
+                         suggest_option(call, name, "--").text);
+    bool is_flag = index == call->n_options || call->options[index].spec->type == OPTION_TYPE_FLAG;
     if (is_flag && strchr(word, '='))
         return fail_with(STATUS_INVALID, "--%s takes no value", name);
     return STATUS_OK;
 }
 
-static enum status take_flag(struct parser *parser, int code, const char *word)
+static enum status take_flag(struct invocation *call, int code, const char *word)
 {
     if (code == ARGUMENT_CODE)
-        return text_list_append(&parser->call->arguments, optarg);
+        return text_list_append(&call->arguments, optarg);
     if (code == ':')
         return fail_with(STATUS_INVALID, "%s needs a value", word);
     if (code >= FIRST_LONG_CODE)
-        return set_option(parser, (size_t)code - FIRST_LONG_CODE, optarg, "--");
-    for (size_t i = 0; i < parser->n_options; i++)
-        if (parser->options[i].spec->short_name == code)
-            return set_option(parser, i, optarg, "--");
+        return set_flag(call, (size_t)code - FIRST_LONG_CODE, optarg);
+    for (size_t i = 0; i < call->n_options; i++)
+        if (call->options[i].spec->short_name == code)
+            return set_flag(call, i, optarg);
     return fail_with(STATUS_INVALID, "unknown option %s",
                      text_quote((struct bytes){(char[]){'-', (char)optopt}, 2}).text);
 }
 
-static enum status read_flags(struct parser *parser, int argc, char **argv, bool *wants_help)
+static enum status read_flags(struct invocation *call, int argc, char **argv, bool *wants_help)
 {
     struct option long_options[MAX_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
     char short_options[2 * MAX_OPTIONS + 4] = "-:h"; /* arguments in order; we print the errors */
-    for (size_t i = 0; i < parser->n_options; i++) {
-        const struct option_spec *spec = parser->options[i].spec;
+    for (size_t i = 0; i < call->n_options; i++) {
+        const struct option_spec *spec = call->options[i].spec;
         bool has_value = spec->type != OPTION_TYPE_FLAG;
         long_options[i + 1] =
             (struct option){spec->name, has_value, NULL, FIRST_LONG_CODE + (int)i};
@@ -159,52 +146,53 @@ static enum status read_flags(struct parser *parser, int argc, char **argv, bool
         int code = getopt_long(argc, argv, short_options, long_options, NULL);
         if (code == -1)
             break;
-        status = check_spelling(parser, word);
+        status = check_spelling(call, word);
         *wants_help = status == STATUS_OK && code == 'h';
         if (*wants_help)
             return STATUS_OK;
         if (status == STATUS_OK)
-            status = take_flag(parser, code, word);
+            status = take_flag(call, code, word);
     }
     for (int i = optind; i < argc && status == STATUS_OK; i++) /* after "--" */
-        status = text_list_append(&parser->call->arguments, argv[i]);
+        status = text_list_append(&call->arguments, argv[i]);
     return status;
 }
 
 static enum status take_setting(void *context, const char *name, const char *value)
 {
-    struct parser *parser = context;
-    size_t index = find_option(parser, name);
-    if (index == parser->n_options)
+    struct invocation *call = context;
+    size_t index = find_option(call, name);
+    if (index == call->n_options)
         return fail_with(STATUS_INVALID, "unknown setting %s%s", text_quote(bytes_of(name)).text,
-                         suggest_option(parser, name, "").text);
-    const struct option_spec *spec = parser->options[index].spec;
+                         suggest_option(call, name, "").text);
+    const struct option_spec *spec = call->options[index].spec;
     if (spec->type == OPTION_TYPE_FLAG || strcmp(name, "config") == 0)
         return fail_with(STATUS_INVALID, "%s is only for the command line", name);
-    if (has_bit(parser->given_as_flags, index)) {
+    enum status status = STATUS_OK;
+    if (call->options[index].given == GIVEN_AS_FLAG) {
         /* The flag wins, but a bad value should not lie in wait for the day it is dropped. */
         uint64_t unused;
-        enum status status =
-            spec->type == OPTION_TYPE_LIST ? STATUS_OK : option_set(spec, value, &unused);
-        return status == STATUS_OK ? status : fail_with(status, "%s: %s", name, status_message());
-    }
-    if (has_bit(parser->call->given, index) && spec->type != OPTION_TYPE_LIST)
+        if (spec->type != OPTION_TYPE_LIST)
+            status = option_set(spec, value, &unused);
+    } else if (call->options[index].given && spec->type != OPTION_TYPE_LIST) {
         return fail_with(STATUS_INVALID, "%s is set twice", name);
-
-    char *copy = strdup(value);
-    if (!copy || text_list_append(&parser->call->config_values, copy) != STATUS_OK) {
-        free(copy);
-        return fail_no_memory();
+    } else {
+        char *copy = strdup(value);
+        if (!copy || text_list_append(&call->config_values, copy) != STATUS_OK) {
+            free(copy);
+            return fail_no_memory();
+        }
+        call->options[index].given = GIVEN_IN_FILE;
+        status = option_set(spec, copy, field_of(call, index));
     }
-    return set_option(parser, index, copy, "");
+    return status == STATUS_OK ? status : fail_with(status, "%s: %s", name, status_message());
 }
 
-static enum status check_complete(const struct parser *parser)
+static enum status check_complete(const struct invocation *call)
 {
-    const struct invocation *call = parser->call;
-    for (size_t i = 0; i < parser->n_options; i++)
-        if (parser->options[i].spec->required && !has_bit(call->given, i))
-            return fail_with(STATUS_INVALID, "--%s is required", parser->options[i].spec->name);
+    for (size_t i = 0; i < call->n_options; i++)
+        if (call->options[i].spec->required && !call->options[i].given)
+            return fail_with(STATUS_INVALID, "--%s is required", call->options[i].spec->name);
     size_t min = call->subcommand->min_arguments, max = call->subcommand->max_arguments;
     if (call->arguments.n_items < min)
         return fail_with(STATUS_INVALID, "too few arguments");
@@ -212,12 +200,6 @@ static enum status check_complete(const struct parser *parser)
         return fail_with(STATUS_INVALID, "unexpected argument %s",
                          text_quote(bytes_of(call->arguments.items[max])).text);
     return STATUS_OK;
-}
-
-static void parser_init(struct parser *parser, const struct invocation *call)
-{
-    parser->call = (struct invocation *)call;
-    parser->n_options = subcommand_options(call->subcommand, parser->options);
 }
 
 enum status invocation_parse(struct invocation *call, const struct subcommand *subcommand, int argc,
@@ -228,32 +210,28 @@ enum status invocation_parse(struct invocation *call, const struct subcommand *s
                                 .settings = calloc(1, max_u64(subcommand->settings_bytes, 1))};
     if (!call->settings)
         return fail_no_memory();
-    struct parser parser;
-    parser_init(&parser, call);
+    call->n_options = subcommand_options(subcommand, call->options);
 
-    enum status status = read_flags(&parser, argc, argv, wants_help);
+    enum status status = read_flags(call, argc, argv, wants_help);
     if (status != STATUS_OK || *wants_help)
         return status;
-    parser.given_as_flags = call->given;
-    size_t config = find_option(&parser, "config");
-    if (config < parser.n_options && has_bit(call->given, config))
-        status = config_file_read(*(const char **)field_of(&parser, config), take_setting, &parser);
+    size_t config = find_option(call, "config");
+    if (config < call->n_options && call->options[config].given)
+        status = config_file_read(*(const char **)field_of(call, config), take_setting, call);
 
-    for (size_t i = 0; i < parser.n_options && status == STATUS_OK; i++) {
-        const struct option_spec *spec = parser.options[i].spec;
-        if (spec->default_value && !has_bit(call->given, i))
-            status = option_set(spec, spec->default_value, field_of(&parser, i));
+    for (size_t i = 0; i < call->n_options && status == STATUS_OK; i++) {
+        const struct option_spec *spec = call->options[i].spec;
+        if (spec->default_value && !call->options[i].given)
+            status = option_set(spec, spec->default_value, field_of(call, i));
     }
-    return status == STATUS_OK ? check_complete(&parser) : status;
+    return status == STATUS_OK ? check_complete(call) : status;
 }
 
 void invocation_free(struct invocation *call)
 {
-    struct parser parser;
-    parser_init(&parser, call);
-    for (size_t i = 0; i < parser.n_options && call->settings; i++)
-        if (parser.options[i].spec->type == OPTION_TYPE_LIST)
-            free(((struct text_list *)field_of(&parser, i))->items);
+    for (size_t i = 0; i < call->n_options; i++)
+        if (call->options[i].spec->type == OPTION_TYPE_LIST)
+            free(((struct text_list *)field_of(call, i))->items);
     for (size_t i = 0; i < call->config_values.n_items; i++)
         free((char *)call->config_values.items[i]);
     free(call->config_values.items);
@@ -263,9 +241,7 @@ void invocation_free(struct invocation *call)
 
 bool option_given(const struct invocation *call, const char *name)
 {
-    struct parser parser;
-    parser_init(&parser, call);
-    size_t index = find_option(&parser, name);
-    assert(index < parser.n_options);
-    return has_bit(call->given, index);
+    size_t index = find_option(call, name);
+    assert(index < call->n_options);
+    return call->options[index].given;
 }

@@ -3,14 +3,6 @@
 
 #include "cli/subcommand.h"
 
-enum { MAX_OPTIONS = 64 }; /* the bits of invocation.given */
-
-/* An option as one subcommand has it. */
-struct placed_option {
-    const struct option_spec *spec;
-    const struct option_group *group;
-};
-
 /* Returns how many there are. */
 size_t subcommand_options(const struct subcommand *subcommand,
                           struct placed_option out[MAX_OPTIONS]);

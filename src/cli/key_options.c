@@ -1,5 +1,7 @@
-/* key_options.c: from what the user typed to the reader's options. */
+/* key_options.c: from what the user typed to the reader's options, and its batches. */
 #include "cli/key_options.h"
+
+#include "cli/progress.h"
 
 const struct option_spec key_options[] = {
     {"keys", 'k', OPTION_CHOICE(struct key_settings, type, "text", "hex", "int"),
@@ -114,16 +116,32 @@ enum status key_settings_resolve(const struct key_settings *settings, struct inv
     return status;
 }
 
-enum status key_settings_adopt(const struct invocation *call, struct key_format format,
-                               struct keyfile_options *options)
+enum status key_files_open_for(const struct invocation *call, struct key_format format,
+                               struct keyfile_options options, struct keyfile **out)
 {
-    if (option_given(call, "keys") && options->format.type != format.type)
+    if (option_given(call, "keys") && options.format.type != format.type)
         return fail_with(STATUS_INVALID, "the filter holds %s keys, not %s: leave out --keys",
-                         key_type_name(format.type), key_type_name(options->format.type));
-    if (options->file_format == FORMAT_HIBP && format.type != KEY_HEX)
+                         key_type_name(format.type), key_type_name(options.format.type));
+    if (options.file_format == FORMAT_HIBP && format.type != KEY_HEX)
         return fail_with(STATUS_INVALID, "the filter holds %s keys, but Pwned Passwords are hex",
                          key_type_name(format.type));
-    options->format = format;
-    options->type_is_stored = true;
-    return STATUS_OK;
+    options.format = format;
+    options.type_is_stored = true;
+    return keyfile_open(&options, out);
+}
+
+enum status key_files_read(struct keyfile *keyfile, const char *verb, key_batch_fn *take,
+                           void *context)
+{
+    const struct keyfile_totals *totals = keyfile_totals(keyfile);
+    struct progress progress = progress_start(verb);
+    struct key_batch *batch;
+    enum status status = STATUS_OK;
+    while (status == STATUS_OK && (status = keyfile_next(keyfile, &batch)) == STATUS_OK && batch) {
+        status = take(context, batch);
+        keyfile_release(keyfile);
+        progress_show(&progress, totals->read_bytes, totals->input_bytes, totals->n_keys);
+    }
+    progress_end(&progress);
+    return status;
 }

@@ -1,4 +1,4 @@
-/* key_options.h: the options that say where the keys are in a file, for build, query and add. */
+/* key_options.h: key files for build, query and add: their options, and reading by them. */
 #pragma once
 
 #include "cli/subcommand.h"
@@ -18,6 +18,12 @@ extern const struct option_spec key_options[];
 enum status key_settings_resolve(const struct key_settings *settings, struct invocation *call,
                                  size_t first_input, struct keyfile_options *out);
 
-/* Takes the format of a filter that exists, which --keys must not contradict. */
-enum status key_settings_adopt(const struct invocation *call, struct key_format format,
-                               struct keyfile_options *options);
+/* Opens the inputs in the format of a filter that exists, which --keys must not contradict. */
+enum status key_files_open_for(const struct invocation *call, struct key_format format,
+                               struct keyfile_options options, struct keyfile **out);
+
+typedef enum status key_batch_fn(void *context, const struct key_batch *batch);
+
+/* Gives each batch to `take` until one fails. Shows progress under `verb`, unless that is NULL. */
+enum status key_files_read(struct keyfile *keyfile, const char *verb, key_batch_fn *take,
+                           void *context);

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "cli/file_lock.h"
 #include "cli/filter_files.h"
 #include "cli/replace.h"
 #include "cli/subcommand.h"

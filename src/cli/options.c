@@ -105,10 +105,15 @@ static enum status set_quantity(const struct option_spec *option, const char *te
     return STATUS_OK;
 }
 
+static const char *choice_at(const struct option_spec *option, unsigned index)
+{
+    return option->choice_at ? option->choice_at(index) : option->choices[index];
+}
+
 static enum status set_choice(const struct option_spec *option, const char *text, unsigned *field)
 {
-    for (unsigned i = 0; option->choices[i]; i++)
-        if (strcasecmp(text, option->choices[i]) == 0) {
+    for (unsigned i = 0; choice_at(option, i); i++)
+        if (strcasecmp(text, choice_at(option, i)) == 0) {
             *field = i;
             return STATUS_OK;
         }
@@ -156,10 +161,10 @@ enum status option_set(const struct option_spec *option, const char *text, void 
 struct short_text option_choices(const struct option_spec *option, const char *separator)
 {
     struct short_text list = {""};
-    for (size_t i = 0; option->choices[i]; i++) {
+    for (unsigned i = 0; choice_at(option, i); i++) {
         size_t used = strlen(list.text);
         snprintf(list.text + used, sizeof list.text - used, "%s%s", i ? separator : "",
-                 option->choices[i]);
+                 choice_at(option, i));
     }
     return list;
 }

@@ -63,7 +63,8 @@ struct option_spec {
     enum option_type type;
     size_t offset, field_bytes;
     const char *const *choices;
-    const char *value_name;    /* "FILE"; NULL gives one that suits the type */
+    const char *(*choice_at)(unsigned index); /* in place of `choices`; NULL after the last */
+    const char *value_name;                   /* "FILE"; NULL gives one that suits the type */
     const char *default_value; /* as a user would type it; NULL leaves the field zero */
     const char *default_help;  /* says what happens without it, if no one value does */
     uint64_t min, max;         /* of a count or size that is given; a `max` of 0 is no limit */

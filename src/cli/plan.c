@@ -14,7 +14,7 @@ static enum status run_plan(struct invocation *call)
 {
     const struct plan_settings *settings = call->settings;
     struct filter_spec spec = settings->spec;
-    spec.expansion = settings->grows ? 2 : 0;
+    spec.expansion = settings->grows ? FILTER_DEFAULT_EXPANSION : 0;
     struct layer layer;
     enum status status = filter_plan(&spec, &layer);
     if (status != STATUS_OK)

@@ -10,15 +10,14 @@
 #include "base/thread.h"
 #include "cli/help.h"
 #include "cli/invocation.h"
-#include "cli/serve_options.h"
 #include "gpu/selftest/selftest.h"
 
-#define SUBCOMMAND(name) &name##_subcommand,
-const struct subcommand *const subcommands[] = {
-#include "cli/subcommands.def"
-    NULL,
+/* In the order that --help lists them. */
+static const struct subcommand *const subcommands[] = {
+    &build_subcommand, &query_subcommand, &add_subcommand,   &info_subcommand,
+    &plan_subcommand,  &merge_subcommand, &serve_subcommand, &push_subcommand,
+    &pull_subcommand,  &check_subcommand, &bench_subcommand, NULL,
 };
-#undef SUBCOMMAND
 
 struct program_settings {
     bool version, selftest;
@@ -70,6 +69,7 @@ const struct subcommand program_subcommand = {
                    "(powers of 1024), or as 8GB (powers of 1000).",
     .groups = {{"Options", program_options, 0},
                {"Self-test", device_options, offsetof(struct program_settings, gpu)}},
+    .subcommands = subcommands,
     .settings_bytes = sizeof(struct program_settings),
     .run = run_program,
 };

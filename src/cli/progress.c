@@ -16,7 +16,7 @@ struct progress progress_start(const char *verb)
 {
     uint64_t now_ns = clock_monotonic_ns();
     return (struct progress){.verb = verb,
-                             .is_enabled = isatty(STDERR_FILENO),
+                             .is_enabled = verb && isatty(STDERR_FILENO),
                              .start_ns = now_ns,
                              .next_ns = now_ns + REDRAW_NS};
 }
@@ -51,9 +51,8 @@ void progress_show(struct progress *progress, uint64_t done_bytes, uint64_t tota
     buffer_free(&line);
 }
 
-void progress_end(struct progress *progress)
+void progress_end(const struct progress *progress)
 {
     if (progress->is_shown)
         fputs(WIPE_LINE, stderr);
-    progress->is_shown = false;
 }

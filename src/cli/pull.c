@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "base/log.h"
-#include "cli/file_lock.h"
 #include "cli/progress.h"
 #include "cli/remote.h"
 #include "cli/replace.h"

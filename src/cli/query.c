@@ -4,7 +4,6 @@
 
 #include "base/bitmap.h"
 #include "base/log.h"
-#include "cli/facts.h"
 #include "cli/filter_files.h"
 #include "cli/key_options.h"
 #include "cli/line_output.h"
@@ -28,9 +27,9 @@ struct query {
     uint64_t n_selected;
 };
 
-/* Takes the oldest batch, which has its answers. */
-static enum status finish_batch(struct query *query, const struct key_batch *batch)
+static enum status select_lines(void *context, const struct key_batch *batch)
 {
+    struct query *query = context;
     const struct query_settings *settings = query->settings;
     size_t n_present = bitmap_count(batch->answers, 0, batch->n_keys);
     size_t n_selected = settings->inverts ? batch->n_keys - n_present : n_present;
@@ -38,23 +37,12 @@ static enum status finish_batch(struct query *query, const struct key_batch *bat
     enum status status = settings->counts ? STATUS_OK : line_output_header(batch);
     if (status == STATUS_OK && !settings->counts && n_selected > 0)
         status = line_output_print(batch, !settings->inverts);
-    keyfile_release(query->keyfile);
     return status;
 }
 
 static void answer_from_filter(const void *filter, struct key_batch *batch)
 {
     filter_query(filter, batch->digests, batch->n_keys, batch->answers);
-}
-
-static enum status query_file(struct query *query)
-{
-    struct key_batch *batch;
-    enum status status = STATUS_OK;
-    while (status == STATUS_OK && (status = keyfile_next(query->keyfile, &batch)) == STATUS_OK &&
-           batch)
-        status = finish_batch(query, batch);
-    return status;
 }
 
 static enum status send_batch(struct query *query, const struct key_batch *batch)
@@ -91,14 +79,15 @@ static enum status query_server(struct query *query)
             status = (enum status)filterd_client_receive_bits(query->client, batch->n_keys,
                                                               batch->answers);
             if (status == STATUS_OK)
-                status = finish_batch(query, batch);
+                status = select_lines(query, batch);
+            keyfile_release(query->keyfile);
         }
     }
     return status != STATUS_OK ? status : input_status;
 }
 
-static enum status open_filter(struct query *query, struct invocation *call,
-                               struct keyfile_options *input)
+static enum status open_filter_and_keys(struct query *query, struct invocation *call,
+                                        struct keyfile_options *input)
 {
     struct facts facts;
     enum status status;
@@ -113,7 +102,8 @@ static enum status open_filter(struct query *query, struct invocation *call,
         input->answer = answer_from_filter;
         input->context = query->filter;
     }
-    return status == STATUS_OK ? key_settings_adopt(call, facts.format, input) : status;
+    return status == STATUS_OK ? key_files_open_for(call, facts.format, *input, &query->keyfile)
+                               : status;
 }
 
 static void report(const struct query *query)
@@ -134,11 +124,10 @@ static enum status run_query(struct invocation *call)
     enum status status = key_settings_resolve(&settings->keys, call, 1, &input);
     input.wants_lines = input.prints_lines = !settings->counts;
     if (status == STATUS_OK)
-        status = open_filter(&query, call, &input);
+        status = open_filter_and_keys(&query, call, &input);
     if (status == STATUS_OK)
-        status = keyfile_open(&input, &query.keyfile);
-    if (status == STATUS_OK)
-        status = query.client ? query_server(&query) : query_file(&query);
+        status = query.client ? query_server(&query)
+                              : key_files_read(query.keyfile, NULL, select_lines, &query);
     if (status == STATUS_OK)
         report(&query);
     call->exit_code = query.n_selected > 0 ? 0 : EXIT_NO_LINES;

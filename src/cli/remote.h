@@ -1,8 +1,8 @@
 /* remote.h: the options of every subcommand that talks to a server, and connecting by them. */
 #pragma once
 
+#include "cli/filter_files.h"
 #include "cli/subcommand.h"
-#include "filter/keys/keys.h"
 #include "filterd/client.h"
 
 struct remote_settings {
@@ -20,3 +20,5 @@ enum status remote_open(const struct remote_settings *settings, struct invocatio
 /* From now on the server refuses batches for `name` unless its filter has this format. */
 enum status remote_assume_keys(struct filterd_client *client, const char *name,
                                struct key_format format);
+
+enum status facts_of_name(struct filterd_client *client, const char *name, struct facts *out);

@@ -71,10 +71,8 @@ static enum status spill(struct spool *spool, struct part *part)
     buffer_append(&part->chunks, &chunk, sizeof chunk);
     if (part->chunks.failed)
         return STATUS_NO_MEMORY;
-    size_t size_bytes = part->n_last * sizeof(uint64_t);
-    spool->file.size_bytes += size_bytes;
     part->n_last = 0;
-    return disk_write(&spool->file, chunk.offset, part->last, size_bytes);
+    return filter_files_append(&spool->file, part->last, chunk.n_digests * sizeof *part->last);
 }
 
 enum status spool_add(struct spool *spool, const uint64_t *digests, size_t n_digests)

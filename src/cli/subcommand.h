@@ -1,12 +1,20 @@
 /* subcommand.h: what a subcommand declares. Its file defines `const struct subcommand
- * NAME_subcommand`, and subcommands.def lists it. */
+ * NAME_subcommand`, and program.c lists it. */
 #pragma once
 
 #include "cli/options.h"
 
-enum { EXIT_USAGE = 2, SUBCOMMAND_MAX_GROUPS = 8 };
+enum { EXIT_USAGE = 2, SUBCOMMAND_MAX_GROUPS = 8, MAX_OPTIONS = 64 };
 
 #define ARGUMENTS_ANY SIZE_MAX
+
+/* An option as one subcommand has it. */
+struct placed_option {
+    const struct option_spec *spec;
+    size_t offset;       /* of its field in the settings */
+    const char *heading; /* if it is the first under one */
+    enum { GIVEN_NOWHERE, GIVEN_AS_FLAG, GIVEN_IN_FILE } given;
+};
 
 /* One run of a subcommand. It all stays valid until `run` returns. */
 struct invocation {
@@ -15,7 +23,8 @@ struct invocation {
     int exit_code;              /* for a run that succeeds, yet should not exit with 0 */
     bool misused;               /* set by fail_usage() */
     const struct subcommand *subcommand;
-    uint64_t given;                 /* a bit for each option: ask option_given() */
+    struct placed_option options[MAX_OPTIONS];
+    size_t n_options;
     struct text_list config_values; /* the text that settings from a file point into */
 };
 
@@ -26,6 +35,7 @@ struct subcommand {
     const char *description; /* plain text, wrapped when shown; "\n" starts a paragraph, and one
                                 that opens with a space is shown as it is, for examples */
     struct option_group groups[SUBCOMMAND_MAX_GROUPS];
+    const struct subcommand *const *subcommands; /* only the program's; ends with NULL */
     size_t settings_bytes;
     size_t min_arguments, max_arguments;
     int failure_exit_code; /* 0 means 1 */
@@ -39,11 +49,13 @@ bool option_given(const struct invocation *call, const char *name);
 /* For options that do not go together: exits with EXIT_USAGE and points to --help. */
 #define fail_usage(call, ...) ((call)->misused = true, fail_with(STATUS_INVALID, __VA_ARGS__))
 
-/* In the order of subcommands.def, ending with NULL. */
-extern const struct subcommand *const subcommands[];
 /* The program's own options, such as --version, as a subcommand whose name is empty. */
 extern const struct subcommand program_subcommand;
 
-#define SUBCOMMAND(name) extern const struct subcommand name##_subcommand;
-#include "cli/subcommands.def"
-#undef SUBCOMMAND
+extern const struct subcommand build_subcommand, query_subcommand, add_subcommand, info_subcommand,
+    plan_subcommand, merge_subcommand, serve_subcommand, push_subcommand, pull_subcommand,
+    check_subcommand, bench_subcommand;
+
+/* serve's --device and --memory, which --selftest shares. The fields lie in a struct gpu_options.
+ */
+extern const struct option_spec device_options[];

@@ -32,18 +32,12 @@ struct unprinted {
     char failure[STATUS_MESSAGE_BYTES];
 };
 
-static uint64_t line_of(const struct key_batch *batch, size_t key)
-{
-    return batch->n_keys == 0 ? batch->first_line_number
-                              : key_batch_line_number(batch, min_u64(key, batch->n_keys - 1));
-}
-
 enum status unprinted_blame(const struct unprinted *unprinted, enum status status)
 {
     if (status == STATUS_OK)
         return STATUS_OK;
     const struct key_batch *batch = &unprinted->batch;
-    uint64_t first = line_of(batch, unprinted->n_done);
+    uint64_t first = key_batch_line_number(batch, unprinted->n_done);
     const char *fate = unprinted->stage == STAGE_ADDED
                            ? "were added but not printed"
                            : "may have been added without being printed";
@@ -52,7 +46,8 @@ enum status unprinted_blame(const struct unprinted *unprinted, enum status statu
                          batch->file_name, first, fate, status_message());
     return fail_with(
         status, "%s: lines %" PRIu64 " to %" PRIu64 " %s, and those after them were not added: %s",
-        batch->file_name, first, line_of(batch, batch->n_keys), fate, status_message());
+        batch->file_name, first, key_batch_line_number(batch, batch->n_keys), fate,
+        status_message());
 }
 
 /* By the signal itself, so that a shell's loop stops too. Process 1 is immune to that. */

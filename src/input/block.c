@@ -59,6 +59,8 @@ void block_free(struct block *block)
 
 uint64_t key_batch_line_number(const struct key_batch *batch, size_t key)
 {
-    return batch->first_line_number +
-           line_count((struct bytes){batch->text, batch->lines[key].start});
+    if (batch->n_keys == 0)
+        return batch->first_line_number;
+    struct line_span line = batch->lines[min_u64(key, batch->n_keys - 1)];
+    return batch->first_line_number + line_count((struct bytes){batch->text, line.start});
 }

@@ -91,5 +91,6 @@ const struct keyfile_totals *keyfile_totals(const struct keyfile *keyfile);
 /* For the end of a summary: "; skipped 3 empty cells, 1 comment line", or "". */
 struct short_text keyfile_skipped(const struct keyfile_totals *totals);
 
-/* The number of the line on which a key starts. Needs `lines`. */
+/* The number of the line on which a key starts, or the last key if `key` is past it. Needs `lines`.
+ */
 uint64_t key_batch_line_number(const struct key_batch *batch, size_t key);

@@ -29,8 +29,8 @@ static void write_subcommand(FILE *out, const struct subcommand *subcommand)
     fputs("            words='--help", out);
     for (size_t i = 0; i < n_options; i++)
         fprintf(out, " --%s", options[i].spec->name);
-    for (size_t i = 0; subcommand == &program_subcommand && subcommands[i]; i++)
-        fprintf(out, " %s", subcommands[i]->name);
+    for (size_t i = 0; subcommand->subcommands && subcommand->subcommands[i]; i++)
+        fprintf(out, " %s", subcommand->subcommands[i]->name);
     fputs("' ;;\n        esac ;;\n", out);
 }
 
@@ -45,8 +45,8 @@ void generate_completion(FILE *out)
           "    ((COMP_CWORD > 1)) && command=${COMP_WORDS[1]}\n"
           "    case $command in\n",
           out);
-    for (size_t i = 0; subcommands[i]; i++)
-        write_subcommand(out, subcommands[i]);
+    for (size_t i = 0; program_subcommand.subcommands[i]; i++)
+        write_subcommand(out, program_subcommand.subcommands[i]);
     write_subcommand(out, &program_subcommand);
     fputs("    esac\n"
           "    compopt +o default 2>/dev/null\n"

@@ -7,7 +7,7 @@ static const char config_opening[] =
 
 static const char reference_opening[] =
     "# Configuration\n\n"
-    "<!-- Generated from src/cli/serve_options.c: "
+    "<!-- Generated from src/cli/serve.c: "
     "build/filterd-generate reference > docs/configuration.md -->\n\n"
     "Every setting of `filterd serve` is both a flag and a line of the file that `--config` "
     "names.\nNo file is read without `--config`. The systemd service passes "
@@ -37,8 +37,8 @@ void generate_config(FILE *out)
     size_t n_options = subcommand_options(&serve_subcommand, options);
     for (size_t i = 0; i < n_options; i++) {
         const struct option_spec *option = options[i].spec;
-        if (generate_opens_group(options, i))
-            fprintf(out, "\n# ---- %s ----\n", options[i].group->title);
+        if (options[i].heading)
+            fprintf(out, "\n# ---- %s ----\n", options[i].heading);
         if (strcmp(option->name, "config") == 0)
             continue;
         struct help_text help = help_option(option);
@@ -76,9 +76,9 @@ void generate_reference(FILE *out)
     size_t n_options = subcommand_options(&serve_subcommand, options);
     for (size_t i = 0; i < n_options; i++) {
         const struct option_spec *option = options[i].spec;
-        if (generate_opens_group(options, i))
+        if (options[i].heading)
             fprintf(out, "\n## %s\n\n| Setting | Value | Default | Meaning |\n|---|---|---|---|\n",
-                    options[i].group->title);
+                    options[i].heading);
         bool is_choice = option->type == OPTION_TYPE_CHOICE;
         fprintf(out, "| `%s` | `%s`%s | ", option->name,
                 is_choice ? option_choices(option, "`, `").text : help_value_name(option).text,

@@ -55,8 +55,8 @@ static void write_body(FILE *out, const struct subcommand *subcommand)
     struct placed_option options[MAX_OPTIONS];
     size_t n_options = subcommand_options(subcommand, options);
     for (size_t i = 0; i < n_options; i++) {
-        if (generate_opens_group(options, i))
-            fprintf(out, ".SS %s\n", options[i].group->title);
+        if (options[i].heading)
+            fprintf(out, ".SS %s\n", options[i].heading);
         write_option(out, options[i].spec);
     }
 }
@@ -70,10 +70,10 @@ void generate_manual(FILE *out)
     write_usage(out, &program_subcommand);
     fputs(".SH DESCRIPTION\n", out);
     write_body(out, &program_subcommand);
-    for (size_t i = 0; subcommands[i]; i++) {
-        fprintf(out, ".SH %s\n", help_command(subcommands[i]).text);
-        write_usage(out, subcommands[i]);
-        write_body(out, subcommands[i]);
+    for (const struct subcommand *const *each = program_subcommand.subcommands; *each; each++) {
+        fprintf(out, ".SH %s\n", help_command(*each).text);
+        write_usage(out, *each);
+        write_body(out, *each);
     }
     fputs(".SH EXIT STATUS\n"
           "0 for success, 1 for a failure, and 2 for a bad option or setting, unless a command "

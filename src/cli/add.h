@@ -1,0 +1,20 @@
+/* add.h: where `filterd add` puts keys, a server's filter or a file. */
+#pragma once
+
+#include "cli/key_options.h"
+#include "cli/remote.h"
+#include "cli/unprinted.h"
+
+struct adding {
+    struct invocation *call;
+    struct keyfile_options input;
+    const char *verb;            /* for key_files_read() */
+    struct unprinted *unprinted; /* prints the new lines; NULL without --print-new */
+
+    struct keyfile *keyfile; /* opened by either call below, and closed by its caller */
+    uint64_t n_new;
+};
+
+enum status add_to_server(struct adding *adding, const struct remote_settings *remote,
+                          const char *name);
+enum status add_to_file(struct adding *adding, const char *path);
