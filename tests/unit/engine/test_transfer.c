@@ -1,7 +1,6 @@
 /* test_transfer.c: dumps and restores. */
 #include "support.h"
 
-
 #define B bytes_of("b")
 
 enum { CAPACITY = 600000 }; /* several chunks */
