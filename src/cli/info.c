@@ -10,30 +10,37 @@ struct info_settings {
 };
 
 /* Names that FD.INFO also has mean the same here. */
-static void report_filter(struct report *report, const struct filter *filter)
+static enum status report(const struct filter_file_info *file, bool is_json)
 {
-    const struct filter_spec *spec = filter_spec(filter);
+    const struct filter_spec *spec = filter_spec(file->outline);
     struct filter_stats stats;
-    filter_stats(filter, &stats);
+    filter_stats(file->outline, &stats);
     enum key_type key_type = spec->key_format.type;
     uint64_t n_distinct = stats.estimated_distinct_keys;
 
-    report_text(report, "kind", filter_kind_name(spec->kind));
-    report_text(report, "key_type", key_type_name(key_type));
-    report_count(report, "key_bytes",
-                 key_type == KEY_INT ? sizeof(uint64_t) : spec->key_format.hex_bytes);
-    report_count(report, "capacity", stats.capacity);
-    report_count(report, "layers", stats.n_layers);
-    report_real(report, "error_rate", spec->error_rate);
-    report_count(report, "keys", stats.n_keys);
-    report_count(report, "estimated_keys", n_distinct);
-    report_real(report, "fill", stats.fill);
-    report_real(report, "estimated_error_rate", stats.estimated_error_rate);
-    report_real(report, "bits_per_key",
-                n_distinct ? 8.0 * (double)stats.table_bytes / (double)n_distinct : 0);
-    report_count(report, "window_seconds", spec->window_ms / 1000);
-    report_count(report, "window_norenew", spec->no_renew);
-    report_bytes(report, "table_bytes", stats.table_bytes);
+    const struct report_row rows[] = {
+        {"kind", REPORT_TEXT, .text = filter_kind_name(spec->kind)},
+        {"key_type", REPORT_TEXT, .text = key_type_name(key_type)},
+        {"key_bytes", REPORT_COUNT,
+         .count = key_type == KEY_INT ? sizeof(uint64_t) : spec->key_format.hex_bytes},
+        {"capacity", REPORT_COUNT, .count = stats.capacity},
+        {"layers", REPORT_COUNT, .count = stats.n_layers},
+        {"error_rate", REPORT_REAL, .real = spec->error_rate},
+        {"keys", REPORT_COUNT, .count = stats.n_keys},
+        {"estimated_keys", REPORT_COUNT, .count = n_distinct},
+        {"fill", REPORT_REAL, .real = stats.fill},
+        {"estimated_error_rate", REPORT_REAL, .real = stats.estimated_error_rate},
+        {"bits_per_key", REPORT_REAL,
+         .real = n_distinct ? 8.0 * (double)stats.table_bytes / (double)n_distinct : 0},
+        {"window_seconds", REPORT_COUNT, .count = spec->window_ms / 1000},
+        {"window_norenew", REPORT_COUNT, .count = spec->no_renew},
+        {"table_bytes", REPORT_BYTES, .count = stats.table_bytes},
+        {"file_bytes", REPORT_BYTES, .count = file->file_bytes},
+        {"format_version", REPORT_COUNT, .count = file->format_version},
+        {"hash", REPORT_TEXT, .text = file->hash_name},
+        {"layout", REPORT_TEXT, .text = file->layout_name},
+    };
+    return report_print(rows, COUNT_OF(rows), is_json);
 }
 
 /* Reading a chunk checks it. */
@@ -65,14 +72,9 @@ static enum status run_info(struct invocation *call)
         status = filter_file_info(path, &file);
     if (status != STATUS_OK)
         return status;
-    struct report report = {.is_json = settings->is_json};
-    report_filter(&report, file.outline);
-    report_bytes(&report, "file_bytes", file.file_bytes);
-    report_count(&report, "format_version", file.format_version);
-    report_text(&report, "hash", file.hash_name);
-    report_text(&report, "layout", file.layout_name);
+    status = report(&file, settings->is_json);
     filter_free(file.outline);
-    return report_finish(&report);
+    return status;
 }
 
 static const struct option_spec info_options[] = {

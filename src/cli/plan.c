@@ -22,16 +22,18 @@ static enum status run_plan(struct invocation *call)
     struct gpu_plan plan =
         gpu_plan(&layer, 1, option_given(call, "gpu-memory") ? settings->card_bytes : UINT64_MAX);
 
-    struct report report = {.is_json = settings->is_json};
-    report_text(&report, "kind", filter_kind_name(spec.kind));
-    report_count(&report, "capacity", spec.capacity);
-    report_real(&report, "error_rate", spec.error_rate);
-    report_real(&report, "bits_per_key", 8.0 * (double)layer.size_bytes / (double)spec.capacity);
-    report_bytes(&report, "host_bytes", layer.size_bytes);
-    report_text(&report, "placement", gpu_placement_name(plan.placement));
-    report_bytes(&report, "card_bytes", plan.card_bytes);
-    report_real(&report, "passed_share", plan.passed_share);
-    return report_finish(&report);
+    const struct report_row rows[] = {
+        {"kind", REPORT_TEXT, .text = filter_kind_name(spec.kind)},
+        {"capacity", REPORT_COUNT, .count = spec.capacity},
+        {"error_rate", REPORT_REAL, .real = spec.error_rate},
+        {"bits_per_key", REPORT_REAL,
+         .real = 8.0 * (double)layer.size_bytes / (double)spec.capacity},
+        {"host_bytes", REPORT_BYTES, .count = layer.size_bytes},
+        {"placement", REPORT_TEXT, .text = gpu_placement_name(plan.placement)},
+        {"card_bytes", REPORT_BYTES, .count = plan.card_bytes},
+        {"passed_share", REPORT_REAL, .real = plan.passed_share},
+    };
+    return report_print(rows, COUNT_OF(rows), settings->is_json);
 }
 
 static const struct option_spec plan_options[] = {

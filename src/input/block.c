@@ -19,7 +19,7 @@ void block_parse(struct block *block, struct key_format format, bool is_surveyed
     block->n_samples_wanted = is_surveyed ? SURVEY_KEYS : 0;
     block->status = STATUS_OK;
 
-    bool has_text = block->text.size > 0 && buffer_reserve(&block->text, BLOCK_PADDING_BYTES);
+    bool has_text = block->text.size > 0 && buffer_reserve(&block->text, ROW_PADDING_BYTES);
     enum status status = has_text ? formats[options->file_format]->parse(block) : STATUS_OK;
     if (status != STATUS_OK)
         block_fail(block, status, true);

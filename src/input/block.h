@@ -4,8 +4,6 @@
 #include "input/columns.h"
 #include "input/source.h"
 
-enum { BLOCK_PADDING_BYTES = ROW_PADDING_BYTES }; /* that may be read past the text */
-
 struct block {
     /* From the cutter. */
     const struct keyfile_options *options;

@@ -172,7 +172,7 @@ static enum status find_header(struct search *search)
 enum status columns_check_lone_cell(struct bytes line)
 {
     const char *other =
-        line.data[0] == '"' ? NULL : line_find_any(line_trim(line), LAYOUT_SEPARATORS);
+        line.data[0] == '"' ? NULL : line_find_any(line_trim(line), COLUMNS_SEPARATORS);
     if (!other)
         return STATUS_OK;
     return fail_with(STATUS_INVALID, "%s seems to have columns: try --separator %s",
@@ -222,7 +222,7 @@ enum status columns_find_table(const struct keyfile_options *options, const stru
     char given[] = {options->separator, '\0'};
     struct search search = {.options = options,
                             .head = head,
-                            .separators = options->separator ? given : LAYOUT_SEPARATORS,
+                            .separators = options->separator ? given : COLUMNS_SEPARATORS,
                             .columns = out};
     out->row_format = (struct row_format){.separator = search.separators[0],
                                           .keeps_spaces = options->trimming == SPACES_KEPT,

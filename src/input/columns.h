@@ -6,7 +6,7 @@
 #include "input/row.h"
 
 /* Those that are recognised without --separator. */
-#define LAYOUT_SEPARATORS ",;\t|"
+#define COLUMNS_SEPARATORS ",;\t|"
 
 struct file_head {
     const char *name;

@@ -24,7 +24,8 @@ static const char *find_last_line_end(struct cutter *cutter, struct buffer *text
             !stream_has_ended(cutter->source.text))
             return NULL;
         start = text->data;
-        bool has_returns = has_feed ? line_hides_lines(line_at(start, end).content)
+        /* One carriage return within a line may be a stray byte of a key. More are line ends. */
+        bool has_returns = has_feed ? line_count_byte(line_at(start, end).content, '\r') > 1
                                     : memchr(start, '\r', text->size) != NULL;
         cutter->line_ends = has_returns ? LINE_ENDS_RETURN : LINE_ENDS_FEED;
     }
@@ -48,7 +49,7 @@ static enum status read_lines(struct cutter *cutter, struct buffer *text, size_t
         size_t room_bytes = text->size < full_bytes
                                 ? max_u64(full_bytes - text->size, STREAM_MIN_ROOM_BYTES)
                                 : cutter->block_bytes;
-        if (!buffer_reserve(text, room_bytes + BLOCK_PADDING_BYTES))
+        if (!buffer_reserve(text, room_bytes + ROW_PADDING_BYTES))
             return STATUS_NO_MEMORY;
         size_t size;
         enum status status = stream_read(stream, has_line ? pause_ms : STREAM_WAIT,

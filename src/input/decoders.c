@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <iconv.h>
 #include <isa-l/igzip_lib.h>
+#include <stdlib.h>
 #include <zstd.h>
 
 #include "input/line.h"
@@ -17,12 +18,26 @@ enum {
     HEAVY_BYTES = 256 * MiB,
 };
 
+struct gzip {
+    struct inflate_state state;
+    struct isal_gzip_header header;
+    bool has_header;
+};
+
+struct decoder;
+
+/* Takes what it can of the bytes that lie ahead in the stream below. */
+typedef enum status step_fn(struct decoder *decoder, char *to, size_t room_bytes,
+                            size_t *size_bytes);
+
 struct decoder {
     struct stream stream;
     const char *name;
-    /* Takes what it can of the bytes that lie ahead in the stream below. */
-    enum status (*step)(struct decoder *decoder, char *to, size_t room_bytes, size_t *size_bytes);
+    step_fn *step;
     bool is_inside_frame; /* the input may not end here */
+    struct gzip *gzip;    /* one of these three */
+    ZSTD_DStream *zstd;
+    iconv_t unicode;
 };
 
 static enum status read_decoded(struct stream *stream, int wait_ms, char *to, size_t room_bytes,
@@ -51,20 +66,11 @@ static enum status read_decoded(struct stream *stream, int wait_ms, char *to, si
     }
 }
 
-/* ---- gzip ---- */
-
-struct gzip {
-    struct decoder decoder;
-    struct inflate_state state;
-    struct isal_gzip_header header;
-    bool has_header;
-};
-
 /* Reads each member's header apart: isal_inflate() loses its place in one that comes in pieces. */
 static enum status step_gzip(struct decoder *decoder, char *to, size_t room_bytes,
                              size_t *size_bytes)
 {
-    struct gzip *gzip = (struct gzip *)decoder;
+    struct gzip *gzip = decoder->gzip;
     struct inflate_state *state = &gzip->state;
     struct stream *below = decoder->stream.below;
     if (!decoder->is_inside_frame) {
@@ -92,79 +98,22 @@ static enum status step_gzip(struct decoder *decoder, char *to, size_t room_byte
     return STATUS_OK;
 }
 
-static enum status push_gzip(struct stream **top)
-{
-    static const struct stream_type type = {.read = read_decoded};
-    enum status status = prefetch_wrap(top);
-    if (status != STATUS_OK)
-        return status;
-    struct gzip *gzip = stream_push(top, &type, sizeof *gzip);
-    if (!gzip)
-        return fail_no_memory();
-    gzip->decoder.name = "gzip";
-    gzip->decoder.step = step_gzip;
-    gzip->decoder.stream.is_compressed = true;
-    return STATUS_OK;
-}
-
-/* ---- zstd ---- */
-
-struct zstd {
-    struct decoder decoder;
-    ZSTD_DStream *state;
-};
-
 static enum status step_zstd(struct decoder *decoder, char *to, size_t room_bytes,
                              size_t *size_bytes)
 {
-    ZSTD_DStream *state = ((struct zstd *)decoder)->state;
     struct stream *below = decoder->stream.below;
     ZSTD_inBuffer in = {below->ahead, below->end, below->start};
     ZSTD_outBuffer out = {to, room_bytes, 0};
-    size_t result = ZSTD_decompressStream(state, &out, &in);
+    size_t result = ZSTD_decompressStream(decoder->zstd, &out, &in);
     if (ZSTD_isError(result))
         return fail_with(STATUS_DAMAGED, "the zstd data is damaged (%s)",
                          ZSTD_getErrorName(result));
     below->start = in.pos;
     decoder->is_inside_frame = result != 0;
-    decoder->stream.is_heavy = ZSTD_sizeof_DStream(state) > HEAVY_BYTES;
+    decoder->stream.is_heavy = ZSTD_sizeof_DStream(decoder->zstd) > HEAVY_BYTES;
     *size_bytes = out.pos;
     return STATUS_OK;
 }
-
-static void close_zstd(struct stream *stream)
-{
-    ZSTD_freeDStream(((struct zstd *)stream)->state);
-}
-
-static enum status push_zstd(struct stream **top)
-{
-    static const struct stream_type type = {.read = read_decoded, .close = close_zstd};
-    struct zstd *zstd = stream_push(top, &type, sizeof *zstd);
-    if (!zstd || !(zstd->state = ZSTD_createDStream()))
-        return fail_no_memory();
-    ZSTD_DCtx_setParameter(zstd->state, ZSTD_d_windowLogMax, ZSTD_LONGEST_WINDOW_LOG);
-    zstd->decoder.name = "zstd";
-    zstd->decoder.step = step_zstd;
-    zstd->decoder.stream.is_compressed = true;
-    return STATUS_OK;
-}
-
-enum status decoders_push_decompressor(struct stream **top, struct bytes head)
-{
-    uint32_t magic = head.size >= sizeof magic ? load_u32(head.data) : 0;
-    if (magic == ZSTD_MAGICNUMBER ||
-        (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START)
-        return push_zstd(top);
-    return line_starts_with(head, "\x1f\x8b") ? push_gzip(top) : STATUS_OK;
-}
-
-/* ---- UTF-16 and UTF-32 ---- */
-
-struct unicode {
-    struct decoder decoder;
-    iconv_t state;
-};
 
 static enum status step_unicode(struct decoder *decoder, char *to, size_t room_bytes,
                                 size_t *size_bytes)
@@ -172,7 +121,7 @@ static enum status step_unicode(struct decoder *decoder, char *to, size_t room_b
     struct stream *below = decoder->stream.below;
     char *from = below->ahead + below->start;
     size_t from_bytes = stream_ahead(below).size, left_bytes = room_bytes;
-    size_t result = iconv(((struct unicode *)decoder)->state, &from, &from_bytes, &to, &left_bytes);
+    size_t result = iconv(decoder->unicode, &from, &from_bytes, &to, &left_bytes);
     below->start = below->end - from_bytes;
     *size_bytes = room_bytes - left_bytes;
     if (result == (size_t)-1 && errno == EILSEQ)
@@ -180,29 +129,70 @@ static enum status step_unicode(struct decoder *decoder, char *to, size_t room_b
     return STATUS_OK;
 }
 
-static void close_unicode(struct stream *stream)
+static void close_decoder(struct stream *stream)
 {
-    iconv_close(((struct unicode *)stream)->state);
+    struct decoder *decoder = (struct decoder *)stream;
+    free(decoder->gzip);
+    ZSTD_freeDStream(decoder->zstd);
+    if (decoder->unicode)
+        iconv_close(decoder->unicode);
 }
 
-enum status decoders_push_unicode(struct stream **top, struct bytes head)
+static struct decoder *push(struct stream **top, const char *name, step_fn *step)
 {
-    static const struct stream_type type = {.read = read_decoded, .close = close_unicode};
-    uint32_t mark = head.size >= sizeof mark ? load_u32(head.data) : 0;
-    bool is_utf32 = mark == 0xfeff || mark == 0xfffe0000;
-    if (!is_utf32 && !line_starts_with(head, "\xff\xfe") && !line_starts_with(head, "\xfe\xff"))
-        return STATUS_OK;
-    const char *name = is_utf32 ? "UTF-32" : "UTF-16";
+    static const struct stream_type type = {.read = read_decoded, .close = close_decoder};
+    struct decoder *decoder = stream_push(top, &type, sizeof *decoder);
+    if (decoder) {
+        decoder->name = name;
+        decoder->step = step;
+        decoder->stream.is_compressed = step != step_unicode;
+    }
+    return decoder;
+}
+
+static enum status push_gzip(struct stream **top)
+{
+    enum status status = prefetch_wrap(top);
+    if (status != STATUS_OK)
+        return status;
+    struct decoder *decoder = push(top, "gzip", step_gzip);
+    if (!decoder || !(decoder->gzip = calloc(1, sizeof *decoder->gzip)))
+        return fail_no_memory();
+    return STATUS_OK;
+}
+
+static enum status push_zstd(struct stream **top)
+{
+    struct decoder *decoder = push(top, "zstd", step_zstd);
+    if (!decoder || !(decoder->zstd = ZSTD_createDStream()))
+        return fail_no_memory();
+    ZSTD_DCtx_setParameter(decoder->zstd, ZSTD_d_windowLogMax, ZSTD_LONGEST_WINDOW_LOG);
+    return STATUS_OK;
+}
+
+static enum status push_unicode(struct stream **top, const char *name)
+{
+    struct decoder *decoder = push(top, name, step_unicode);
+    if (!decoder)
+        return fail_no_memory();
     iconv_t state = iconv_open("UTF-8", name);
     if ((intptr_t)state == -1)
         return fail_errno("cannot convert %s", name);
-    struct unicode *unicode = stream_push(top, &type, sizeof *unicode);
-    if (!unicode) {
-        iconv_close(state);
-        return fail_no_memory();
-    }
-    unicode->state = state;
-    unicode->decoder.name = name;
-    unicode->decoder.step = step_unicode;
+    decoder->unicode = state;
+    return STATUS_OK;
+}
+
+enum status decoders_push(struct stream **top, struct bytes head)
+{
+    uint32_t mark = head.size >= sizeof mark ? load_u32(head.data) : 0;
+    if (line_starts_with(head, "\x1f\x8b"))
+        return push_gzip(top);
+    if (mark == ZSTD_MAGICNUMBER ||
+        (mark & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START)
+        return push_zstd(top);
+    if (mark == 0xfeff || mark == 0xfffe0000)
+        return push_unicode(top, "UTF-32");
+    if (line_starts_with(head, "\xff\xfe") || line_starts_with(head, "\xfe\xff"))
+        return push_unicode(top, "UTF-16");
     return STATUS_OK;
 }

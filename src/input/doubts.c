@@ -3,7 +3,7 @@
 
 #include "input/columns.h"
 
-const uint8_t doubts_by_edge[256] = {
+__extension__ const uint8_t doubts_by_edge[256] = {
     [' '] = DOUBT_FIRST | DOUBT_LAST,
     ['"'] = DOUBT_FIRST,
     ['{'] = DOUBT_FIRST,
@@ -14,18 +14,7 @@ const uint8_t doubts_by_edge[256] = {
     [0xc2] = DOUBT_FIRST,
     [0xe2] = DOUBT_FIRST,
     [0xe3] = DOUBT_FIRST,
-    [0x80] = DOUBT_LAST,
-    DOUBT_LAST,
-    DOUBT_LAST,
-    DOUBT_LAST,
-    DOUBT_LAST,
-    DOUBT_LAST,
-    DOUBT_LAST,
-    DOUBT_LAST,
-    DOUBT_LAST,
-    DOUBT_LAST,
-    DOUBT_LAST,
-    DOUBT_LAST,
+    [0x80 ... 0x8b] = DOUBT_LAST,
     [0xa0] = DOUBT_LAST,
     [0xaf] = DOUBT_LAST,
 };
@@ -83,25 +72,30 @@ const char *doubts_name_document(struct bytes line)
                : NULL;
 }
 
+enum status doubts_fail(struct bytes line, const char *cause)
+{
+    return fail_with(STATUS_INVALID, "%s %s, or --format lines if each whole line is a key",
+                     text_quote(line).text, cause);
+}
+
 enum status doubts_check_line(const struct keyfile_options *options, struct bytes line)
 {
-    const char *cause = NULL, *document = doubts_name_document(line);
-
+    const char *document = doubts_name_document(line);
     if (memchr(line.data, '\0', line.size))
-        cause = "has a NUL byte, so this may not be text: convert it, as with tr '\\0' '\\n'";
-    else if (memchr(line.data, '\r', line.size))
-        cause = "has a carriage return within it: " LINE_MIXED_ENDS_ADVICE;
-    else if (document)
-        cause = document;
-    else if (!options->comment && has_comment(line))
+        return doubts_fail(
+            line, "has a NUL byte, so this may not be text: convert it, as with tr '\\0' '\\n'");
+    if (memchr(line.data, '\r', line.size))
+        return doubts_fail(line, "has a carriage return within it: " LINE_MIXED_ENDS_ADVICE);
+    if (document)
+        return doubts_fail(line, document);
+    if (!options->comment && has_comment(line))
         return doubts_fail_comment(line, "--format lines");
-    else if (memchr(line.data, '\t', line.size))
-        cause = "has a tab, so it seems to have columns: give --column NAME or NUMBER (with "
-                "--separator ' ' if spaces part them too)";
-    else if (is_quoted_cell(line) || line_ends_with(line, ",,") || line_ends_with(line, ";;"))
-        cause = "seems to be a row of a table: give --column NAME or NUMBER";
-    return cause ? fail_with(STATUS_INVALID, "%s %s" DOUBTS_OR_LINES, text_quote(line).text, cause)
-                 : STATUS_OK;
+    if (memchr(line.data, '\t', line.size))
+        return doubts_fail(line, "has a tab, so it seems to have columns: give --column NAME or "
+                                 "NUMBER (with --separator ' ' if spaces part them too)");
+    if (is_quoted_cell(line) || line_ends_with(line, ",,") || line_ends_with(line, ";;"))
+        return doubts_fail(line, "seems to be a row of a table: give --column NAME or NUMBER");
+    return STATUS_OK;
 }
 
 enum status doubts_fail_float(const struct keyfile_options *options, struct bytes key)
@@ -171,7 +165,7 @@ enum status doubts_explain_bad_key(struct bytes key, bool may_be_row, bool may_b
         advice = "for Pwned Passwords give --format hibp, and for other lists --separator :";
     else if (may_be_row && is_json_object(key))
         advice = "for JSON lines, give --field NAME";
-    else if (may_be_row && line_find_any(key, LAYOUT_SEPARATORS ":\" "))
+    else if (may_be_row && line_find_any(key, COLUMNS_SEPARATORS ":\" "))
         advice = "for a line with columns, give --column and --separator";
     else if (may_be_header)
         advice = "if this line is a header, give --column NAME";

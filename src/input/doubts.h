@@ -6,8 +6,6 @@
 #include "input/keyfile.h"
 #include "input/line.h"
 
-#define DOUBTS_OR_LINES ", or --format lines if each whole line is a key"
-
 /* doubts_check_line() passes all lines without one of these bytes and without a doubtful edge. */
 #define DOUBTS_BYTES '\t', '\r', '\0', '#'
 
@@ -39,6 +37,7 @@ static inline bool doubts_is_whole_float(struct bytes key)
     return digits.size > 2 && line_span(digits, LINE_DIGITS) == digits.size - 2;
 }
 
+enum status doubts_fail(struct bytes line, const char *cause); /* and offers --format lines */
 enum status doubts_fail_float(const struct keyfile_options *options, struct bytes key);
 enum status doubts_fail_spaces(struct bytes key, const char *option_to_keep);
 enum status doubts_fail_comment(struct bytes line, const char *option_to_keep);

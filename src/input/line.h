@@ -85,10 +85,4 @@ static inline size_t line_count(struct bytes text)
     return line_count_byte(text, '\n');
 }
 
-/* One carriage return within a line may be a stray byte of a key. More are line ends. */
-static inline bool line_hides_lines(struct bytes content)
-{
-    return line_count_byte(content, '\r') > 1;
-}
-
 #define LINE_MIXED_ENDS_ADVICE "if the line ends are mixed, pipe it through tr '\\r' '\\n'"

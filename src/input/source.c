@@ -46,9 +46,7 @@ static enum status unwrap(struct stream **top, bool *is_text)
         struct bytes head;
         enum status status = read_head(wrapped, DECODERS_HEAD_BYTES, &head);
         if (status == STATUS_OK)
-            status = decoders_push_decompressor(top, head);
-        if (status == STATUS_OK && *top == wrapped)
-            status = decoders_push_unicode(top, head);
+            status = decoders_push(top, head);
         if (status == STATUS_OK && *top == wrapped)
             status = read_head(wrapped, UNPACK_HEAD_BYTES, &head);
         if (status == STATUS_OK && *top == wrapped && unpack_is_worth_trying(head))

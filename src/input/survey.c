@@ -207,41 +207,40 @@ static bool is_table(const struct sample *sample, char separator)
     return 2 * n_rows > n_lines || 10 * (n_rows + n_urls) >= 9 * n_lines;
 }
 
-static enum status doubt(struct bytes line, const char *cause)
-{
-    return fail_with(STATUS_INVALID, "%s %s" DOUBTS_OR_LINES, text_quote(line).text, cause);
-}
-
 static enum status check_format(const struct sample *sample)
 {
     struct bytes first = sample->keys[0];
     const struct bytes *line;
     if (is_sequence_file(sample))
-        return doubt(first, "opens FASTA or FASTQ, and no key type cuts sequences into k-mers: "
-                            "give a list of k-mers");
+        return doubts_fail(first,
+                           "opens FASTA or FASTQ, and no key type cuts sequences into k-mers: "
+                           "give a list of k-mers");
     if (is_json_document(sample))
-        return doubt(first, "opens JSON: give --field NAME for an object on each line, as "
-                            "jq -c '.[]' writes them");
+        return doubts_fail(first, "opens JSON: give --field NAME for an object on each line, as "
+                                  "jq -c '.[]' writes them");
     for (size_t i = 0; i < sample->n_keys; i++)
         if (line_starts_with(first, "<") && is_markup(line_trim(sample->keys[i])))
-            return doubt(first, "opens HTML or XML: give a list of keys");
+            return doubts_fail(first, "opens HTML or XML: give a list of keys");
     for (size_t i = 0; i < min_u64(sample->n_keys, 2); i++)
         if (is_rule(sample->keys[i]))
-            return doubt(first, "opens a table that is drawn for the screen: export it as CSV, "
-                                "and give --column NAME");
+            return doubts_fail(first,
+                               "opens a table that is drawn for the screen: export it as CSV, "
+                               "and give --column NAME");
     if ((line = find_common(sample, is_range_line)))
-        return doubt(*line, "is from a range of Pwned Passwords: give --format hibp");
+        return doubts_fail(*line, "is from a range of Pwned Passwords: give --format hibp");
     if ((line = find_common(sample, is_checksum_line)))
-        return doubt(*line, "is a hash and more: give --keys hex with --separator : or ' '");
+        return doubts_fail(*line, "is a hash and more: give --keys hex with --separator : or ' '");
     if ((line = find_common(sample, is_address_and_more)))
-        return doubt(*line, "is an address and more: give --separator : and --column NUMBER");
+        return doubts_fail(*line, "is an address and more: give --separator : and --column NUMBER");
     if ((line = find_common(sample, has_several_hosts)))
-        return doubt(*line, "has several keys: put each on a line, as with tr -s ' \\t' '\\n'");
+        return doubts_fail(*line,
+                           "has several keys: put each on a line, as with tr -s ' \\t' '\\n'");
     if ((line = find_common(sample, is_hosts_line)))
-        return doubt(*line, "is from a hosts file: give --separator ' ' --column 2 --comment '#'");
-    for (const char *separator = LAYOUT_SEPARATORS; *separator; separator++)
+        return doubts_fail(*line,
+                           "is from a hosts file: give --separator ' ' --column 2 --comment '#'");
+    for (const char *separator = COLUMNS_SEPARATORS; *separator; separator++)
         if (is_table(sample, *separator))
-            return doubt(first, "seems to open a table: give --column NAME or NUMBER");
+            return doubts_fail(first, "seems to open a table: give --column NAME or NUMBER");
     return STATUS_OK;
 }
 
