@@ -184,5 +184,6 @@ void heap_free(void *memory, size_t size_bytes)
 uint64_t heap_waste_bytes(void)
 {
     uint64_t waste_bytes = heap.waste_bytes;
-    return waste_bytes - min_u64(waste_bytes, min_u64(heap.reusable_bytes, 2 * MiB));
+    /* Many times over, since the last object to fit may have taken fresh pages past the limit. */
+    return waste_bytes - min_u64(waste_bytes, min_u64(16 * heap.reusable_bytes, 2 * MiB));
 }

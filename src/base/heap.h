@@ -12,5 +12,6 @@ void *heap_alloc(size_t size_bytes); /* zeroed, and aligned to 64 bytes; NULL wi
 void heap_free(void *memory, size_t size_bytes); /* the size that was asked for; NULL is fine */
 
 /* Pages held beyond the bytes asked for: rounding, and gaps between the objects that live on.
- * The first 2 MiB of gaps are left out, so that at the limit one object can replace another. */
+ * Up to 2 MiB is left out while there are gaps, so that at the limit one object can replace
+ * another. */
 uint64_t heap_waste_bytes(void);
