@@ -51,6 +51,12 @@ static inline uint64_t load_u64(const void *from)
     return value;
 }
 
+/* For qsort() and bsearch(), by an element's leading uint64_t. */
+static inline int compare_leading_u64(const void *a, const void *b)
+{
+    return (load_u64(a) > load_u64(b)) - (load_u64(a) < load_u64(b));
+}
+
 static inline void store_u32(void *to, uint32_t value)
 {
     memcpy(to, &value, sizeof value);

@@ -48,13 +48,6 @@ static uint64_t now_ms(void)
     return clock_monotonic_ns() / NS_PER_MS;
 }
 
-static uint64_t cpu_time_ns(clockid_t clock)
-{
-    struct timespec used;
-    clock_gettime(clock, &used);
-    return (uint64_t)used.tv_sec * 1000 * NS_PER_MS + (uint64_t)used.tv_nsec;
-}
-
 static void extend_timeout(void)
 {
     sd_notifyf(0, "EXTEND_TIMEOUT_USEC=%d", EXTEND_BY_MS * 1000);
@@ -63,8 +56,8 @@ static void extend_timeout(void)
 /* Only while other threads use the CPU, so that systemd still ends a start or a stop that hangs. */
 static void extend_if_working(struct supervisor *supervisor)
 {
-    uint64_t own_ns = cpu_time_ns(CLOCK_THREAD_CPUTIME_ID);
-    uint64_t all_ns = max_u64(cpu_time_ns(CLOCK_PROCESS_CPUTIME_ID), own_ns);
+    uint64_t own_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+    uint64_t all_ns = max_u64(clock_read_ns(CLOCK_PROCESS_CPUTIME_ID), own_ns);
     uint64_t worked_ms = (all_ns - own_ns) / NS_PER_MS;
     if (worked_ms > supervisor->worked_ms + 1)
         extend_timeout();

@@ -184,11 +184,6 @@ enum status directory_keep_aside(const struct directory *directory, struct path 
     return file.status == STATUS_OK ? disk_sync_parent(folder->text) : file.status;
 }
 
-int directory_compare_numbers(const void *a, const void *b)
-{
-    return (load_u64(a) > load_u64(b)) - (load_u64(a) < load_u64(b));
-}
-
 static bool is_in_use(const struct files_in_use *in_use, struct listing file)
 {
     if (file.role == ROLE_DRAFT)
@@ -198,14 +193,14 @@ static bool is_in_use(const struct files_in_use *in_use, struct listing file)
     size_t n_kept = in_use->filters.size / sizeof file.number;
     return file.number >= in_use->first_new_filter ||
            (n_kept > 0 && bsearch(&file.number, in_use->filters.data, n_kept, sizeof file.number,
-                                  directory_compare_numbers));
+                                  compare_leading_u64));
 }
 
 void directory_sweep(const struct directory *directory, struct files_in_use *in_use)
 {
     if (in_use->filters.size > 0)
         qsort(in_use->filters.data, in_use->filters.size / sizeof(uint64_t), sizeof(uint64_t),
-              directory_compare_numbers);
+              compare_leading_u64);
     struct listing file = {0};
     if (in_use->filters.failed)
         file.status = fail_with(STATUS_NO_MEMORY, "out of memory: old files stay in %s for now",

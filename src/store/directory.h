@@ -49,9 +49,6 @@ enum status directory_survey(const struct directory *directory, struct directory
 /* Links our files into a new folder, where they outlast their names in the directory. */
 enum status directory_keep_aside(const struct directory *directory, struct path *folder);
 
-/* For sorting by a leading uint64_t. */
-int directory_compare_numbers(const void *a, const void *b);
-
 struct files_in_use {
     uint64_t first_segment;
     uint64_t first_new_filter; /* this one and all later ones are kept */

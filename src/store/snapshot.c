@@ -328,7 +328,7 @@ static enum status tell_of_file(void *state, const struct snapshot_item *item)
     const struct writing *writing = state;
     const struct new_file *found =
         bsearch(&item->stored->id, writing->new_files.data, n_new_files(writing), sizeof *found,
-                directory_compare_numbers);
+                compare_leading_u64);
     if (found)
         item->stored->file = found->file;
     return STATUS_OK;
@@ -340,7 +340,7 @@ static enum status commit_files(struct writing *writing)
     if (n_new_files(writing) == 0)
         return STATUS_OK;
     qsort(writing->new_files.data, n_new_files(writing), sizeof(struct new_file),
-          directory_compare_numbers);
+          compare_leading_u64);
     return walk(writing->store, (struct snapshot_list){.visit = tell_of_file, .state = writing});
 }
 

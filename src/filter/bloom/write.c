@@ -187,15 +187,9 @@ __attribute__((flatten)) enum status bloom_add(struct change *change, const uint
 
 /* ---- All or none: set bits cannot be taken back, so the room comes first ---- */
 
-static int compare_digests(const void *a, const void *b)
-{
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-    return (first > second) - (first < second);
-}
-
 static size_t count_distinct(uint64_t *digests, size_t n_keys)
 {
-    qsort(digests, n_keys, sizeof *digests, compare_digests);
+    qsort(digests, n_keys, sizeof *digests, compare_leading_u64);
     size_t n_distinct = 0;
     for (size_t i = 0; i < n_keys; i++)
         n_distinct += i == 0 || digests[i] != digests[i - 1];
