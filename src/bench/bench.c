@@ -129,7 +129,7 @@ static enum status read_sweep(const struct invocation *call, struct sweep *sweep
     for (size_t axis = 0; axis < N_AXES && status == STATUS_OK; axis++)
         if (settings->axis_lists[axis] && strchr(settings->axis_lists[axis], ','))
             status = sweep_vary(sweep, cell_axes[axis].name, settings->axis_lists[axis]);
-    for (const char *const *line = suite_lines(settings->suite);
+    for (const char *const *line = suite_lines[settings->suite];
          has_suite && *line && status == STATUS_OK; line++)
         status = sweep_cross(sweep, *line);
     for (size_t i = 0; i < settings->crosses.n_items && status == STATUS_OK; i++)

@@ -107,8 +107,9 @@ void cell_settle(struct cell *cell)
     }
 }
 
-enum status cell_check(const struct cell *cell, bool is_remote)
+enum status cell_check(const struct cell *cell, bool is_remote, bool has_card)
 {
+    bool places_table = cell->memory != GPU_MEMORY_MIRROR || cell->gpu_bytes || cell->gpu_share;
     const struct {
         bool applies;
         const char *reason;
@@ -130,11 +131,11 @@ enum status cell_check(const struct cell *cell, bool is_remote)
          "a neighbour brings its own daemon and clients"},
         {cell->neighbour && cell->scale == 0, "the neighbour has nothing to do"},
         {is_remote && (cell->path != PATH_TCP || cell->engine != ENGINE_AUTO || cell->tls ||
-                       cell->memory != GPU_MEMORY_MIRROR || cell->gpu_bytes || cell->gpu_share ||
-                       cell->fsync || cell->n_server_threads),
+                       places_table || cell->fsync || cell->n_server_threads),
          "the settings of another server cannot be changed"},
         {is_remote && cell->kind == KIND_WINDOWED && !cell_is_packed(cell),
          "BF.RESERVE has no window"},
+        {!has_card && (cell->engine == ENGINE_GPU || places_table), "there is no usable GPU"},
     };
     for (size_t i = 0; i < COUNT_OF(rules); i++)
         if (rules[i].applies)

@@ -60,8 +60,8 @@ enum status cell_set(struct cell *cell, struct bytes axis_name, struct bytes val
 /* Replaces values that cannot apply, such as WIDTH for URLs, so that equal cells compare equal. */
 void cell_settle(struct cell *cell);
 
-/* STATUS_UNSUPPORTED says why the values do not go together. */
-enum status cell_check(const struct cell *cell, bool is_remote);
+/* STATUS_UNSUPPORTED says why the values do not go together, or cannot be had here. */
+enum status cell_check(const struct cell *cell, bool is_remote, bool has_card);
 
 bool cells_agree(const struct cell *a, const struct cell *b, unsigned scopes);
 bool cells_share_filter(const struct cell *a, const struct cell *b);

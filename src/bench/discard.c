@@ -31,7 +31,8 @@ struct reader {
 };
 
 struct discard {
-    struct listener listener; /* only its socket, which the first reader watches */
+    struct listener listener; /* only for its socket */
+    struct peer door;         /* that socket, as the first reader watches it */
     int stop_event;
     struct buffer reply;
     struct peer *peers;
@@ -80,9 +81,9 @@ static bool serve(struct reader *reader, struct peer *peer)
                                                        MSG_NOSIGNAL) == (ssize_t)due_bytes);
 }
 
-static bool watch(int epoll, int fd, void *owner)
+static bool watch(int epoll, int fd, struct peer *peer)
 {
-    return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {.ptr = owner}}) == 0;
+    return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {.ptr = peer}}) == 0;
 }
 
 /* Deals the connections out in turn. False once there will be no more. */
@@ -100,19 +101,18 @@ static bool accept_peer(struct discard *discard)
 static void *read_peers(void *context)
 {
     struct reader *reader = context;
-    struct listener *listener = &reader->discard->listener;
+    struct discard *discard = reader->discard;
     for (;;) {
         struct epoll_event events[MAX_EVENTS];
         int n_events = epoll_wait(reader->epoll, events, MAX_EVENTS, -1);
         for (int i = 0; i < n_events; i++) {
-            void *owner = events[i].data.ptr;
-            if (!owner)
+            struct peer *peer = events[i].data.ptr;
+            if (!peer)
                 return NULL;
-            if (owner == listener ? accept_peer(reader->discard) : serve(reader, owner))
+            if (peer == &discard->door ? accept_peer(discard) : serve(reader, peer))
                 continue;
-            int fd = owner == listener ? listener->fd : ((struct peer *)owner)->fd;
-            epoll_ctl(reader->epoll, EPOLL_CTL_DEL, fd, NULL);
-            shutdown(fd, SHUT_RDWR);
+            epoll_ctl(reader->epoll, EPOLL_CTL_DEL, peer->fd, NULL);
+            shutdown(peer->fd, SHUT_RDWR);
         }
     }
 }
@@ -149,12 +149,12 @@ static enum status start(struct discard *discard, const struct cell *cell)
     memset(zeros, 0, reply_bytes);
     discard->n_peers = cell->n_connections;
 
-    struct listener *listener = &discard->listener;
-    enum status status = listener_bind(listener, "127.0.0.1", 0, false);
+    enum status status = listener_bind(&discard->listener, "127.0.0.1", 0, false);
+    int fd = discard->door.fd = discard->listener.fd;
     while (status == STATUS_OK && discard->n_readers < n_readers)
         status = start_reader(discard);
-    if (status == STATUS_OK && (listen(listener->fd, SOMAXCONN) < 0 ||
-                                !watch(discard->readers->epoll, listener->fd, listener)))
+    if (status == STATUS_OK &&
+        (listen(fd, SOMAXCONN) < 0 || !watch(discard->readers->epoll, fd, &discard->door)))
         return fail_errno("listen on loopback");
     return status;
 }
@@ -186,19 +186,16 @@ enum status discard_measure(const struct stage *stage, double *keys_per_s)
         .ports = {discard.listener.port}, .n_ports = 1, .takes_key_format = true};
     memcpy(target.name, stage->target.name, sizeof target.name);
     uint64_t cell_ns = setup_duration_ns(stage->setup);
-    struct load load = {.limits.duration_ns = cell_ns / 2, .workload = stage_workload(stage)};
+    struct load load = {.workload = stage_workload(stage)};
     load.workload.target = &target;
     load.workload.checking = CHECK_NOTHING;
 
     if (status == STATUS_OK)
         status = load_open(&load);
     if (status == STATUS_OK)
-        status = load_warm_up(&load, cell_ns);
-    if (status == STATUS_OK) {
-        load_start(&load);
-        status = load_finish(&load);
+        status = load_run_for(&load, cell_ns / LOAD_WARM_UP_DIVISOR);
+    if (status == STATUS_OK && (status = load_run_for(&load, cell_ns / 2)) == STATUS_OK)
         *keys_per_s = tally_keys_per_s(&load.tally);
-    }
     load_close(&load);
     stop(&discard);
     return status;

@@ -222,14 +222,11 @@ enum status load_finish(struct load *load)
     return load->has_failed ? fail_with(load->status, "%s", load->message) : STATUS_OK;
 }
 
-enum status load_warm_up(struct load *load, uint64_t duration_ns)
+enum status load_run_for(struct load *load, uint64_t duration_ns)
 {
-    struct load_limits timed = load->limits;
-    load->limits = (struct load_limits){.duration_ns = divide_up(duration_ns, 5)};
+    load->limits.duration_ns = duration_ns;
     load_start(load);
-    enum status status = load_finish(load);
-    load->limits = timed;
-    return status;
+    return load_finish(load);
 }
 
 static enum status open_flow(const struct workload *workload, struct flow *flow)
@@ -296,10 +293,8 @@ void load_close(struct load *load)
 enum status load_run_once(struct load *load)
 {
     enum status status = load_open(load);
-    if (status == STATUS_OK) {
-        load_start(load);
-        status = load_finish(load);
-    }
+    if (status == STATUS_OK)
+        status = load_run_for(load, 0);
     if (status == STATUS_OK)
         status = answers_conclude(&load->workload);
     load_close(load);

@@ -14,6 +14,9 @@ struct load_limits {
 /* Long enough to time a daemon that a neighbour has frozen. */
 enum { LOAD_SILENCE_LIMIT_MS = 300000 };
 
+/* An untimed run, this many times shorter than a cell, first lets buffers and windows grow. */
+enum { LOAD_WARM_UP_DIVISOR = 5 };
+
 /* Set `limits` and the caller's part of `workload`, and leave the rest zero. */
 struct load {
     struct load_limits limits;
@@ -40,8 +43,8 @@ void load_close(struct load *load);
 void load_start(struct load *load);
 enum status load_finish(struct load *load);
 
-/* A short untimed run before one of `duration_ns`, which lets buffers and windows grow. */
-enum status load_warm_up(struct load *load, uint64_t duration_ns);
+/* Sets that limit, starts and finishes. */
+enum status load_run_for(struct load *load, uint64_t duration_ns);
 
-/* Opens the load, runs it, judges it and closes it. */
+/* Opens the load, runs it with no limit of time, judges it and closes it. */
 enum status load_run_once(struct load *load);

@@ -77,20 +77,6 @@ static uint64_t n_spare_keys(const struct series *series, size_t index)
     return n_keys;
 }
 
-static bool needs_card(const struct cell *cell)
-{
-    return cell->engine == ENGINE_GPU || cell->memory != GPU_MEMORY_MIRROR || cell->gpu_bytes > 0 ||
-           cell->gpu_share > 0;
-}
-
-static enum status check_cell(const struct series *series, const struct cell *cell)
-{
-    enum status status = cell_check(cell, setup_is_remote(series->setup));
-    return status == STATUS_OK && needs_card(cell) && !series->card.is_usable
-               ? fail_with(STATUS_UNSUPPORTED, "there is no usable GPU")
-               : status;
-}
-
 static enum status run_cell(struct series *series, size_t index)
 {
     const struct cell *cell = &series->sweep->cells[index];
@@ -119,7 +105,8 @@ static enum status run_cells(struct series *series, struct report *report)
     for (size_t i = 0; i < series->sweep->n_cells && !*series->setup->interrupted; i++) {
         const struct cell *cell = &series->sweep->cells[i];
         trial_reset(&series->trials[i]);
-        enum status status = check_cell(series, cell);
+        enum status status =
+            cell_check(cell, setup_is_remote(series->setup), series->card.is_usable);
         if (status == STATUS_OK)
             status = run_cell(series, i);
         if (status == STATUS_OK) {

@@ -68,12 +68,8 @@ static const char *const all[] = {
     NULL,
 };
 
-const char *const *suite_lines(enum suite suite)
-{
-    static const char *const *const suites[] = {[SUITE_QUICK] = quick,
-                                                [SUITE_PLACEMENTS] = placements,
-                                                [SUITE_SIEVE] = sieve,
-                                                [SUITE_BYSTANDERS] = bystanders,
-                                                [SUITE_ALL] = all};
-    return suites[suite];
-}
+const char *const *const suite_lines[] = {[SUITE_QUICK] = quick,
+                                          [SUITE_PLACEMENTS] = placements,
+                                          [SUITE_SIEVE] = sieve,
+                                          [SUITE_BYSTANDERS] = bystanders,
+                                          [SUITE_ALL] = all};

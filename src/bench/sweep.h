@@ -7,8 +7,8 @@ enum suite { SUITE_QUICK, SUITE_PLACEMENTS, SUITE_SIEVE, SUITE_BYSTANDERS, SUITE
 
 #define SUITE_NAMES "quick", "placements", "sieve", "bystanders", "all"
 
-/* Lines for sweep_cross(), ending with NULL. */
-const char *const *suite_lines(enum suite suite);
+/* Each suite's lines for sweep_cross(), ending with NULL. */
+extern const char *const *const suite_lines[];
 
 enum { SWEEP_MAX_CELLS = 1000 };
 

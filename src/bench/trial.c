@@ -92,8 +92,6 @@ static void cast(const struct stage *stage, struct load *loads)
     const struct cell *cell = &stage->cell;
     struct workload *timed = &loads[ROLE_TIMED].workload;
     *timed = stage_workload(stage);
-    for (struct load *load = loads; load < loads + N_ROLES; load++)
-        load->limits.duration_ns = setup_duration_ns(stage->setup);
     if (cell->writer_keys_per_s) {
         struct workload *writer = &loads[ROLE_WRITER].workload;
         *writer = beside(timed);
@@ -160,18 +158,24 @@ static void note_figures(const struct stage *stage, const struct load *loads,
     }
 }
 
-static enum status perform(struct stage *stage, struct load *loads, struct trial *trial)
+static enum status run_loads(struct stage *stage, struct load *loads, struct trial *trial)
 {
+    uint64_t duration_ns = setup_duration_ns(stage->setup);
+    enum status status = STATUS_OK;
+    cast(stage, loads);
+    for (struct load *load = loads; load < loads + N_ROLES && status == STATUS_OK; load++)
+        status = load->workload.target ? load_open(load) : STATUS_OK;
     /* Writes would use up their keys. */
-    enum status status = cell_writes(&stage->cell)
-                             ? STATUS_OK
-                             : load_warm_up(&loads[ROLE_TIMED], setup_duration_ns(stage->setup));
+    if (status == STATUS_OK && !cell_writes(&stage->cell))
+        status = load_run_for(&loads[ROLE_TIMED], duration_ns / LOAD_WARM_UP_DIVISOR);
     if (status != STATUS_OK)
         return status;
 
     struct counters before = read_counters(&stage->target);
-    for (struct load *load = loads; load < loads + N_ROLES; load++)
+    for (struct load *load = loads; load < loads + N_ROLES; load++) {
+        load->limits.duration_ns = duration_ns;
         load_start(load);
+    }
     for (struct load *load = loads; load < loads + N_ROLES; load++) {
         enum status result = load_finish(load);
         status = result == STATUS_OK ? status : result;
@@ -182,20 +186,6 @@ static enum status perform(struct stage *stage, struct load *loads, struct trial
     for (struct load *load = loads; load < loads + N_ROLES && status == STATUS_OK; load++)
         status = load->workload.target ? conclude(&load->workload) : STATUS_OK;
     trial->false_positive_rate = loads[ROLE_TIMED].workload.false_positive_rate;
-    return status;
-}
-
-static enum status run_loads(struct stage *stage, struct trial *trial)
-{
-    struct load loads[N_ROLES] = {0};
-    cast(stage, loads);
-    enum status status = STATUS_OK;
-    for (struct load *load = loads; load < loads + N_ROLES && status == STATUS_OK; load++)
-        status = load->workload.target ? load_open(load) : STATUS_OK;
-    if (status == STATUS_OK)
-        status = perform(stage, loads, trial);
-    for (struct load *load = loads; load < loads + N_ROLES; load++)
-        load_close(load);
     return status;
 }
 
@@ -230,8 +220,11 @@ enum status trial_run(struct stage *stage, struct trial *trial)
     trial->n_members = (double)stage->plan.n_members;
     trial->fill_s = stage->fill_s;
     trial->fill_keys_per_s = trial->n_members / stage->fill_s;
+    struct load loads[N_ROLES] = {0};
     enum status status =
-        stage->cell.path == PATH_KERNEL ? run_kernel(stage, trial) : run_loads(stage, trial);
+        stage->cell.path == PATH_KERNEL ? run_kernel(stage, trial) : run_loads(stage, loads, trial);
+    for (struct load *load = loads; load < loads + N_ROLES; load++)
+        load_close(load);
     if (status != STATUS_OK || !stage->target.entry)
         return status;
 
