@@ -1,9 +1,11 @@
-/* thread.c: starting background threads, and their timed waits. */
+/* thread.c: starting background threads, their timed waits, and their failures. */
 #include "base/thread.h"
 
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
@@ -47,4 +49,17 @@ unsigned thread_usable_cores(void)
     long n_cores = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
                                                                    : sysconf(_SC_NPROCESSORS_ONLN);
     return thread_cap_to_quota((unsigned)n_cores);
+}
+
+void failure_note(struct failure *failure, enum status status)
+{
+    enum status none = STATUS_OK;
+    if (status != STATUS_OK && atomic_compare_exchange_strong(&failure->status, &none, status))
+        snprintf(failure->message, sizeof failure->message, "%s", status_message());
+}
+
+enum status failure_report(const struct failure *failure)
+{
+    return failure->status == STATUS_OK ? STATUS_OK
+                                        : fail_with(failure->status, "%s", failure->message);
 }

@@ -1,4 +1,4 @@
-/* thread.h: starting background threads, and their timed waits. */
+/* thread.h: starting background threads, their timed waits, and their failures. */
 #pragma once
 
 #include <pthread.h>
@@ -17,3 +17,14 @@ unsigned thread_usable_cores(void); /* those that this thread may run on, within
 
 /* `deadline_ns` is on clock_monotonic_ns(), or THREAD_FOREVER. */
 void thread_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t deadline_ns);
+
+/* The first failure of any of some threads, with its message, which is otherwise that thread's
+ * alone. All zeros is none. */
+struct failure {
+    _Atomic enum status status;
+    char message[STATUS_MESSAGE_BYTES];
+};
+
+void failure_note(struct failure *failure, enum status status); /* STATUS_OK changes nothing */
+/* Makes it this thread's failure. No call of failure_note() may be under way. */
+enum status failure_report(const struct failure *failure);

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "cli/subcommand.h"
 #include "cli/supervisor.h"
 #include "proto/port.h"
@@ -209,14 +210,15 @@ static enum status serve_until_stopped(struct daemon *daemon)
 /* Returns the first failure, be it `status` or its own. */
 static enum status stop(struct daemon *daemon, enum status status)
 {
-    char cause[STATUS_MESSAGE_BYTES];
-    snprintf(cause, sizeof cause, "%s", status_message());
+    struct failure first = {0};
+    failure_note(&first, status);
     metrics_stop(daemon->metrics);
     if (daemon->server)
         server_stop(daemon->server);
-    enum status closed = daemon->engine ? engine_close(daemon->engine) : STATUS_OK;
+    if (daemon->engine)
+        failure_note(&first, engine_close(daemon->engine));
     supervisor_free(daemon->supervisor);
-    return status == STATUS_OK ? closed : fail_with(status, "%s", cause);
+    return failure_report(&first);
 }
 
 static enum status run_serve(struct invocation *call)

@@ -5,10 +5,10 @@
 
 #include <omp.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/buffer.h"
+#include "base/thread.h"
 #include "cli/digest_set.h"
 #include "cli/filter_files.h"
 
@@ -125,24 +125,6 @@ static enum status drop_repeats_in(const struct spool *spool, struct part *part,
     return digest_set_keep_new(set, part->last, &part->n_last);
 }
 
-/* The first failure among a team's threads, each of which has a status message of its own. */
-struct team_failure {
-    _Atomic enum status status;
-    char message[STATUS_MESSAGE_BYTES];
-};
-
-static void note_failure(struct team_failure *failure, enum status status)
-{
-    if (status != STATUS_OK && atomic_exchange(&failure->status, status) == STATUS_OK)
-        snprintf(failure->message, sizeof failure->message, "%s", status_message());
-}
-
-static enum status report_failure(const struct team_failure *failure)
-{
-    return failure->status == STATUS_OK ? STATUS_OK
-                                        : fail_with(failure->status, "%s", failure->message);
-}
-
 /* A team costs more than it saves on what fitted in memory. */
 static int team_size(const struct spool *spool, int max_threads)
 {
@@ -152,20 +134,20 @@ static int team_size(const struct spool *spool, int max_threads)
 enum status spool_drop_repeats(struct spool *spool, uint64_t *n_distinct)
 {
     _Atomic uint64_t n_kept = 0;
-    struct team_failure failure = {0};
+    struct failure failure = {0};
 #pragma omp parallel num_threads(team_size(spool, MAX_THREADS))
     {
         struct digest_set set = {0};
 #pragma omp for schedule(dynamic) nowait
         for (size_t i = 0; i < N_PARTS; i++)
             if (failure.status == STATUS_OK) {
-                note_failure(&failure, drop_repeats_in(spool, &spool->parts[i], &set));
+                failure_note(&failure, drop_repeats_in(spool, &spool->parts[i], &set));
                 n_kept += set.n_digests;
             }
         digest_set_free(&set);
     }
     *n_distinct = n_kept;
-    return report_failure(&failure);
+    return failure_report(&failure);
 }
 
 static enum status visit_part(const struct spool *spool, const struct part *part,
@@ -191,10 +173,10 @@ static enum status visit_part(const struct spool *spool, const struct part *part
 
 enum status spool_visit(const struct spool *spool, spool_visit_fn *visit, void *context)
 {
-    struct team_failure failure = {0};
+    struct failure failure = {0};
 #pragma omp parallel for schedule(dynamic) num_threads(team_size(spool, N_PARTS))
     for (size_t i = 0; i < N_PARTS; i++)
         if (failure.status == STATUS_OK)
-            note_failure(&failure, visit_part(spool, &spool->parts[i], visit, context));
-    return report_failure(&failure);
+            failure_note(&failure, visit_part(spool, &spool->parts[i], visit, context));
+    return failure_report(&failure);
 }

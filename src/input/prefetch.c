@@ -2,7 +2,6 @@
 #include "input/prefetch.h"
 
 #include <semaphore.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/thread.h"
@@ -20,8 +19,7 @@ struct prefetcher {
     struct stream *file;
     char *chunk; /* NULL ends the thread */
     size_t size_bytes;
-    enum status status;
-    char message[STATUS_MESSAGE_BYTES];
+    struct failure failure;
 };
 
 static void wait_for(sem_t *semaphore)
@@ -34,10 +32,9 @@ static void *read_chunks(void *argument)
 {
     struct prefetcher *prefetcher = argument;
     for (wait_for(&prefetcher->is_wanted); prefetcher->chunk; wait_for(&prefetcher->is_wanted)) {
-        prefetcher->status = stream_read(prefetcher->file, STREAM_WAIT, prefetcher->chunk,
-                                         CHUNK_BYTES, &prefetcher->size_bytes);
-        if (prefetcher->status != STATUS_OK)
-            snprintf(prefetcher->message, sizeof prefetcher->message, "%s", status_message());
+        failure_note(&prefetcher->failure,
+                     stream_read(prefetcher->file, STREAM_WAIT, prefetcher->chunk, CHUNK_BYTES,
+                                 &prefetcher->size_bytes));
         sem_post(&prefetcher->is_read);
     }
     return NULL;
@@ -86,9 +83,7 @@ enum status prefetch_look_ahead(struct stream *stream, int wait_ms)
         return fail_with(STATUS_DAMAGED, "the compressed data is damaged");
     struct prefetcher *prefetcher = (struct prefetcher *)stream;
     wait_for(&prefetcher->is_read);
-    enum status status = prefetcher->status == STATUS_OK
-                             ? STATUS_OK
-                             : fail_with(prefetcher->status, "%s", prefetcher->message);
+    enum status status = failure_report(&prefetcher->failure);
     stream->ahead = prefetcher->chunk;
     stream->start = 0;
     stream->end = prefetcher->size_bytes;
