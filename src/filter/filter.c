@@ -94,19 +94,24 @@ uint64_t filter_unwritten_bytes(const struct filter *filter, size_t n_keys)
     return growth_room(filter) < n_keys ? factor * newest->size_bytes : 0;
 }
 
+static enum status fail_adds(const struct layout *layout)
+{
+    return fail_with(STATUS_WRONG_KIND, "a %s filter takes no more keys", layout->title);
+}
+
+static enum status fail_deletes(void)
+{
+    return fail_with(STATUS_WRONG_KIND, "only a cuckoo filter can delete keys");
+}
+
 enum status filter_check_adds(enum filter_kind kind)
 {
-    const struct layout *layout = layout_of(kind);
-    return layout->add
-               ? STATUS_OK
-               : fail_with(STATUS_WRONG_KIND, "a %s filter takes no more keys", layout->title);
+    return layout_of(kind)->add ? STATUS_OK : fail_adds(layout_of(kind));
 }
 
 enum status filter_check_deletes(enum filter_kind kind)
 {
-    return layout_of(kind)->delete_keys
-               ? STATUS_OK
-               : fail_with(STATUS_WRONG_KIND, "only a cuckoo filter can delete keys");
+    return layout_of(kind)->delete_keys ? STATUS_OK : fail_deletes();
 }
 
 static void clear_answers(uint8_t *answers, size_t n_keys, size_t *n_applied)
@@ -122,7 +127,7 @@ enum status filter_add(struct filter *filter, const uint64_t *digests, size_t n_
 {
     clear_answers(was_new, n_keys, n_applied);
     if (!filter->layout->add)
-        return filter_check_adds(filter->spec.kind);
+        return fail_adds(filter->layout);
     struct change change = {.filter = filter, .effects = effects};
     enum status status = filter->layout->add(&change, digests, n_keys, mode, was_new, n_applied);
     change_finish(&change);
@@ -134,7 +139,7 @@ enum status filter_add_whole(struct filter *filter, const uint64_t *digests, siz
 {
     clear_answers(was_new, n_keys, &(size_t){0});
     if (!filter->layout->add)
-        return filter_check_adds(filter->spec.kind);
+        return fail_adds(filter->layout);
     struct change change = {.filter = filter, .effects = effects};
     enum status status = filter->layout->add_whole(&change, digests, n_keys, was_new);
     change_finish(&change);
@@ -146,7 +151,7 @@ enum status filter_delete(struct filter *filter, const uint64_t *digests, size_t
 {
     clear_answers(removed, n_keys, n_applied);
     if (!filter->layout->delete_keys)
-        return filter_check_deletes(filter->spec.kind);
+        return fail_deletes();
     struct change change = {.filter = filter, .effects = effects};
     enum status status = filter->layout->delete_keys(&change, digests, n_keys, removed, n_applied);
     change_finish(&change);
