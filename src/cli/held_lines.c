@@ -1,4 +1,4 @@
-/* held_lines.c: what the file has for each batch with something to print.
+/* held_lines.c: in the file, each batch that has something to print is
  *
  *   struct batch_head | spans | answers | file name | header | text
  *

@@ -116,10 +116,10 @@ enum status key_settings_resolve(const struct key_settings *settings, struct inv
     return status;
 }
 
-enum status key_files_open_for(const struct invocation *call, struct key_format format,
-                               struct keyfile_options options, struct keyfile **out)
+enum status key_files_open_for(struct key_format format, struct keyfile_options options,
+                               struct keyfile **out)
 {
-    if (option_given(call, "keys") && options.format.type != format.type)
+    if (options.type_is_given && options.format.type != format.type)
         return fail_with(STATUS_INVALID, "the filter holds %s keys, not %s: leave out --keys",
                          key_type_name(format.type), key_type_name(options.format.type));
     if (options.file_format == FORMAT_HIBP && format.type != KEY_HEX)

@@ -19,8 +19,8 @@ enum status key_settings_resolve(const struct key_settings *settings, struct inv
                                  size_t first_input, struct keyfile_options *out);
 
 /* Opens the inputs in the format of a filter that exists, which --keys must not contradict. */
-enum status key_files_open_for(const struct invocation *call, struct key_format format,
-                               struct keyfile_options options, struct keyfile **out);
+enum status key_files_open_for(struct key_format format, struct keyfile_options options,
+                               struct keyfile **out);
 
 typedef enum status key_batch_fn(void *context, const struct key_batch *batch);
 

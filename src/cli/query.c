@@ -102,8 +102,7 @@ static enum status open_filter_and_keys(struct query *query, struct invocation *
         input->answer = answer_from_filter;
         input->context = query->filter;
     }
-    return status == STATUS_OK ? key_files_open_for(call, facts.format, *input, &query->keyfile)
-                               : status;
+    return status == STATUS_OK ? key_files_open_for(facts.format, *input, &query->keyfile) : status;
 }
 
 static void report(const struct query *query)
