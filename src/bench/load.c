@@ -188,9 +188,7 @@ static void *work(void *context)
     struct worker *worker = context;
     enum status status = worker->flows->client ? drive_connections(worker) : drive_library(worker);
     note_failure(worker->load, status);
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    worker->tally.cpu_ns = (uint64_t)used.tv_sec * 1000000000 + (uint64_t)used.tv_nsec;
+    worker->tally.cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
     return NULL;
 }
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/bitmap.h"
+#include "base/clock.h"
 #include "bench/answers.h"
 #include "bench/load.h"
 #include "engine/lookup/lookup_stats.h"
@@ -55,9 +56,7 @@ static struct gpu_stats read_card(struct engine *engine)
 
 static struct counters read_counters(const struct target *target)
 {
-    struct timespec used;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-    struct counters now = {.cpu_ns = (uint64_t)used.tv_sec * 1000000000 + (uint64_t)used.tv_nsec};
+    struct counters now = {.cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID)};
     if (!target->engine)
         return now;
     now.n_launches = read_card(target->engine).n_launches;
