@@ -3,13 +3,10 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/bitmap.h"
 #include "base/clock.h"
-#include "base/thread.h"
 #include "bench/answers.h"
 #include "client/client.h"
 
@@ -56,7 +53,8 @@ static struct request_batch *next_batch(struct load *load, struct flow *flow, ui
     uint64_t n_sent = flow->n_sent - flow->n_sent_at_start, next_ns = due_ns(load, flow);
     uint64_t run_ns = max_u64(now_ns, next_ns) - load->started_ns;
     bool is_over = load->is_stopped || (limits.duration_ns && run_ns >= limits.duration_ns);
-    flow->is_spent |= load->has_failed || (limits.max_requests && n_sent == limits.max_requests) ||
+    flow->is_spent |= load->failure.status ||
+                      (limits.max_requests && n_sent == limits.max_requests) ||
                       (is_over && n_sent > 0);
     if (flow->is_spent || now_ns < next_ns)
         return NULL;
@@ -127,7 +125,7 @@ static enum status drive_connections(struct worker *worker)
 {
     struct load *load = worker->load;
     uint64_t heard_ns = clock_monotonic_ns();
-    for (uint64_t until_ns; !load->has_failed && (until_ns = watch_flows(worker, heard_ns));) {
+    for (uint64_t until_ns; !load->failure.status && (until_ns = watch_flows(worker, heard_ns));) {
         uint64_t wait_ns = until_ns - min_u64(until_ns, clock_monotonic_ns());
         struct timespec wait = {(time_t)(wait_ns / 1000000000), (long)(wait_ns % 1000000000)};
         int n_ready = ppoll(worker->watched, worker->n_flows, &wait, NULL);
@@ -175,19 +173,11 @@ static enum status drive_library(struct worker *worker)
     return status;
 }
 
-static void note_failure(struct load *load, enum status status)
-{
-    if (status == STATUS_OK || atomic_exchange(&load->has_failed, true))
-        return;
-    load->status = status;
-    snprintf(load->message, sizeof load->message, "%s", status_message());
-}
-
 static void *work(void *context)
 {
     struct worker *worker = context;
     enum status status = worker->flows->client ? drive_connections(worker) : drive_library(worker);
-    note_failure(worker->load, status);
+    failure_note(&worker->load->failure, status);
     worker->tally.cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
     return NULL;
 }
@@ -206,7 +196,7 @@ void load_start(struct load *load)
         status = thread_start(&worker->thread, "load", work, worker);
         load->n_running += status == STATUS_OK;
     }
-    note_failure(load, status);
+    failure_note(&load->failure, status);
 }
 
 enum status load_finish(struct load *load)
@@ -217,7 +207,7 @@ enum status load_finish(struct load *load)
         pthread_join(worker->thread, NULL);
         tally_merge(&load->tally, &worker->tally);
     }
-    return load->has_failed ? fail_with(load->status, "%s", load->message) : STATUS_OK;
+    return failure_report(&load->failure);
 }
 
 enum status load_run_for(struct load *load, uint64_t duration_ns)

@@ -1,6 +1,7 @@
 /* load.h: threads that send a workload, check its answers and time them. */
 #pragma once
 
+#include "base/thread.h"
 #include "bench/tally.h"
 #include "bench/workload.h"
 
@@ -22,13 +23,11 @@ struct load {
     struct load_limits limits;
     uint64_t started_ns;
     atomic_bool is_stopped; /* set it to finish before the limits */
-    atomic_bool has_failed;
     struct flow *flows;
     struct pollfd *watched;
     struct worker *workers;
     size_t n_flows, n_workers, n_running;
-    enum status status; /* of the first failure */
-    char message[STATUS_MESSAGE_BYTES];
+    struct failure failure;
 
     struct workload workload;
     struct tally tally; /* of the last run */

@@ -14,23 +14,16 @@ enum { SLICE_KEYS = 1024, MAX_LOOKUP_BATCHES = 1 << 16 };
 #define MAX_LOOKUP_BYTES (256 * MiB)
 #define MAX_WRITE_BYTES (2 * GiB)
 
-static enum filterd_operation operation_of(const struct cell *cell)
-{
-    return cell->op == OP_DELETE ? FILTERD_DELETE : cell_adds(cell) ? FILTERD_ADD : FILTERD_QUERY;
-}
-
 static void write_head(const struct workload *workload, struct resp_writer *writer, size_t n_more)
 {
     /* Bloom multi and single, cuckoo multi and single. */
-    static const char *const commands[][4] = {
-        [FILTERD_QUERY] = {"BF.MEXISTS", "BF.EXISTS", "CF.MEXISTS", "CF.EXISTS"},
-        [FILTERD_ADD] = {"BF.MADD", "BF.ADD", "CF.INSERT", "CF.ADD"},
-        [FILTERD_DELETE] = {NULL, NULL, NULL, "CF.DEL"},
-    };
+    static const char *const lookups[] = {"BF.MEXISTS", "BF.EXISTS", "CF.MEXISTS", "CF.EXISTS"};
+    static const char *const adds[] = {"BF.MADD", "BF.ADD", "CF.INSERT", "CF.ADD"};
     const struct cell *cell = &workload->cell;
     size_t column = 2 * (cell->kind == KIND_CUCKOO) + (cell->form == FORM_SINGLE);
+    const char *command = cell_adds(cell) ? adds[column] : lookups[column];
     resp_array(writer, 2 + n_more);
-    resp_bulk(writer, bytes_of(commands[operation_of(cell)][column]));
+    resp_bulk(writer, bytes_of(cell->op == OP_DELETE ? "CF.DEL" : command));
     resp_bulk(writer, bytes_of(workload->target->name));
 }
 
@@ -68,6 +61,11 @@ static inline void overwrite_keys(struct request_batch *batch, size_t width_byte
 void workload_queue(const struct workload *workload, const struct request_batch *batch,
                     struct channel *channel)
 {
+    static const enum filterd_operation operations[] = {[OP_LOOKUP] = FILTERD_QUERY,
+                                                        [OP_GROUPS] = FILTERD_QUERY,
+                                                        [OP_ADD] = FILTERD_ADD,
+                                                        [OP_ADD_GROUPS] = FILTERD_ADD,
+                                                        [OP_DELETE] = FILTERD_DELETE};
     const struct target *target = workload->target;
     if (!cell_is_packed(&workload->cell)) {
         channel_writer(channel).out->failed |= batch->encoded.failed;
@@ -76,7 +74,7 @@ void workload_queue(const struct workload *workload, const struct request_batch 
     }
     size_t n_offsets = batch->group_offsets ? request_batch_n_groups(batch) + 1 : 0;
     struct bytes groups = {(const char *)batch->group_offsets, n_offsets * sizeof(uint32_t)};
-    client_queue_packed(channel, operation_of(&workload->cell), target->name, groups,
+    client_queue_packed(channel, operations[workload->cell.op], target->name, groups,
                         target->takes_key_format ? "text" : NULL, &batch->keys);
 }
 
