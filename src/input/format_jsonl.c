@@ -98,7 +98,7 @@ static void append_altered(struct bytes text, struct buffer *out)
     } marks[] = {{HIGHEST, '4'},   {LOWEST, '7'},     {REPLACEMENT, '\xbc'},
                  {"\\ufffd", 'c'}, {NUL_ESCAPE, '1'}, {"", '\1'}};
     buffer_append(out, text.data, text.size);
-    for (size_t i = 0; i < COUNT_OF(marks) && !out->failed; i++) {
+    for (size_t i = 0; i < COUNT_OF(marks) && text.data && !out->failed; i++) {
         size_t size = max_u64(strlen(marks[i].text), 1); /* the last is a NUL */
         for (size_t at = 0; at + size <= text.size; at++)
             if (text.data[at] == marks[i].text[0] &&
@@ -109,14 +109,13 @@ static void append_altered(struct bytes text, struct buffer *out)
 
 static bool holds(struct bytes text, const char *part)
 {
-    return text.data && memmem(text.data, text.size, part, strlen(part));
+    return text.size > 0 && memmem(text.data, text.size, part, strlen(part));
 }
 
 static enum status check_unchanged(struct json_reader *reader, struct bytes line, const char *name)
 {
     struct bytes value = buffer_bytes(&reader->value);
-    bool is_limit = value.data &&
-                    (bytes_equal(value, bytes_of(HIGHEST)) || bytes_equal(value, bytes_of(LOWEST)));
+    bool is_limit = bytes_equal(value, bytes_of(HIGHEST)) || bytes_equal(value, bytes_of(LOWEST));
     if (!is_limit && !holds(value, REPLACEMENT) && !holds(line, NUL_ESCAPE))
         return STATUS_OK;
     struct buffer altered = {0}, expected = {0}, found = {0};
