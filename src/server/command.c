@@ -106,11 +106,6 @@ const struct command *command_resolve(const struct command *command, const struc
     return NULL;
 }
 
-void command_run_subcommand(struct call *call)
-{
-    command_resolve(command_find(call->args[0]), call->args, call->n_args)->run(call);
-}
-
 struct short_text command_lower_name(const struct command *command)
 {
     struct short_text name = {{0}};
@@ -137,8 +132,9 @@ static bool role_allows(enum role role, unsigned flags)
 }
 
 /* Replies with the reason, if there is one. */
-static bool refuse(const struct command *command, const struct command *row, struct call *call)
+static bool refuse(const struct command *command, struct call *call)
 {
+    const struct command *row = call->command;
     struct resp_writer *reply = &call->reply;
     const struct session *session = call->session;
     if (!command)
@@ -165,8 +161,8 @@ static bool refuse(const struct command *command, const struct command *row, str
 __attribute__((noinline)) static bool admit_with_care(const struct command *command,
                                                       struct call *call)
 {
-    const struct command *row = command_resolve(command, call->args, call->n_args);
-    if (refuse(command, row, call)) {
+    const struct command *row = call->command = command_resolve(command, call->args, call->n_args);
+    if (refuse(command, call)) {
         if (row && row->run == multi_exec) /* the client takes its transaction to be over */
             session_end_multi(call->session);
         multi_abort(call->session);
@@ -174,12 +170,13 @@ __attribute__((noinline)) static bool admit_with_care(const struct command *comm
     }
     if (!call->session->in_multi || row->flags & CMD_UNQUEUED)
         return true;
-    multi_queue(row, call);
+    multi_queue(call);
     return false;
 }
 
-bool command_admit(const struct command *command, struct call *call)
+bool command_admit(struct call *call)
 {
+    const struct command *command = call->command = command_find(call->args[0]);
     const struct session *session = call->session;
     if (command && !command->subcommands && !session->in_multi &&
         command_takes(command, call->n_args) && role_allows(session->role, command->flags))
@@ -187,25 +184,18 @@ bool command_admit(const struct command *command, struct call *call)
     return admit_with_care(command, call);
 }
 
-static unsigned flags_of_call(const struct command *command, const struct call *call)
+bool command_writes(const struct call *call)
 {
-    if (command->run == multi_exec)
-        return call->session->queue.flags;
-    return command_resolve(command, call->args, call->n_args)->flags;
+    bool is_exec = call->command->run == multi_exec;
+    return (is_exec ? call->session->queue.flags : call->command->flags) & CMD_WRITES;
 }
 
-bool command_writes(const struct command *command, const struct call *call)
+struct bytes command_first_name(const struct call *call)
 {
-    return flags_of_call(command, call) & CMD_WRITES;
-}
-
-struct bytes command_first_name(const struct command *command, const struct call *call)
-{
-    if (command->run == multi_exec)
+    if (call->command->run == multi_exec)
         return multi_first_name(call->session);
-    size_t first;
-    const struct command *row = command_resolve(command, call->args, call->n_args);
-    return command_n_names(row, call->n_args, &first) ? call->args[first] : (struct bytes){0};
+    size_t first, n_names = command_n_names(call->command, call->n_args, &first);
+    return n_names > 0 ? call->args[first] : (struct bytes){0};
 }
 
 enum transaction_scope command_scope(unsigned flags)
@@ -215,11 +205,11 @@ enum transaction_scope command_scope(unsigned flags)
     return flags & CMD_CATALOG ? TRANSACTION_LISTS : TRANSACTION_READS;
 }
 
-bool command_begin_quick(const struct command *command, struct call *call)
+bool command_begin_quick(struct call *call)
 {
-    if (command->run == multi_exec)
+    const struct command *row = call->command;
+    if (row->run == multi_exec)
         return multi_begin_quick(call);
-    const struct command *row = command_resolve(command, call->args, call->n_args);
     size_t first, n_names = command_n_names(row, call->n_args, &first);
     if (row->flags & CMD_SLOW)
         return false;

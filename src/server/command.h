@@ -6,7 +6,8 @@
 /* A handler writes exactly one reply and returns. It may run on a loop, on a worker or inside
  * EXEC, and cannot tell which. */
 struct call {
-    const struct bytes *args; /* args[0] is the command's name */
+    const struct command *command; /* its row, which may be a subcommand's */
+    const struct bytes *args;      /* args[0] is the command's name */
     size_t n_args;
     struct session *session;
     struct access access;
@@ -37,12 +38,13 @@ enum command_names { NAMES_NONE, NAMES_FIRST, NAMES_SECOND, NAMES_ALL };
 
 struct command {
     const char *name; /* a subcommand's is "COMMAND|SUBCOMMAND"; NULL ends a list of rows */
-    void (*run)(struct call *call);
-    size_t min_args, max_args; /* not counting the name, but counting a subcommand's */
+    void (*run)(struct call *call); /* NULL if a subcommand is needed */
+    size_t min_args, max_args;      /* not counting the name, but counting a subcommand's */
     unsigned flags;
     enum batched_reply batched;
     enum command_names names;
     const char *usage, *summary;
+    unsigned variant;                  /* tells apart the rows that share a `run` */
     const struct command *subcommands; /* if any, the first argument picks the row that counts */
     /* For a pipeline of `name item` adds, given as one call with many items. It writes no reply,
      * but a bit for each boolean that `run` would, and returns how many. `run` gets the rest. */
@@ -51,19 +53,16 @@ struct command {
 
 const struct command *command_find(struct bytes name); /* any letter case; NULL if unknown */
 
-/* Whether to run `command`, which may be NULL, now. If not, this has replied: with an error
+/* Finds the call's row, and says whether to run it now. If not, this has replied: with an error
  * (unknown, wrong argument count, not allowed) or by queueing it for EXEC. */
-bool command_admit(const struct command *command, struct call *call);
+bool command_admit(struct call *call);
 
 /* For an admitted call. These look into the queue for EXEC. */
-bool command_writes(const struct command *command, const struct call *call);
-struct bytes command_first_name(const struct command *command, const struct call *call);
+bool command_writes(const struct call *call);
+struct bytes command_first_name(const struct call *call);
 
 /* Whether a loop may run the call. If so, quick_end() its access afterwards. */
-bool command_begin_quick(const struct command *command, struct call *call);
-
-/* The `run` of a command that has subcommands. */
-void command_run_subcommand(struct call *call);
+bool command_begin_quick(struct call *call);
 
 /* What FD.MEXISTS or FD.MADD asks of its filter. */
 struct packed_request {

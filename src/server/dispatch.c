@@ -11,9 +11,11 @@
 /* Each is about a millisecond's work. */
 enum { LOOP_MAX_REQUEST_BYTES = 192 * 1024, LOOP_MAX_LOOKUP_BYTES = 1024 * 1024 };
 
-static struct call new_call(struct connection *connection, struct buffer *reply)
+static struct call new_call(struct connection *connection, const struct command *command,
+                            struct buffer *reply)
 {
     return (struct call){
+        .command = command,
         .args = request_args(&connection->request),
         .n_args = request_n_args(&connection->request),
         .session = &connection->session,
@@ -55,10 +57,9 @@ static bool may_pool(const struct connection *connection, const struct command *
     return command->run_pooled && !connection_must_economise(connection);
 }
 
-static void start_pool(struct add_pool *pool, const struct command *command,
-                       const struct call *call)
+static void start_pool(struct add_pool *pool, const struct call *call)
 {
-    pool->command = command;
+    pool->command = call->command;
     pool->access = call->access;
     pool->n_items = 1;
     pool->bad_request[0] = '\0';
@@ -67,29 +68,28 @@ static void start_pool(struct add_pool *pool, const struct command *command,
 
 bool dispatch_request(struct connection *connection)
 {
-    struct call call = new_call(connection, &connection->replies.out);
+    struct call call = new_call(connection, NULL, &connection->replies.out);
     if (call.n_args == 0)
         return true;
     size_t start = connection->replies.out.size, size = connection->request.parsed_bytes;
-    const struct command *command = command_find(call.args[0]);
-    if (command_admit(command, &call)) {
+    if (command_admit(&call)) {
+        const struct command *command = call.command;
         if (command->batched != BATCHED_NEVER && size <= LOOP_MAX_LOOKUP_BYTES &&
-            lookups_batch(connection, command, &call))
+            lookups_batch(connection, &call))
             return true;
-        connection->awaits_answers =
-            command_writes(command, &call) && must_await_answers(connection);
+        connection->awaits_answers = command_writes(&call) && must_await_answers(connection);
         connection->awaits_login =
             command->flags & CMD_LOGS_IN && !session_may_log_in(call.session);
         if (connection->awaits_answers || connection->awaits_login)
             return false;
         /* A reference held through a DEL would keep the filter's memory from the next command. */
         lookups_forget_recent(connection->loop);
-        if (size > LOOP_MAX_REQUEST_BYTES || !command_begin_quick(command, &call)) {
+        if (size > LOOP_MAX_REQUEST_BYTES || !command_begin_quick(&call)) {
             connection->work.command = command;
             return false;
         }
         if (may_pool(connection, command)) {
-            start_pool(&connection->loop->adds, command, &call);
+            start_pool(&connection->loop->adds, &call);
             return true;
         }
         command->run(&call);
@@ -138,7 +138,7 @@ static void run_pool(struct add_pool *pool, struct call *call)
 void dispatch_run_pool(struct connection *connection)
 {
     struct add_pool *pool = &connection->loop->adds;
-    struct call call = new_call(connection, &connection->replies.out);
+    struct call call = new_call(connection, pool->command, &connection->replies.out);
     size_t start = connection->replies.out.size;
     call.access = pool->access;
     run_pool(pool, &call);
@@ -183,7 +183,7 @@ static void fill_pool(struct connection *connection, struct add_pool *pool)
     struct request *request = &connection->request;
     struct buffer *in = &connection->in;
     enum request_state state;
-    start_pool(pool, connection->work.command, &connection->work.call);
+    start_pool(pool, &connection->work.call);
     do {
         use_up_request(connection);
         state = request_parse(request, in->data + connection->in_used_bytes,
@@ -216,11 +216,11 @@ void dispatch_end_work(struct task *task)
 void dispatch_start_work(struct connection *connection)
 {
     struct work *work = &connection->work;
-    work->call = new_call(connection, &work->reply);
-    struct bytes name = command_first_name(work->command, &work->call);
+    work->call = new_call(connection, work->command, &work->reply);
+    struct bytes name = command_first_name(&work->call);
     work->task = (struct task){.run = run_work,
                                .topic = (uint32_t)XXH3_64bits(name.data, name.size),
-                               .writes = command_writes(work->command, &work->call)};
+                               .writes = command_writes(&work->call)};
     bool has_more =
         connection->in.size > connection->in_used_bytes + connection->request.parsed_bytes;
     if (has_more && may_pool(connection, work->command) &&

@@ -63,15 +63,14 @@ static bool start_reply(struct connection *connection, const struct command *com
            refuse(connection);
 }
 
-bool lookups_batch(struct connection *connection, const struct command *command,
-                   const struct call *call)
+bool lookups_batch(struct connection *connection, const struct call *call)
 {
     struct packed_request request;
     struct lookup lookup;
     struct ticket ticket;
-    if (!prepare(connection->loop, command, call->args, call->n_args, &request, &lookup))
+    if (!prepare(connection->loop, call->command, call->args, call->n_args, &request, &lookup))
         return false;
-    if (!start_reply(connection, command, &lookup, request.groups, &ticket))
+    if (!start_reply(connection, call->command, &lookup, request.groups, &ticket))
         return true;
     if (!replies_grow_lookup(&connection->replies, lookup.n_keys)) {
         replies_cancel_lookup(&connection->replies);

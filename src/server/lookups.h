@@ -4,8 +4,7 @@
 #include "server/connection.h"
 
 /* For an admitted call. False leaves it to the handler, which knows how to report what is wrong. */
-bool lookups_batch(struct connection *connection, const struct command *command,
-                   const struct call *call);
+bool lookups_batch(struct connection *connection, const struct call *call);
 
 /* For a request that lacks only the bytes of its last argument. True if those are packed keys
  * that can be looked up as they come; the request's parsed bytes are then used up. */

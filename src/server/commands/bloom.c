@@ -37,7 +37,7 @@ static void run_add(struct call *call)
     struct settings settings = redisbloom_defaults(FILTER_BLOOM);
     uint8_t was_new = 0;
     struct key_write change = {.keys = call_items(call, 2), .answers = &was_new};
-    enum status status = call_add(call, redisbloom_target(&settings), &change);
+    enum status status = call_write_keys(call, redisbloom_target(&settings), &change);
     if (status == STATUS_OK)
         resp_boolean(&call->reply, was_new & 1);
     else
@@ -57,7 +57,7 @@ static void add_items(struct call *call, const struct settings *settings, size_t
     if (!scratch_take(&was_new, call, bitmap_bytes(change.keys.n_keys)))
         return;
     change.answers = was_new.data;
-    enum status status = call_add(call, redisbloom_target(settings), &change);
+    enum status status = call_write_keys(call, redisbloom_target(settings), &change);
     if (status == STATUS_OK || status == STATUS_FULL || change.n_applied > 0) {
         resp_array(&call->reply, change.n_applied + (status != STATUS_OK));
         resp_booleans(&call->reply, was_new.data, change.n_applied);
@@ -151,7 +151,7 @@ static void run_debug(struct call *call)
 const struct command bloom_commands[] = {
     {"BF.EXISTS", redisbloom_run_exists, 2, 2, CMD_LOOKUP, BATCHED_BOOLEAN, NAMES_FIRST,
      .usage = "name item", .summary = "Says whether an item may be present."},
-    {"BF.MEXISTS", redisbloom_run_mexists, 2, ARGS_ANY, CMD_LOOKUP, BATCHED_BOOLEANS, NAMES_FIRST,
+    {"BF.MEXISTS", redisbloom_run_exists, 2, ARGS_ANY, CMD_LOOKUP, BATCHED_BOOLEANS, NAMES_FIRST,
      .usage = "name item [item ...]", .summary = "BF.EXISTS for many items."},
     {"BF.ADD", run_add, 2, 2, CMD_WRITES, .names = NAMES_FIRST, .usage = "name item",
      .summary = "Adds an item, and says whether it was new.", .run_pooled = run_adds},

@@ -170,38 +170,23 @@ enum status call_write(struct call *call, struct target target,
     }
 }
 
-/* What went into a filter that was then replaced went with it. */
-static enum status forget_if_replaced(struct key_write *change, enum status status)
+static enum status write_keys(struct access *access, struct entry *entry, void *context)
 {
-    if (status == STATUS_BUSY)
+    struct key_write *change = context;
+    const struct keys *keys = &change->keys;
+    enum status status =
+        change->deletes
+            ? engine_delete(access, entry, keys, change->answers, &change->n_applied)
+            : engine_add(access, entry, keys, change->mode, change->answers, &change->n_applied);
+    if (status == STATUS_BUSY) /* what went into a filter that was then replaced went with it */
         change->n_applied = 0;
     return status;
 }
 
-static enum status add_keys(struct access *access, struct entry *entry, void *context)
-{
-    struct key_write *change = context;
-    return forget_if_replaced(change, engine_add(access, entry, &change->keys, change->mode,
-                                                 change->answers, &change->n_applied));
-}
-
-static enum status delete_keys(struct access *access, struct entry *entry, void *context)
-{
-    struct key_write *change = context;
-    return forget_if_replaced(
-        change, engine_delete(access, entry, &change->keys, change->answers, &change->n_applied));
-}
-
-enum status call_add(struct call *call, struct target target, struct key_write *change)
+enum status call_write_keys(struct call *call, struct target target, struct key_write *change)
 {
     change->n_applied = 0;
-    return call_write(call, target, add_keys, change);
-}
-
-enum status call_delete(struct call *call, struct target target, struct key_write *change)
-{
-    change->n_applied = 0;
-    return call_write(call, target, delete_keys, change);
+    return call_write(call, target, write_keys, change);
 }
 
 enum status call_info(struct call *call, struct target target, struct entry_info *out,

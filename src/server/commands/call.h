@@ -61,13 +61,13 @@ enum status call_write(struct call *call, struct target target,
 /* Adds or deletes. */
 struct key_write {
     struct keys keys;
+    bool deletes;
     enum add_mode mode; /* for adds */
     uint8_t *answers;   /* a bitmap, valid for the first n_applied keys */
     size_t n_applied;
 };
 
-enum status call_add(struct call *call, struct target target, struct key_write *change);
-enum status call_delete(struct call *call, struct target target, struct key_write *change);
+enum status call_write_keys(struct call *call, struct target target, struct key_write *change);
 
 /* As entry_info(). */
 enum status call_info(struct call *call, struct target target, struct entry_info *out,

@@ -223,7 +223,6 @@ static const struct command subcommands[] = {
 };
 
 const struct command client_commands[] = {
-    {"CLIENT", command_run_subcommand, 1, ARGS_ANY, .summary = "Manages connections.",
-     .subcommands = subcommands},
+    {"CLIENT", NULL, 1, ARGS_ANY, .summary = "Manages connections.", .subcommands = subcommands},
     {0},
 };

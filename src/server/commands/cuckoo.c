@@ -1,4 +1,4 @@
-/* cuckoo.c: CF.*, with RedisBloom's replies. */
+/* cuckoo.c: CF.*, with RedisBloom's replies. The variant of a row that adds is its add_mode. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -24,12 +24,13 @@ static void run_reserve(struct call *call)
     redisbloom_reserve(call, status, &settings);
 }
 
-static void add_item(struct call *call, enum add_mode mode)
+static void run_add(struct call *call)
 {
+    enum add_mode mode = call->command->variant;
     struct settings settings = redisbloom_defaults(FILTER_CUCKOO);
     uint8_t was_new = 0;
     struct key_write change = {.keys = call_items(call, 2), .mode = mode, .answers = &was_new};
-    enum status status = call_add(call, redisbloom_target(&settings), &change);
+    enum status status = call_write_keys(call, redisbloom_target(&settings), &change);
     if (status == STATUS_OK)
         resp_boolean(&call->reply, mode == ADD_ALWAYS || was_new & 1);
     else if (status == STATUS_FULL)
@@ -38,26 +39,13 @@ static void add_item(struct call *call, enum add_mode mode)
         reply_redisbloom_failure(call, status);
 }
 
-static void run_add(struct call *call)
-{
-    add_item(call, ADD_ALWAYS);
-}
-
-static void run_addnx(struct call *call)
-{
-    add_item(call, ADD_IF_ABSENT);
-}
-
 static size_t run_adds(struct call *call, uint8_t *answers)
 {
-    size_t n_applied = redisbloom_add_pooled(call, FILTER_CUCKOO, ADD_ALWAYS, answers);
-    memset(answers, 0xFF, bitmap_bytes(n_applied));
+    enum add_mode mode = call->command->variant;
+    size_t n_applied = redisbloom_add_pooled(call, FILTER_CUCKOO, mode, answers);
+    if (mode == ADD_ALWAYS)
+        memset(answers, 0xFF, bitmap_bytes(n_applied));
     return n_applied;
-}
-
-static size_t run_addnxs(struct call *call, uint8_t *answers)
-{
-    return redisbloom_add_pooled(call, FILTER_CUCKOO, ADD_IF_ABSENT, answers);
 }
 
 /* INSERTNX has three answers, so RESP3 gives it integers too. */
@@ -87,15 +75,16 @@ static void insert_after_refusal(struct call *call, struct target target, struct
     reply_refused(call, change.mode);
     change.keys.items += change.n_applied + 1;
     for (change.keys.n_keys = 1; change.keys.items < end; change.keys.items++) {
-        if (call_add(call, target, &change) == STATUS_OK)
+        if (call_write_keys(call, target, &change) == STATUS_OK)
             reply_inserted(call, &change);
         else
             reply_refused(call, change.mode);
     }
 }
 
-static void insert_items(struct call *call, enum add_mode mode)
+static void run_insert(struct call *call)
 {
+    enum add_mode mode = call->command->variant;
     struct settings settings = redisbloom_defaults(FILTER_CUCKOO);
     enum status status =
         settings_parse(&settings, call, 2, SETTING_CAPACITY | SETTING_NOCREATE | SETTING_ITEMS);
@@ -110,7 +99,7 @@ static void insert_items(struct call *call, enum add_mode mode)
     if (!scratch_take(&was_new, call, bitmap_bytes(change.keys.n_keys)))
         return;
     change.answers = was_new.data;
-    status = call_add(call, redisbloom_target(&settings), &change);
+    status = call_write_keys(call, redisbloom_target(&settings), &change);
     if (status == STATUS_OK || status == STATUS_FULL || change.n_applied > 0) {
         resp_array(&call->reply, change.keys.n_keys);
         reply_inserted(call, &change);
@@ -122,21 +111,11 @@ static void insert_items(struct call *call, enum add_mode mode)
     scratch_free(&was_new);
 }
 
-static void run_insert(struct call *call)
-{
-    insert_items(call, ADD_ALWAYS);
-}
-
-static void run_insertnx(struct call *call)
-{
-    insert_items(call, ADD_IF_ABSENT);
-}
-
 static void run_del(struct call *call)
 {
     uint8_t removed = 0;
-    struct key_write change = {.keys = call_items(call, 2), .answers = &removed};
-    enum status status = call_delete(call, cuckoo_target, &change);
+    struct key_write change = {call_items(call, 2), .deletes = true, .answers = &removed};
+    enum status status = call_write_keys(call, cuckoo_target, &change);
     if (status == STATUS_OK)
         resp_boolean(&call->reply, removed & 1);
     else if (status == STATUS_NOT_FOUND)
@@ -234,18 +213,19 @@ static void run_debug(struct call *call)
 const struct command cuckoo_commands[] = {
     {"CF.EXISTS", redisbloom_run_exists, 2, 2, CMD_LOOKUP, BATCHED_BOOLEAN, NAMES_FIRST,
      .usage = "name item", .summary = "Says whether an item may be present."},
-    {"CF.MEXISTS", redisbloom_run_mexists, 2, ARGS_ANY, CMD_LOOKUP, BATCHED_BOOLEANS, NAMES_FIRST,
+    {"CF.MEXISTS", redisbloom_run_exists, 2, ARGS_ANY, CMD_LOOKUP, BATCHED_BOOLEANS, NAMES_FIRST,
      .usage = "name item [item ...]", .summary = "CF.EXISTS for many items."},
     {"CF.COUNT", run_count, 2, 2, CMD_LOOKUP, .names = NAMES_FIRST, .usage = "name item",
      .summary = "Counts the copies of an item, never too few."},
     {"CF.ADD", run_add, 2, 2, CMD_WRITES, .names = NAMES_FIRST, .usage = "name item",
-     .summary = "Adds a copy of an item.", .run_pooled = run_adds},
-    {"CF.ADDNX", run_addnx, 2, 2, CMD_WRITES, .names = NAMES_FIRST, .usage = "name item",
-     .summary = "Adds an item, unless it seems present.", .run_pooled = run_addnxs},
+     .summary = "Adds a copy of an item.", .run_pooled = run_adds, .variant = ADD_ALWAYS},
+    {"CF.ADDNX", run_add, 2, 2, CMD_WRITES, .names = NAMES_FIRST, .usage = "name item",
+     .summary = "Adds an item, unless it seems present.", .run_pooled = run_adds,
+     .variant = ADD_IF_ABSENT},
     {"CF.INSERT", run_insert, 3, ARGS_ANY, CMD_WRITES | CMD_SIZES, .names = NAMES_FIRST,
-     .usage = INSERT_USAGE, .summary = "CF.ADD for many items."},
-    {"CF.INSERTNX", run_insertnx, 3, ARGS_ANY, CMD_WRITES | CMD_SIZES, .names = NAMES_FIRST,
-     .usage = INSERT_USAGE, .summary = "CF.ADDNX for many items."},
+     .usage = INSERT_USAGE, .summary = "CF.ADD for many items.", .variant = ADD_ALWAYS},
+    {"CF.INSERTNX", run_insert, 3, ARGS_ANY, CMD_WRITES | CMD_SIZES, .names = NAMES_FIRST,
+     .usage = INSERT_USAGE, .summary = "CF.ADDNX for many items.", .variant = ADD_IF_ABSENT},
     {"CF.DEL", run_del, 2, 2, CMD_WRITES, .names = NAMES_FIRST, .usage = "name item",
      .summary = "Removes a copy of an item that was added."},
     {"CF.RESERVE", run_reserve, 2, 8, CMD_WRITES | CMD_SIZES, .names = NAMES_FIRST,

@@ -191,14 +191,6 @@ static void run_getkeys(struct call *call)
     }
 }
 
-static void run_command(struct call *call)
-{
-    if (call->n_args == 1)
-        run_info(call);
-    else
-        command_run_subcommand(call);
-}
-
 static void describe_usage(struct call *call, const struct command *row)
 {
     char line[256];
@@ -252,9 +244,9 @@ static const struct command module_subcommands[] = {
 };
 
 const struct command describe_commands[] = {
-    {"COMMAND", run_command, 0, ARGS_ANY, CMD_LOOKUP, .summary = "Describes the commands.",
+    {"COMMAND", run_info, 0, ARGS_ANY, CMD_LOOKUP, .summary = "Describes the commands.",
      .subcommands = command_subcommands},
-    {"MODULE", command_run_subcommand, 1, ARGS_ANY, .summary = "Describes the modules.",
+    {"MODULE", NULL, 1, ARGS_ANY, .summary = "Describes the modules.",
      .subcommands = module_subcommands},
     {0},
 };

@@ -2,9 +2,18 @@
 #include "base/clock.h"
 #include "server/commands/call.h"
 
-enum time_unit { UNIT_MS = 1, UNIT_S = 1000 };
-enum time_origin { FROM_NOW, FROM_EPOCH };
+enum { IN_MS = 1, FROM_EPOCH = 2 }; /* a row's variant; otherwise times are seconds from now */
 enum { TTL_NO_FILTER = -2, TTL_NO_EXPIRY = -1 };
+
+static int64_t unit_ms(const struct call *call)
+{
+    return call->command->variant & IN_MS ? 1 : 1000;
+}
+
+static int64_t origin_ms(const struct call *call)
+{
+    return call->command->variant & FROM_EPOCH ? 0 : clock_unix_ms();
+}
 
 static enum status parse_conditions(const struct call *call, unsigned *out)
 {
@@ -42,7 +51,7 @@ static void reply_changed(struct call *call, enum status status, bool changed)
         reply_failure(call, status);
 }
 
-static void set_expiry(struct call *call, enum time_unit unit, enum time_origin origin)
+static void run_expire(struct call *call)
 {
     unsigned conditions = 0;
     int64_t at_ms;
@@ -51,10 +60,10 @@ static void set_expiry(struct call *call, enum time_unit unit, enum time_origin 
         reply_failure(call, status);
     } else if (!text_to_i64(call->args[2], &at_ms)) {
         reply_not_an_integer(call);
-    } else if (__builtin_mul_overflow(at_ms, (int64_t)unit, &at_ms) ||
-               __builtin_add_overflow(at_ms, origin == FROM_NOW ? clock_unix_ms() : 0, &at_ms)) {
+    } else if (__builtin_mul_overflow(at_ms, unit_ms(call), &at_ms) ||
+               __builtin_add_overflow(at_ms, origin_ms(call), &at_ms)) {
         resp_error(&call->reply, "ERR invalid expire time in '%s' command",
-                   command_lower_name(command_find(call->args[0])).text);
+                   command_lower_name(call->command).text);
     } else {
         bool changed = false;
         status = engine_expire(&call->access, call->args[1], at_ms, conditions, &changed);
@@ -62,56 +71,17 @@ static void set_expiry(struct call *call, enum time_unit unit, enum time_origin 
     }
 }
 
-static void get_expiry(struct call *call, enum time_unit unit, enum time_origin origin)
+static void run_ttl(struct call *call)
 {
     struct entry *entry = engine_find(&call->access, call->args[1]);
     int64_t at_ms = entry ? entry_expires_at_ms(entry) : 0;
-    int64_t left_ms = at_ms - (origin == FROM_NOW ? clock_unix_ms() : 0);
+    int64_t left_ms = at_ms - origin_ms(call);
+    uint64_t unit = (uint64_t)unit_ms(call);
     if (at_ms == 0)
         resp_integer(&call->reply, entry ? TTL_NO_EXPIRY : TTL_NO_FILTER);
     else
         reply_count(call, left_ms < 0 ? 0 : ((uint64_t)left_ms + unit / 2) / unit);
     entry_release(entry);
-}
-
-static void run_expire(struct call *call)
-{
-    set_expiry(call, UNIT_S, FROM_NOW);
-}
-
-static void run_pexpire(struct call *call)
-{
-    set_expiry(call, UNIT_MS, FROM_NOW);
-}
-
-static void run_expireat(struct call *call)
-{
-    set_expiry(call, UNIT_S, FROM_EPOCH);
-}
-
-static void run_pexpireat(struct call *call)
-{
-    set_expiry(call, UNIT_MS, FROM_EPOCH);
-}
-
-static void run_ttl(struct call *call)
-{
-    get_expiry(call, UNIT_S, FROM_NOW);
-}
-
-static void run_pttl(struct call *call)
-{
-    get_expiry(call, UNIT_MS, FROM_NOW);
-}
-
-static void run_expiretime(struct call *call)
-{
-    get_expiry(call, UNIT_S, FROM_EPOCH);
-}
-
-static void run_pexpiretime(struct call *call)
-{
-    get_expiry(call, UNIT_MS, FROM_EPOCH);
 }
 
 static void run_persist(struct call *call)
@@ -124,21 +94,24 @@ static void run_persist(struct call *call)
 const struct command expiry_commands[] = {
     {"EXPIRE", run_expire, 2, ARGS_ANY, CMD_WRITES | CMD_CATALOG, .names = NAMES_FIRST,
      .usage = "name seconds [NX|XX|GT|LT]", .summary = "Drops a filter after a time."},
-    {"PEXPIRE", run_pexpire, 2, ARGS_ANY, CMD_WRITES | CMD_CATALOG, .names = NAMES_FIRST,
-     .usage = "name milliseconds [NX|XX|GT|LT]", .summary = "EXPIRE in milliseconds."},
-    {"EXPIREAT", run_expireat, 2, ARGS_ANY, CMD_WRITES | CMD_CATALOG, .names = NAMES_FIRST,
-     .usage = "name unix-seconds [NX|XX|GT|LT]", .summary = "Drops a filter at a time."},
-    {"PEXPIREAT", run_pexpireat, 2, ARGS_ANY, CMD_WRITES | CMD_CATALOG, .names = NAMES_FIRST,
-     .usage = "name unix-milliseconds [NX|XX|GT|LT]", .summary = "EXPIREAT in milliseconds."},
+    {"PEXPIRE", run_expire, 2, ARGS_ANY, CMD_WRITES | CMD_CATALOG, .names = NAMES_FIRST,
+     .usage = "name milliseconds [NX|XX|GT|LT]", .summary = "EXPIRE in milliseconds.",
+     .variant = IN_MS},
+    {"EXPIREAT", run_expire, 2, ARGS_ANY, CMD_WRITES | CMD_CATALOG, .names = NAMES_FIRST,
+     .usage = "name unix-seconds [NX|XX|GT|LT]", .summary = "Drops a filter at a time.",
+     .variant = FROM_EPOCH},
+    {"PEXPIREAT", run_expire, 2, ARGS_ANY, CMD_WRITES | CMD_CATALOG, .names = NAMES_FIRST,
+     .usage = "name unix-milliseconds [NX|XX|GT|LT]", .summary = "EXPIREAT in milliseconds.",
+     .variant = IN_MS | FROM_EPOCH},
     {"PERSIST", run_persist, 1, 1, CMD_WRITES | CMD_CATALOG, .names = NAMES_FIRST, .usage = "name",
      .summary = "Removes a filter's expiry."},
     {"TTL", run_ttl, 1, 1, CMD_LOOKUP, .names = NAMES_FIRST, .usage = "name",
      .summary = "Gives the seconds until a filter expires."},
-    {"PTTL", run_pttl, 1, 1, CMD_LOOKUP, .names = NAMES_FIRST, .usage = "name",
-     .summary = "TTL in milliseconds."},
-    {"EXPIRETIME", run_expiretime, 1, 1, CMD_LOOKUP, .names = NAMES_FIRST, .usage = "name",
-     .summary = "Gives the Unix time at which a filter expires."},
-    {"PEXPIRETIME", run_pexpiretime, 1, 1, CMD_LOOKUP, .names = NAMES_FIRST, .usage = "name",
-     .summary = "EXPIRETIME in milliseconds."},
+    {"PTTL", run_ttl, 1, 1, CMD_LOOKUP, .names = NAMES_FIRST, .usage = "name",
+     .summary = "TTL in milliseconds.", .variant = IN_MS},
+    {"EXPIRETIME", run_ttl, 1, 1, CMD_LOOKUP, .names = NAMES_FIRST, .usage = "name",
+     .summary = "Gives the Unix time at which a filter expires.", .variant = FROM_EPOCH},
+    {"PEXPIRETIME", run_ttl, 1, 1, CMD_LOOKUP, .names = NAMES_FIRST, .usage = "name",
+     .summary = "EXPIRETIME in milliseconds.", .variant = IN_MS | FROM_EPOCH},
     {0},
 };

@@ -116,7 +116,7 @@ const struct command keyspace_commands[] = {
      .summary = "Drops every filter but the read-only ones."},
     {"FLUSHDB", run_flush, 0, 1, CMD_WRITES | CMD_CATALOG | CMD_SLOW, .usage = "[SYNC|ASYNC]",
      .summary = "The same as FLUSHALL."},
-    {"MEMORY", command_run_subcommand, 1, ARGS_ANY, .summary = "Reports on memory.",
+    {"MEMORY", NULL, 1, ARGS_ANY, .summary = "Reports on memory.",
      .subcommands = memory_subcommands},
     {0},
 };

@@ -29,8 +29,7 @@ void multi_abort(struct session *session)
     session->queue.aborted = true;
 }
 
-static enum status append_call(struct command_queue *queue, const struct command *command,
-                               const struct call *call)
+static enum status append_call(struct command_queue *queue, const struct call *call)
 {
     size_t size_bytes = sizeof(struct queued_call) + call->n_args * sizeof(struct bytes);
     for (size_t i = 0; i < call->n_args; i++)
@@ -47,23 +46,23 @@ static enum status append_call(struct command_queue *queue, const struct command
     if (!queued)
         return STATUS_NO_MEMORY;
 
-    *queued = (struct queued_call){command, size_bytes, call->n_args};
+    *queued = (struct queued_call){call->command, size_bytes, call->n_args};
     char *to = (char *)(queued->args + call->n_args);
     for (size_t i = 0; i < call->n_args; i++) {
         queued->args[i].size = call->args[i].size;
         to = mempcpy(to, call->args[i].data, call->args[i].size);
     }
     queue->n_calls++;
-    queue->flags |= command->flags;
+    queue->flags |= call->command->flags;
     if (queue->calls.size > (queue->flags & CMD_SIZES ? SLOW_SIZING_QUEUE_BYTES : SLOW_QUEUE_BYTES))
         queue->flags |= CMD_SLOW;
     return STATUS_OK;
 }
 
-void multi_queue(const struct command *command, struct call *call)
+void multi_queue(struct call *call)
 {
     struct command_queue *queue = &call->session->queue;
-    enum status status = queue->aborted ? STATUS_OK : append_call(queue, command, call);
+    enum status status = queue->aborted ? STATUS_OK : append_call(queue, call);
     if (status == STATUS_OK) {
         resp_simple(&call->reply, "QUEUED");
         return;
@@ -123,15 +122,13 @@ bool multi_begin_quick(struct call *call)
     return is_quick;
 }
 
+/* In the place of EXEC's own row and arguments, which nothing reads again. */
 static void run_queued(const struct queued_call *queued, struct call *call)
 {
-    const struct bytes *own_args = call->args;
-    size_t n_own_args = call->n_args;
+    call->command = queued->command;
     call->args = queued->args;
     call->n_args = queued->n_args;
     queued->command->run(call);
-    call->args = own_args;
-    call->n_args = n_own_args;
 }
 
 static void run_in_order(const struct command_queue *queue, struct call *call)

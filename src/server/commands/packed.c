@@ -90,14 +90,13 @@ static void look_up(struct call *call, const struct packed_request *request)
     scratch_free(&answers);
 }
 
-static void change_keys(struct call *call, const struct keys *keys, struct target target,
-                        enum status (*apply)(struct call *, struct target, struct key_write *))
+static void change_keys(struct call *call, const struct keys *keys, bool deletes)
 {
     struct scratch answers;
     if (!scratch_take(&answers, call, bitmap_bytes(keys->n_keys)))
         return;
-    struct key_write change = {.keys = *keys, .mode = ADD_ALWAYS, .answers = answers.data};
-    enum status status = apply(call, target, &change);
+    struct key_write change = {*keys, deletes, ADD_ALWAYS, .answers = answers.data};
+    enum status status = call_write_keys(call, deletes ? cuckoo_target : any_target, &change);
     if (status == STATUS_OK)
         reply_bytes(call, answers.data, bitmap_bytes(keys->n_keys));
     else
@@ -162,7 +161,7 @@ static void run_madd(struct call *call)
     else if (request.groups.offsets)
         add_groups(call, &request);
     else
-        change_keys(call, &request.keys, any_target, call_add);
+        change_keys(call, &request.keys, false);
 }
 
 static void run_mdel(struct call *call)
@@ -170,7 +169,7 @@ static void run_mdel(struct call *call)
     struct keys keys;
     enum status status = parse_keys(call->args + 2, call->n_args - 2, &keys);
     if (status == STATUS_OK)
-        change_keys(call, &keys, cuckoo_target, call_delete);
+        change_keys(call, &keys, true);
     else
         reply_failure(call, status);
 }

@@ -65,11 +65,12 @@ size_t redisbloom_add_pooled(struct call *call, enum filter_kind kind, enum add_
     struct settings settings = redisbloom_defaults(kind);
     struct key_write change = {.keys = call_items(call, 2), .mode = mode};
     change.answers = answers;
-    call_add(call, redisbloom_target(&settings), &change); /* `run` meets any failure again */
+    call_write_keys(call, redisbloom_target(&settings),
+                    &change); /* `run` meets any failure again */
     return change.n_applied;
 }
 
-static void reply_lookups(struct call *call, bool as_array)
+void redisbloom_run_exists(struct call *call)
 {
     struct keys keys = call_items(call, 2);
     struct scratch present;
@@ -85,19 +86,9 @@ static void reply_lookups(struct call *call, bool as_array)
     if (status != STATUS_OK) {
         reply_failure(call, status);
     } else {
-        if (as_array)
+        if (call->command->batched == BATCHED_BOOLEANS)
             resp_array(&call->reply, keys.n_keys);
         resp_booleans(&call->reply, present.data, keys.n_keys);
     }
     scratch_free(&present);
-}
-
-void redisbloom_run_exists(struct call *call)
-{
-    reply_lookups(call, false);
-}
-
-void redisbloom_run_mexists(struct call *call)
-{
-    reply_lookups(call, true);
 }

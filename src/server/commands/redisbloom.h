@@ -25,6 +25,4 @@ void redisbloom_reply_fields(struct call *call, const struct info_field *fields,
 size_t redisbloom_add_pooled(struct call *call, enum filter_kind kind, enum add_mode mode,
                              uint8_t *answers);
 
-/* Lookups, which answer truly for either kind. */
-void redisbloom_run_exists(struct call *call);
-void redisbloom_run_mexists(struct call *call);
+void redisbloom_run_exists(struct call *call); /* MEXISTS too; answers truly for either kind */

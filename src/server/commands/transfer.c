@@ -42,48 +42,30 @@ static enum status restore(struct call *call, const enum filter_kind *kind)
     return engine_restore(&call->access, call->args[1], kind, cursor, call->args[3]);
 }
 
-static void scan_dump(struct call *call, struct target target)
+static void run_scandump(struct call *call)
 {
-    enum status status = dump(call, target, *target.kind == FILTER_CUCKOO);
+    enum filter_kind kind = call->command->variant;
+    enum status status = dump(call, (struct target){.kind = &kind}, kind == FILTER_CUCKOO);
     if (status != STATUS_OK)
         reply_redisbloom_failure(call, status);
 }
 
 /* As in RedisBloom, this replaces no filter. */
-static void load_chunk(struct call *call, struct target target)
+static void run_loadchunk(struct call *call)
 {
+    enum filter_kind kind = call->command->variant;
     struct entry *entry;
-    enum status status = call_open(call, target, &entry);
+    enum status status = call_open(call, (struct target){.kind = &kind}, &entry);
     if (status == STATUS_OK) {
         entry_release(entry);
         status = STATUS_EXISTS;
     } else if (status == STATUS_NOT_FOUND || status == STATUS_LOST) {
-        status = restore(call, target.kind);
+        status = restore(call, &kind);
     }
     if (status == STATUS_OK)
         resp_simple(&call->reply, "OK");
     else
         reply_redisbloom_failure(call, status);
-}
-
-static void run_bloom_scandump(struct call *call)
-{
-    scan_dump(call, bloom_target);
-}
-
-static void run_cuckoo_scandump(struct call *call)
-{
-    scan_dump(call, cuckoo_target);
-}
-
-static void run_bloom_loadchunk(struct call *call)
-{
-    load_chunk(call, bloom_target);
-}
-
-static void run_cuckoo_loadchunk(struct call *call)
-{
-    load_chunk(call, cuckoo_target);
 }
 
 static void run_dump(struct call *call)
@@ -106,13 +88,13 @@ const struct command transfer_commands[] = {
      .summary = "Gives the next cursor and chunk of a filter."},
     {"FD.RESTORE", run_restore, 3, 3, LOADS, .names = NAMES_FIRST, .usage = "name cursor chunk",
      .summary = "Takes a chunk. The last replaces the filter in one step."},
-    {"BF.SCANDUMP", run_bloom_scandump, 2, 2, CMD_SLOW, .names = NAMES_FIRST,
-     .usage = "name cursor", .summary = "FD.DUMP for a Bloom filter."},
-    {"BF.LOADCHUNK", run_bloom_loadchunk, 3, 3, LOADS, .names = NAMES_FIRST,
-     .usage = "name cursor chunk", .summary = "FD.RESTORE for a new Bloom filter."},
-    {"CF.SCANDUMP", run_cuckoo_scandump, 2, 2, CMD_SLOW, .names = NAMES_FIRST,
-     .usage = "name cursor", .summary = "FD.DUMP for a cuckoo filter."},
-    {"CF.LOADCHUNK", run_cuckoo_loadchunk, 3, 3, LOADS, .names = NAMES_FIRST,
-     .usage = "name cursor chunk", .summary = "FD.RESTORE for a new cuckoo filter."},
+    {"BF.SCANDUMP", run_scandump, 2, 2, CMD_SLOW, .names = NAMES_FIRST, .usage = "name cursor",
+     .summary = "FD.DUMP for a Bloom filter.", .variant = FILTER_BLOOM},
+    {"BF.LOADCHUNK", run_loadchunk, 3, 3, LOADS, .names = NAMES_FIRST, .usage = "name cursor chunk",
+     .summary = "FD.RESTORE for a new Bloom filter.", .variant = FILTER_BLOOM},
+    {"CF.SCANDUMP", run_scandump, 2, 2, CMD_SLOW, .names = NAMES_FIRST, .usage = "name cursor",
+     .summary = "FD.DUMP for a cuckoo filter.", .variant = FILTER_CUCKOO},
+    {"CF.LOADCHUNK", run_loadchunk, 3, 3, LOADS, .names = NAMES_FIRST, .usage = "name cursor chunk",
+     .summary = "FD.RESTORE for a new cuckoo filter.", .variant = FILTER_CUCKOO},
     {0},
 };
