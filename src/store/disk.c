@@ -234,11 +234,6 @@ enum status draft_append(struct draft *draft, const void *from, size_t size)
     return status == STATUS_OK ? write_behind(draft) : status;
 }
 
-void draft_skip_zeros(struct draft *draft, size_t size)
-{
-    draft->file.size_bytes += size;
-}
-
 /* A link cannot replace a file, as a rename can. The slow sync comes first, to keep the temporary
  * name's life short. */
 static enum status give_temporary_name(struct draft *draft)

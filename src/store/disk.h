@@ -63,7 +63,6 @@ struct draft {
  * MODE_BY_UMASK that replaces a file takes its mode, owner, group and access list. */
 enum status draft_open(struct draft *draft, const char *path, mode_t mode);
 enum status draft_append(struct draft *draft, const void *from, size_t size);
-void draft_skip_zeros(struct draft *draft, size_t size); /* more must be appended after */
 enum status draft_publish(struct draft *draft);
 void draft_close(struct draft *draft);
 

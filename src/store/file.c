@@ -3,7 +3,6 @@
 
 #include "filter/layout.h"
 #include "store/image_writer.h"
-#include "store/preamble.h"
 
 enum status filter_file_save(const struct filter *filter, const char *path)
 {
@@ -26,12 +25,9 @@ enum status filter_file_info(const char *path, struct filter_file_info *out)
 {
     struct piece_reader reader;
     enum status status = piece_reader_open(&reader, path);
-    char preamble[PREAMBLE_BYTES];
-    if (status == STATUS_OK)
-        status = disk_read(&reader.file, 0, preamble, sizeof preamble);
     if (status == STATUS_OK) {
         *out = (struct filter_file_info){
-            .format_version = preamble_version(preamble),
+            .format_version = reader.format_version,
             .hash_name = PIECE_HASH_NAME,
             .layout_name = layout_of(filter_spec(reader.outline)->kind)->stored_name,
             .file_bytes = reader.file.size_bytes,

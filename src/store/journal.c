@@ -498,7 +498,7 @@ static bool is_in_order(const struct journal *journal, uint64_t number)
     bool is_ours = status == STATUS_OK &&
                    directory_lock_file(&journal->store->directory, segment.file.fd) == STATUS_BUSY;
     disk_close(&segment.file);
-    return is_ours && !segment.is_old;
+    return is_ours && segment.format_version == FORMAT_VERSION;
 }
 
 enum status journal_rotate(struct journal *journal, struct log_start *out)

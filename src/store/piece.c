@@ -35,19 +35,21 @@ static struct spot spot_of(uint64_t place)
                          bits & ((1U << INDEX_BITS) - 1)};
 }
 
+static uint64_t n_table_pieces(const struct piece_plan *plan, size_t layer)
+{
+    return divide_up(plan->layers[layer].size_bytes, PIECE_TABLE_BYTES);
+}
+
 void piece_plan(const struct filter *filter, struct piece_plan *out)
 {
     out->has_copies = layout_of(filter_spec(filter)->kind)->counts_copies;
     out->n_layers = filter_n_layers(filter);
+    out->n_table_pieces = 0;
     for (size_t i = 0; i < out->n_layers; i++) {
         out->layers[i].serial = filter_layer(filter, i)->serial;
         out->layers[i].size_bytes = filter_layer(filter, i)->size_bytes;
+        out->n_table_pieces += n_table_pieces(out, i);
     }
-}
-
-static uint64_t n_table_pieces(const struct piece_plan *plan, size_t layer)
-{
-    return divide_up(plan->layers[layer].size_bytes, PIECE_TABLE_BYTES);
 }
 
 static size_t table_piece_bytes(const struct piece_plan *plan, struct spot spot)
@@ -64,14 +66,6 @@ bool piece_plan_has(const struct piece_plan *plan, uint64_t place)
     if (place != place_of(spot.is_copies, spot.layer, spot.index) || spot.layer >= plan->n_layers)
         return false;
     return spot.is_copies ? plan->has_copies : spot.index < n_table_pieces(plan, spot.layer);
-}
-
-uint64_t piece_plan_n_tables(const struct piece_plan *plan)
-{
-    uint64_t n_pieces = 0;
-    for (size_t layer = 0; layer < plan->n_layers; layer++)
-        n_pieces += n_table_pieces(plan, layer);
-    return n_pieces;
 }
 
 /* What follows the last piece of a layer's table, or of its copy counts. */

@@ -23,7 +23,7 @@ enum { PIECE_HEADER_BYTES = 32, PLACE_BITS = 34 };
 /* The layers that a description lists. They fix which pieces follow it. */
 struct piece_plan {
     bool has_copies;
-    size_t n_layers;
+    size_t n_layers, n_table_pieces;
     struct {
         uint64_t serial, size_bytes;
     } layers[FILTER_MAX_LAYERS];
@@ -39,7 +39,6 @@ struct table_piece {
     size_t size_bytes;
 };
 
-uint64_t piece_plan_n_tables(const struct piece_plan *plan);
 struct table_piece piece_plan_table(const struct piece_plan *plan, uint64_t number);
 
 struct piece {

@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "base/thread.h"
 #include "store/preamble.h"
@@ -29,7 +28,7 @@ enum status piece_writer_put(struct piece_writer *writer, const struct piece *pi
     size_t hole_bytes = piece_is_blank(piece) ? piece->payload.size : 0;
     enum status status =
         draft_append(&writer->draft, piece->whole.data, piece->whole.size - hole_bytes);
-    draft_skip_zeros(&writer->draft, hole_bytes);
+    writer->draft.file.size_bytes += hole_bytes; /* zeros, once the next append has passed them */
     return status;
 }
 
@@ -75,8 +74,7 @@ static void step_past(struct piece_reader *reader)
 static enum status read_trailer(struct piece_reader *reader)
 {
     const struct disk_file *file = &reader->file;
-    uint64_t tables_bytes =
-        piece_plan_table(&reader->plan, piece_plan_n_tables(&reader->plan)).offset;
+    uint64_t tables_bytes = piece_plan_table(&reader->plan, reader->plan.n_table_pieces).offset;
     uint64_t least_bytes =
         reader->offset + tables_bytes + PIECE_HEADER_BYTES + PIECE_FILE_TRAILER_BYTES;
     if (file->size_bytes < least_bytes)
@@ -100,7 +98,7 @@ enum status piece_reader_open(struct piece_reader *reader, const char *path)
     const struct disk_file *file = &reader->file;
     enum status status = disk_open(&reader->file, path, O_RDONLY);
     if (status == STATUS_OK)
-        status = preamble_check_file(PREAMBLE_FILTER, file);
+        status = preamble_check_file(PREAMBLE_FILTER, file, &reader->format_version);
     if (status == STATUS_OK)
         status = read_next(reader);
     if (status == STATUS_OK)
@@ -140,38 +138,24 @@ struct loading {
     const struct piece_reader *reader;
     struct disk_file direct; /* the same file past the page cache, or closed */
     struct filter *filter;
-    uint64_t n_pieces;
     _Atomic uint64_t next_number, sum;
-    atomic_bool failed; /* whoever sets it writes the two below */
-    enum status status;
-    char message[STATUS_MESSAGE_BYTES];
+    struct failure failure;
 };
 
-struct loader {
-    struct loading *loading;
-    void *direct_room; /* may be NULL */
-    struct buffer buffer;
-};
-
-static enum status read_table(struct loader *loader, uint64_t offset, size_t size,
-                              struct piece *out)
+/* `direct_room` may be NULL. */
+static enum status load_table(struct loading *loading, uint64_t number, char *direct_room,
+                              struct buffer *buffer)
 {
-    const struct disk_file *file = &loader->loading->reader->file;
-    const char *start = loader->direct_room ? disk_read_direct(&loader->loading->direct, offset,
-                                                               loader->direct_room, size)
-                                            : NULL;
-    return start ? disk_blame_at(file, offset, piece_parse((struct bytes){start, size}, out))
-                 : read_piece(file, offset, size, &loader->buffer, out);
-}
-
-static enum status load_table(struct loader *loader, uint64_t number)
-{
-    struct loading *loading = loader->loading;
     const struct piece_reader *reader = loading->reader;
     struct table_piece table = piece_plan_table(&reader->plan, number);
     uint64_t offset = reader->offset + table.offset;
+    struct bytes direct = {.size = table.size_bytes};
+    if (direct_room)
+        direct.data = disk_read_direct(&loading->direct, offset, direct_room, direct.size);
     struct piece piece = {0};
-    enum status status = read_table(loader, offset, table.size_bytes, &piece);
+    enum status status = direct.data
+                             ? disk_blame_at(&reader->file, offset, piece_parse(direct, &piece))
+                             : read_piece(&reader->file, offset, table.size_bytes, buffer, &piece);
     if (status != STATUS_OK)
         return status;
     loading->sum += piece.checksum;
@@ -179,43 +163,29 @@ static enum status load_table(struct loader *loader, uint64_t number)
                          piece_load(&piece, &reader->plan, table.place, loading->filter));
 }
 
-static enum status load_runs(struct loader *loader)
-{
-    struct loading *loading = loader->loading;
-    enum status status = STATUS_OK;
-    while (status == STATUS_OK && !loading->failed) {
-        uint64_t first = atomic_fetch_add(&loading->next_number, RUN_PIECES);
-        uint64_t end = min_u64(first + RUN_PIECES, loading->n_pieces);
-        if (first >= end)
-            break;
-        for (uint64_t number = first; status == STATUS_OK && number < end; number++)
-            status = load_table(loader, number);
-    }
-    return status;
-}
-
 static void *run_loader(void *argument)
 {
     struct loading *loading = argument;
-    struct loader loader = {.loading = loading};
+    struct buffer buffer = {0};
+    void *direct_room = NULL;
     if (loading->direct.fd >= 0)
-        (void)host_table_allocator.alloc(NULL, DIRECT_ROOM_BYTES, &loader.direct_room);
-    enum status status = load_runs(&loader);
-    if (status != STATUS_OK && !atomic_exchange(&loading->failed, true)) {
-        loading->status = status;
-        snprintf(loading->message, sizeof loading->message, "%s", status_message());
+        (void)host_table_allocator.alloc(NULL, DIRECT_ROOM_BYTES, &direct_room);
+    uint64_t number = atomic_fetch_add(&loading->next_number, RUN_PIECES);
+    while (number < loading->reader->plan.n_table_pieces && loading->failure.status == STATUS_OK) {
+        failure_note(&loading->failure, load_table(loading, number, direct_room, &buffer));
+        if (++number % RUN_PIECES == 0)
+            number = atomic_fetch_add(&loading->next_number, RUN_PIECES);
     }
-    if (loader.direct_room)
-        host_table_allocator.free(NULL, loader.direct_room, DIRECT_ROOM_BYTES);
-    buffer_free(&loader.buffer);
+    if (direct_room)
+        host_table_allocator.free(NULL, direct_room, DIRECT_ROOM_BYTES);
+    buffer_free(&buffer);
     return NULL;
 }
 
 static enum status load_tables(struct piece_reader *reader, struct filter *filter)
 {
     struct loading loading = {.reader = reader, .direct.fd = -1, .filter = filter};
-    loading.n_pieces = piece_plan_n_tables(&reader->plan);
-    struct table_piece after = piece_plan_table(&reader->plan, loading.n_pieces);
+    struct table_piece after = piece_plan_table(&reader->plan, reader->plan.n_table_pieces);
 
     pthread_t helpers[MAX_LOADERS - 1];
     size_t n_wanted = min_u64(after.offset / (RUN_PIECES * PIECE_TABLE_BYTES), COUNT_OF(helpers));
@@ -231,13 +201,11 @@ static enum status load_tables(struct piece_reader *reader, struct filter *filte
     for (size_t i = 0; i < n_helpers; i++)
         pthread_join(helpers[i], NULL);
     disk_close(&loading.direct);
-    if (loading.failed)
-        return fail_with(loading.status, "%s", loading.message);
 
     reader->offset += after.offset;
     reader->place = after.place;
     reader->sum += loading.sum;
-    return STATUS_OK;
+    return failure_report(&loading.failure);
 }
 
 enum status piece_reader_load(struct piece_reader *reader, struct filter_memory memory,

@@ -22,6 +22,7 @@ enum status piece_writer_publish(struct piece_writer *writer);
 
 struct piece_reader {
     struct disk_file file;
+    uint32_t format_version;
     struct filter *outline; /* has no tables */
     struct piece_plan plan;
     struct piece piece; /* the latest read, at first the description; it lies in `buffer` */

@@ -22,11 +22,6 @@ void preamble_write(enum preamble_kind kind, char *to)
     store_u32(to + CHECKSUM_AT, (uint32_t)checksum(to, CHECKSUM_AT, 0));
 }
 
-uint32_t preamble_version(const char *preamble)
-{
-    return load_u32(preamble + VERSION_AT);
-}
-
 enum status preamble_check(enum preamble_kind kind, struct bytes start)
 {
     if (start.size == 0)
@@ -37,7 +32,7 @@ enum status preamble_check(enum preamble_kind kind, struct bytes start)
         return fail_with(STATUS_DAMAGED, "cut short at offset %zu", start.size);
     if (load_u32(start.data + CHECKSUM_AT) != (uint32_t)checksum(start.data, CHECKSUM_AT, 0))
         return fail_with(STATUS_DAMAGED, "damaged at offset 0: wrong checksum");
-    uint32_t version = preamble_version(start.data);
+    uint32_t version = load_u32(start.data + VERSION_AT);
     if (version == 0 || version > FORMAT_VERSION)
         return fail_with(STATUS_UNSUPPORTED,
                          "format version %u needs a newer filterd; this one reads versions 1 to %d",
@@ -45,12 +40,14 @@ enum status preamble_check(enum preamble_kind kind, struct bytes start)
     return STATUS_OK;
 }
 
-enum status preamble_check_file(enum preamble_kind kind, const struct disk_file *file)
+enum status preamble_check_file(enum preamble_kind kind, const struct disk_file *file,
+                                uint32_t *version)
 {
-    char start[PREAMBLE_BYTES];
+    char start[PREAMBLE_BYTES] = {0};
     size_t size = min_u64(sizeof start, file->size_bytes);
     enum status status = disk_read(file, 0, start, size);
     if (status != STATUS_OK)
         return status;
+    *version = load_u32(start + VERSION_AT);
     return disk_blame(file, preamble_check(kind, (struct bytes){start, size}));
 }

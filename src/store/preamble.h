@@ -11,9 +11,8 @@ enum preamble_kind { PREAMBLE_FILTER, PREAMBLE_CHUNK, PREAMBLE_LOG, PREAMBLE_SNA
 
 void preamble_write(enum preamble_kind kind, char *to);
 
-uint32_t preamble_version(const char *preamble);
-
 /* Earlier versions pass: what follows says by itself how it is to be read.
  * STATUS_UNSUPPORTED for what is foreign or newer, STATUS_DAMAGED for what is cut or altered. */
 enum status preamble_check(enum preamble_kind kind, struct bytes start);
-enum status preamble_check_file(enum preamble_kind kind, const struct disk_file *file);
+enum status preamble_check_file(enum preamble_kind kind, const struct disk_file *file,
+                                uint32_t *version);

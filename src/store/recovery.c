@@ -83,8 +83,8 @@ static enum status read_snapshot(struct reading *reading)
     if (status == STATUS_NOT_FOUND)
         return explain_missing_snapshot(replay->directory, file->path);
     if (status == STATUS_OK)
-        status = replay_foreign_as_damage(PREAMBLE_SNAPSHOT, file,
-                                          preamble_check_file(PREAMBLE_SNAPSHOT, file));
+        status = preamble_check_file(PREAMBLE_SNAPSHOT, file, &(uint32_t){0});
+    status = replay_foreign_as_damage(PREAMBLE_SNAPSHOT, file, status);
     if (replay_survives(replay, status)) /* the frames have checksums of their own */
         status = STATUS_OK;
 

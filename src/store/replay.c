@@ -33,13 +33,8 @@ void replay_drop(struct replay *replay, struct replayed *replayed)
 
 static void drop_all(struct replay *replay)
 {
-    struct replayed *replayed = replay->filters;
-    HASH_CLEAR(hh, replay->filters);
-    while (replayed) {
-        struct replayed *next = replayed->hh.next;
-        free_filter(replayed);
-        replayed = next;
-    }
+    while (replay->filters)
+        replay_drop(replay, replay->filters);
 }
 
 /* ---- Listing ---- */

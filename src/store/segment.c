@@ -10,7 +10,6 @@
 #include "base/mix.h"
 #include "store/checksum.h"
 #include "store/frame.h"
-#include "store/preamble.h"
 
 struct mark {
     uint64_t checksum, synced_bytes, sealed;
@@ -60,13 +59,12 @@ enum status segment_open(struct segment *segment, const struct directory *direct
     enum status status =
         disk_open(&segment->file, directory_path(directory, ROLE_LOG, number).text, access);
     if (status == STATUS_OK)
-        status = preamble_check_file(PREAMBLE_LOG, &segment->file);
+        status = preamble_check_file(PREAMBLE_LOG, &segment->file, &segment->format_version);
     if (status == STATUS_OK)
         status = disk_read(&segment->file, 0, &header, sizeof header);
     if (status != STATUS_OK)
         return status;
 
-    segment->is_old = preamble_version(header.preamble) < FORMAT_VERSION;
     for (unsigned i = 0; i < COUNT_OF(header.marks); i++) {
         struct mark mark = header.marks[i];
         if (mark.checksum != make_mark(segment->salt, mark.synced_bytes, mark.sealed).checksum)

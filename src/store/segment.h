@@ -11,6 +11,7 @@
 #pragma once
 
 #include "store/directory.h"
+#include "store/preamble.h"
 
 enum { SEGMENT_HEADER_BYTES = 64 };
 
@@ -21,7 +22,7 @@ struct segment {
     uint64_t marked; /* bytes known to be synced */
     uint64_t held;   /* how far the disk has allocated it, where that is past `end` */
     bool sealed;
-    bool is_old; /* of an earlier format version */
+    uint32_t format_version;
     unsigned next_mark;
 };
 

@@ -106,6 +106,7 @@ enum status snapshot_save_filter(const struct directory *directory,
 /* ---- The snapshot file: a preamble, then frames of operations ---- */
 
 struct snapshot_file {
+    struct snapshot_head *head;
     struct draft draft;
     struct buffer bundle; /* operations for the next frame */
     struct buffer frames; /* not yet written */
@@ -130,15 +131,18 @@ static enum status file_end_frame(struct snapshot_file *file, size_t min_write_b
     return status;
 }
 
-/* The log cannot be read without the head, so that has a frame to itself. */
-static enum status file_put_head(struct snapshot_file *file, const struct snapshot_head *head)
+/* The log cannot be read without the head, so that has a frame to itself. It waits for what
+ * follows it, since its position is known only once the walk has begun. */
+static enum status file_ensure_head(struct snapshot_file *file)
 {
+    if (file->draft.file.size_bytes + file->frames.size > 0)
+        return STATUS_OK;
     char *preamble = buffer_extend(&file->frames, PREAMBLE_BYTES);
     if (!preamble)
         return STATUS_NO_MEMORY;
     preamble_write(PREAMBLE_SNAPSHOT, preamble);
     enum status status = operation_append(
-        &file->bundle, (struct operation){OPERATION_HEAD, .body = OPERATION_BODY(*head)});
+        &file->bundle, (struct operation){OPERATION_HEAD, .body = OPERATION_BODY(*file->head)});
     return status == STATUS_OK ? file_end_frame(file, WRITE_BYTES) : status;
 }
 
@@ -149,8 +153,10 @@ static enum status file_open(struct snapshot_file *file, const struct directory 
 
 static enum status file_publish(struct snapshot_file *file, uint64_t synced_position)
 {
-    enum status status = operation_append(
-        &file->bundle, (struct operation){OPERATION_END, .body = OPERATION_BODY(synced_position)});
+    struct operation end = {OPERATION_END, .body = OPERATION_BODY(synced_position)};
+    enum status status = file_ensure_head(file);
+    if (status == STATUS_OK)
+        status = operation_append(&file->bundle, end);
     if (status == STATUS_OK)
         status = file_end_frame(file, 0);
     if (status == STATUS_OK)
@@ -170,12 +176,10 @@ enum status snapshot_write_first(const struct directory *directory)
 {
     struct snapshot_head head = {
         .directory_id = disk_unique_number(), .first_segment = 1, .unix_ms = clock_unix_ms()};
-    struct snapshot_file file = {.draft.file.fd = -1};
+    struct snapshot_file file = {&head, .draft.file.fd = -1};
     enum status status = segment_create(directory, head.directory_id, head.first_segment);
     if (status == STATUS_OK)
         status = file_open(&file, directory);
-    if (status == STATUS_OK)
-        status = file_put_head(&file, &head);
     if (status == STATUS_OK)
         status = file_publish(&file, 0);
     file_close(&file);
@@ -192,21 +196,11 @@ struct new_file {
 
 struct writing {
     struct store *store;
-    struct snapshot_head *head;
     struct snapshot_file file;
-    bool has_head;
     struct buffer new_files;
     struct files_in_use in_use;
     uint64_t file_bytes;
 };
-
-/* The head's position is known only once the walk has begun. */
-static enum status ensure_head(struct writing *writing)
-{
-    bool had_head = writing->has_head;
-    writing->has_head = true;
-    return had_head ? STATUS_OK : file_put_head(&writing->file, writing->head);
-}
 
 static enum status append_image(struct writing *writing, const struct snapshot_item *item)
 {
@@ -272,7 +266,7 @@ static enum status write_filter(void *state, const struct snapshot_item *item)
     struct writing *writing = state;
     struct stored copy = {.id = item->stored->id, .kept_until_ms = item->kept_until_ms};
     enum status status = buffer_reserve(&writing->new_files, sizeof(struct new_file))
-                             ? ensure_head(writing)
+                             ? file_ensure_head(&writing->file)
                              : STATUS_NO_MEMORY;
     if (status == STATUS_OK)
         status = append_filter(writing, item, &copy);
@@ -292,11 +286,9 @@ static enum status write_filter(void *state, const struct snapshot_item *item)
 static enum status write_filters(struct writing *writing)
 {
     struct store *store = writing->store;
-    enum status status = walk(store, (struct snapshot_list){.visit = write_filter,
-                                                            .state = writing,
-                                                            .position = &writing->head->position});
-    if (status == STATUS_OK)
-        status = ensure_head(writing);
+    struct snapshot_list list = {
+        .visit = write_filter, .state = writing, .position = &writing->file.head->position};
+    enum status status = walk(store, list);
     if (status != STATUS_OK)
         return status;
     /* The copies may hold part of any write up to now, which only the log can complete. */
@@ -355,7 +347,7 @@ enum status snapshot_write(struct store *store, uint64_t first_new_file, struct 
         status = journal_rotate(store->journal, &start);
     *head = (struct snapshot_head){store->directory_id, start.segment, start.position,
                                    .unix_ms = clock_unix_ms()};
-    struct writing writing = {store, head, .file.draft.file.fd = -1,
+    struct writing writing = {store, .file = {head, .draft.file.fd = -1},
                               .in_use = {start.segment, first_new_file, .keeps_drafts = true}};
     if (status == STATUS_OK)
         status = file_open(&writing.file, &store->directory);

@@ -143,7 +143,7 @@ static enum status start_threads(struct store *store, const struct store_options
     if (status != STATUS_OK)
         return status;
     /* An earlier filterd should find a newer format, not damage. But a full disk stops no start. */
-    if (recovery->segment.is_old &&
+    if (recovery->segment.format_version < FORMAT_VERSION &&
         journal_rotate(store->journal, &(struct log_start){0}) != STATUS_OK)
         log_warning("%s", status_message());
     return compactor_start(store, options->snapshot_log_bytes, &recovery->replay.head,
