@@ -84,8 +84,6 @@ static bool clock_went_back(const struct filter *filter, struct filter_time now)
 enum status window_open(struct change *change)
 {
     struct filter *filter = change->filter;
-    if (filter->spec.window_ms == 0)
-        return STATUS_OK;
     enum status status = update_ages(change);
     if (status != STATUS_OK)
         return status;

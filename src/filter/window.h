@@ -28,5 +28,5 @@ bool window_shed_oldest(struct change *change); /* of the hidden layers, but nev
 enum status window_new_layer(struct change *change, const struct layer *planned,
                              struct layer_state **out);
 
-/* turn.c: before an add, sets change->now, and sees that the newest generation takes keys. */
+/* turn.c: before an add to a window, sets change->now, and sees that a generation takes keys. */
 enum status window_open(struct change *change);

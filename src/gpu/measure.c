@@ -38,11 +38,6 @@ static enum status time_workload(struct card_queue *queue, const struct workload
     return card_status(error == cudaSuccess ? outcome : error, "time a kernel");
 }
 
-static int compare_u64(const void *a, const void *b)
-{
-    return (load_u64(a) > load_u64(b)) - (load_u64(a) < load_u64(b));
-}
-
 static enum status measure_workload(struct card_queue *queue, const struct workload *work,
                                     double *items_per_s)
 {
@@ -54,7 +49,7 @@ static enum status measure_workload(struct card_queue *queue, const struct workl
         status = time_workload(queue, work, n_launches, &times_ns[i]);
     if (status != STATUS_OK)
         return status;
-    qsort(times_ns, N_TIMINGS, sizeof *times_ns, compare_u64);
+    qsort(times_ns, N_TIMINGS, sizeof *times_ns, compare_leading_u64);
     uint64_t median_ns = times_ns[N_TIMINGS / 2];
     *items_per_s = (double)(n_launches * work->n_items) * 1e9 / (double)median_ns;
     return STATUS_OK;

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/bitmap.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -78,6 +79,74 @@ size_t card_copy_copied_layers(const struct card_copy *copy, struct layer *layer
     return n_layers;
 }
 
+static uint64_t dirty_bytes(const struct card_table *table)
+{
+    return round_up(bitmap_bytes(table->sieve.n_lines), LINE_BYTES);
+}
+
+/* A table that is refused managed memory becomes a mirror. */
+static enum status allocate_copy(struct card_copy *copy, struct card_table *table,
+                                 struct card_queue *queue, void **address)
+{
+    uint64_t size_bytes = table->sieve.size_bytes;
+    enum status status = budget_take(&copy->card->budget, size_bytes);
+    if (status != STATUS_OK)
+        return status;
+    if (table->managed)
+        status = managed_alloc(queue, size_bytes, &copy->leaving, address);
+    if (status != STATUS_OK && !copy->card->hung) {
+        if (!copy->fell_back)
+            log_warning("a table of %s is mirrored until it can have managed memory: %s",
+                        text_size(size_bytes).text, status_message());
+        copy->fell_back = true;
+        table->managed = false;
+    }
+    if (!table->managed)
+        status = card_alloc(size_bytes, address);
+    if (status != STATUS_OK)
+        budget_give(&copy->card->budget, size_bytes);
+    return status;
+}
+
+static enum status allocate_table(struct card_copy *copy, struct card_table *table,
+                                  struct card_queue *queue)
+{
+    void *address = table->layer.table, *words = table->dirty.words;
+    enum status status = STATUS_OK;
+    if (!words && table->home != HOME_PINNED)
+        status = host_table_allocator.alloc(NULL, dirty_bytes(table), &words);
+    if (status != STATUS_OK)
+        return status;
+    table->dirty.words = words;
+    switch (table->home) {
+    case HOME_COPY:
+        status = allocate_copy(copy, table, queue, &address);
+        break;
+    case HOME_MANAGED: /* the host's address is the card's */
+        break;
+    case HOME_PINNED: /* the system may refuse for reasons of its own */
+        if (card_pin(copy->card, table->layer.table, table->layer.size_bytes, &address) !=
+            STATUS_OK)
+            status = STATUS_NO_MEMORY;
+        break;
+    }
+    if (status == STATUS_OK)
+        table->address = address;
+    return status;
+}
+
+static void free_table(const struct card_table *table, struct card *card)
+{
+    if (table->dirty.words)
+        host_table_allocator.free(NULL, table->dirty.words, dirty_bytes(table));
+    if (table->address && table->home == HOME_PINNED)
+        card_unpin(card, table->layer.table, table->layer.size_bytes);
+    if (table->address && table->home == HOME_COPY) {
+        card_free(card, table->address);
+        budget_give(&card->budget, table->sieve.size_bytes);
+    }
+}
+
 /* Moves an old table of the same form into `table`, if there is one. */
 static void adopt_table(struct card_table *table, struct card_table *old, size_t n_old)
 {
@@ -137,7 +206,7 @@ enum status card_copy_reshape(struct card_copy *copy, enum card_level level)
     rwlock_end_read(copy->lock);
 
     for (size_t i = 0; i < n_old; i++)
-        card_table_free(&old[i], copy->card);
+        free_table(&old[i], copy->card);
     free(old);
     card_free(copy->card, copy->views);
     copy->views = NULL;
@@ -151,7 +220,7 @@ enum status card_copy_allocate(struct card_copy *copy, struct card_queue *queue)
     for (size_t i = 0; i < copy->n_tables && status == STATUS_OK; i++) {
         struct card_table *table = &copy->tables[i];
         if (!table->address)
-            status = card_table_allocate(table, queue, &copy->leaving, &copy->fell_back);
+            status = allocate_table(copy, table, queue);
         views[i] = sieve_view(&table->layer, &table->sieve, table->address);
     }
 

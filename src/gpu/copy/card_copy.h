@@ -75,6 +75,12 @@ enum status card_copy_reshape(struct card_copy *copy, enum card_level level);
 /* Finds memory for the new tables. STATUS_NO_MEMORY is no fault of the card's. */
 enum status card_copy_allocate(struct card_copy *copy, struct card_queue *queue);
 
+/* Without the lock. An upload sends all dirty lines of a withdrawn copy, while writes go on and
+ * start a new list. Verifying sends that list, and holds new tables to the host's answers: it gives
+ * STATUS_BUSY if the copy is not current, or writes got in the way. */
+enum status upload_copy(struct card_copy *copy, struct card_queue *queue);
+enum status verify_copy(struct card_copy *copy, struct card_queue *queue);
+
 /* With the lock: the layers that need card memory of their own; whether the card's tables and the
  * list together are the filter; and going live, if they are. */
 size_t card_copy_copied_layers(const struct card_copy *copy, struct layer *layers);

@@ -1,4 +1,4 @@
-/* card_table.h: one layer's table as the card sees it, and its memory. Part of a card copy. */
+/* card_table.h: one layer's table as the card sees it. Part of a card copy. */
 #pragma once
 
 #include "filter/sieve.h"
@@ -12,7 +12,7 @@ struct card_table {
     enum table_home home;
     bool managed;         /* `address` is managed memory, or is meant to be */
     bool verified;        /* verify.c's */
-    char *address;        /* NULL until card_table_allocate() */
+    char *address;        /* NULL until card_copy_allocate() */
     struct layer vacated; /* during a move, with the table that the layer had */
 
     /* dirty_lines.c's. A pinned table needs none. */
@@ -23,9 +23,3 @@ struct card_table {
         bool upload_all;     /* the same, for the upload in progress */
     } dirty;
 };
-
-/* A table that is refused managed memory becomes a mirror, and sets *fell_back. The log says so
- * unless that was set already. */
-enum status card_table_allocate(struct card_table *table, struct card_queue *queue,
-                                const _Atomic bool *stop, bool *fell_back);
-void card_table_free(const struct card_table *table, struct card *card);

@@ -4,8 +4,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "gpu/copy/upload.h"
-#include "gpu/copy/verify.h"
 
 enum {
     /* A copy that writers keep ahead of must leave time for the others. */

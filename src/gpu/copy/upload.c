@@ -1,11 +1,9 @@
 /* upload.c: threads take spans of the tables in turn, and hold the read lock for one patch at most.
  * A line that changes after its span was read is dirty again, so patches may land in any order. */
-#include "gpu/copy/upload.h"
-
-#include <stdio.h>
 #include <sys/mman.h>
 
 #include "base/thread.h"
+#include "gpu/copy/card_copy.h"
 
 enum {
     SPAN_LINES = PATCH_MAX_RANGES * RANGE_LINES, /* 16 MiB */
@@ -15,8 +13,7 @@ enum {
 struct upload {
     struct card_copy *copy;
     _Atomic uint64_t next_span;
-    _Atomic bool failed;
-    char failure[STATUS_MESSAGE_BYTES];
+    struct failure failure;
 };
 
 /* A new layer's pages are untouched. Reading them would map the shared zero page, and leave writers
@@ -37,7 +34,7 @@ static bool find_span(struct upload *upload, size_t *table_index, uint64_t *firs
         if (span < n_spans) {
             *table_index = i;
             *first_line = span * SPAN_LINES;
-            return !upload->failed && !upload->copy->leaving;
+            return upload->failure.status == STATUS_OK && !upload->copy->leaving;
         }
         span -= n_spans;
     }
@@ -65,8 +62,7 @@ static void upload_spans(struct upload *upload, struct card_queue *queue)
     if (status == STATUS_OK)
         status = card_queue_flush(queue);
     if (status != STATUS_OK) {
-        if (!atomic_exchange(&upload->failed, true))
-            snprintf(upload->failure, sizeof upload->failure, "%s", status_message());
+        failure_note(&upload->failure, STATUS_GPU);
         card_queue_quiesce(queue);
     }
 }
@@ -102,5 +98,5 @@ enum status upload_copy(struct card_copy *copy, struct card_queue *queue)
     upload_spans(&upload, queue);
     while (n_helpers > 0)
         pthread_join(helpers[--n_helpers], NULL);
-    return upload.failed ? fail_with(STATUS_GPU, "%s", upload.failure) : STATUS_OK;
+    return failure_report(&upload.failure);
 }

@@ -6,12 +6,11 @@
  *
  * Each check takes the list and the host's side of the comparison in one hold of the read lock, and
  * lets go before it asks the card, whose copies stay as the filter was in that moment. */
-#include "gpu/copy/verify.h"
-
 #include <assert.h>
 
 #include "base/random.h"
 #include "filter/layout.h"
+#include "gpu/copy/card_copy.h"
 
 enum { SAMPLE_KEYS = 4096, PLANTED_KEYS = 2, MAX_KEY_LINES = LAYOUT_MAX_KEY_LINES };
 

@@ -1,6 +1,4 @@
-/* arithmetic.c: the problems, and the CPU's solutions. */
-#include "gpu/selftest/arithmetic.h"
-
+/* arithmetic.c: sums and products of random arrays, on the card and on the CPU. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <uv.h>
@@ -8,6 +6,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "gpu/selftest/cuda_calls.h"
+#include "gpu/selftest/run.h"
 
 /* Sizes that are no multiple of a block or a tile, but for the first. */
 static const struct problem problems[] = {

@@ -1,6 +1,5 @@
-/* filters.c: the card is asked by the same path that serves requests. */
-#include "gpu/selftest/filters.h"
-
+/* filters.c: each layout's samples, held to their promise on the CPU and then to the CPU's answers
+ * on the card, which is asked by the same path that serves requests. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +9,7 @@
 #include "base/random.h"
 #include "filter/bulk.h"
 #include "filter/layout.h"
+#include "gpu/selftest/run.h"
 
 /* The first N_MEMBERS keys are added. Neither count is a multiple of a warp. */
 enum { N_MEMBERS = 50021, N_KEYS = 2 * N_MEMBERS + 1, SIEVE_PERCENT = 55 };

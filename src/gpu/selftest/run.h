@@ -23,3 +23,6 @@ void selftest_record(struct selftest *test, const char *name, enum status status
 
 /* As gpu_open(), within `card_bytes` if that is not 0. STATUS_UNSUPPORTED if there is no card. */
 enum status selftest_open(const struct selftest *test, uint64_t card_bytes, struct gpu **out);
+
+void selftest_arithmetic(struct selftest *test);
+void selftest_filters(struct selftest *test);

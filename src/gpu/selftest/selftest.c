@@ -2,9 +2,8 @@
 #include "gpu/selftest/selftest.h"
 
 #include "base/clock.h"
-#include "gpu/selftest/arithmetic.h"
 #include "gpu/selftest/cuda_calls.h"
-#include "gpu/selftest/filters.h"
+#include "gpu/selftest/run.h"
 
 /* The card may not offer the memory that was asked for, and the report must name what it checks. */
 static void find_placement(struct selftest *test)
