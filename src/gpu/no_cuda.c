@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "gpu/measure.h"
-#include "gpu/selftest/cuda_calls.h"
+#include "gpu/selftest/run.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters): the signatures are the headers'. */

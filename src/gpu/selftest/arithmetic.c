@@ -5,7 +5,6 @@
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "gpu/selftest/cuda_calls.h"
 #include "gpu/selftest/run.h"
 
 /* Sizes that are no multiple of a block or a tile, but for the first. */

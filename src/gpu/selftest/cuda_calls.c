@@ -1,9 +1,8 @@
 /* cuda_calls.c: describing devices, and running the self-test's arithmetic on one. */
-#include "gpu/selftest/cuda_calls.h"
-
 #include "base/clock.h"
 #include "base/text.h"
 #include "gpu/device/managed.h"
+#include "gpu/selftest/run.h"
 
 static const char *yes_no(int value)
 {

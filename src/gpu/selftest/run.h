@@ -1,4 +1,4 @@
-/* run.h: one run of the self-test, as its checks see it. Private to this module. */
+/* run.h: one run of the self-test, and what its files share. Private to this module. */
 #pragma once
 
 #include "gpu/selftest/selftest.h"
@@ -26,3 +26,22 @@ enum status selftest_open(const struct selftest *test, uint64_t card_bytes, stru
 
 void selftest_arithmetic(struct selftest *test);
 void selftest_filters(struct selftest *test);
+
+/* ---- The parts that call CUDA: cuda_calls.c ---- */
+
+enum operation { ADD_FLOATS, ADD_INTEGERS, ADD_MATRICES, MULTIPLY_MATRICES };
+
+/* Numbers take 4 bytes. A sum's arrays are n_rows x n_columns, and so is a product. */
+struct problem {
+    enum operation operation;
+    unsigned n_rows, n_inner, n_columns;
+    const void *a, *b;
+    size_t a_bytes, b_bytes, result_bytes;
+};
+
+int selftest_describe_devices(struct buffer *report); /* returns how many there are */
+
+/* In the kind of memory that `gpu` was opened with. `result` may be an input. The time is the
+ * kernel's alone. STATUS_NO_MEMORY if there is too little free. */
+enum status selftest_solve(struct gpu *gpu, const struct problem *problem, void *result,
+                           uint64_t *elapsed_ns);

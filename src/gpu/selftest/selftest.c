@@ -2,7 +2,6 @@
 #include "gpu/selftest/selftest.h"
 
 #include "base/clock.h"
-#include "gpu/selftest/cuda_calls.h"
 #include "gpu/selftest/run.h"
 
 /* The card may not offer the memory that was asked for, and the report must name what it checks. */
