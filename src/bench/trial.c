@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "bench/answers.h"
 #include "bench/load.h"
-#include "engine/lookup/lookup_stats.h"
+#include "engine/info.h"
 #include "gpu/measure.h"
 
 enum {

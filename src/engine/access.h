@@ -1,4 +1,4 @@
-/* access.h: one caller's way into the engine, and what never changes there. Any thread may call. */
+/* access.h: one caller's way into the engine. Any thread may call. */
 #pragma once
 
 #include "filter/filter.h"
@@ -31,9 +31,3 @@ static inline void access_rests_on(struct access *access, uint64_t log_position)
 }
 
 enum engine_choice { ENGINE_AUTO, ENGINE_CPU, ENGINE_GPU };
-
-struct gpu *engine_gpu(const struct engine *engine);                       /* NULL without one */
-const struct gpu_options *engine_gpu_options(const struct engine *engine); /* as given */
-enum engine_choice engine_choice(const struct engine *engine);
-struct idle_batchers *engine_idle_batchers(struct engine *engine);
-struct filter_memory engine_filter_memory(struct engine *engine); /* for engine_install() */

@@ -14,6 +14,13 @@ enum durability engine_durability(struct engine *engine, uint64_t log_position);
  * There is one watcher; NULL removes it and waits for a call in progress. */
 void engine_watch_durability(struct engine *engine, void (*notify)(void *context), void *context);
 
+/* Makes the access rest on a snapshot begun after this call. Refused inside a transaction. Both
+ * give STATUS_UNSUPPORTED without a data directory. */
+enum status engine_request_save(struct access *access);
+
+/* STATUS_BUSY if one is being taken. */
+enum status engine_save_in_background(struct engine *engine);
+
 /* ---- For src/engine ---- */
 
 enum status engine_writable(struct engine *engine); /* whether writes are taken at all */

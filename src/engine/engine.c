@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "engine/catalog/restores.h"
 #include "engine/catalog/steps.h"
+#include "engine/lookup/batcher.h"
 #include "engine/maintenance.h"
 #include "engine/parts.h"
 
@@ -133,8 +134,9 @@ enum status engine_close(struct engine *engine)
     step_drop_flushed(&(struct access){.engine = engine}, &whole->registry.files);
     while (memory_free_one(engine))
         ;
-    restores_abandon_all(engine);
-    idle_batchers_free(&whole->idle_batchers);
+    restores_abandon_until(engine, INT64_MAX);
+    for (struct batcher *batcher; (batcher = query_take_batcher(engine));)
+        batcher_free(batcher);
     if (engine->gpu)
         gpu_close(engine->gpu);
     name_table_destroy(&whole->registry.names);

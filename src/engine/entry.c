@@ -31,6 +31,7 @@ enum status entry_new(struct engine *engine, struct filter *filter, unsigned fla
     entry->borrowed = flags & INSTALL_BORROWED;
     entry->n_references = 1;
     whole->durable.version = mix64(WHOLE_ENGINE(engine)->version_seed++);
+    whole->windows.due_ms = INT64_MAX;
     entry_note_slowness(entry);
     rwlock_init(&entry->lock);
 
@@ -80,11 +81,6 @@ struct gpu_filter *entry_gpu_filter(const struct entry *entry)
     return entry->placed;
 }
 
-struct sieve_stats *entry_sieve_stats(struct entry *entry)
-{
-    return &entry->sieve_stats;
-}
-
 bool entry_is_slow(const struct entry *entry, bool writes)
 {
     if (entry->placed && (writes ? gpu_write_may_stall : gpu_read_may_stall)(entry->placed))
@@ -109,9 +105,4 @@ void entry_note_key_format(struct entry *entry)
 {
     if (entry->key_type == KEY_HEX && entry->hex_bytes == 0)
         entry->hex_bytes = filter_spec(entry->filter)->key_format.hex_bytes;
-}
-
-void entry_note_dropped(struct entry *entry)
-{
-    entry->dropped = true;
 }

@@ -31,4 +31,3 @@ bool entry_is_slow(const struct entry *entry, bool writes);
 /* Under the write lock, these bring up to date what others read without it. */
 void entry_note_key_format(struct entry *entry);
 void entry_note_slowness(struct entry *entry);
-void entry_note_dropped(struct entry *entry);

@@ -26,7 +26,8 @@ void entry_info(struct access *access, struct entry *entry, struct entry_info *o
         out->placement = gpu_placement(entry->placed);
         out->card_bytes = gpu_card_bytes(entry->placed);
     }
-    out->passed_share = sieve_passed_share(&entry->sieve_stats);
+    uint64_t n_passed = entry->sieve_stats.n_passed, n_asked = entry->sieve_stats.n_asked;
+    out->passed_share = n_asked ? (double)min_u64(n_passed, n_asked) / (double)n_asked : 0;
 }
 
 void entry_query(struct access *access, struct entry *entry, const uint64_t *digests, size_t n_keys,
@@ -67,7 +68,10 @@ void engine_stats(struct engine *engine, struct engine_stats *out)
                                  .n_expired = deadline_counts(engine)->n_expired,
                                  .used_memory_bytes = engine->memory.used_bytes,
                                  .max_memory_bytes = engine->memory.limit_bytes,
-                                 .read_only = engine->read_only};
+                                 .read_only = engine->read_only,
+                                 .has_gpu = engine->gpu != NULL};
+    if (engine->gpu)
+        gpu_stats(engine->gpu, &out->gpu);
     if (!engine->store)
         return;
     store_stats(engine->store, &out->store);
@@ -76,4 +80,24 @@ void engine_stats(struct engine *engine, struct engine_stats *out)
     out->writes_failed = store_writable(engine->store) != STATUS_OK;
     if (out->writes_failed)
         snprintf(out->write_failure, sizeof out->write_failure, "%s", status_message());
+}
+
+struct gpu *engine_gpu(const struct engine *engine)
+{
+    return engine->gpu;
+}
+
+const struct gpu_options *engine_gpu_options(const struct engine *engine)
+{
+    return &engine->gpu_options;
+}
+
+struct lookup_stats *engine_lookup_stats(struct engine *engine)
+{
+    return &engine->lookup_stats;
+}
+
+struct sieve_stats *entry_sieve_stats(struct entry *entry)
+{
+    return &entry->sieve_stats;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "engine/lookup/lookup_stats.h"
 
 struct entry_info {
     struct filter_spec spec;
@@ -29,7 +30,9 @@ struct engine_stats {
     uint64_t n_filters, n_expiring, n_expired;
     uint64_t used_memory_bytes, max_memory_bytes;
     bool read_only;
-    bool durable; /* there is a data directory; all below is 0 without one */
+    bool has_gpu;
+    struct gpu_stats gpu; /* zeros without one */
+    bool durable;         /* there is a data directory; all below is 0 without one */
     enum fsync_policy fsync;
     struct store_stats store;
     bool writes_failed; /* the log failed, so writes are refused until a restart */
@@ -38,3 +41,8 @@ struct engine_stats {
 
 /* Takes neither the catalog's lock nor a filter's. */
 void engine_stats(struct engine *engine, struct engine_stats *out);
+
+struct gpu *engine_gpu(const struct engine *engine);                       /* NULL without one */
+const struct gpu_options *engine_gpu_options(const struct engine *engine); /* as given */
+struct lookup_stats *engine_lookup_stats(struct engine *engine);
+struct sieve_stats *entry_sieve_stats(struct entry *entry);

@@ -23,17 +23,6 @@ bool locking_holds(const struct transaction *transaction, const struct entry *en
     return atomic_load_explicit(&ENTRY_PART(entry)->holder, memory_order_relaxed) == transaction;
 }
 
-static void keep_locked(struct transaction *transaction, struct entry *entry)
-{
-    entry_retain(entry);
-    if (transaction->is_long)
-        gate_close(&entry->gate);
-    if (transaction->scope < TRANSACTION_WRITES)
-        return;
-    atomic_store_explicit(&ENTRY_PART(entry)->holder, transaction, memory_order_relaxed);
-    DL_APPEND(transaction->held, ENTRY_PART(entry));
-}
-
 bool locking_try_hold(struct transaction *transaction, struct entry *entry)
 {
     if (locking_holds(transaction, entry))
@@ -41,7 +30,13 @@ bool locking_try_hold(struct transaction *transaction, struct entry *entry)
     bool writes = transaction->scope >= TRANSACTION_WRITES;
     if (!(writes ? rwlock_write_soon : rwlock_read_soon)(&entry->lock))
         return false;
-    keep_locked(transaction, entry);
+    entry_retain(entry);
+    if (transaction->is_long)
+        gate_close(&entry->gate);
+    if (writes) {
+        atomic_store_explicit(&ENTRY_PART(entry)->holder, transaction, memory_order_relaxed);
+        DL_APPEND(transaction->held, ENTRY_PART(entry));
+    }
     return true;
 }
 

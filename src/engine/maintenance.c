@@ -33,7 +33,7 @@ static void *run(void *context)
     struct engine *engine = context;
     while (ENGINE_PART(engine)->is_running) {
         memory_free_one(engine);
-        int64_t restores_due_ms = restores_abandon_idle(engine);
+        int64_t restores_due_ms = restores_abandon_until(engine, clock_unix_ms());
         struct entry *entry = agenda_take_visit(engine, entry_retain);
         if (entry)
             visit(entry);

@@ -11,6 +11,11 @@
 /* A transaction may hold a lock that the last user of a dropped filter is waiting for. */
 #define MAX_LOCKED_WAIT_NS UINT64_C(2000000000)
 
+struct filter_memory engine_filter_memory(struct engine *engine)
+{
+    return (struct filter_memory){.budget = &engine->memory};
+}
+
 static bool would_overcommit(const struct engine *engine, uint64_t extra_bytes)
 {
     uint64_t unfreed_bytes = ENGINE_PART(engine)->unfreed_bytes;

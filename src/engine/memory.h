@@ -1,7 +1,9 @@
-/* memory.h: the memory of dropped filters, and waiting for it. Any thread may call. */
+/* memory.h: the filters' memory, and waiting for that of dropped ones. Any thread may call. */
 #pragma once
 
 #include "engine/access.h"
+
+struct filter_memory engine_filter_memory(struct engine *engine); /* for engine_install() */
 
 /* A dropped filter's share of the limit is free at once, but its pages go only after its last user.
  * So call this before a write, with no entry retained: it blocks while those pages and

@@ -7,7 +7,6 @@
 #include "engine/catalog/deadline.h"
 #include "engine/catalog/name_table.h"
 #include "engine/durable.h"
-#include "engine/lookup/idle_batchers.h"
 #include "engine/state.h"
 #include "engine/timers.h"
 
@@ -41,7 +40,7 @@ struct whole_entry {
         struct hold *prev, *next; /* among the holder's */
     } locking;
     struct window_turn {
-        int64_t due_ms; /* as last told to the agenda, or 0 */
+        int64_t due_ms; /* as last told to the agenda, or INT64_MAX */
         bool is_hiding;
         struct window_turn *prev, *next; /* changed under the windows' mutex too */
     } windows;
@@ -49,6 +48,8 @@ struct whole_entry {
         uint64_t refunded_bytes;
     } memory;
 };
+
+enum { MAX_IDLE_BATCHERS = 64 };
 
 struct whole_engine {
     struct engine engine;
@@ -106,6 +107,7 @@ struct whole_engine {
         _Atomic unsigned n_awaiting;
     } memory;
 
-    OWN_LINE struct lookup_stats lookup_stats; /* these two are lookup/'s */
-    struct idle_batchers idle_batchers;
+    struct idle_place { /* each core starts at its own, so that callers seldom meet */
+        OWN_LINE struct batcher *_Atomic batcher;
+    } query[MAX_IDLE_BATCHERS];
 };

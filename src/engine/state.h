@@ -42,7 +42,7 @@ struct entry {
     enum filter_kind kind;
     enum key_type key_type;
     bool windowed, read_only, borrowed;
-    atomic_bool dropped; /* it had a name and lost it, so it takes no more writes */
+    atomic_bool dropped; /* steps.c's: it had a name and lost it, so it takes no more writes */
     _Atomic uint32_t hex_bytes;
     _Atomic int64_t slow_from_ms;                  /* when writes will meet many untouched pages */
     _Atomic(struct parallel_adds *) parallel_adds; /* parallel_add.c's; NULL until a large add */
@@ -65,6 +65,7 @@ struct engine {
 
     OWN_LINE struct gate gate;
     OWN_LINE struct budget memory;
+    OWN_LINE struct lookup_stats lookup_stats; /* lookup/'s */
 };
 
 /* The names that a transaction was given. */

@@ -4,18 +4,6 @@
 #include "engine/windows.h"
 #include "engine/write/edit.h"
 
-static enum status turn_logged(struct access *access, struct entry *entry, bool sheds_hidden)
-{
-    struct edit edit;
-    access_throttle(access, WRITE_SMALL);
-    enum status status = edit_begin(&edit, access, entry);
-    if (status != STATUS_OK)
-        return status;
-    status = filter_turn(entry->filter, sheds_hidden, edit.effects);
-    edit_end(&edit);
-    return status;
-}
-
 /* Only the copy in memory changes, and only the card is told. */
 static enum status turn_read_only(struct entry *entry, bool sheds_hidden)
 {
@@ -35,8 +23,16 @@ static enum status turn_read_only(struct entry *entry, bool sheds_hidden)
 
 static enum status turn(struct access *access, struct entry *entry, bool sheds_hidden)
 {
-    return entry->read_only ? turn_read_only(entry, sheds_hidden)
-                            : turn_logged(access, entry, sheds_hidden);
+    if (entry->read_only)
+        return turn_read_only(entry, sheds_hidden);
+    struct edit edit;
+    access_throttle(access, WRITE_SMALL);
+    enum status status = edit_begin(&edit, access, entry);
+    if (status != STATUS_OK)
+        return status;
+    status = filter_turn(entry->filter, sheds_hidden, edit.effects);
+    edit_end(&edit);
+    return status;
 }
 
 enum status turning_turn(struct access *access, struct entry *entry)

@@ -46,7 +46,7 @@ void windows_schedule(struct entry *entry)
 
 void windows_note_turned(struct entry *entry)
 {
-    ENTRY_PART(entry)->due_ms = 0;
+    ENTRY_PART(entry)->due_ms = INT64_MAX;
 }
 
 /* On success the caller is inside the entry's gate. One that is busy is passed over. */

@@ -4,7 +4,6 @@
 #include <uv.h>
 
 #include "engine/info.h"
-#include "engine/lookup/lookup_stats.h"
 
 void figures_each(struct server *server, struct engine *engine, figure_visit_fn *visit,
                   void *context)
@@ -13,9 +12,6 @@ void figures_each(struct server *server, struct engine *engine, figure_visit_fn 
     server_stats(server, &net);
     struct engine_stats data;
     engine_stats(engine, &data);
-    struct gpu_stats gpu = {0};
-    if (engine_gpu(engine))
-        gpu_stats(engine_gpu(engine), &gpu);
     struct lookup_stats *lookups = engine_lookup_stats(engine);
     size_t resident_bytes = 0;
     uv_resident_set_memory(&resident_bytes);
@@ -83,19 +79,19 @@ void figures_each(struct server *server, struct engine *engine, figure_visit_fn 
         {"Stats", "keys_gpu", NULL, "Keys looked up by the GPU.", lookups->gpu.keys.sum},
 
         {"GPU", "gpu_up", "filterd_gpu_up", "1 if a card is in use.",
-         engine_gpu(engine) && !gpu.faulted},
+         data.has_gpu && !data.gpu.faulted},
         {"GPU", "gpu_faulted", "filterd_gpu_faulted", "1 if the card was given up after a fault.",
-         gpu.faulted},
+         data.gpu.faulted},
         {"GPU", "gpu_launches", "filterd_gpu_launches_total", "Lookup kernels launched.",
-         gpu.n_launches},
+         data.gpu.n_launches},
         {"GPU", "gpu_patched_lines", "filterd_gpu_patched_lines_total",
-         "Changed 64-byte lines sent to the card.", gpu.n_patched_lines},
+         "Changed 64-byte lines sent to the card.", data.gpu.n_patched_lines},
         {"GPU", "gpu_used_memory", "filterd_gpu_memory_used_bytes", "Card memory held by filters.",
-         gpu.card_used_bytes},
+         data.gpu.card_used_bytes},
         {"GPU", "gpu_maxmemory", "filterd_gpu_memory_limit_bytes", "Most card memory for filters.",
-         gpu.card_limit_bytes},
+         data.gpu.card_limit_bytes},
         {"GPU", "gpu_pinned_memory", "filterd_gpu_pinned_bytes", "Pinned host memory.",
-         gpu.pinned_bytes},
+         data.gpu.pinned_bytes},
     };
     for (size_t i = 0; i < COUNT_OF(figures); i++)
         visit(context, &figures[i]);

@@ -27,14 +27,11 @@ static unsigned write_health(const struct metrics_source *source, struct buffer 
     /* Lookups are still right, so a probe should not take the daemon out of service. */
     struct engine_stats engine;
     engine_stats(source->engine, &engine);
-    struct gpu_stats gpu = {0};
-    if (engine_gpu(source->engine))
-        gpu_stats(engine_gpu(source->engine), &gpu);
-    bool is_full = engine.store.full;
+    bool is_full = engine.store.full, is_faulted = engine.gpu.faulted;
     buffer_printf(body, "%s\n%s%s%s",
-                  engine.writes_failed || is_full || gpu.faulted ? "degraded" : "ok",
+                  engine.writes_failed || is_full || is_faulted ? "degraded" : "ok",
                   engine.writes_failed ? "writes are refused\n" : "",
-                  is_full ? "the disk is full\n" : "", gpu.faulted ? "the GPU has failed\n" : "");
+                  is_full ? "the disk is full\n" : "", is_faulted ? "the GPU has failed\n" : "");
     return MHD_HTTP_OK;
 }
 

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "engine/lookup/lookup_stats.h"
+#include "engine/info.h"
 #include "server/figures.h"
 
 static void write_figure(void *page, const struct figure *figure)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "engine/write/groups.h"
+#include "engine/lookup/groups.h"
 #include "support.h"
 
 enum { FORMAT, OFFSETS, GROUPS, DATA, N_PARTS };

@@ -53,9 +53,9 @@ enum status engine_check_missing(struct access *access, struct bytes name);
 
 /* ---- create.c ---- */
 
-/* STATUS_EXISTS if the name is taken, unless `or_find`. *out, if asked for, is a new reference. */
+/* STATUS_EXISTS if the name is taken. *out, if asked for, is a new reference. */
 enum status engine_create(struct access *access, struct bytes name, const struct filter_spec *spec,
-                          bool or_find, struct entry **out);
+                          struct entry **out);
 
 /* Blocks until `filter` is stored and placed, then makes `name` mean it in one step. Takes the
  * filter, even on failure, unless it is borrowed. Refuses to replace a filter with other keys. */

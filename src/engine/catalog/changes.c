@@ -39,7 +39,7 @@ enum status engine_flush(struct access *access)
     enum status status = engine_writable(engine);
     if (status != STATUS_OK)
         return status;
-    restores_abandon_all(engine);
+    restores_abandon_until(engine, INT64_MAX);
 
     struct transaction own;
     transaction_begin_change(access, &own, NULL, 0);

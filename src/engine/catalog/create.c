@@ -78,9 +78,8 @@ static enum status new_empty_entry(struct engine *engine, const struct filter_sp
 
 /* ---- Creating ---- */
 
-/* *out is a new reference to what the name means afterwards, and *created says if that is new. */
 static enum status create(struct access *access, struct bytes name, const struct filter_spec *spec,
-                          struct entry **out, bool *created)
+                          struct entry **out)
 {
     struct engine *engine = access->engine;
     struct filter_memory memory = engine_filter_memory(engine);
@@ -95,48 +94,39 @@ static enum status create(struct access *access, struct bytes name, const struct
         return status;
 
     struct transaction own;
+    struct entry *named;
     transaction_begin_change(access, &own, &name, 1);
-    status = step_find_changeable(access, name, out);
-    if (status == STATUS_OK && !*out) {
-        if (!arrival.entry)
-            status = new_empty_entry(engine, spec, memory, &arrival.entry);
-        if (status == STATUS_OK)
-            status = admit(access, &arrival);
-        *created = status == STATUS_OK;
-        *out = arrival.entry;
-    }
+    status = step_find_changeable(access, name, &named);
+    if (status == STATUS_OK && named)
+        status = step_fail_taken(name);
+    if (status == STATUS_OK && !arrival.entry)
+        status = new_empty_entry(engine, spec, memory, &arrival.entry);
     if (status == STATUS_OK)
-        entry_retain(*out);
+        status = admit(access, &arrival);
+    if (status == STATUS_OK && out)
+        entry_retain(*out = arrival.entry);
     transaction_end_change(access, &own);
-    if (!*created)
+    if (status != STATUS_OK)
         memory_discard(arrival.entry);
     return status;
 }
 
 enum status engine_create(struct access *access, struct bytes name, const struct filter_spec *spec,
-                          bool or_find, struct entry **out)
+                          struct entry **out)
 {
-    bool created = false;
+    enum status status = STATUS_OK;
     struct entry *entry = engine_find(access, name);
-    enum status status = entry ? STATUS_OK : create(access, name, spec, &entry, &created);
-    while (status == STATUS_NO_MEMORY && turning_make_room(access))
-        status = create(access, name, spec, &entry, &created);
-    if (status != STATUS_OK)
+    if (!entry) {
+        do
+            status = create(access, name, spec, out);
+        while (status == STATUS_NO_MEMORY && turning_make_room(access));
         return status;
-    if (!created && !or_find) {
-        /* After a failure of the log, the filter may be one whose creation was refused. */
-        status = entry->read_only ? STATUS_OK : engine_writable(access->engine);
-        if (status == STATUS_OK) {
-            if (!entry->read_only)
-                access_rests_on(access, registry_log_position(access->engine));
-            status = step_fail_taken(name);
-        }
     }
-    if (status == STATUS_OK && out)
-        *out = entry;
-    else
-        entry_release(entry);
-    return status;
+    /* After a failure of the log, the filter may be one whose creation was refused. */
+    if (!entry->read_only && (status = engine_writable(access->engine)) == STATUS_OK)
+        access_rests_on(access, registry_log_position(access->engine));
+    entry_release(entry);
+    return status == STATUS_OK ? step_fail_taken(name) : status;
 }
 
 /* ---- Clearing ---- */

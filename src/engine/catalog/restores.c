@@ -68,8 +68,8 @@ struct restore *restores_take(struct engine *engine, struct bytes name)
     return restore;
 }
 
-/* Returns the next deadline after `until_ms`. Freeing is slow, so it happens outside the mutex. */
-static int64_t abandon_until(struct engine *engine, int64_t until_ms)
+/* Freeing is slow, so it happens outside the mutex. */
+int64_t restores_abandon_until(struct engine *engine, int64_t until_ms)
 {
     struct restores *restores = ENGINE_PART(engine);
     for (;;) {
@@ -84,14 +84,4 @@ static int64_t abandon_until(struct engine *engine, int64_t until_ms)
             return due_ms;
         restore_abandon(restore);
     }
-}
-
-void restores_abandon_all(struct engine *engine)
-{
-    abandon_until(engine, INT64_MAX);
-}
-
-int64_t restores_abandon_idle(struct engine *engine)
-{
-    return abandon_until(engine, clock_unix_ms());
 }

@@ -53,7 +53,7 @@ enum status step_drop(struct access *access, struct entry *entry)
 /* Ends the hold on the entry, and releases the catalog's reference. */
 static void mark_dropped(struct access *access, struct entry *entry, uint64_t kept_bytes)
 {
-    entry_note_dropped(entry);
+    entry->dropped = true;
     windows_schedule(entry);
     deadline_note_dropped(entry);
     memory_refund(entry, kept_bytes);

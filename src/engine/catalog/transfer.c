@@ -2,6 +2,7 @@
 #include "engine/catalog/catalog.h"
 #include "engine/catalog/restores.h"
 #include "engine/locking.h"
+#include "engine/memory.h"
 #include "store/dump.h"
 
 enum status engine_dump(struct access *access, struct entry *entry, uint64_t cursor,

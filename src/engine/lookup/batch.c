@@ -2,10 +2,9 @@
 #include "engine/lookup/batch.h"
 
 #include "base/bitmap.h"
-#include "base/clock.h"
 #include "engine/info.h"
-#include "engine/lookup/lookup_stats.h"
 #include "engine/quick.h"
+#include "engine/state.h"
 #include "engine/turning.h"
 
 enum {
@@ -52,7 +51,7 @@ size_t batch_open_job(struct batch *batch, const struct lookup *lookup)
         quick_retain(lookup->entry);
     batch->entries[slab->n_jobs] = lookup->entry;
     slab->jobs[slab->n_jobs++] = (struct gpu_job){
-        .placed = entry_gpu_filter(lookup->entry),
+        .placed = lookup->entry->placed,
         .first_key = (uint32_t)used,
         .input = lookup->input,
         .place = JOB_IN_SLAB,
@@ -145,7 +144,7 @@ static void confirm(struct run *run)
             run->bits[places[i] / 8] ^= (uint8_t)(!bitmap_get(present, i) << places[i] % 8);
         n_passed += n;
     }
-    struct sieve_stats *stats = entry_sieve_stats(run->entry);
+    struct sieve_stats *stats = &run->entry->sieve_stats;
     atomic_fetch_add_explicit(&stats->n_asked, run->n_keys, memory_order_relaxed);
     atomic_fetch_add_explicit(&stats->n_passed, n_passed, memory_order_relaxed);
 }
@@ -156,7 +155,7 @@ static void note_present_share(const struct run *run)
     size_t n_sampled = min_u64(run->n_keys, MAX_SAMPLE_KEYS);
     if (n_sampled < MIN_SAMPLE_KEYS)
         return;
-    _Atomic uint32_t *permille = &entry_sieve_stats(run->entry)->recent_present_permille;
+    _Atomic uint32_t *permille = &run->entry->sieve_stats.recent_present_permille;
     uint32_t now = (uint32_t)(1000 * bitmap_count(run->bits, 0, n_sampled) / n_sampled);
     uint32_t before = atomic_load_explicit(permille, memory_order_relaxed);
     atomic_store_explicit(permille, (7 * before + now) / 8, memory_order_relaxed);
@@ -196,9 +195,10 @@ static void finish_job(struct batch *batch, size_t index, struct engine *engine)
         break;
     }
 
-    struct lookup_stats *stats = engine_lookup_stats(engine);
-    batch_stats_add(job->outcome == JOB_UNANSWERED ? &stats->cpu : &stats->gpu, run.n_keys,
-                    clock_monotonic_ns() - batch->started_ns);
+    struct batch_stats *stats =
+        job->outcome == JOB_UNANSWERED ? &engine->lookup_stats.cpu : &engine->lookup_stats.gpu;
+    histogram_add(&stats->keys, run.n_keys);
+    histogram_add(&stats->latency_ns, clock_monotonic_ns() - batch->started_ns);
 }
 
 void batch_finish(struct batch *batch, struct engine *engine, const struct batcher_hooks *hooks)

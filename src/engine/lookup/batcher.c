@@ -4,10 +4,9 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "engine/lookup/batch.h"
-#include "engine/lookup/lookup_stats.h"
 #include "engine/lookup/uncached.h"
+#include "engine/state.h"
 
 enum {
     /* Fewer keys cost more to parse than to probe, and should not queue behind bulk work. */
@@ -54,9 +53,9 @@ enum status batcher_new(struct engine *engine, enum engine_choice choice,
         return fail_no_memory();
     memset(batcher, 0, offsetof(struct batcher, plain_words));
     if (choice == ENGINE_AUTO)
-        choice = engine_choice(engine);
+        choice = engine->choice;
     batcher->engine = engine;
-    batcher->gpu = choice == ENGINE_CPU ? NULL : engine_gpu(engine);
+    batcher->gpu = choice == ENGINE_CPU ? NULL : engine->gpu;
     batcher->insists_on_gpu = choice == ENGINE_GPU;
     batcher->hooks = hooks;
     pthread_mutex_init(&batcher->done_lock, NULL);
@@ -155,13 +154,13 @@ static bool gpu_pays(const struct batcher *batcher, const struct lookup *lookup)
     /* The launcher needs locks that a transaction holds, and a quick access may not wait. */
     if (waiter && (waiter->transaction || waiter->gate))
         return false;
-    const struct gpu_filter *placed = entry_gpu_filter(lookup->entry);
+    const struct gpu_filter *placed = lookup->entry->placed;
     if (!placed || batcher->insists_on_gpu)
         return placed != NULL;
     enum gpu_placement placement = gpu_placement(placed);
     if (placement != PLACEMENT_SIEVE)
         return placement != PLACEMENT_CPU;
-    return atomic_load_explicit(&entry_sieve_stats(lookup->entry)->recent_present_permille,
+    return atomic_load_explicit(&lookup->entry->sieve_stats.recent_present_permille,
                                 memory_order_relaxed) <= SIEVE_MAX_PRESENT_PERMILLE;
 }
 

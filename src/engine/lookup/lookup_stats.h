@@ -27,12 +27,6 @@ struct batch_stats {
     struct histogram latency_ns;
 };
 
-static inline void batch_stats_add(struct batch_stats *stats, uint64_t n_keys, uint64_t latency_ns)
-{
-    histogram_add(&stats->keys, n_keys);
-    histogram_add(&stats->latency_ns, latency_ns);
-}
-
 struct lookup_stats {
     struct batch_stats cpu, gpu;
 };
@@ -41,15 +35,3 @@ struct sieve_stats {
     _Atomic uint64_t n_asked, n_passed; /* keys that the sieve saw, and passed on to the host */
     _Atomic uint32_t recent_present_permille; /* on either engine: says if sieving pays */
 };
-
-static inline double sieve_passed_share(const struct sieve_stats *stats)
-{
-    uint64_t n_passed = stats->n_passed, n_asked = stats->n_asked;
-    return n_asked == 0 ? 0 : (double)(n_passed < n_asked ? n_passed : n_asked) / (double)n_asked;
-}
-
-struct engine;
-struct entry;
-
-struct lookup_stats *engine_lookup_stats(struct engine *engine);
-struct sieve_stats *entry_sieve_stats(struct entry *entry);

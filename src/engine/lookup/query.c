@@ -1,9 +1,31 @@
 /* query.c: a blocking lookup borrows a batcher, and waits until it is drained. */
 #include "engine/lookup/query.h"
 
-#include "base/bitmap.h"
+#include <sched.h>
+
 #include "engine/lookup/batcher.h"
-#include "engine/lookup/idle_batchers.h"
+#include "engine/parts.h"
+
+#define PART query
+
+struct batcher *query_take_batcher(struct engine *engine)
+{
+    struct idle_place *places = *ENGINE_PART(engine);
+    struct batcher *batcher = NULL;
+    for (unsigned i = 0, core = (unsigned)sched_getcpu(); !batcher && i < MAX_IDLE_BATCHERS; i++) {
+        struct batcher *_Atomic *place = &places[(core + i) % MAX_IDLE_BATCHERS].batcher;
+        batcher = *place ? atomic_exchange(place, NULL) : NULL;
+    }
+    return batcher;
+}
+
+void query_keep_batcher(struct engine *engine, struct batcher *batcher)
+{
+    struct idle_place *places = *ENGINE_PART(engine);
+    for (unsigned i = 0, core = (unsigned)sched_getcpu(); batcher && i < MAX_IDLE_BATCHERS; i++)
+        batcher = atomic_exchange(&places[(core + i) % MAX_IDLE_BATCHERS].batcher, batcher);
+    batcher_free(batcher);
+}
 
 struct result {
     enum lookup_output output;
@@ -32,8 +54,7 @@ static enum status look_up(struct access *access, struct entry *entry, const str
     lookup.waiter = access;
     lookup.output = result.output;
 
-    struct idle_batchers *idle = engine_idle_batchers(access->engine);
-    struct batcher *batcher = idle_batchers_take(idle);
+    struct batcher *batcher = query_take_batcher(access->engine);
     if (!batcher)
         status = batcher_new(access->engine, ENGINE_AUTO,
                              (struct batcher_hooks){.deliver = deliver}, &batcher);
@@ -41,7 +62,7 @@ static enum status look_up(struct access *access, struct entry *entry, const str
         return status;
     batcher_add(batcher, &lookup, keys, (struct ticket){.owner = &result});
     batcher_drain(batcher);
-    idle_batchers_put(idle, batcher);
+    query_keep_batcher(access->engine, batcher);
     return result.lost ? fail_with(STATUS_GPU, BATCHER_TABLE_LOST) : STATUS_OK;
 }
 

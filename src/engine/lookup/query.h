@@ -4,11 +4,8 @@
  * those. STATUS_GPU says that the tables are lost. */
 #pragma once
 
+#include "engine/access.h"
 #include "engine/lookup/groups.h"
-#include "filter/keys/keys.h"
-
-struct access;
-struct entry;
 
 enum status engine_query(struct access *access, struct entry *entry, const struct keys *keys,
                          uint8_t *present);
@@ -16,3 +13,7 @@ enum status engine_query(struct access *access, struct entry *entry, const struc
 /* `hits` gets a uint32 for each group, and needs no alignment. */
 enum status engine_query_groups(struct access *access, struct entry *entry, const struct keys *keys,
                                 struct groups groups, void *hits);
+
+/* For src/engine. Batchers are kept between these lookups, and neither call waits. */
+struct batcher *query_take_batcher(struct engine *engine);               /* NULL if there is none */
+void query_keep_batcher(struct engine *engine, struct batcher *batcher); /* or frees it */

@@ -77,9 +77,7 @@ enum status edit_open(struct edit *edit, struct access *access, struct entry *en
     if (entry->dropped)
         return fail_with(STATUS_BUSY, "the filter was dropped or replaced during the write");
     enum status status = edit_allowed(entry);
-    if (status == STATUS_OK)
-        status = open_effects(edit);
-    return status;
+    return status == STATUS_OK ? open_effects(edit) : status;
 }
 
 void edit_close(struct edit *edit)

@@ -1,20 +1,14 @@
 /* groups.c: the conditional add. */
-#include "engine/write/groups.h"
-
 #include <stdlib.h>
 
 #include "base/bitmap.h"
 #include "engine/turning.h"
 #include "engine/write/edit.h"
+#include "engine/write/write.h"
 
 static size_t n_keys_in(struct groups groups, size_t first_group, size_t end_group)
 {
     return groups_first_key(groups, end_group) - groups_first_key(groups, first_group);
-}
-
-static void put_hits(void *hits, size_t group, size_t n_hits)
-{
-    store_u32((char *)hits + group * sizeof(uint32_t), (uint32_t)n_hits);
 }
 
 struct group_add {
@@ -23,7 +17,7 @@ struct group_add {
     struct groups groups;
     double max_seen_share;
     uint8_t *added;
-    void *hits;
+    char *hits;
     size_t n_applied;
     uint64_t *digests; /* these two have room for a slice, or the largest group */
     uint8_t *bits;
@@ -42,7 +36,7 @@ static enum status add_group(struct edit *edit, struct group_add *add, const uin
         wanted ? filter_add_whole(filter, digests, n_keys, add->bits, edit->effects) : STATUS_OK;
     if (status != STATUS_OK)
         return status;
-    put_hits(add->hits, group, n_hits);
+    store_u32(add->hits + group * sizeof(uint32_t), (uint32_t)n_hits);
     bitmap_put(add->added, group, wanted);
     add->n_applied++;
     return STATUS_OK;

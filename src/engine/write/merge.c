@@ -1,11 +1,10 @@
 /* merge.c: FD.MERGE, a step at a time under both filters' locks. */
-#include "engine/write/merge.h"
-
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "engine/info.h"
 #include "engine/write/edit.h"
+#include "engine/write/write.h"
 #include "filter/merge.h"
 
 struct pair {

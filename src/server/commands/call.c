@@ -118,7 +118,7 @@ static enum status find_or_create(struct call *call, const struct filter_spec *s
         if (status == STATUS_OK && !spec)
             return fail_no_such_filter(name);
         if (status == STATUS_OK)
-            status = engine_create(&call->access, name, spec, false, out);
+            status = engine_create(&call->access, name, spec, out);
         *created = status == STATUS_OK;
         if (status != STATUS_EXISTS)
             return status;

@@ -1,6 +1,5 @@
 /* filters.c: the FD.* commands on a filter as a whole. proto/README.md specifies them. */
 #include "engine/catalog/catalog.h"
-#include "engine/write/merge.h"
 #include "filter/layout.h"
 #include "server/commands/settings.h"
 
@@ -24,7 +23,7 @@ static void run_reserve(struct call *call)
     if (status == STATUS_OK && (settings.spec.capacity == 0 || settings.spec.error_rate == 0))
         status = fail_with(STATUS_INVALID, "both CAPACITY and ERROR are needed");
     if (status == STATUS_OK)
-        status = engine_create(&call->access, call->args[1], &settings.spec, false, NULL);
+        status = engine_create(&call->access, call->args[1], &settings.spec, NULL);
     reply_ok_or_failure(call, status);
 }
 

@@ -8,7 +8,6 @@
 struct report {
     struct buffer lines;
     struct server *server;
-    struct engine *engine;
     struct engine_stats stats;
     const char *section;
 };
@@ -34,11 +33,6 @@ static void add_server(struct report *report)
     add_number(report, "tcp_port", server_port(report->server));
 }
 
-static void add_clients(struct report *report)
-{
-    add_number(report, "blocked_clients", 0);
-}
-
 static void add_memory(struct report *report)
 {
     struct short_text size = text_size(report->stats.used_memory_bytes);
@@ -59,35 +53,19 @@ static void add_persistence(struct report *report)
         add_line(report, "write_failure", stats->write_failure);
 }
 
-static void add_replication(struct report *report)
-{
-    add_line(report, "role", "master");
-    add_number(report, "connected_slaves", 0);
-}
-
 static void add_gpu(struct report *report)
 {
-    struct gpu *gpu = engine_gpu(report->engine);
-    if (!gpu) {
-        add_line(report, "gpu_state", "none");
-        return;
-    }
-    struct gpu_stats stats;
-    gpu_stats(gpu, &stats);
-    add_line(report, "gpu_state", stats.faulted ? "faulted" : "ok");
-    add_line(report, "gpu_name", stats.device_name);
-    if (stats.faulted)
-        add_line(report, "gpu_fault", stats.fault);
+    const struct engine_stats *stats = &report->stats;
+    add_line(report, "gpu_state", !stats->has_gpu ? "none" : stats->gpu.faulted ? "faulted" : "ok");
+    if (stats->has_gpu)
+        add_line(report, "gpu_name", stats->gpu.device_name);
+    if (stats->gpu.faulted)
+        add_line(report, "gpu_fault", stats->gpu.fault);
 }
 
 static void add_modules(struct report *report)
 {
     buffer_printf(&report->lines, "module:name=bf,ver=%d\r\n", COMPATIBLE_BLOOM_VERSION);
-}
-
-static void add_cluster(struct report *report)
-{
-    add_number(report, "cluster_enabled", 0);
 }
 
 static void add_keyspace(struct report *report)
@@ -99,13 +77,19 @@ static void add_keyspace(struct report *report)
 
 static const struct {
     const char *name;
-    void (*add_words)(struct report *report); /* NULL if it has only figures */
+    void (*add_words)(struct report *report); /* either of these may be NULL */
+    const char *fixed_lines;
 } sections[] = {
-    {"Server", add_server},   {"Clients", add_clients},
-    {"Memory", add_memory},   {"Persistence", add_persistence},
-    {"Stats", NULL},          {"Replication", add_replication},
-    {"GPU", add_gpu},         {"Modules", add_modules},
-    {"Cluster", add_cluster}, {"Keyspace", add_keyspace},
+    {"Server", .add_words = add_server},
+    {"Clients", .fixed_lines = "blocked_clients:0\r\n"},
+    {"Memory", .add_words = add_memory},
+    {"Persistence", .add_words = add_persistence},
+    {"Stats", .add_words = NULL},
+    {"Replication", .fixed_lines = "role:master\r\nconnected_slaves:0\r\n"},
+    {"GPU", .add_words = add_gpu},
+    {"Modules", .add_words = add_modules},
+    {"Cluster", .fixed_lines = "cluster_enabled:0\r\n"},
+    {"Keyspace", .add_words = add_keyspace},
 };
 
 static bool is_asked_for(const struct call *call, const char *section)
@@ -129,9 +113,8 @@ static void add_figure(void *context, const struct figure *figure)
 static void run_info(struct call *call)
 {
     struct report report = {.lines = call_buffer(call),
-                            .server = service_server(call->session->service),
-                            .engine = call->access.engine};
-    engine_stats(report.engine, &report.stats);
+                            .server = service_server(call->session->service)};
+    engine_stats(call->access.engine, &report.stats);
     for (size_t i = 0; i < COUNT_OF(sections); i++) {
         if (!is_asked_for(call, sections[i].name))
             continue;
@@ -139,7 +122,9 @@ static void run_info(struct call *call)
         report.section = sections[i].name;
         if (sections[i].add_words)
             sections[i].add_words(&report);
-        figures_each(report.server, report.engine, add_figure, &report);
+        if (sections[i].fixed_lines)
+            buffer_printf(&report.lines, "%s", sections[i].fixed_lines);
+        figures_each(report.server, call->access.engine, add_figure, &report);
     }
     reply_report(call, &report.lines);
 }

@@ -1,6 +1,5 @@
 /* packed.c: the FD.* commands that take packed keys. proto/README.md specifies them. */
 #include "base/bitmap.h"
-#include "engine/write/groups.h"
 #include "server/commands/call.h"
 
 static enum status parse_layout(const struct bytes *args, size_t n_args, struct keys *out)

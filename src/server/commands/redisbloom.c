@@ -30,7 +30,7 @@ void redisbloom_reserve(struct call *call, enum status parsed, const struct sett
 {
     enum status status = parsed;
     if (status == STATUS_OK)
-        status = engine_create(&call->access, call->args[1], &settings->spec, false, NULL);
+        status = engine_create(&call->access, call->args[1], &settings->spec, NULL);
     if (status == STATUS_EXISTS) {
         struct entry *entry = engine_find(&call->access, call->args[1]);
         if (entry && entry_kind(entry) != settings->spec.kind)

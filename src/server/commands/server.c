@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "engine/save.h"
 #include "gpu/selftest/selftest.h"
 #include "server/commands/call.h"
 #include "server/commands/glob.h"

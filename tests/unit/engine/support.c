@@ -6,9 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "engine/save.h"
 #include "engine/state.h"
-#include "engine/write/merge.h"
 
 static _Atomic unsigned n_failed_checks;
 
@@ -58,10 +56,17 @@ struct filter_spec spec_of(enum filter_kind kind, uint64_t capacity)
                                 .expansion = 2};
 }
 
+enum status create_if_missing(struct access *access, const char *name,
+                              const struct filter_spec *spec)
+{
+    enum status status = engine_create(access, bytes_of(name), spec, NULL);
+    return status == STATUS_EXISTS ? STATUS_OK : status;
+}
+
 void create(struct access *access, const char *name, enum filter_kind kind, uint64_t capacity)
 {
     struct filter_spec spec = spec_of(kind, capacity);
-    check(engine_create(access, bytes_of(name), &spec, false, NULL) == STATUS_OK);
+    check(engine_create(access, bytes_of(name), &spec, NULL) == STATUS_OK);
 }
 
 bool exists(struct access *access, const char *name)

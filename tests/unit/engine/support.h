@@ -21,6 +21,8 @@ struct engine_stats stats_of(const struct access *access);
 
 struct filter_spec spec_of(enum filter_kind kind, uint64_t capacity);
 void create(struct access *access, const char *name, enum filter_kind kind, uint64_t capacity);
+enum status create_if_missing(struct access *access, const char *name,
+                              const struct filter_spec *spec);
 bool exists(struct access *access, const char *name);
 struct entry_info info_of(struct access *access, const char *name);
 

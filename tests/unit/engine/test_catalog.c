@@ -31,8 +31,7 @@ TEST(names_are_created_renamed_and_dropped)
     create(&access, "a", FILTER_CUCKOO, 100);
     create(&access, "b", FILTER_BLOOM, 100);
     assert_ok(add_run(&access, "a", 0, 50, NULL));
-    assert_fails(engine_create(&access, A, &spec, false, NULL), STATUS_EXISTS, "'a'");
-    assert_ok(engine_create(&access, A, &spec, true, NULL));
+    assert_fails(engine_create(&access, A, &spec, NULL), STATUS_EXISTS, "'a'");
     assert_int_equal(info_of(&access, "a").spec.kind, FILTER_CUCKOO);
 
     assert_fails(engine_rename(&access, A, B, false), STATUS_EXISTS, "'b'");
@@ -59,8 +58,8 @@ TEST(any_bytes_are_a_name_up_to_the_limit)
     struct filter_spec spec = spec_of(FILTER_BLOOM, 10);
     const size_t sizes[] = {0, 1, 2, ENGINE_MAX_NAME_BYTES};
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        assert_ok(engine_create(&access, (struct bytes){zeros, sizes[i]}, &spec, false, NULL));
-    assert_fails(engine_create(&access, (struct bytes){zeros, sizeof zeros}, &spec, false, NULL),
+        assert_ok(engine_create(&access, (struct bytes){zeros, sizes[i]}, &spec, NULL));
+    assert_fails(engine_create(&access, (struct bytes){zeros, sizeof zeros}, &spec, NULL),
                  STATUS_INVALID, "65536");
     assert_int_equal(engine_count(&access), COUNT_OF(sizes));
     assert_ok(engine_flush(&access));
@@ -80,7 +79,7 @@ TEST(a_scan_lists_every_filter_in_steps)
     struct access access = open_cpu_engine();
     struct filter_spec spec = spec_of(FILTER_BLOOM, 10);
     for (uint64_t i = 1; i <= N_FILTERS; i++)
-        assert_ok(engine_create(&access, (struct bytes){(char *)&i, sizeof i}, &spec, false, NULL));
+        assert_ok(engine_create(&access, (struct bytes){(char *)&i, sizeof i}, &spec, NULL));
     uint64_t sum = 0, cursor = 0, n_steps = 0;
     for (; n_steps == 0 || cursor != 0; n_steps++)
         cursor = engine_scan(&access, cursor, 100, add_up_names, &sum);
@@ -146,8 +145,8 @@ TEST(memory_about_to_be_freed_can_be_used_at_once)
     struct access access =
         open_engine((struct engine_options){.choice = ENGINE_CPU, .max_memory_bytes = MiB});
     struct filter_spec spec = spec_of(FILTER_BLOOM, 150000);
-    assert_ok(engine_create(&access, A, &spec, false, NULL));
-    assert_fails(engine_create(&access, B, &spec, false, NULL), STATUS_NO_MEMORY, "--max-memory");
+    assert_ok(engine_create(&access, A, &spec, NULL));
+    assert_fails(engine_create(&access, B, &spec, NULL), STATUS_NO_MEMORY, "--max-memory");
     assert_ok(add_run(&access, "a", 0, 100, NULL));
     uint64_t used_bytes = stats_of(&access).used_memory_bytes;
 
@@ -156,7 +155,7 @@ TEST(memory_about_to_be_freed_can_be_used_at_once)
     assert_int_equal(count_present(&access, "a", 0, 100), 0);
     assert_int_equal(stats_of(&access).used_memory_bytes, used_bytes);
     assert_ok(engine_drop(&access, A));
-    assert_ok(engine_create(&access, B, &spec, false, NULL));
+    assert_ok(engine_create(&access, B, &spec, NULL));
     entry_release(in_flight);
     assert_int_equal(stats_of(&access).used_memory_bytes, used_bytes);
     close_engine(&access);
@@ -170,7 +169,7 @@ TEST(names_count_toward_the_memory_limit)
     struct filter_spec spec = spec_of(FILTER_BLOOM, 1);
     enum status status = STATUS_OK;
     for (; status == STATUS_OK && name[0] < 100; name[0]++)
-        status = engine_create(&access, (struct bytes){name, sizeof name}, &spec, false, NULL);
+        status = engine_create(&access, (struct bytes){name, sizeof name}, &spec, NULL);
     assert_fails(status, STATUS_NO_MEMORY, "--max-memory");
     assert_in_range(engine_count(&access), 12, 15);
     close_engine(&access);
@@ -191,7 +190,7 @@ TEST(odd_parameters_give_a_working_filter_or_a_refusal)
         spec.error_rate = rates[i % COUNT_OF(rates)];
         spec.expansion = expansions[i / (2 * COUNT_OF(capacities) * COUNT_OF(rates))];
         struct entry *entry;
-        enum status status = engine_create(&access, A, &spec, false, &entry);
+        enum status status = engine_create(&access, A, &spec, &entry);
         if (status != STATUS_OK) {
             assert_true(status == STATUS_INVALID || status == STATUS_NO_MEMORY);
             continue;
@@ -211,8 +210,7 @@ TEST(odd_parameters_give_a_working_filter_or_a_refusal)
     assert_int_equal(stats_of(&access).used_memory_bytes, 0);
 
     struct filter_spec huge = spec_of(FILTER_BLOOM, UINT64_C(1) << 32);
-    assert_fails(engine_create(&access, A, &huge, false, NULL), STATUS_NO_MEMORY,
-                 "bytes are needed");
+    assert_fails(engine_create(&access, A, &huge, NULL), STATUS_NO_MEMORY, "bytes are needed");
     close_engine(&access);
 }
 
@@ -266,7 +264,7 @@ TEST(a_loaded_file_changes_only_by_being_loaded_again)
     access = open_engine((struct engine_options){.choice = ENGINE_CPU, .read_only = true});
     struct filter_spec spec = spec_of(FILTER_BLOOM, 100);
     assert_ok(engine_load_file(access.engine, A, file.text));
-    assert_fails(engine_create(&access, B, &spec, true, NULL), STATUS_READ_ONLY, "--data-dir");
+    assert_fails(engine_create(&access, B, &spec, NULL), STATUS_READ_ONLY, "--data-dir");
     assert_fails(engine_flush(&access), STATUS_READ_ONLY, "--data-dir");
     close_engine(&access);
     remove_folder(&folder);

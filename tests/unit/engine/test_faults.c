@@ -111,11 +111,11 @@ TEST(no_command_leaves_its_caller_to_make_a_managed_table)
     struct access access = open_on_card(&folder, GPU_MEMORY_MANAGED, &n_calls);
     uint64_t n_own_calls = standin_counts().n_own_calls;
     struct filter_spec spec = {.capacity = 100, .error_rate = 1e-3, .expansion = 2};
-    assert_ok(engine_create(&access, bytes_of("grown"), &spec, false, NULL));
+    assert_ok(engine_create(&access, bytes_of("grown"), &spec, NULL));
     assert_ok(add_run(&access, "grown", 0, N_KEYS, NULL));
     assert_ok(engine_clear(&access, bytes_of("a")));
     spec.window_ms = 1000;
-    assert_ok(engine_create(&access, bytes_of("window"), &spec, false, NULL));
+    assert_ok(engine_create(&access, bytes_of("window"), &spec, NULL));
     wait_until(add_run(&access, "window", 0, 1, NULL) == STATUS_OK &&
                info_of(&access, "window").stats.n_layers > 1);
     assert_int_equal(standin_counts().n_own_calls, n_own_calls);

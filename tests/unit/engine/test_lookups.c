@@ -3,7 +3,6 @@
 
 #include "base/mix.h"
 #include "engine/lookup/batcher.h"
-#include "engine/lookup/idle_batchers.h"
 #include "engine/lookup/lookup_stats.h"
 #include "engine/quick.h"
 #include "tests/standin/standin.h"
@@ -56,14 +55,13 @@ static struct access open_on_card(void)
 TEST(callers_that_wait_reuse_one_batcher)
 {
     struct access access = open_on_card();
-    struct idle_batchers *idle = engine_idle_batchers(access.engine);
-    struct batcher *kept = idle_batchers_take(idle);
+    struct batcher *kept = query_take_batcher(access.engine);
     assert_non_null(kept);
-    idle_batchers_put(idle, kept);
+    query_keep_batcher(access.engine, kept);
     for (size_t n_keys = 1; n_keys <= N_KEYS; n_keys *= 10)
         assert_int_equal(count_present(&access, "a", 0, n_keys), n_keys);
-    assert_ptr_equal(idle_batchers_take(idle), kept);
-    assert_null(idle_batchers_take(idle));
+    assert_ptr_equal(query_take_batcher(access.engine), kept);
+    assert_null(query_take_batcher(access.engine));
     batcher_free(kept);
     close_engine(&access);
 }

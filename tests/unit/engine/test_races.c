@@ -4,7 +4,6 @@
 #include <sched.h>
 
 #include "engine/lookup/lookup_stats.h"
-#include "engine/write/groups.h"
 
 #ifndef RIG_MANAGED
 #define RIG_MANAGED 1 /* on a real card it is opt-in */
@@ -241,7 +240,7 @@ static enum status do_something(struct worker *worker, const char *name, const c
     case 7:
     case 8:
     case 9:
-        return engine_create(access, bytes_of(name), &spec, true, NULL);
+        return create_if_missing(access, name, &spec);
     case 10:
     case 11:
         check(count_present(access, name, CHURN_FIRST, 500) == 0);

@@ -7,7 +7,6 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "engine/save.h"
 #include "engine/state.h"
 
 #define A bytes_of("a")
@@ -107,7 +106,7 @@ static enum status change_something(struct worker *worker)
     case 11:
         return delete_run(access, name, first, 500);
     default:
-        check(engine_create(access, bytes_of(name), &spec, true, NULL) == STATUS_OK);
+        check(create_if_missing(access, name, &spec) == STATUS_OK);
         return add_run(access, name, first, 500, NULL);
     }
 }
@@ -170,7 +169,7 @@ static void shuffle_names(struct worker *worker)
         struct short_text name = numbered(random_below(&worker->seed, N_LISTED));
         struct short_text other = numbered(random_below(&worker->seed, N_LISTED));
         struct filter_spec spec = spec_of(FILTER_BLOOM, 10);
-        check(engine_create(access, bytes_of(name.text), &spec, true, NULL) == STATUS_OK);
+        check(create_if_missing(access, name.text, &spec) == STATUS_OK);
         check(add_run(access, name.text, 0, 1 + random_below(&worker->seed, 8), NULL) == STATUS_OK);
         check((i % 2 ? engine_rename(access, bytes_of(name.text), bytes_of(other.text), true)
                      : engine_clear(access, bytes_of(name.text))) == STATUS_OK);
@@ -247,10 +246,10 @@ TEST(expiry_and_windows_run_on_after_a_restart)
     create(&access, "a", FILTER_BLOOM, 100);
     assert_ok(engine_expire(&access, A, clock_unix_ms() + 200, 0, &changed));
     spec.window_ms = 200;
-    assert_ok(engine_create(&access, B, &spec, false, NULL));
+    assert_ok(engine_create(&access, B, &spec, NULL));
     assert_ok(add_run(&access, "b", 0, 10, NULL));
     spec.window_ms = HOUR_MS;
-    assert_ok(engine_create(&access, bytes_of("c"), &spec, false, NULL));
+    assert_ok(engine_create(&access, bytes_of("c"), &spec, NULL));
     assert_ok(add_run(&access, "c", 0, 10, NULL));
     close_engine(&access);
 
@@ -281,7 +280,7 @@ static struct access open_nearly_full(const struct path *folder)
     struct filter_spec spec = spec_of(FILTER_BLOOM, SMALL_KEYS);
     spec.expansion = 1000;
     create(&access, "a", FILTER_BLOOM, UINT64_C(1000) * SMALL_KEYS);
-    assert_ok(engine_create(&access, B, &spec, false, NULL));
+    assert_ok(engine_create(&access, B, &spec, NULL));
     assert_int_equal(add_run(&access, "b", 0, SMALL_KEYS + 100, NULL), STATUS_NO_MEMORY);
     return access;
 }
@@ -347,7 +346,7 @@ TEST(an_answer_that_rests_on_another_callers_write_waits_for_it)
     struct access writer = open_stored(&folder, 0), other = {.engine = writer.engine};
     struct filter_spec spec = spec_of(FILTER_BLOOM, 100);
     create(&writer, "a", FILTER_BLOOM, 100);
-    assert_int_equal(engine_create(&other, A, &spec, false, NULL), STATUS_EXISTS);
+    assert_int_equal(engine_create(&other, A, &spec, NULL), STATUS_EXISTS);
     assert_int_equal(other.log_position, writer.log_position);
 
     assert_ok(engine_begin(&writer, TRANSACTION_WRITES, &(struct bytes){"a", 1}, 1));
@@ -413,7 +412,7 @@ TEST(a_failed_log_refuses_writes_serves_lookups_and_keeps_no_half_transaction)
     assert_fails(engine_drop(&access, A), STATUS_IO, "too large");
     assert_fails(engine_clear(&access, A), STATUS_IO, "too large");
     assert_fails(engine_flush(&access), STATUS_IO, "too large");
-    assert_fails(engine_create(&access, bytes_of("c"), &spec, true, NULL), STATUS_IO, "too large");
+    assert_fails(engine_create(&access, bytes_of("c"), &spec, NULL), STATUS_IO, "too large");
     assert_int_not_equal(save_and_wait(&access), STATUS_OK);
     assert_non_null(strstr(stats_of(&access).write_failure, "too large"));
     assert_int_equal(count_present(&access, "a", 0, 100), 100);

@@ -120,7 +120,7 @@ static void create_keyed(struct access *access, const char *name, struct key_for
 {
     struct filter_spec spec = spec_of(FILTER_BLOOM, 100);
     spec.key_format = format;
-    assert_ok(engine_create(access, bytes_of(name), &spec, false, NULL));
+    assert_ok(engine_create(access, bytes_of(name), &spec, NULL));
 }
 
 TEST(a_filter_with_other_keys_is_refused_at_the_first_chunk_and_again_at_the_last)

@@ -1,15 +1,12 @@
 /* test_writes.c: adds, deletes, groups, merges and windows, from one thread. */
 #include "support.h"
 
-#include "engine/write/groups.h"
-#include "engine/write/merge.h"
-
 #define A bytes_of("a")
 
 static struct entry *create_with(struct access *access, struct filter_spec spec)
 {
     struct entry *entry;
-    assert_ok(engine_create(access, A, &spec, false, &entry));
+    assert_ok(engine_create(access, A, &spec, &entry));
     return entry;
 }
 
