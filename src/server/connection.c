@@ -20,7 +20,6 @@ bool connection_must_economise(const struct connection *connection)
 
 static bool has_too_many_replies(const struct connection *connection)
 {
-    size_t n_slots = replies_n_slots(&connection->replies);
     size_t unsent_bytes = replies_unsent_bytes(&connection->replies);
     size_t slot_bytes = connection->replies.slots.size + connection->replies.groups.size;
     if (unsent_bytes + slot_bytes <= connection->budget.limit_bytes / 4)
@@ -28,7 +27,7 @@ static bool has_too_many_replies(const struct connection *connection)
     /* A stream's own reply cannot drain until the rest of its request is read. */
     if (connection->stream.lookup.entry)
         return false;
-    return n_slots >= MAX_SLOTS || unsent_bytes >= MAX_UNSENT_BYTES ||
+    return replies_n_slots(&connection->replies) >= MAX_SLOTS || unsent_bytes >= MAX_UNSENT_BYTES ||
            connection_must_economise(connection);
 }
 

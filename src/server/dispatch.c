@@ -11,16 +11,19 @@
 /* Each is about a millisecond's work. */
 enum { LOOP_MAX_REQUEST_BYTES = 192 * 1024, LOOP_MAX_LOOKUP_BYTES = 1024 * 1024 };
 
+/* Every member is given, since clearing the whole call first is slow. */
 static struct call new_call(struct connection *connection, const struct command *command,
                             struct buffer *reply)
 {
+    struct access access = {.engine = connection->loop->setup->engine};
     return (struct call){
         .command = command,
         .args = request_args(&connection->request),
         .n_args = request_n_args(&connection->request),
         .session = &connection->session,
-        .access = {.engine = connection->loop->setup->engine},
+        .access = access,
         .reply = {reply, connection->session.protocol},
+        .catalog = NULL,
     };
 }
 
@@ -188,7 +191,7 @@ static void fill_pool(struct connection *connection, struct add_pool *pool)
         use_up_request(connection);
         state = request_parse(request, in->data + connection->in_used_bytes,
                               in->size - connection->in_used_bytes,
-                              connection->loop->setup->options.max_request_bytes);
+                              connection->session.max_request_bytes);
     } while (dispatch_join_pool(pool, request, state));
     if (state == REQUEST_HTTP) /* to be found again, since the parser does not remember */
         request_reset(request);

@@ -20,9 +20,8 @@ enum {
 
 static size_t max_request_bytes(const struct connection *connection)
 {
-    return connection->session.role == ROLE_NONE
-               ? MAX_REQUEST_BYTES_BEFORE_AUTH
-               : connection->loop->setup->options.max_request_bytes;
+    return connection->session.role == ROLE_NONE ? MAX_REQUEST_BYTES_BEFORE_AUTH
+                                                 : connection->session.max_request_bytes;
 }
 
 static size_t kept_bytes(const struct connection *connection)

@@ -35,8 +35,9 @@ static struct entry *find_entry(struct loop *loop, struct bytes name)
 static bool prepare(struct loop *loop, const struct command *command, const struct bytes *args,
                     size_t n_args, struct packed_request *request, struct lookup *lookup)
 {
+    request->groups = (struct groups){0};
     if (command->batched != BATCHED_PACKED)
-        *request = (struct packed_request){.keys = {KEYS_TEXT, n_args - 2, .items = args + 2}};
+        request->keys = (struct keys){KEYS_TEXT, n_args - 2, .items = args + 2};
     else if (command_parse_packed(args, n_args, false, request) != STATUS_OK)
         return false;
     struct entry *entry = find_entry(loop, args[1]);
@@ -53,8 +54,9 @@ static bool refuse(struct connection *connection)
     return false;
 }
 
-static bool start_reply(struct connection *connection, const struct command *command,
-                        const struct lookup *lookup, struct groups groups, struct ticket *ticket)
+static inline bool start_reply(struct connection *connection, const struct command *command,
+                               const struct lookup *lookup, struct groups groups,
+                               struct ticket *ticket)
 {
     loop_count(&connection->loop->counts.n_commands, 1);
     *ticket = (struct ticket){.owner = connection};

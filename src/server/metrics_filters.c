@@ -121,12 +121,12 @@ void metrics_write_filters(struct engine *engine, size_t max_filters, struct buf
     size_t n_rows = keep_most_urgent(&survey);
     const struct row *rows = (const void *)survey.rows.data;
 
-    metrics_write_gauge(page, "filterd_filters_past_rate",
+    metrics_write_value(page, "filterd_filters_past_rate",
                         "Filters whose estimated error rate is above their target.",
                         survey.n_past_rate);
-    metrics_write_gauge(page, "filterd_filters_lost",
+    metrics_write_value(page, "filterd_filters_lost",
                         "Filters lost to damage, and not yet dropped or replaced.", survey.n_lost);
-    metrics_write_gauge(page, "filterd_filters_omitted",
+    metrics_write_value(page, "filterd_filters_omitted",
                         "Filters with no series of their own, because of --metrics-filters.",
                         survey.n_filters - n_rows);
     metrics_write_family(page, "filterd_filter_info", "gauge", "Its kind, and where it is served.");

@@ -8,12 +8,8 @@
 
 static void write_figure(void *page, const struct figure *figure)
 {
-    const char *name = figure->metric_name;
-    if (!name)
-        return;
-    bool is_counter = strcmp(strrchr(name, '_'), "_total") == 0;
-    metrics_write_family(page, name, is_counter ? "counter" : "gauge", figure->help);
-    buffer_printf(page, "%s %" PRIu64 "\n", name, figure->value);
+    if (figure->metric_name)
+        metrics_write_value(page, figure->metric_name, figure->help, figure->value);
 }
 
 static void write_histogram(struct buffer *page, const char *name, const char *engine,
@@ -56,7 +52,7 @@ void metrics_write_page(const struct metrics_source *source, struct buffer *page
 {
     metrics_write_family(page, "filterd_build_info", "gauge", "The version that is running.");
     buffer_printf(page, "filterd_build_info{version=\"" FILTERD_VERSION "\"} 1\n");
-    metrics_write_gauge(page, "filterd_stale_files",
+    metrics_write_value(page, "filterd_stale_files",
                         "Files of --load that the last reload could not read.",
                         source->n_stale_files);
     figures_each(source->server, source->engine, write_figure, page);

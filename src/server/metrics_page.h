@@ -21,9 +21,10 @@ static inline void metrics_write_family(struct buffer *page, const char *name, c
     buffer_printf(page, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
 }
 
-static inline void metrics_write_gauge(struct buffer *page, const char *name, const char *help,
+static inline void metrics_write_value(struct buffer *page, const char *name, const char *help,
                                        uint64_t value)
 {
-    metrics_write_family(page, name, "gauge", help);
+    bool is_counter = strcmp(strrchr(name, '_'), "_total") == 0;
+    metrics_write_family(page, name, is_counter ? "counter" : "gauge", help);
     buffer_printf(page, "%s %llu\n", name, (unsigned long long)value);
 }

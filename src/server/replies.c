@@ -28,7 +28,7 @@ static size_t n_stored_slots(const struct replies *replies)
 
 static struct reply_slot *last_slot(const struct replies *replies)
 {
-    return slot_at(replies, n_stored_slots(replies) - 1);
+    return (struct reply_slot *)(void *)(replies->slots.data + replies->slots.size) - 1;
 }
 
 static uint64_t end_offset(const struct replies *replies)
@@ -97,8 +97,7 @@ bool replies_start_lookup(struct replies *replies, enum batched_reply shape,
     if (replies->groups.failed || !buffer_reserve(&replies->out, RESP_MAX_HEADER_BYTES) ||
         !buffer_extend(&replies->slots, sizeof(struct reply_slot)))
         return false;
-    size_t index = n_stored_slots(replies) - 1;
-    struct reply_slot *slot = slot_at(replies, index);
+    struct reply_slot *slot = last_slot(replies);
     *slot = (struct reply_slot){
         .start = end_offset(replies),
         .is_open = true,
@@ -116,7 +115,7 @@ bool replies_start_lookup(struct replies *replies, enum batched_reply shape,
     else if (shape == BATCHED_BOOLEANS)
         resp_array(&writer, slot->n_keys);
     slot->body = end_offset(replies);
-    *number = replies->first_number + index;
+    *number = replies->first_number + n_stored_slots(replies) - 1;
     return true;
 }
 

@@ -88,16 +88,6 @@ void service_free(struct service *service)
     free(service);
 }
 
-struct server *service_server(const struct service *service)
-{
-    return service->server;
-}
-
-uint64_t service_max_request_bytes(const struct service *service)
-{
-    return service->max_request_bytes;
-}
-
 bool service_has_password(const struct service *service)
 {
     return service->admin.is_set || service->lookup.is_set;
@@ -147,6 +137,8 @@ void session_open(struct session *session, struct service *service, struct budge
 {
     *session = (struct session){
         .service = service,
+        .server = service->server,
+        .max_request_bytes = service->max_request_bytes,
         .protocol = RESP2,
         .role = first_role(service),
         .buffers = buffers,

@@ -15,9 +15,6 @@ enum status service_new(const struct server_options *options, struct server *ser
                         struct service **out);
 void service_free(struct service *service); /* after its sessions; NULL is fine */
 
-struct server *service_server(const struct service *service);
-uint64_t service_max_request_bytes(const struct service *service);
-
 enum role { ROLE_NONE, ROLE_LOOKUP, ROLE_ADMIN };
 
 bool service_has_password(const struct service *service);
@@ -35,6 +32,8 @@ enum session_label { LABEL_NAME, LABEL_LIBRARY, LABEL_LIBRARY_VERSION, N_LABELS 
 
 struct session {
     struct service *service;
+    struct server *server;
+    uint64_t max_request_bytes;
     struct budget *buffers; /* the connection's, for queued commands and scratch space */
     enum resp_version protocol;
     enum role role;

@@ -28,10 +28,9 @@ static enum status check_removal(struct engine *engine, uint64_t log_position)
 
 enum status entry_check(const struct entry *entry)
 {
-    enum status status = entry_check_sound(entry);
-    return status == STATUS_OK
-               ? check_removal(entry->engine, durable_place(entry)->removal_position)
-               : status;
+    const struct log_place *place = durable_place(entry);
+    return place->stored.lost ? entry_check_sound(entry)
+                              : check_removal(entry->engine, place->removal_position);
 }
 
 enum status engine_check_missing(struct access *access, struct bytes name)

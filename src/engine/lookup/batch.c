@@ -33,7 +33,7 @@ size_t batch_open_job(struct batch *batch, const struct lookup *lookup)
 {
     struct gpu_slab *slab = batch->slab;
     if (batch->n_parts == BATCH_MAX_PARTS)
-        return 0;
+        return SLAB_KEYS;
     enum job_output output = job_output_for(lookup->output);
     size_t used = 0;
     if (slab->n_jobs > 0) {
@@ -41,11 +41,11 @@ size_t batch_open_job(struct batch *batch, const struct lookup *lookup)
         used = last->first_key + last->n_keys;
         if (batch->entries[slab->n_jobs - 1] == lookup->entry && last->input == lookup->input &&
             last->output == output)
-            return SLAB_KEYS - used;
+            return used;
     }
     used = round_up(used, JOB_ALIGN_KEYS);
     if (used == SLAB_KEYS || slab->n_jobs == SLAB_MAX_JOBS)
-        return 0;
+        return SLAB_KEYS;
     batch->waiter = lookup->waiter;
     if (!batch->waiter)
         quick_retain(lookup->entry);
@@ -58,13 +58,7 @@ size_t batch_open_job(struct batch *batch, const struct lookup *lookup)
         .output = output,
         .outcome = JOB_UNANSWERED,
     };
-    return SLAB_KEYS - used;
-}
-
-uint64_t *batch_next_word(const struct batch *batch)
-{
-    const struct gpu_job *last = last_job(batch);
-    return batch->slab->words + last->first_key + last->n_keys;
+    return used;
 }
 
 void batch_commit(struct batch *batch, struct ticket ticket, size_t n_keys)

@@ -23,10 +23,9 @@ struct batch {
     struct batch *next;
 };
 
-/* Makes the last job one for `lookup`, and returns how many more words it takes: 0 if the
- * batch is full. */
+/* Makes the last job one for `lookup`, and returns how many words of the slab are then taken:
+ * SLAB_KEYS if the batch is full. */
 size_t batch_open_job(struct batch *batch, const struct lookup *lookup);
-uint64_t *batch_next_word(const struct batch *batch);
 void batch_commit(struct batch *batch, struct ticket ticket, size_t n_keys);
 
 /* Answers on the CPU what the card did not, delivers everything, and leaves the batch empty. */

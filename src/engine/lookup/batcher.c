@@ -209,10 +209,11 @@ uint64_t *batcher_room(struct batcher *batcher, const struct lookup *lookup, siz
 {
     for (;;) {
         batcher->filling = choose_batch(batcher, lookup);
-        *max_keys = batch_open_job(batcher->filling, lookup);
+        size_t n_taken = batch_open_job(batcher->filling, lookup);
+        *max_keys = SLAB_KEYS - n_taken;
         /* A sliver of room would cost a read of its own. */
         if (*max_keys >= min_u64(lookup->n_keys, SLAB_KEYS / 16) && *max_keys > 0)
-            return batch_next_word(batcher->filling);
+            return batcher->filling->slab->words + n_taken;
         dispatch(batcher, batcher->filling);
     }
 }

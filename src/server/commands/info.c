@@ -112,8 +112,7 @@ static void add_figure(void *context, const struct figure *figure)
 
 static void run_info(struct call *call)
 {
-    struct report report = {.lines = call_buffer(call),
-                            .server = service_server(call->session->service)};
+    struct report report = {.lines = call_buffer(call), .server = call->session->server};
     engine_stats(call->access.engine, &report.stats);
     for (size_t i = 0; i < COUNT_OF(sections); i++) {
         if (!is_asked_for(call, sections[i].name))

@@ -37,7 +37,7 @@ static enum status append_call(struct command_queue *queue, const struct call *c
     size_bytes = round_up(size_bytes, _Alignof(struct queued_call));
 
     /* Otherwise one client could take the whole budget, and keep it. */
-    uint64_t limit_bytes = service_max_request_bytes(call->session->service);
+    uint64_t limit_bytes = call->session->max_request_bytes;
     if (queue->calls.size + size_bytes > limit_bytes)
         return fail_with(STATUS_INVALID,
                          "the transaction is larger than the request limit of %" PRIu64 " bytes",

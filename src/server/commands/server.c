@@ -69,11 +69,10 @@ static void run_config_get(struct call *call)
             return;
         }
     }
-    const struct service *service = call->session->service;
     struct engine_stats data;
     engine_stats(call->access.engine, &data);
     struct server_stats net;
-    server_stats(service_server(service), &net);
+    server_stats(call->session->server, &net);
     struct {
         const char *name;
         const char *text; /* NULL for a number */
@@ -88,8 +87,8 @@ static void run_config_get(struct call *call)
         {"maxclients", .number = net.max_connections},
         {"maxmemory", .number = data.max_memory_bytes},
         {"maxmemory-policy", .text = "noeviction"},
-        {"port", .number = server_port(service_server(service))},
-        {"proto-max-bulk-len", .number = service_max_request_bytes(service)},
+        {"port", .number = server_port(call->session->server)},
+        {"proto-max-bulk-len", .number = call->session->max_request_bytes},
         {"save", .text = ""},
         {"timeout", .number = 0},
     };
