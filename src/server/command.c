@@ -168,6 +168,7 @@ __attribute__((noinline)) static bool admit_with_care(const struct command *comm
         multi_abort(call->session);
         return false;
     }
+    assert(row);
     if (!call->session->in_multi || row->flags & CMD_UNQUEUED)
         return true;
     multi_queue(call);
