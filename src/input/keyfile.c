@@ -175,10 +175,9 @@ static bool cut_any_input(struct keyfile *keyfile)
     struct input *input = find_input_to_cut(keyfile);
     if (!input)
         return false;
-    /* A decompressor stays on its thread, so that it never waits for another to wake. */
+    /* Reading stays on one thread, so that it never waits for another to wake. */
     struct slot *slot = cut_slot(keyfile, input);
-    while (slot && slot->block.source.is_compressed && keyfile->n_idle > 0 &&
-           can_cut(keyfile, input))
+    while (slot && keyfile->n_idle > 0 && can_cut(keyfile, input))
         slot = cut_slot(keyfile, input);
     if (slot)
         parse_slot(keyfile, input, slot);
@@ -377,7 +376,7 @@ static void recycle(struct keyfile *keyfile, struct slot *slot)
     if (slot->block.status != STATUS_OK || slot->block.text.capacity > 4 * keyfile->block_bytes)
         block_free(&slot->block);
     pthread_mutex_lock(&keyfile->mutex);
-    STAILQ_INSERT_HEAD(&keyfile->free_slots, slot, link);
+    STAILQ_INSERT_TAIL(&keyfile->free_slots, slot, link);
     pthread_mutex_unlock(&keyfile->mutex);
 }
 
