@@ -60,7 +60,7 @@ class Expiring:
         self.daemon = self.start()
         self.call = self.daemon.connect()
 
-    def let_upkeep_run(self):
+    def let_maintenance_run(self):
         n_expired = self.call.info()["expired_keys"]
         self.call("BF.ADD", "brief", "x")
         self.call("PEXPIRE", "brief", 5)
@@ -73,7 +73,7 @@ class Expiring:
 def test_a_step_of_the_clock_expires_no_filter(serve, tmp_path):
     it = Expiring(serve, tmp_path)
     it.clock.set_error(30 * DAY_S)
-    it.let_upkeep_run()
+    it.let_maintenance_run()
     assert it.call("BF.EXISTS", "f", "oak") == 1
     it.clock.set_error(0)
     it.clock.skip(DAY_S + 1)
@@ -86,7 +86,7 @@ def test_an_expiry_set_by_a_slow_clock_takes_no_later_key_early(serve, tmp_path)
     it.call("EXPIRE", "f", DAY_S)
     it.clock.set_error(0)
     it.call("BF.ADD", "f", "elm")
-    it.let_upkeep_run()
+    it.let_maintenance_run()
     it.restart()
     assert it.call("BF.MEXISTS", "f", "oak", "elm") == [1, 1]
     assert DAY_S - 600 < it.call("TTL", "f") <= DAY_S
@@ -107,7 +107,7 @@ def test_a_start_with_a_fast_clock_only_hides_what_seems_expired(serve, tmp_path
     it.clock.set_error(30 * DAY_S)
     for _ in range(2):
         it.restart()
-        it.let_upkeep_run()
+        it.let_maintenance_run()
         assert [it.call("EXISTS", "f"), it.call("DBSIZE"), it.call("KEYS", "*")] == [0, 0, []]
         it.call("SAVE")
     it.clock.set_error(0)
@@ -123,7 +123,7 @@ def test_a_filter_that_expired_in_downtime_goes_once_its_time_was_seen_to_pass(s
     it.restart()
     assert it.call("BF.EXISTS", "f", "oak") == 0
     it.clock.skip(DAY_S + 1)
-    it.let_upkeep_run()
+    it.let_maintenance_run()
     deadline = time.monotonic() + TIMEOUT_S
     while it.call.info()["used_memory"] != "0":
         assert time.monotonic() < deadline

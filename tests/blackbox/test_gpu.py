@@ -155,7 +155,7 @@ class Ledger:
     ("memory", "card"), [("mirror", 64), ("mirror", 5), ("managed", 12), ("pinned", 1)]
 )
 def test_no_accepted_key_is_absent_under_mixed_writes(on_card, memory, card):
-    """Adds that meet in convoys, merges, deletes, growth, a window, and rivals for the card."""
+    """Adds that run in parallel, merges, deletes, growth, a window, and rivals for the card."""
     daemon = on_card("--memory", memory, "--gpu-memory", f"{card}MiB")
     client = daemon.connect()
     n_rounds = int(os.environ.get("FILTERD_GPU_ROUNDS", 20))
