@@ -76,8 +76,13 @@ static void race_lookups_with_writes(struct engine_options options, enum gpu_pla
         role_fn *const roles[] = {look_up_acknowledged, look_up_acknowledged, append, churn};
         run_roles(access.engine, &race, roles, 2 + race.n_writers);
         assert_true(info_of(&access, "a").stats.n_layers > 1);
-        assert_int_equal(engine_lookup_stats(access.engine)->gpu.keys.sum > 0,
-                         placement != PLACEMENT_CPU);
+        /* Writes may have left every lookup so far to the CPU. The card must now catch up. */
+        const _Atomic uint64_t *n_on_card = &engine_lookup_stats(access.engine)->gpu.keys.sum;
+        uint64_t n_before = *n_on_card, n_keys = race.n_acknowledged, n_present = n_keys;
+        wait_until((n_present = count_present(&access, "a", 0, n_keys)) != n_keys ||
+                   *n_on_card > n_before || placement == PLACEMENT_CPU);
+        assert_int_equal(n_present, n_keys);
+        assert_int_equal(*n_on_card > 0, placement != PLACEMENT_CPU);
         close_engine(&access);
     }
 }
