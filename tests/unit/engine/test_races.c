@@ -78,7 +78,7 @@ static void race_lookups_with_writes(struct engine_options options, enum gpu_pla
         assert_true(info_of(&access, "a").stats.n_layers > 1);
         /* Writes may have left every lookup so far to the CPU. The card must now catch up. */
         const _Atomic uint64_t *n_on_card = &engine_lookup_stats(access.engine)->gpu.keys.sum;
-        uint64_t n_before = *n_on_card, n_keys = race.n_acknowledged, n_present = n_keys;
+        uint64_t n_before = *n_on_card, n_keys = race.n_acknowledged, n_present;
         wait_until((n_present = count_present(&access, "a", 0, n_keys)) != n_keys ||
                    *n_on_card > n_before || placement == PLACEMENT_CPU);
         assert_int_equal(n_present, n_keys);
