@@ -100,6 +100,11 @@ void resp_set(struct resp_writer *writer, size_t n_items)
     write_number(writer, writer->version == RESP3 ? '~' : '*', (int64_t)n_items);
 }
 
+void resp_push(struct resp_writer *writer, size_t n_items)
+{
+    write_number(writer, writer->version == RESP3 ? '>' : '*', (int64_t)n_items);
+}
+
 void resp_null(struct resp_writer *writer)
 {
     if (writer->version == RESP3)

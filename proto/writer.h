@@ -25,6 +25,7 @@ void resp_array(struct resp_writer *writer, size_t n_items);
 /* RESP3's types. RESP2 gets what Redis gives in their place. */
 void resp_map(struct resp_writer *writer, size_t n_pairs);
 void resp_set(struct resp_writer *writer, size_t n_items);
+void resp_push(struct resp_writer *writer, size_t n_items);
 void resp_null(struct resp_writer *writer);
 void resp_boolean(struct resp_writer *writer, bool value);
 void resp_booleans(struct resp_writer *writer, const uint8_t *bitmap,

@@ -20,6 +20,7 @@ const struct command_family command_families[] = {
     {"server", info_commands},
     {"server", describe_commands},
     {"transactions", multi_commands},
+    {"pubsub", pubsub_commands},
     {"generic", keyspace_commands},
     {"generic", expiry_commands},
     {"bf", bloom_commands},

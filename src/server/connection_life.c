@@ -129,6 +129,17 @@ static bool owes_replies(const struct connection *connection)
            replies_n_slots(&connection->replies) > 0;
 }
 
+/* Only once all else has left, so that a subscriber that does not read piles nothing up. */
+static void send_hellos(struct connection *connection)
+{
+    struct session *session = &connection->session;
+    if (!session->hello.is_subscribed || owes_replies(connection))
+        return;
+    hello_deliver(service_hello_channel(session->service), &session->hello,
+                  &(struct resp_writer){&connection->replies.out, session->protocol});
+    send_replies(connection);
+}
+
 /* A stopping server answers what has arrived, and gives a request on its way a moment. */
 static void wind_down(struct connection *connection)
 {
@@ -192,6 +203,8 @@ void connection_serve(struct connection *connection)
 {
     if (connection->phase <= PHASE_ENDING)
         send_replies(connection);
+    if (connection->phase == PHASE_SERVING)
+        send_hellos(connection);
     LIST_REMOVE(connection, in_touched);
     connection->is_touched = false;
 

@@ -109,6 +109,11 @@ static void on_wakeup(uv_async_t *wakeup)
         for (struct connection *each = LIST_FIRST(&loop->awaiting_log); each;
              each = LIST_NEXT(each, in_awaiting_log))
             connection_touch(each);
+    if (atomic_exchange(&loop->has_hello, false))
+        for (struct connection *each = LIST_FIRST(&loop->connections); each;
+             each = LIST_NEXT(each, in_loop))
+            if (each->session.hello.is_subscribed)
+                connection_touch(each);
     if (wants_stop && !loop->stop_started_ms) {
         loop->stop_started_ms = max_u64(uv_now(&loop->uv), 1);
         for (struct connection *each = LIST_FIRST(&loop->connections); each;

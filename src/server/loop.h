@@ -86,7 +86,7 @@ struct loop {
     struct buffer inbox; /* int[]: accepted sockets */
     struct task *done;   /* by workers, for this loop */
     _Atomic uint64_t n_connections;
-    atomic_bool may_sleep, wants_log_news, has_log_news, wants_stop;
+    atomic_bool may_sleep, wants_log_news, has_log_news, has_hello, wants_stop;
 
     char read_buffer[LOOP_CARRY_BYTES + LOOP_READ_BYTES];
 };

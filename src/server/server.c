@@ -164,6 +164,14 @@ uint16_t server_port(const struct server *server)
     return server->listener.port;
 }
 
+void server_note_hello(struct server *server)
+{
+    for (unsigned i = 0; i < server->n_loops; i++) {
+        server->loops[i]->has_hello = true;
+        loop_wake(server->loops[i]);
+    }
+}
+
 void server_stats(struct server *server, struct server_stats *out)
 {
     const struct server_options *options = &server->setup.options;

@@ -46,4 +46,5 @@ void server_stop(struct server *server);
 /* Any thread may call these. */
 uint16_t server_port(const struct server *server);
 void server_stats(struct server *server, struct server_stats *out);
+void server_note_hello(struct server *server); /* has the loops serve their subscribers */
 bool server_responsive(struct server *server, unsigned timeout_ms); /* whether every loop turns */

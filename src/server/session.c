@@ -24,6 +24,7 @@ struct service {
     uint64_t max_request_bytes;
     struct secret admin, lookup;
     struct login_throttle throttle;
+    struct hello_channel hello;
 
     pthread_mutex_t lock; /* guards all below, and what session.h says that others read */
     struct session *sessions;
@@ -75,6 +76,7 @@ enum status service_new(const struct server_options *options, struct server *ser
         .max_request_bytes = options->max_request_bytes,
         .admin = admin,
         .lookup = lookup,
+        .hello.lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     *out = service;
@@ -96,6 +98,11 @@ bool service_has_password(const struct service *service)
 uint64_t service_n_failed_logins(const struct service *service)
 {
     return service->throttle.n_wrong;
+}
+
+struct hello_channel *service_hello_channel(struct service *service)
+{
+    return &service->hello;
 }
 
 bool session_may_log_in(const struct session *session)
@@ -160,6 +167,7 @@ void session_close(struct session *session)
     DL_DELETE(service->sessions, session);
     pthread_mutex_unlock(&service->lock);
     session_end_multi(session);
+    hello_set_subscribed(&service->hello, &session->hello, false);
     for (size_t i = 0; i < N_LABELS; i++)
         free(session->labels[i]);
 }
@@ -207,6 +215,7 @@ enum status session_set_label(struct session *session, enum session_label label,
 void session_reset(struct session *session)
 {
     session_end_multi(session);
+    hello_set_subscribed(&session->service->hello, &session->hello, false);
     session_set_protocol(session, RESP2);
     replace_label(session, LABEL_NAME, NULL);
     if (session->role != ROLE_NONE)

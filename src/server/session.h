@@ -4,10 +4,10 @@
  * waits for. */
 #pragma once
 
-#include "proto/writer.h"
+#include "server/hello_channel.h"
 #include "server/server.h"
 
-/* What the commands of one server share: passwords, and the list of sessions. */
+/* What the commands of one server share: passwords, the hello channel and the sessions. */
 struct service;
 
 /* Reads the password files. Borrows `server`, for INFO. */
@@ -19,6 +19,7 @@ enum role { ROLE_NONE, ROLE_LOOKUP, ROLE_ADMIN };
 
 bool service_has_password(const struct service *service);
 uint64_t service_n_failed_logins(const struct service *service);
+struct hello_channel *service_hello_channel(struct service *service);
 
 /* The commands between MULTI and EXEC. */
 struct command_queue {
@@ -41,6 +42,7 @@ struct session {
     bool in_multi;
     bool wants_close; /* after the replies so far */
     struct command_queue queue;
+    struct hello_cursor hello;
 
     /* Other threads read `protocol` and all below in service_each_session(), so only the functions
      * here change them. */

@@ -63,7 +63,7 @@ class Connection:
             if len(body) < int(text) + 2:
                 raise ConnectionError("the server closed the connection")
             return body[:-2]
-        if kind in "*~":
+        if kind in "*~>":
             return [self.read() for _ in range(int(text))]
         if kind == "%":
             return {self.read(): self.read() for _ in range(int(text))}

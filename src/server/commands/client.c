@@ -36,15 +36,20 @@ static const char *label_of(const struct session *session, enum session_label la
     return session->labels[label] ? session->labels[label] : "";
 }
 
+static const char *type_of(const struct session *session)
+{
+    return session->hello.is_subscribed ? "pubsub" : "normal";
+}
+
 static void describe_session(struct buffer *out, const struct session *session)
 {
     buffer_printf(out,
                   "id=%" PRIu64 " addr=%s laddr=%s fd=%d name=%s age=%" PRIu64
-                  " flags=N db=0 user=default resp=%d lib-name=%s lib-ver=%s\n",
+                  " flags=%c db=0 user=default resp=%d lib-name=%s lib-ver=%s\n",
                   session->id, address_of(session, END_REMOTE).text,
                   address_of(session, END_LOCAL).text, session->fd, label_of(session, LABEL_NAME),
-                  age_s(session), (int)session->protocol, label_of(session, LABEL_LIBRARY),
-                  label_of(session, LABEL_LIBRARY_VERSION));
+                  age_s(session), session->hello.is_subscribed ? 'P' : 'N', (int)session->protocol,
+                  label_of(session, LABEL_LIBRARY), label_of(session, LABEL_LIBRARY_VERSION));
 }
 
 /* The sessions that LIST or KILL is about. Zeros and NULLs let all pass. */
@@ -52,9 +57,10 @@ struct selection {
     const struct bytes *ids;
     size_t n_ids;
     const struct bytes *addresses[2]; /* by enum socket_end */
+    const struct bytes *type;
     uint64_t min_age_s;
     const struct session *skipped;
-    bool none; /* it asks for a type or user that we never have */
+    bool none; /* it asks for a user that we never have */
 
     struct session *caller;
     struct buffer lines;
@@ -68,6 +74,8 @@ static bool is_selected(const struct selection *selection, const struct session 
         if (wanted && !bytes_equal(*wanted, bytes_of(address_of(session, end).text)))
             return false;
     }
+    if (selection->type && !bytes_is_word(*selection->type, type_of(session)))
+        return false;
     bool has_id = selection->n_ids == 0;
     for (size_t i = 0; i < selection->n_ids && !has_id; i++) {
         uint64_t id;
@@ -90,7 +98,7 @@ static bool select_by(struct selection *selection, const struct bytes *option)
     } else if (bytes_is_word(*option, "LADDR")) {
         selection->addresses[END_LOCAL] = value;
     } else if (bytes_is_word(*option, "TYPE")) {
-        selection->none |= !bytes_is_word(*value, "normal");
+        selection->type = value;
     } else if (bytes_is_word(*option, "USER")) {
         selection->none |= !bytes_is_word(*value, "default");
     } else if (bytes_is_word(*option, "SKIPME")) {
@@ -213,10 +221,11 @@ static const struct command subcommands[] = {
     {"CLIENT|SETINFO", run_setinfo, 3, 3, CMD_LOOKUP, .usage = "LIB-NAME|LIB-VER text",
      .summary = "Records which library this connection uses."},
     {"CLIENT|INFO", run_info, 1, 1, CMD_LOOKUP, .summary = "Describes this connection."},
-    {"CLIENT|LIST", run_list, 1, LIST_MAX_ARGS, CMD_SLOW, .usage = "[TYPE normal] [ID id ...]",
+    {"CLIENT|LIST", run_list, 1, LIST_MAX_ARGS, CMD_SLOW, .usage = "[TYPE type] [ID id ...]",
      .summary = "Describes the open connections."},
     {"CLIENT|KILL", run_kill, 2, ARGS_ANY, CMD_SLOW,
-     .usage = "[ID id] [ADDR host:port] [LADDR host:port] [MAXAGE seconds] [SKIPME yes|no]",
+     .usage =
+         "[ID id] [TYPE type] [ADDR host:port] [LADDR host:port] [MAXAGE seconds] [SKIPME yes|no]",
      .summary = "Closes connections."},
     HELP_ROW("CLIENT"),
     {0},

@@ -8,10 +8,15 @@ static void run_echo(struct call *call)
 
 static void run_ping(struct call *call)
 {
-    if (call->n_args == 1)
+    if (call->session->hello.is_subscribed && call->reply.version == RESP2) {
+        resp_array(&call->reply, 2);
+        reply_text(call, "pong");
+        resp_bulk(&call->reply, call->n_args == 1 ? bytes_of("") : call->args[1]);
+    } else if (call->n_args == 1) {
         resp_simple(&call->reply, "PONG");
-    else
+    } else {
         run_echo(call);
+    }
 }
 
 static void run_quit(struct call *call)

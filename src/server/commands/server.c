@@ -110,6 +110,12 @@ static void run_config_set(struct call *call)
                              "serve, or lines of its config file");
 }
 
+/* Sentinel sends it after a change of role, which REPLICAOF has already stored. */
+static void run_config_rewrite(struct call *call)
+{
+    resp_simple(&call->reply, "OK");
+}
+
 static void run_selftest(struct call *call)
 {
     /* It sizes its work to the card's free memory, so two at once could each take all of it. */
@@ -129,6 +135,7 @@ static const struct command config_subcommands[] = {
     {"CONFIG|GET", run_config_get, 2, ARGS_ANY, .usage = "pattern [pattern ...]",
      .summary = "Gives settings, under Redis's names."},
     {"CONFIG|SET", run_config_set, 3, ARGS_ANY, .summary = "Not supported."},
+    {"CONFIG|REWRITE", run_config_rewrite, 1, 1, .summary = "Does nothing: the role is stored."},
     HELP_ROW("CONFIG"),
     {0},
 };
