@@ -28,10 +28,10 @@ static enum status load(struct add_file *file)
     if (status != STATUS_OK)
         return status;
     filter_free_at_once(file->filter);
-    enum key_type type = filter_spec(file->filter)->key_format.type;
-    if (type != format.type)
+    struct key_format held = filter_spec(file->filter)->key_format;
+    if (held.type != format.type || held.span != format.span)
         return fail_with(STATUS_WRONG_KEYS, "the filter now holds %s keys, not %s",
-                         key_type_name(type), key_type_name(format.type));
+                         key_type_name(held).text, key_type_name(format).text);
     return filter_fix_hex_bytes(file->filter, format.hex_bytes, NULL);
 }
 

@@ -15,14 +15,14 @@ static enum status report(const struct filter_file_info *file, bool is_json)
     const struct filter_spec *spec = filter_spec(file->outline);
     struct filter_stats stats;
     filter_stats(file->outline, &stats);
-    enum key_type key_type = spec->key_format.type;
+    struct short_text key_type = key_type_name(spec->key_format);
     uint64_t n_distinct = stats.estimated_distinct_keys;
 
     const struct report_row rows[] = {
         {"kind", REPORT_TEXT, .text = filter_kind_name(spec->kind)},
-        {"key_type", REPORT_TEXT, .text = key_type_name(key_type)},
+        {"key_type", REPORT_TEXT, .text = key_type.text},
         {"key_bytes", REPORT_COUNT,
-         .count = key_type == KEY_INT ? sizeof(uint64_t) : spec->key_format.hex_bytes},
+         .count = spec->key_format.type == KEY_INT ? sizeof(uint64_t) : spec->key_format.hex_bytes},
         {"capacity", REPORT_COUNT, .count = stats.capacity},
         {"layers", REPORT_COUNT, .count = stats.n_layers},
         {"error_rate", REPORT_REAL, .real = spec->error_rate},

@@ -121,10 +121,10 @@ enum status key_files_open_for(struct key_format format, struct keyfile_options 
 {
     if (options.type_is_given && options.format.type != format.type)
         return fail_with(STATUS_INVALID, "the filter holds %s keys, not %s: leave out --keys",
-                         key_type_name(format.type), key_type_name(options.format.type));
+                         key_type_name(format).text, key_type_name(options.format).text);
     if (options.file_format == FORMAT_HIBP && format.type != KEY_HEX)
         return fail_with(STATUS_INVALID, "the filter holds %s keys, but Pwned Passwords are hex",
-                         key_type_name(format.type));
+                         key_type_name(format).text);
     options.format = format;
     options.type_is_stored = true;
     return keyfile_open(&options, out);

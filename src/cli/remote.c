@@ -92,7 +92,7 @@ enum status facts_of_name(struct filterd_client *client, const char *name, struc
                           .no_renew = count_in(info, "window_norenew") != 0};
     const struct filterd_reply *type = filterd_reply_field(info, "key_type");
     if (!type || type->type != FILTERD_REPLY_STRING ||
-        !key_type_from_name((struct bytes){type->text, type->size}, &out->format.type))
+        !key_type_from_name((struct bytes){type->text, type->size}, &out->format))
         return fail_with(STATUS_UNSUPPORTED, "the server names no key type that filterd knows");
     if (out->format.type == KEY_HEX)
         out->format.hex_bytes = (uint32_t)count_in(info, "key_bytes");

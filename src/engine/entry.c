@@ -25,6 +25,7 @@ enum status entry_new(struct engine *engine, struct filter *filter, unsigned fla
     entry->filter = filter;
     entry->kind = spec->kind;
     entry->key_type = spec->key_format.type;
+    entry->key_span = spec->key_format.span;
     entry->hex_bytes = spec->key_format.hex_bytes;
     entry->windowed = spec->window_ms != 0;
     entry->read_only = flags & INSTALL_READ_ONLY;
@@ -73,7 +74,7 @@ enum filter_kind entry_kind(const struct entry *entry)
 
 struct key_format entry_key_format(const struct entry *entry)
 {
-    return (struct key_format){entry->key_type, entry->hex_bytes};
+    return (struct key_format){entry->key_type, entry->hex_bytes, entry->key_span};
 }
 
 struct gpu_filter *entry_gpu_filter(const struct entry *entry)

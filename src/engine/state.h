@@ -41,6 +41,7 @@ struct entry {
     struct gpu_filter *placed;
     enum filter_kind kind;
     enum key_type key_type;
+    uint32_t key_span;
     bool windowed, read_only, borrowed;
     atomic_bool dropped; /* steps.c's: it had a name and lost it, so it takes no more writes */
     _Atomic uint32_t hex_bytes;

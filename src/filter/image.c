@@ -92,7 +92,7 @@ static enum status parse_spec(const char *from, struct filter_spec *spec)
 {
     *spec = (struct filter_spec){
         .kind = (uint8_t)from[0],
-        .key_format = {.type = (uint8_t)from[1], .hex_bytes = load_u32(from + 40)},
+        .key_format = key_format_of((uint8_t)from[1], load_u32(from + 40)),
         .default_sized = from[2] & DEFAULT_SIZED,
         .no_renew = from[2] & NO_RENEW,
         .tag_bits = (uint8_t)from[3],

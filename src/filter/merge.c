@@ -14,9 +14,9 @@ static enum status check_kinds(const struct filter *into, const struct filter *f
     if (into->spec.window_ms != 0 || from->spec.window_ms != 0)
         return fail_with(STATUS_WRONG_KIND, "a filter with a window cannot be merged");
     struct key_format a = into->spec.key_format, b = from->spec.key_format;
-    if (a.type != b.type)
-        return fail_with(STATUS_INVALID, "the key types differ: %s and %s", key_type_name(a.type),
-                         key_type_name(b.type));
+    if (a.type != b.type || a.span != b.span)
+        return fail_with(STATUS_INVALID, "the key types differ: %s and %s", key_type_name(a).text,
+                         key_type_name(b).text);
     if (a.hex_bytes != 0 && b.hex_bytes != 0 && a.hex_bytes != b.hex_bytes)
         return fail_with(STATUS_INVALID,
                          "the key lengths differ: %" PRIu32 " and %" PRIu32 " hex digits",

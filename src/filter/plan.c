@@ -8,14 +8,10 @@ enum { GENERATION_MAX_LAYERS = (FILTER_MAX_LAYERS - 1) / WINDOW_GENERATIONS };
 
 enum status plan_check_spec(const struct layout *layout, const struct filter_spec *spec)
 {
-    struct key_format format = spec->key_format;
     if (!layout)
         return fail_with(STATUS_INVALID, "no kind of filter has the number %u", spec->kind);
-    if (format.type != KEY_TEXT && format.type != KEY_HEX && format.type != KEY_INT)
-        return fail_with(STATUS_INVALID, "the key type must be text, hex or int");
-    if (format.hex_bytes > (format.type == KEY_HEX ? KEY_MAX_HEX_BYTES : 0))
-        return fail_with(STATUS_INVALID, "only hex keys have a fixed length, of at most %d bytes",
-                         KEY_MAX_HEX_BYTES);
+    if (key_format_check(spec->key_format) != STATUS_OK)
+        return STATUS_INVALID;
     if (!(spec->error_rate > 0 && spec->error_rate < 1))
         return fail_with(STATUS_INVALID, "the error rate must be between 0 and 1, not %g",
                          spec->error_rate);

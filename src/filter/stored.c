@@ -81,14 +81,16 @@ enum status stored_load_counts(struct bytes from, const struct filter_spec *spec
 
 void stored_put_filter_counts(char *to, const struct filter *filter)
 {
-    store_u32(to, filter->spec.key_format.hex_bytes);
+    store_u32(to, key_format_number(filter->spec.key_format));
     store_u64(to + 4, filter->n_deletes);
 }
 
 enum status stored_load_filter_counts(const char *from, struct filter *filter)
 {
     struct filter_spec spec = filter->spec;
-    spec.key_format.hex_bytes = load_u32(from);
+    spec.key_format = key_format_of(spec.key_format.type, load_u32(from));
+    if (spec.key_format.span != filter->spec.key_format.span)
+        return fail_with(STATUS_DAMAGED, "the filter's key type has changed");
     if (plan_check_spec(filter->layout, &spec) != STATUS_OK)
         return STATUS_DAMAGED;
     filter->spec = spec;

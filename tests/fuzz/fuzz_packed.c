@@ -47,7 +47,7 @@ static void check_forms(const struct bytes parts[N_PARTS])
         uint8_t type, hex_bytes;
     } head = {0};
     memcpy(&head, parts[FORMAT].data, min_u64(sizeof head, parts[FORMAT].size));
-    struct key_format format = {head.type % 3, head.type % 3 == KEY_HEX ? head.hex_bytes : 0};
+    struct key_format format = {head.type % 3, head.type % 3 == KEY_HEX ? head.hex_bytes : 0, 0};
 
     struct keys keys = {.form = KEYS_TEXT, .n_keys = N_PARTS - OFFSETS, .items = parts + OFFSETS};
     check_keys(&keys, format, parts[GROUPS]);

@@ -179,7 +179,7 @@ static struct short_text format_text(struct key_format format)
 {
     struct short_text out;
     if (format.hex_bytes == 0)
-        snprintf(out.text, sizeof out.text, "%s keys", key_type_name(format.type));
+        snprintf(out.text, sizeof out.text, "%.20s keys", key_type_name(format).text);
     else
         snprintf(out.text, sizeof out.text, "hex keys of %" PRIu64 " digits",
                  2 * (uint64_t)format.hex_bytes);

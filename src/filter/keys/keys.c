@@ -12,51 +12,59 @@
 
 #include "filter/simd/simd.h"
 
-static const char *const type_names[] = {[KEY_TEXT] = "text", [KEY_HEX] = "hex", [KEY_INT] = "int"};
+static const char *const type_names[] = {
+    [KEY_TEXT] = "text", [KEY_HEX] = "hex", [KEY_INT] = "int", [KEY_WORDS] = "words"};
 
-const char *key_type_name(enum key_type type)
+enum status key_format_check(struct key_format format)
 {
-    return type_names[type];
-}
-
-bool key_type_from_name(struct bytes name, enum key_type *out)
-{
-    for (size_t type = 0; type < COUNT_OF(type_names); type++)
-        if (bytes_is_word(name, type_names[type])) {
-            *out = (enum key_type)type;
-            return true;
-        }
-    return false;
+    if ((size_t)format.type >= COUNT_OF(type_names) || format.span > KEY_MAX_SPAN ||
+        (format.span != 0) != key_format_has_records(format))
+        return fail_with(STATUS_INVALID, "the key type must be " KEY_TYPE_CHOICES);
+    if (format.hex_bytes > (format.type == KEY_HEX ? KEY_MAX_HEX_BYTES : 0))
+        return fail_with(STATUS_INVALID, "only hex keys have a fixed length, of at most %d bytes",
+                         KEY_MAX_HEX_BYTES);
+    return STATUS_OK;
 }
 
 struct short_text key_format_name(struct key_format format)
 {
     struct short_text name;
-    if (format.hex_bytes == 0)
-        snprintf(name.text, sizeof name.text, "%s", key_type_name(format.type));
-    else
-        snprintf(name.text, sizeof name.text, "hex:%" PRIu32, format.hex_bytes);
+    uint32_t number = key_format_number(format);
+    snprintf(name.text, sizeof name.text, number ? "%s:%" PRIu32 : "%s", type_names[format.type],
+             number);
     return name;
 }
 
 bool key_format_from_name(struct bytes name, struct key_format *out)
 {
-    *out = (struct key_format){0};
-    if (key_type_from_name(name, &out->type))
-        return true;
-    size_t n = strlen("hex:");
-    uint64_t hex_bytes;
-    if (name.size < n || !bytes_is_word((struct bytes){name.data, n}, "hex:") ||
-        !text_to_u64((struct bytes){name.data + n, name.size - n}, &hex_bytes) || hex_bytes == 0 ||
-        hex_bytes > KEY_MAX_HEX_BYTES)
+    const char *colon = name.size ? memchr(name.data, ':', name.size) : NULL;
+    struct bytes word = {name.data, colon ? (size_t)(colon - name.data) : name.size};
+    uint64_t number = 0;
+    if (colon && (!text_to_u64((struct bytes){colon + 1, name.size - word.size - 1}, &number) ||
+                  number == 0 || number > UINT32_MAX))
         return false;
-    *out = (struct key_format){KEY_HEX, (uint32_t)hex_bytes};
-    return true;
+    size_t type = 0;
+    while (type < COUNT_OF(type_names) && !bytes_is_word(word, type_names[type]))
+        type++;
+    *out = key_format_of((enum key_type)type, (uint32_t)number);
+    return key_format_check(*out) == STATUS_OK;
+}
+
+struct short_text key_type_name(struct key_format format)
+{
+    format.hex_bytes = 0;
+    return key_format_name(format);
+}
+
+bool key_type_from_name(struct bytes name, struct key_format *out)
+{
+    return key_format_from_name(name, out) && out->hex_bytes == 0;
 }
 
 bool key_formats_agree(struct key_format a, struct key_format b)
 {
-    return a.type == b.type && (a.hex_bytes == b.hex_bytes || a.hex_bytes == 0 || b.hex_bytes == 0);
+    return a.type == b.type && a.span == b.span &&
+           (a.hex_bytes == b.hex_bytes || a.hex_bytes == 0 || b.hex_bytes == 0);
 }
 
 /* ---- Text forms ---- */
@@ -307,12 +315,22 @@ size_t keys_take_front(struct keys *rest, struct bytes data, struct keys *front)
     return size_bytes;
 }
 
+struct bytes keys_item(const struct keys *keys, size_t i)
+{
+    if (keys->form == KEYS_TEXT)
+        return keys->items[i];
+    if (keys->form != KEYS_OFFSETS)
+        return (struct bytes){keys->data + i * keys->width_bytes, keys->width_bytes};
+    size_t start = offset_at(keys->offsets, i), size = offset_at(keys->offsets, i + 1) - start;
+    return (struct bytes){size ? keys->data + (start - keys->passed_bytes) : "", size};
+}
+
 static enum status check_binary_size(struct key_format *format, size_t size_bytes)
 {
     size_t expected = format->type == KEY_INT ? sizeof(uint64_t) : format->hex_bytes;
     if (expected != 0 && size_bytes != expected)
         return fail_with(STATUS_INVALID, "it has %zu bytes, but this filter's %s keys have %zu",
-                         size_bytes, key_type_name(format->type), expected);
+                         size_bytes, type_names[format->type], expected);
     if (format->type == KEY_HEX) {
         if (!fits_hex(*format, size_bytes))
             return fail_with(STATUS_INVALID, "it has %zu bytes, but a hex key has 1 to %d",
@@ -332,17 +350,37 @@ static enum status check_key(const struct keys *keys, size_t i, struct key_forma
     return check_binary_size(format, offset_at(keys->offsets, i + 1) - offset_at(keys->offsets, i));
 }
 
+static enum status check_assumed(const struct keys *keys, struct key_format format)
+{
+    if (keys->has_assumed_format && !key_formats_agree(format, keys->assumed_format))
+        return fail_with(STATUS_WRONG_KEYS, "the filter has %s keys, but these are %s keys",
+                         key_format_name(format).text, key_format_name(keys->assumed_format).text);
+    return STATUS_OK;
+}
+
+enum status keys_check_records(const struct keys *records, struct key_format format)
+{
+    enum status status = check_assumed(records, format);
+    if (status == STATUS_OK && !key_format_has_records(format))
+        return fail_with(STATUS_INVALID, "RECORDS need a filter with words:N keys, not %s keys",
+                         key_type_name(format).text);
+    if (status == STATUS_OK && records->form == KEYS_DIGESTS)
+        return fail_with(STATUS_INVALID, "digests are not records");
+    return status;
+}
+
 enum status keys_check(const struct keys *keys, struct key_format *format)
 {
-    struct key_format fixed = *format;
-    if (keys->has_assumed_format) {
-        if (!key_formats_agree(fixed, keys->assumed_format))
-            return fail_with(STATUS_WRONG_KEYS, "the filter has %s keys, but these are %s keys",
-                             key_format_name(fixed).text,
-                             key_format_name(keys->assumed_format).text);
-        if (fixed.hex_bytes == 0)
-            fixed = keys->assumed_format;
-    }
+    enum status status = check_assumed(keys, *format);
+    if (status != STATUS_OK)
+        return status;
+    /* Hashed whole, a text would read absent as a record, and the other way round. */
+    if (key_format_has_records(*format) && keys->form != KEYS_DIGESTS)
+        return fail_with(STATUS_INVALID,
+                         "a filter with %s keys cuts them from text itself: send that as RECORDS",
+                         key_type_name(*format).text);
+    struct key_format fixed =
+        keys->has_assumed_format && format->hex_bytes == 0 ? keys->assumed_format : *format;
     bool any_key_fits = fixed.type == KEY_TEXT || keys->form == KEYS_DIGESTS;
     size_t n_checked = any_key_fits ? 0 : keys->form == KEYS_WIDTH ? 1 : keys->n_keys;
     for (size_t i = 0; i < n_checked; i++)

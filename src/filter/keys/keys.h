@@ -5,19 +5,44 @@
 #include "base/status.h"
 #include "base/text.h"
 
-enum key_type { KEY_TEXT, KEY_HEX, KEY_INT };
+enum key_type { KEY_TEXT, KEY_HEX, KEY_INT, KEY_WORDS };
 
-enum { KEY_MAX_HEX_BYTES = 1024 };
+enum { KEY_MAX_HEX_BYTES = 1024, KEY_MAX_SPAN = 64 };
+
+#define KEY_TYPE_CHOICES "text, hex, int, or words:N for 1 to 64 words"
 
 struct key_format {
     enum key_type type;
     uint32_t hex_bytes; /* a decoded hex key's length; 0 until a first key fixes it */
+    uint32_t span;      /* the N of words:N, and 0 for a type that has no records */
 };
 
-const char *key_type_name(enum key_type type);
-bool key_type_from_name(struct bytes name, enum key_type *out);
+/* Whether keys are cut from records (records.h), and not given one by one. */
+static inline bool key_format_has_records(struct key_format format)
+{
+    return format.type == KEY_WORDS;
+}
 
-/* As a request states it: "text", "int", "hex", or "hex:20" with the length in bytes. */
+/* A format is named and stored as its type and one number. */
+static inline uint32_t key_format_number(struct key_format format)
+{
+    return key_format_has_records(format) ? format.span : format.hex_bytes;
+}
+
+static inline struct key_format key_format_of(enum key_type type, uint32_t number)
+{
+    struct key_format format = {.type = type};
+    *(key_format_has_records(format) ? &format.span : &format.hex_bytes) = number;
+    return format;
+}
+
+enum status key_format_check(struct key_format format);
+
+/* As a filter is made: "text", "int", "hex" or "words:13". */
+struct short_text key_type_name(struct key_format format);
+bool key_type_from_name(struct bytes name, struct key_format *out);
+
+/* As a request states it: a type's name, or "hex:20" with the length in bytes. */
 struct short_text key_format_name(struct key_format format);
 bool key_format_from_name(struct bytes name, struct key_format *out);
 
@@ -59,8 +84,15 @@ size_t keys_take_front(struct keys *rest, struct bytes data, struct keys *front)
 
 /* Whether every key fits the format; the error names the first that does not. Fixes
  * format->hex_bytes if that is 0, which a width or an assumed format does even with no keys.
- * STATUS_WRONG_KEYS if they were packed for another format. */
+ * STATUS_WRONG_KEYS if they were packed for another format. Only digests fit a format that has
+ * records. */
 enum status keys_check(const struct keys *keys, struct key_format *format);
+
+/* Whether the format has records, and is the one that a batch of them was packed for. */
+enum status keys_check_records(const struct keys *records, struct key_format format);
+
+/* Key or record i of a batch in any form. */
+struct bytes keys_item(const struct keys *keys, size_t i);
 
 /* Hashes keys [first, first + n_keys) of a batch that passed keys_check() with this format. */
 void keys_digest(const struct keys *keys, struct key_format format, size_t first, size_t n_keys,

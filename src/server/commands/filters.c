@@ -45,6 +45,7 @@ static void run_merge(struct call *call)
 
 static void reply_info(struct call *call, const struct entry_info *info)
 {
+    struct short_text key_type = key_type_name(info->spec.key_format);
     const struct {
         const char *name;
         const char *text; /* one of these three */
@@ -52,7 +53,7 @@ static void reply_info(struct call *call, const struct entry_info *info)
         uint64_t count;
     } fields[] = {
         {"kind", .text = filter_kind_name(info->spec.kind)},
-        {"key_type", .text = key_type_name(info->spec.key_format.type)},
+        {"key_type", .text = key_type.text},
         {"key_bytes", .count = info->key_bytes},
         {"capacity", .count = info->stats.capacity},
         {"layers", .count = info->stats.n_layers},

@@ -28,7 +28,7 @@ static enum status parse_keys(const struct bytes *args, size_t n_args, struct ke
     out->has_assumed_format = true;
     if (!key_format_from_name(args[1], &out->assumed_format))
         return fail_with(STATUS_INVALID,
-                         "bad KEYS %s: it must be text, int, hex, or hex:N for 1 to %d bytes",
+                         "bad KEYS %s: it must be " KEY_TYPE_CHOICES ", or hex:N for 1 to %d bytes",
                          text_quote(args[1]).text, KEY_MAX_HEX_BYTES);
     return STATUS_OK;
 }

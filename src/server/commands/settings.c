@@ -14,7 +14,7 @@ static const struct row {
 } rows[] = {
     {SETTING_FD_CAPACITY, "CAPACITY", .expected = "a positive whole number"},
     {SETTING_FD_ERROR, "ERROR", .expected = "a rate between 0 and 1"},
-    {SETTING_KEYS, "KEYS", .expected = "text, hex or int"},
+    {SETTING_KEYS, "KEYS", .expected = KEY_TYPE_CHOICES},
     {SETTING_WINDOW, "WINDOW", .expected = "a whole number of seconds, from 1 to 2^32 - 1"},
     {SETTING_NORENEW, .name = "NORENEW"},
     {SETTING_NONSCALING, .name = "NONSCALING"},
@@ -64,7 +64,7 @@ static bool parse_value(struct filter_spec *spec, enum setting setting, struct b
             fmin(spec->error_rate, setting == SETTING_ERROR ? LOOSEST_ERROR_RATE : 1);
         return spec->error_rate > 0;
     case SETTING_KEYS:
-        return key_type_from_name(text, &spec->key_format.type);
+        return key_type_from_name(text, &spec->key_format);
     case SETTING_WINDOW:
         spec->window_ms =
             parse_count(text, &window_s) && window_s <= UINT32_MAX ? window_s * 1000 : 0;

@@ -127,8 +127,8 @@ TEST(a_filter_with_other_keys_is_refused_at_the_first_chunk_and_again_at_the_las
 {
     struct access access = open_cpu_engine();
     struct dump dump = {0};
-    create_keyed(&access, "a", (struct key_format){KEY_HEX, 20});
-    create_keyed(&access, "b", (struct key_format){KEY_TEXT, 0});
+    create_keyed(&access, "a", (struct key_format){KEY_HEX, 20, 0});
+    create_keyed(&access, "b", (struct key_format){KEY_TEXT, 0, 0});
     assert_ok(next_chunk(&access, &dump));
     assert_fails(restore(&access, &dump), STATUS_INVALID,
                  "'b' has text keys, but the new filter has hex keys of 40 digits");
@@ -136,7 +136,7 @@ TEST(a_filter_with_other_keys_is_refused_at_the_first_chunk_and_again_at_the_las
     assert_ok(engine_drop(&access, B));
     enum status status = restore(&access, &dump);
     assert_ok(status);
-    create_keyed(&access, "b", (struct key_format){KEY_HEX, 16});
+    create_keyed(&access, "b", (struct key_format){KEY_HEX, 16, 0});
     while (status == STATUS_OK && next_chunk(&access, &dump) == STATUS_OK && dump.cursor != 0)
         status = restore(&access, &dump);
     assert_fails(status, STATUS_INVALID, "DEL");

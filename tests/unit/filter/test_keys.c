@@ -47,7 +47,7 @@ TEST(every_other_byte_at_every_place_is_not_hex)
                 text[at] = (char)byte;
                 bool is_digit = byte != 0 && strchr("0123456789abcdefABCDEF", byte);
                 assert_int_equal(
-                    try_text((struct key_format){KEY_HEX, 0}, (struct bytes){text, size}),
+                    try_text((struct key_format){KEY_HEX, 0, 0}, (struct bytes){text, size}),
                     is_digit ? STATUS_OK : STATUS_INVALID);
             }
 }
@@ -85,7 +85,7 @@ TEST(ints_span_the_signed_and_the_unsigned_range)
     const char *bad[] = {
         "", "-", "1.5", "1e3", "0x10", "18446744073709551616", "-9223372036854775809"};
     for (size_t i = 0; i < COUNT_OF(bad); i++)
-        assert_fails(try_text((struct key_format){KEY_INT, 0}, bytes_of(bad[i])), STATUS_INVALID,
+        assert_fails(try_text((struct key_format){KEY_INT, 0, 0}, bytes_of(bad[i])), STATUS_INVALID,
                      "decimal integer");
 }
 
@@ -100,8 +100,8 @@ TEST(hex_may_have_a_prefix_or_be_a_uuid)
         assert_ok(key_digest_text(&format, bytes_of(same[i]), &digest));
         assert_int_equal(digest, digest_text(KEY_HEX, "00112233445566778899aabbccddeeff"));
         assert_int_equal(format.hex_bytes, 16);
-        assert_fails(try_text((struct key_format){KEY_HEX, 17}, bytes_of(same[i])), STATUS_INVALID,
-                     "has 32 hex digits");
+        assert_fails(try_text((struct key_format){KEY_HEX, 17, 0}, bytes_of(same[i])),
+                     STATUS_INVALID, "has 32 hex digits");
     }
     const char *bad[][2] = {{"0x", "0 hex digits"},
                             {"0xabc", "3 hex digits"},
@@ -111,8 +111,8 @@ TEST(hex_may_have_a_prefix_or_be_a_uuid)
                             {"00112233-4455-6677-8899-aabbccddee-f", "character 35"},
                             {"0011223-34455-6677-8899-aabbccddeeff", "character 8"}};
     for (size_t i = 0; i < COUNT_OF(bad); i++)
-        assert_fails(try_text((struct key_format){KEY_HEX, 0}, bytes_of(bad[i][0])), STATUS_INVALID,
-                     bad[i][1]);
+        assert_fails(try_text((struct key_format){KEY_HEX, 0, 0}, bytes_of(bad[i][0])),
+                     STATUS_INVALID, bad[i][1]);
 }
 
 TEST(ints_may_have_a_plus_and_an_exact_fraction)
