@@ -116,7 +116,7 @@ static enum status write_groups(struct access *access, struct entry *entry, void
     size_t n_applied = 0;
     enum status status =
         engine_add_groups(access, entry, &request->keys, request->groups, request->max_seen_share,
-                          change->added, change->hits, &n_applied);
+                          NULL, change->added, change->hits, &n_applied);
     change->n_applied = status == STATUS_BUSY ? 0 : n_applied;
     return status;
 }

@@ -152,7 +152,7 @@ static void add_shared_groups(struct worker *worker)
         uint8_t added;
         size_t n_applied;
         check(engine_add_groups(&worker->access, entry, &keys, (struct groups){2, (char *)offsets},
-                                0.8, &added, hits, &n_applied) == STATUS_OK);
+                                0.8, NULL, &added, hits, &n_applied) == STATUS_OK);
         for (size_t i = 0; i < COUNT_OF(words); i++) {
             bool was_added = bitmap_get(&added, i / GROUP_KEYS);
             check(hits[i / GROUP_KEYS] == (was_added ? 0 : GROUP_KEYS));

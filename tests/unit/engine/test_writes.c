@@ -137,7 +137,7 @@ TEST(groups_are_judged_in_order_as_an_exact_set_would)
     struct access access = open_cpu_engine();
     struct entry *entry = create_with(&access, spec_of(FILTER_BLOOM, 1000));
     size_t n_applied;
-    assert_ok(engine_add_groups(&access, entry, &keys, groups, 0.8, added, hits, &n_applied));
+    assert_ok(engine_add_groups(&access, entry, &keys, groups, 0.8, NULL, added, hits, &n_applied));
     assert_int_equal(n_applied, N_GROUPS);
     assert_in_range(bitmap_count(added, 0, N_GROUPS), 100, N_GROUPS - 50);
 
@@ -173,8 +173,9 @@ TEST(a_group_at_exactly_the_share_is_added_and_one_that_does_not_fit_leaves_noth
     uint8_t added;
     size_t n_applied;
     assert_ok(parse_groups(offsets, 2, 200, &groups));
-    assert_fails(engine_add_groups(&access, entry, &keys, groups, 0.57, &added, hits, &n_applied),
-                 STATUS_FULL, "room for 100");
+    assert_fails(
+        engine_add_groups(&access, entry, &keys, groups, 0.57, NULL, &added, hits, &n_applied),
+        STATUS_FULL, "room for 100");
     assert_int_equal(n_applied, 1);
     assert_int_equal(added, 1);
     assert_int_equal(count_present(&access, "a", 0, 200), 100);
