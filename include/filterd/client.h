@@ -48,9 +48,10 @@ FILTERD_API enum filterd_status filterd_client_connect(const struct filterd_clie
 FILTERD_API void filterd_client_close(struct filterd_client *client); /* NULL is fine */
 
 /* Packed keys and digests do not show their type, and a name may pass to a filter of another at any
- * moment. After this call, each batch for `filter` states `key_format`: "text", "int", "hex", or
- * "hex:20" with the length in bytes. Where that is untrue, the request does nothing and fails with
- * FILTERD_WRONG_KEYS. Sends nothing, and copies both strings. NULL takes the statement back. */
+ * moment. After this call, each batch for `filter` states `key_format`: "text", "int", "hex",
+ * "hex:20" with the length in bytes, or "words:13". Where that is untrue, the request does nothing
+ * and fails with FILTERD_WRONG_KEYS. Sends nothing, and copies both strings. NULL takes the
+ * statement back. */
 FILTERD_API enum filterd_status filterd_client_assume_keys(struct filterd_client *client,
                                                            const char *filter,
                                                            const char *key_format);
@@ -74,6 +75,22 @@ FILTERD_API enum filterd_status filterd_client_delete(struct filterd_client *cli
                                                       const char *filter,
                                                       const struct filterd_keys *keys,
                                                       uint8_t *removed, size_t *n_applied);
+
+/* Records, such as paragraphs, come from filterd_keys_offsets(), and the server cuts each into keys
+ * by the filter's type, such as "words:13". counts[2 * i] gets how many keys of record i are
+ * present, and counts[2 * i + 1] how many it has. */
+FILTERD_API enum filterd_status filterd_client_query_records(struct filterd_client *client,
+                                                             const char *filter,
+                                                             const struct filterd_keys *records,
+                                                             uint32_t *counts);
+
+/* In order, and each in one step: counts as above, and adds the record if at most `max_seen` (0 to
+ * 1) of its keys are present. `added` is a bitmap. A receipt is a number of the caller's for one
+ * record: sent again with it, a record that was added is reported as added, so a retry is safe.
+ * `receipts` and each output may be NULL. On failure only *n_applied, in records, is valid. */
+FILTERD_API enum filterd_status filterd_client_add_records(
+    struct filterd_client *client, const char *filter, const struct filterd_keys *records,
+    double max_seen, const uint64_t *receipts, uint8_t *added, uint32_t *counts, size_t *n_applied);
 
 /* ---- Any command. No reply may be outstanding. ---- */
 
@@ -106,6 +123,16 @@ FILTERD_API enum filterd_status filterd_client_send_keys(struct filterd_client *
                                                          const struct filterd_keys *keys);
 FILTERD_API enum filterd_status filterd_client_receive_bits(struct filterd_client *client,
                                                             size_t n_keys, uint8_t *bitmap);
+
+/* The same for records. FILTERD_QUERY ignores `max_seen`, `receipts` and `added`. */
+FILTERD_API enum filterd_status
+filterd_client_send_records(struct filterd_client *client, enum filterd_operation operation,
+                            const char *filter, const struct filterd_keys *records, double max_seen,
+                            const uint64_t *receipts);
+FILTERD_API enum filterd_status filterd_client_receive_records(struct filterd_client *client,
+                                                               enum filterd_operation operation,
+                                                               size_t n_records, uint8_t *added,
+                                                               uint32_t *counts);
 
 #ifdef __cplusplus
 }

@@ -6,7 +6,7 @@
 
 #include "base/bitmap.h"
 #include "base/random.h"
-#include "client/client.h"
+#include "client/packed.h"
 #include "engine/info.h"
 
 enum { SLICE_KEYS = 1024, MAX_LOOKUP_BATCHES = 1 << 16 };
@@ -74,8 +74,10 @@ void workload_queue(const struct workload *workload, const struct request_batch 
     }
     size_t n_offsets = batch->group_offsets ? request_batch_n_groups(batch) + 1 : 0;
     struct bytes groups = {(const char *)batch->group_offsets, n_offsets * sizeof(uint32_t)};
-    client_queue_packed(channel, operations[workload->cell.op], target->name, groups,
-                        target->takes_key_format ? "text" : NULL, &batch->keys);
+    struct packed request = {operations[workload->cell.op], target->name,
+                             target->takes_key_format ? "text" : NULL, batch->keys,
+                             .group_offsets = groups};
+    packed_queue(&request, channel);
 }
 
 struct keys request_batch_keys(const struct request_batch *batch)

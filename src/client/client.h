@@ -28,8 +28,3 @@ enum status client_send_queued(struct filterd_client *client);
 
 /* As filterd_client_receive(), but an error reply is a reply like any other. */
 enum status client_receive(struct filterd_client *client, const struct filterd_reply **out);
-
-/* Queues an FD.MEXISTS, FD.MADD or FD.MDEL. `key_format` may be NULL, and `group_offsets` empty. */
-void client_queue_packed(struct channel *channel, enum filterd_operation operation,
-                         const char *filter, struct bytes group_offsets, const char *key_format,
-                         const struct filterd_keys *keys);
