@@ -68,9 +68,14 @@ bool command_begin_quick(struct call *call);
 struct packed_request {
     struct keys keys;
     struct groups groups; /* no offsets without GROUPS */
+    bool are_records;     /* the keys are, for the filter's type to cut */
     double max_seen_share;
+    const void *receipts; /* a uint64 for each group or record, or NULL */
 };
 
-/* `args` are a call's. Reads none of the last argument's bytes. */
-enum status command_parse_packed(const struct bytes *args, size_t n_args, bool takes_max_seen,
+/* `args` are a call's. Reads none of the bytes of a lookup's last argument. */
+enum status command_parse_packed(const struct bytes *args, size_t n_args, bool adds,
                                  struct packed_request *out);
+
+/* For an admitted call: whether it has more RECORDS than a loop should cut. */
+bool command_has_long_records(const struct call *call);

@@ -87,7 +87,8 @@ bool dispatch_request(struct connection *connection)
             return false;
         /* A reference held through a DEL would keep the filter's memory from the next command. */
         lookups_forget_recent(connection->loop);
-        if (size > LOOP_MAX_REQUEST_BYTES || !command_begin_quick(&call)) {
+        if (size > LOOP_MAX_REQUEST_BYTES || command_has_long_records(&call) ||
+            !command_begin_quick(&call)) {
             connection->work.command = command;
             return false;
         }

@@ -38,7 +38,8 @@ static bool prepare(struct loop *loop, const struct command *command, const stru
     request->groups = (struct groups){0};
     if (command->batched != BATCHED_PACKED)
         request->keys = (struct keys){KEYS_TEXT, n_args - 2, .items = args + 2};
-    else if (command_parse_packed(args, n_args, false, request) != STATUS_OK)
+    else if (command_parse_packed(args, n_args, false, request) != STATUS_OK ||
+             request->are_records)
         return false;
     struct entry *entry = find_entry(loop, args[1]);
     if (!entry || lookup_prepare(entry, &request->keys, lookup) != STATUS_OK)

@@ -33,3 +33,13 @@ size_t groups_find(struct groups groups, size_t key)
     }
     return first;
 }
+
+void groups_pair_hits(struct groups groups, const void *hits, void *pairs)
+{
+    for (size_t i = groups.n_groups; i-- > 0;) {
+        char *pair = (char *)pairs + i * GROUP_PAIR_BYTES;
+        store_u32(pair, load_u32((const char *)hits + i * sizeof(uint32_t)));
+        store_u32(pair + sizeof(uint32_t),
+                  (uint32_t)(groups_first_key(groups, i + 1) - groups_first_key(groups, i)));
+    }
+}

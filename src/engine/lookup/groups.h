@@ -15,6 +15,11 @@ enum status groups_from_offsets(struct bytes offsets, size_t n_keys, struct grou
 
 size_t groups_find(struct groups groups, size_t key); /* the group that has it */
 
+enum { GROUP_PAIR_BYTES = 2 * sizeof(uint32_t) };
+
+/* From a uint32 for each group to two: its hits and its keys. Both may start at one address. */
+void groups_pair_hits(struct groups groups, const void *hits, void *pairs);
+
 static inline size_t groups_first_key(struct groups groups, size_t group)
 {
     return load_u32(groups.offsets + group * sizeof(uint32_t));

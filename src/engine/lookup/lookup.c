@@ -2,6 +2,7 @@
 #include "engine/lookup/lookup.h"
 
 #include "base/bitmap.h"
+#include "filter/keys/records.h"
 
 enum status lookup_prepare(struct entry *entry, const struct keys *keys, struct lookup *out)
 {
@@ -16,6 +17,23 @@ enum status lookup_prepare(struct entry *entry, const struct keys *keys, struct 
     };
     enum status status = entry_check(entry);
     return status == STATUS_OK ? keys_check(keys, &out->format) : status;
+}
+
+enum status lookup_prepare_records(struct entry *entry, const struct keys *records,
+                                   struct lookup *out)
+{
+    enum { USUAL_BYTES_A_KEY = 6 };
+    *out = (struct lookup){entry, entry_key_format(entry), .input = JOB_DIGESTS};
+    enum status status = entry_check(entry);
+    if (status == STATUS_OK)
+        status = keys_check_records(records, out->format);
+    size_t size_bytes = 0;
+    for (size_t i = 0; status == STATUS_OK && i < records->n_keys; i++)
+        size_bytes += keys_item(records, i).size;
+    out->n_keys = size_bytes / USUAL_BYTES_A_KEY;
+    if (record_max_keys(size_bytes) > UINT32_MAX)
+        return fail_with(STATUS_INVALID, "the records of one lookup must have under 4 GiB");
+    return status;
 }
 
 /* A run may start and end in the middle of a group, so each adds its share. */

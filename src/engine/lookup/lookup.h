@@ -24,6 +24,10 @@ struct lookup {
 /* Checks the keys against the filter's format. Borrows `entry`. *out asks for bits. */
 enum status lookup_prepare(struct entry *entry, const struct keys *keys, struct lookup *out);
 
+/* The same for records, whose digests the caller cuts. out->n_keys is only an estimate. */
+enum status lookup_prepare_records(struct entry *entry, const struct keys *records,
+                                   struct lookup *out);
+
 /* For a run of a lookup's keys. */
 struct answers {
     const uint8_t *bitmap; /* NULL if the table went with a GPU fault */

@@ -5,6 +5,7 @@
 
 #include "engine/lookup/batcher.h"
 #include "engine/parts.h"
+#include "filter/keys/records.h"
 
 #define PART query
 
@@ -31,6 +32,7 @@ struct result {
     enum lookup_output output;
     struct groups groups;
     void *data;
+    uint32_t *record_offsets; /* of `groups`, which grow as the records are cut; NULL for keys */
     bool lost;
 };
 
@@ -42,13 +44,37 @@ static void deliver(struct ticket ticket, struct answers answers)
         answers_store(answers, ticket.first_key, result->output, result->groups, result->data);
 }
 
+/* Cuts straight into the slabs, so the card works meanwhile, and a record may have any size. */
+static void add_records(struct batcher *batcher, const struct lookup *lookup,
+                        const struct keys *records, struct result *result)
+{
+    struct record_cut cut;
+    bool is_unfinished = false;
+    size_t n_keys = result->record_offsets[0] = 0;
+    for (size_t record = 0; record < records->n_keys;) {
+        size_t room, n_cut = 0;
+        uint64_t *words = batcher_room(batcher, lookup, &room);
+        for (; n_cut < room && record < records->n_keys; record += !is_unfinished) {
+            if (!is_unfinished)
+                record_cut_start(&cut, lookup->format, keys_item(records, record));
+            n_cut += record_cut_next(&cut, words + n_cut, room - n_cut);
+            is_unfinished = n_cut == room;
+            result->groups.n_groups = record + 1;
+            result->record_offsets[record + 1] = (uint32_t)(n_keys + n_cut);
+        }
+        batcher_commit(batcher, (struct ticket){result, .first_key = n_keys}, n_cut);
+        n_keys += n_cut;
+    }
+}
+
 static enum status look_up(struct access *access, struct entry *entry, const struct keys *keys,
                            struct result result)
 {
     struct lookup lookup;
     enum status status = engine_check_tables(access->engine);
     if (status == STATUS_OK)
-        status = lookup_prepare(entry, keys, &lookup);
+        status =
+            (result.record_offsets ? lookup_prepare_records : lookup_prepare)(entry, keys, &lookup);
     if (status != STATUS_OK)
         return status;
     lookup.waiter = access;
@@ -60,7 +86,10 @@ static enum status look_up(struct access *access, struct entry *entry, const str
                              (struct batcher_hooks){.deliver = deliver}, &batcher);
     if (status != STATUS_OK)
         return status;
-    batcher_add(batcher, &lookup, keys, (struct ticket){.owner = &result});
+    if (result.record_offsets)
+        add_records(batcher, &lookup, keys, &result);
+    else
+        batcher_add(batcher, &lookup, keys, (struct ticket){.owner = &result});
     batcher_drain(batcher);
     query_keep_batcher(access->engine, batcher);
     return result.lost ? fail_with(STATUS_GPU, BATCHER_TABLE_LOST) : STATUS_OK;
@@ -79,4 +108,20 @@ enum status engine_query_groups(struct access *access, struct entry *entry, cons
 {
     memset(hits, 0, groups.n_groups * sizeof(uint32_t));
     return look_up(access, entry, keys, (struct result){LOOKUP_GROUP_HITS, groups, .data = hits});
+}
+
+enum status engine_query_records(struct access *access, struct entry *entry,
+                                 const struct keys *records, struct budget *budget, void *counts)
+{
+    struct buffer offsets = {.budget = budget};
+    if (!buffer_extend(&offsets, (records->n_keys + 1) * sizeof(uint32_t)))
+        return STATUS_NO_MEMORY;
+    memset(counts, 0, records->n_keys * sizeof(uint32_t));
+    struct result result = {LOOKUP_GROUP_HITS, .groups.offsets = offsets.data, .data = counts,
+                            .record_offsets = (void *)offsets.data};
+    enum status status = look_up(access, entry, records, result);
+    if (status == STATUS_OK)
+        groups_pair_hits((struct groups){records->n_keys, offsets.data}, counts, counts);
+    buffer_free(&offsets);
+    return status;
 }
