@@ -237,6 +237,8 @@ def test_digests_are_not_sent_to_a_filter_of_another_key_type(cluster, monkeypat
 
 
 def test_a_filter_is_made_on_all_shards_or_none(cluster):
+    with pytest.raises(ValueError, match="cannot have words:13 keys"):
+        cluster.reserve("once", 100, 0.01, key_type="words:13")
     cluster.reserve("once", 100, 0.01)
     with pytest.raises(filterd.Error, match="exists"):
         cluster.reserve("once", 100, 0.01)

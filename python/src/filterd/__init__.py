@@ -9,7 +9,7 @@ from ._errors import (
     ShardError,
     WriteError,
 )
-from ._interface import BaseClient, BaseFilter, GroupAnswers, Info
+from ._interface import BaseClient, BaseFilter, GroupAnswers, Info, RecordAnswers, RecordCounts
 
 __all__ = [
     "BaseClient",
@@ -22,6 +22,8 @@ __all__ = [
     "GroupAnswers",
     "Info",
     "NoSuchFilterError",
+    "RecordAnswers",
+    "RecordCounts",
     "ShardError",
     "WriteError",
 ]

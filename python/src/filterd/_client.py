@@ -13,11 +13,39 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from ._errors import FilterLostError, FilterReplacedError, NoSuchFilterError, WriteError
-from ._interface import BaseClient, BaseFilter, Command, GroupAnswers, Info
-from ._packed import Argument, Bools, Indices, Packed, Varied, spans, unpack_bits, wire_offsets
+from ._inputs import Keys, read
+from ._interface import (
+    BaseClient,
+    BaseFilter,
+    Command,
+    GroupAnswers,
+    Info,
+    RecordAnswers,
+    RecordCounts,
+    check_share,
+)
+from ._key_types import pack_records
+from ._packed import (
+    Argument,
+    Bools,
+    Indices,
+    Packed,
+    Records,
+    Varied,
+    join,
+    spans,
+    split,
+    unpack_bits,
+    unpack_counts,
+    wire_offsets,
+)
 
 # The daemon hands a longer OFFSETS lookup to a worker thread, and not to its batcher.
 _OFFSETS_LOOKUP_BYTES = 1_000_000
+# Sent for an empty input, so that a filter that is missing or of another type is still an error.
+_NO_RECORDS: list[tuple[slice, Packed]] = [
+    (slice(0, 0), Records(np.empty(0, np.uint8), np.zeros(1, np.int64)))
+]
 _PARSERS: dict[object, Any] = {str: bytes.decode, bool: bool, int: int, float: float}
 _INFO_PARSERS = {field.name: _PARSERS[field.type] for field in dataclasses.fields(Info)}
 
@@ -104,6 +132,43 @@ class Filter(BaseFilter):
     def clear(self) -> None:
         self._client._send(["FD.CLEAR", self.name])
 
+    def count_records(self, records: Keys) -> RecordCounts:
+        """The daemon cuts each text into keys, as the filter's type says, and counts them."""
+        parts = pack_records(read(records))
+        counts = np.empty((2, sum(map(len, parts))), np.int64)
+
+        def count(piece: tuple[slice, Packed]) -> None:
+            place, texts = piece
+            pairs = self._client._send(["FD.MEXISTS", self.name, *texts.arguments()])
+            counts[:, place] = unpack_counts(pairs, len(texts))
+
+        limit_bytes = min(self._client._request_bytes, _OFFSETS_LOOKUP_BYTES)
+        in_parallel(count, split(parts, limit_bytes) or _NO_RECORDS, self._client._n_connections)
+        return RecordCounts(*counts)
+
+    def add_records(
+        self, records: Keys, max_seen: float = 1.0, receipts: Keys | None = None
+    ) -> RecordAnswers:
+        """Takes the texts in order, and adds one if at most `max_seen` of its keys are present.
+
+        `receipts` has an integer for each, such as a hash of where it came from. A record that was
+        added with its receipt is reported as added whenever the two come again.
+        """
+        share = check_share(max_seen)
+        parts = pack_records(read(records))
+        n_records = sum(map(len, parts))
+        numbers = None if receipts is None else _pack_receipts(receipts, n_records)
+        added, counts = np.empty(n_records, np.bool_), np.empty((2, n_records), np.int64)
+        for place, texts in split(parts, self._client._request_bytes) or _NO_RECORDS:
+            command: list[Argument] = ["FD.MADD", self.name, *texts.arguments(), "MAXSEEN", share]
+            if numbers is not None:
+                command += ["RECEIPTS", numbers.cut(place.start, place.stop).data.data]
+            with _writing(place.start, n_records, "records"):
+                bitmap, pairs = self._client._send(command)
+            added[place] = unpack_bits(bitmap, len(texts))
+            counts[:, place] = unpack_counts(pairs, len(texts))
+        return RecordAnswers(added, *counts)
+
     def _drop(self) -> None:
         self._client._send(["DEL", self.name])
 
@@ -124,23 +189,18 @@ class Filter(BaseFilter):
         limit_bytes = self._client._request_bytes
         if command == "FD.MEXISTS" and parts and isinstance(parts[0], Varied):
             limit_bytes = min(limit_bytes, _OFFSETS_LOOKUP_BYTES)
-        pieces, n_keys = [], 0
-        for part in parts:
-            for start, end in spans(len(part), part.wire_bytes, limit_bytes):
-                pieces.append((n_keys + start, part.cut(start, end)))
-            n_keys += len(part)
-        answers = np.empty(n_keys, np.bool_)
+        pieces = split(parts, limit_bytes)
+        answers = np.empty(sum(map(len, parts)), np.bool_)
 
-        def answer(piece: tuple[int, Packed]) -> None:
-            start, keys = piece
-            bitmap = self._request(command, keys, key_format)
-            answers[start : start + len(keys)] = unpack_bits(bitmap, len(keys))
+        def answer(piece: tuple[slice, Packed]) -> None:
+            place, keys = piece
+            answers[place] = unpack_bits(self._request(command, keys, key_format), len(keys))
 
         if command == "FD.MEXISTS":
             in_parallel(answer, pieces, self._client._n_connections)
         else:
             for piece in pieces:
-                with _writing(piece[0], n_keys, "keys"):
+                with _writing(piece[0].start, len(answers), "keys"):
                     answer(piece)
         return answers
 
@@ -162,6 +222,16 @@ class Filter(BaseFilter):
             answers.added[start:end] = unpack_bits(added, end - start)
             answers.hits[start:end] = np.frombuffer(hits, "<u4")
         return answers
+
+
+def _pack_receipts(receipts: Keys, n_records: int) -> Packed:
+    column = read(receipts)
+    if column.parts and column.form != "int":
+        raise TypeError("receipts must be integers")
+    numbers = join(column.parts)
+    if len(numbers) != n_records:
+        raise ValueError(f"there are {len(numbers)} receipts for {n_records} records")
+    return numbers
 
 
 def _parse_info(reply: Any) -> Info:

@@ -48,6 +48,21 @@ class GroupAnswers(NamedTuple):
     hits: NDArray[np.int64]
 
 
+class RecordCounts(NamedTuple):
+    """For each record: how many of its keys are present, and how many it has."""
+
+    hits: NDArray[np.int64]
+    keys: NDArray[np.int64]
+
+
+class RecordAnswers(NamedTuple):
+    """For each record: whether it was added, and its RecordCounts before that."""
+
+    added: Bools
+    hits: NDArray[np.int64]
+    keys: NDArray[np.int64]
+
+
 class BaseFilter(ABC):
     """A named filter. Threads may share it.
 
@@ -82,13 +97,12 @@ class BaseFilter(ABC):
 
     def add_groups(self, keys: Keys, offsets: ArrayLike, max_seen: float = 1.0) -> GroupAnswers:
         """Takes the groups in order, and adds one if at most `max_seen` of its keys are present."""
-        if not 0 <= max_seen <= 1:
-            raise ValueError(f"max_seen is a share from 0 to 1, not {max_seen}")
+        share = check_share(max_seen)
 
         def add(parts: Sequence[Packed], key_format: str) -> GroupAnswers:
             packed = join(parts)
             bounds = _check_offsets(offsets, len(packed))
-            return self._add_groups(packed, bounds, float(max_seen), key_format)
+            return self._add_groups(packed, bounds, share, key_format)
 
         return self._with_packed(keys, add)
 
@@ -157,7 +171,7 @@ class BaseClient(ABC, Generic[FilterT]):
         capacity: float,
         error_rate: float,
         *,
-        key_type: Literal["text", "hex", "int"] = "text",
+        key_type: str = "text",
         kind: Literal["bloom", "cuckoo"] = "bloom",
         scaling: bool = True,
         window_seconds: int = 0,
@@ -166,6 +180,7 @@ class BaseClient(ABC, Generic[FilterT]):
     ) -> FilterT:
         """Makes a filter. With `exist_ok`, one of the same kind, type, rate and window will do.
 
+        `key_type` is "text", "hex", "int", or "words:N" for the runs of N words in records.
         A window counts from a key's last add, or from its first if `renew` is false.
         """
         if capacity != int(capacity):
@@ -192,6 +207,12 @@ class BaseClient(ABC, Generic[FilterT]):
     @abstractmethod
     def _create(self, name: str, kind: str, capacity: int, options: list[Argument]) -> bool:
         """False if the name is taken."""
+
+
+def check_share(max_seen: float) -> float:
+    if not 0 <= max_seen <= 1:
+        raise ValueError(f"max_seen is a share from 0 to 1, not {max_seen}")
+    return float(max_seen)
 
 
 def count_by_group(flags: Bools, offsets: Indices) -> NDArray[np.int64]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ._inputs import Column, pack_ints, strip_padding
-from ._packed import Fixed, Packed, Varied, join
+from ._packed import Fixed, Packed, Records, Varied, join
 
 _DECIMAL = re.compile(rb"-?[0-9]+")
 _MARKED_DECIMAL = re.compile(rb"([-+]?[0-9]+)(\.0+)?")
@@ -20,8 +20,14 @@ _HEX_DIGITS = re.compile(rb"[0-9a-fA-F]*")
 _SURE_HEX_DIGITS = 16
 
 
+def has_records(key_type: str) -> bool:
+    return key_type.lower().startswith("words:")
+
+
 def pack(column: Column, key_type: str, key_bytes: int) -> Sequence[Packed]:
     """`key_bytes` is 0 for a hex filter that no key has fixed yet."""
+    if has_records(key_type):
+        raise TypeError(f"a {key_type} filter takes records: see count_records and add_records")
     if not column.parts or (column.form == "int" and key_type == "int"):
         return column.parts
     if column.form == "int":
@@ -30,6 +36,15 @@ def pack(column: Column, key_type: str, key_bytes: int) -> Sequence[Packed]:
         return _pack_hex(column, key_bytes)
     parts = [_unpad(column.parts[0])] if column.form == "padded" else column.parts
     return [_parse_decimals(join(parts))] if key_type == "int" else parts
+
+
+def pack_records(column: Column) -> list[Records]:
+    if column.form == "int":
+        raise TypeError("records must be strings or bytes, not integers")
+    return [
+        Records(part.buffer if isinstance(part, Varied) else part.data, part.offsets)
+        for part in pack(column, "text", 0)
+    ]
 
 
 def format_of(parts: Sequence[Packed], key_type: str) -> str:

@@ -74,7 +74,7 @@ class Varied:
         return self.buffer[self.offsets[0] : self.offsets[-1]]
 
     def cut(self, start: int, end: int) -> "Varied":
-        return Varied(self.buffer, self.offsets[start : end + 1])
+        return type(self)(self.buffer, self.offsets[start : end + 1])
 
     def wire_bytes(self, start: int, end: int) -> int:
         return int(self.offsets[end]) - int(self.offsets[start]) + 4 * (end - start)
@@ -87,12 +87,19 @@ class Varied:
         return [data[start:end] for start, end in zip(bounds, bounds[1:], strict=False)]
 
 
+class Records(Varied):
+    """Texts that the daemon cuts into keys."""
+
+    def arguments(self) -> list[Argument]:
+        return ["RECORDS", *super().arguments()[1:]]
+
+
 Packed = Fixed | Varied
 
 
 def wire_offsets(offsets: Indices) -> memoryview:
     if int(offsets[-1]) - int(offsets[0]) >= 2**32:
-        raise ValueError("one key or group is too large for a request")
+        raise ValueError("one key, group or record is too large for a request")
     return Fixed.of((offsets - offsets[0]).astype("<u4")).data.data
 
 
@@ -125,6 +132,21 @@ def spans(
             end = fits
         yield start, end
         start = end
+
+
+def split(parts: Sequence[Packed], limit_bytes: int) -> list[tuple[slice, Packed]]:
+    """The keys of each request, and their place among all."""
+    pieces, n_keys = [], 0
+    for part in parts:
+        for start, end in spans(len(part), part.wire_bytes, limit_bytes):
+            pieces.append((slice(n_keys + start, n_keys + end), part.cut(start, end)))
+        n_keys += len(part)
+    return pieces
+
+
+def unpack_counts(reply: bytes, n_records: int) -> NDArray[np.uint32]:
+    """A row of hits, and a row of keys."""
+    return np.frombuffer(reply, "<u4").reshape(n_records, 2).T
 
 
 def unpack_bits(bitmap: bytes, n_bits: int) -> Bools:

@@ -16,6 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from .._errors import ShardError
 from .._interface import BaseClient
+from .._key_types import has_records
 from .._packed import Argument
 from ._shard import Shard
 from ._sharded import ShardedFilter
@@ -60,6 +61,9 @@ class Cluster(BaseClient[ShardedFilter]):
         return ShardedFilter(self._shards, name)
 
     def _create(self, name: str, kind: str, capacity: int, options: list[Argument]) -> bool:
+        key_type = str(options[options.index("KEYS") + 1])
+        if has_records(key_type):
+            raise ValueError(f"a sharded filter cannot have {key_type} keys: use one daemon")
         if self._named(name)._find_parts():
             return False
         mean = max(capacity, 0) / len(self._shards)
