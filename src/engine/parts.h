@@ -22,7 +22,7 @@ struct whole_entry {
 
     struct listed {
         struct name name; /* under the entry's lock or the catalog's; no text if it has none */
-        uint64_t serial;  /* rises in the order that entries got names */
+        _Atomic uint64_t serial;    /* rises in the order that entries got names */
         struct listed *prev, *next; /* under the catalog's lock */
     } registry;
     struct deadline {

@@ -161,6 +161,11 @@ class Filter:
             high = math.inf  # a step of the clock may put the date off
         assert low <= expires_ms / 1000 <= high, f"{name} has the expiry {expires_ms}"
         assert not self.expiry or span.start < high + SLACK_S, f"{name} has outlived its expiry"
+        if "the clock went back" in str(found)[:40] and any(world.clock_errors):
+            (reply,), _ = world.ask(connection, [("DEL", "filterd:expired-early")])
+            if not isinstance(reply, ReplyError):  # the disk may be full
+                self.audit(name, keys, connection, world)
+            return
         assert not isinstance(found, ReplyError), f"{name}: {found}"
         info = dict(zip(info[::2], info[1::2], strict=True))
         shown = (info[b"kind"].decode(), info[b"key_type"].decode(), info[b"window_seconds"])

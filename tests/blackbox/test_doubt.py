@@ -10,6 +10,13 @@ from harness import TIMEOUT_S, ReplyError, run
 DAY_S = 86400
 
 
+def wait_until(holds):
+    deadline = time.monotonic() + TIMEOUT_S
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
 def test_a_mistyped_name_is_an_error_where_nothing_can_be_created(serve, tmp_path):
     run("build", "-o", tmp_path / "words.flt", stdin=b"oak\n")
     call = serve("--load", f"words={tmp_path / 'words.flt'}", "--engine", "cpu").connect()
@@ -46,9 +53,9 @@ def test_a_removal_that_the_disk_failed_to_take_never_reads_as_absent(serve, tmp
 class Expiring:
     """A filter with a day to live, on a clock that the test sets."""
 
-    def __init__(self, serve, folder):
+    def __init__(self, serve, folder, *options):
         self.clock = FakeClock(folder)
-        options = ["--data-dir", folder / "data", "--engine", "cpu"]
+        options = ["--data-dir", folder / "data", "--engine", "cpu", *options]
         self.start = lambda: serve(*options, env=self.clock.env())
         self.daemon = self.start()
         self.call = self.daemon.connect()
@@ -64,10 +71,7 @@ class Expiring:
         n_expired = self.call.info()["expired_keys"]
         self.call("BF.ADD", "brief", "x")
         self.call("PEXPIRE", "brief", 5)
-        deadline = time.monotonic() + TIMEOUT_S
-        while self.call.info()["expired_keys"] == n_expired:
-            assert time.monotonic() < deadline
-            time.sleep(0.002)
+        wait_until(lambda: self.call.info()["expired_keys"] != n_expired)
 
 
 def test_a_step_of_the_clock_expires_no_filter(serve, tmp_path):
@@ -116,6 +120,33 @@ def test_a_start_with_a_fast_clock_only_hides_what_seems_expired(serve, tmp_path
     assert DAY_S - 600 < it.call("TTL", "f") <= DAY_S
 
 
+@pytest.mark.parametrize("cause", ["name", "memory"])
+def test_a_filter_that_a_fast_clock_cost_is_never_called_absent(serve, tmp_path, cause):
+    it = Expiring(serve, tmp_path, "--max-memory", "16MiB")
+    it.call("BF.ADD", "older", "ash")
+    it.clock.set_error(30 * DAY_S)
+    if cause == "memory":
+        it.call("BF.RESERVE", "ballast", 0.01, 7_500_000)
+    it.restart()
+    if cause == "name":
+        assert it.call("BF.MADD", "f", "elm") == [1]
+    wait_until(lambda: it.call.info()["expired_keys"] == "1")
+    assert it.call("BF.EXISTS", "f", "oak") == 0
+    assert it.call("KEYS", "filterd:*") == []
+
+    it.clock.set_error(0)
+    for step in (it.restart, lambda: it.call("SAVE"), it.restart, lambda: None):
+        with pytest.raises(ReplyError, match=r"^LOST the clock went back"):
+            it.call("BF.EXISTS", "f", "oak")
+        assert it.call("BF.MEXISTS", "older", "ash", "oak") == [1, 0]
+        step()
+    if cause == "name":
+        it.clock.skip(DAY_S + 1)
+    else:
+        assert it.call("DEL", "filterd:expired-early") == 1
+    assert it.call("BF.EXISTS", "f", "oak") == 0
+
+
 def test_a_filter_that_expired_in_downtime_goes_once_its_time_was_seen_to_pass(serve, tmp_path):
     it = Expiring(serve, tmp_path)
     assert it.daemon.stop() == 0
@@ -124,7 +155,4 @@ def test_a_filter_that_expired_in_downtime_goes_once_its_time_was_seen_to_pass(s
     assert it.call("BF.EXISTS", "f", "oak") == 0
     it.clock.skip(DAY_S + 1)
     it.let_maintenance_run()
-    deadline = time.monotonic() + TIMEOUT_S
-    while it.call.info()["used_memory"] != "0":
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
+    wait_until(lambda: it.call.info()["used_memory"] == "0")

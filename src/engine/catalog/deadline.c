@@ -2,10 +2,12 @@
 #include "engine/catalog/deadline.h"
 
 #include "engine/agenda.h"
-#include "engine/catalog/catalog.h"
+#include "engine/catalog/registry.h"
 #include "engine/parts.h"
 
 #define PART deadline
+
+enum { SLACK_MS = 2000 }; /* a smaller step is a clock being kept right */
 
 const struct expiry_counts *deadline_counts(const struct engine *engine)
 {
@@ -50,10 +52,20 @@ bool deadline_has_passed(const struct entry *entry, struct instant now)
 
 bool deadline_date_is_early(const struct entry *entry, struct instant now)
 {
-    enum { SLACK_MS = 2000 };
     struct instant at = deadline_of(entry);
     int64_t left_ms = at.steady_ms - now.steady_ms;
     return at.unix_ms != 0 && left_ms > 0 && at.unix_ms < now.unix_ms + left_ms - SLACK_MS;
+}
+
+static bool is_marker(const struct entry *entry)
+{
+    return bytes_equal(registry_name(entry), bytes_of(EARLY_EXPIRY_MARKER));
+}
+
+bool deadline_marker_may_show(const struct engine *engine)
+{
+    int64_t at_ms = ENGINE_PART(engine)->marker_at_ms;
+    return at_ms != 0 && clock_unix_ms() < at_ms - SLACK_MS;
 }
 
 /* A start cannot tell time that passed from a clock that is fast. So what has expired stays, out of
@@ -62,9 +74,9 @@ bool deadline_needs_settling(struct entry *entry, struct instant now)
 {
     const struct budget *memory = &entry->engine->memory;
     rwlock_read(&entry->lock);
-    bool is_due =
-        deadline_has_passed(entry, now) && (now.steady_ms >= durable_stored(entry)->kept_until_ms ||
-                                            memory->used_bytes > memory->limit_bytes / 2);
+    bool is_due = deadline_has_passed(entry, now) &&
+                  (now.steady_ms >= durable_stored(entry)->kept_until_ms ||
+                   (memory->used_bytes > memory->limit_bytes / 2 && !is_marker(entry)));
     rwlock_end_read(&entry->lock);
     return is_due || deadline_date_is_early(entry, now);
 }
@@ -82,6 +94,8 @@ void deadline_set(struct entry *entry, struct instant at)
     ENGINE_PART(entry->engine)->n_expiring += (at.unix_ms != 0) - (deadline->at_ms != 0);
     deadline->steady_ms = at.steady_ms;
     deadline->at_ms = at.unix_ms;
+    if (is_marker(entry))
+        ENGINE_PART(entry->engine)->marker_at_ms = at.unix_ms;
     set_hidden(entry, deadline_has_passed(entry, now));
     if (at.unix_ms != 0)
         agenda_visit_in(entry, at.steady_ms - now.steady_ms);

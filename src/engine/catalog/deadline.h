@@ -3,9 +3,12 @@
 
 #include "engine/state.h"
 
+#define EARLY_EXPIRY_MARKER "filterd:expired-early" /* see early_expiry.h */
+
 struct expiry_counts {
     _Atomic uint64_t n_expiring, n_expired;
-    _Atomic uint64_t n_hidden; /* expired, and kept in case the clock is wrong */
+    _Atomic uint64_t n_hidden;    /* expired, and kept in case the clock is wrong */
+    _Atomic int64_t marker_at_ms; /* the date that the marker last had, or 0 */
 };
 
 const struct expiry_counts *deadline_counts(const struct engine *engine);
@@ -19,6 +22,8 @@ bool deadline_has_passed(const struct entry *entry, struct instant now);
 
 /* The system's clock has stepped forward, so a start would end the filter before its time. */
 bool deadline_date_is_early(const struct entry *entry, struct instant now);
+
+bool deadline_marker_may_show(const struct engine *engine); /* lock-free */
 
 bool deadline_needs_settling(struct entry *entry, struct instant now); /* takes the read lock */
 

@@ -145,6 +145,16 @@ bool registry_is_lost(struct engine *engine, struct bytes name)
     return is_lost;
 }
 
+bool registry_shows_since(struct engine *engine, struct bytes name, const struct entry *entry)
+{
+    rwlock_read(&ENGINE_PART(engine)->names_lock);
+    const struct entry *named = registry_named(engine, name);
+    bool shows = named && !deadline_has_passed(named, instant_now()) &&
+                 (!entry || ENTRY_PART(named)->serial < ENTRY_PART(entry)->serial);
+    rwlock_end_read(&ENGINE_PART(engine)->names_lock);
+    return shows;
+}
+
 uint64_t engine_catalog_version(const struct engine *engine)
 {
     return ENGINE_PART(engine)->version;

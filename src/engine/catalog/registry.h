@@ -20,6 +20,8 @@ struct entry *registry_find(struct engine *engine, struct bytes name); /* waits 
 bool registry_any_slow(struct engine *engine, const struct bytes *names, size_t n_names,
                        bool writes);
 bool registry_is_lost(struct engine *engine, struct bytes name);
+/* Whether the name means a filter that has not expired, and is older than `entry` unless NULL. */
+bool registry_shows_since(struct engine *engine, struct bytes name, const struct entry *entry);
 uint64_t registry_n_filters(const struct engine *engine);    /* hidden ones included */
 uint64_t registry_log_position(const struct engine *engine); /* of the last change */
 struct bytes registry_name(const struct entry *entry);       /* under that lock or the entry's */

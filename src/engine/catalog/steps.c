@@ -3,6 +3,7 @@
 
 #include "engine/agenda.h"
 #include "engine/catalog/deadline.h"
+#include "engine/catalog/early_expiry.h"
 #include "engine/memory.h"
 #include "engine/windows.h"
 
@@ -11,11 +12,15 @@ enum status step_find(struct access *access, struct bytes name, struct entry **o
     *out = registry_named(access->engine, name);
     if (!*out || !deadline_has_passed(*out, access->transaction->now))
         return STATUS_OK;
+    locking_hold(access->transaction, *out);
+    int64_t at_ms = entry_expires_at_ms(*out), kept_until_ms = durable_stored(*out)->kept_until_ms;
     enum status status = step_drop(access, *out);
-    if (status == STATUS_OK)
-        deadline_count_expired(access->engine);
     *out = NULL;
-    return status;
+    if (status != STATUS_OK || bytes_equal(name, bytes_of(EARLY_EXPIRY_MARKER)))
+        return status;
+    deadline_count_expired(access->engine);
+    bool is_early = access->transaction->now.steady_ms < kept_until_ms;
+    return is_early ? early_expiry_note(access, at_ms, kept_until_ms) : STATUS_OK;
 }
 
 enum status step_find_changeable(struct access *access, struct bytes name, struct entry **out)

@@ -1,4 +1,5 @@
 /* trust.c: the cases in which "absent" could be wrong, so that the answer must be an error. */
+#include "engine/catalog/early_expiry.h"
 #include "engine/catalog/registry.h"
 #include "engine/durable.h"
 
@@ -29,8 +30,9 @@ static enum status check_removal(struct engine *engine, uint64_t log_position)
 enum status entry_check(const struct entry *entry)
 {
     const struct log_place *place = durable_place(entry);
-    return place->stored.lost ? entry_check_sound(entry)
-                              : check_removal(entry->engine, place->removal_position);
+    enum status status = place->stored.lost ? entry_check_sound(entry)
+                                            : check_removal(entry->engine, place->removal_position);
+    return status == STATUS_OK ? early_expiry_check(entry->engine, entry) : status;
 }
 
 enum status engine_check_missing(struct access *access, struct bytes name)
@@ -38,5 +40,7 @@ enum status engine_check_missing(struct access *access, struct bytes name)
     if (access->engine->read_only) /* nothing can ever have this name, so it is a mistake */
         return fail_no_such_filter(name);
     enum status status = check_removal(access->engine, registry_log_position(access->engine));
+    if (status == STATUS_OK)
+        status = early_expiry_check(access->engine, NULL);
     return status == STATUS_OK ? engine_check_unknown(access, name) : status;
 }
