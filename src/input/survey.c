@@ -23,7 +23,7 @@ bool survey_is_needed(const struct keyfile_options *options)
         return false;
     if (options->file_format == FORMAT_LINES)
         return doubts_format(options);
-    return !options->type_is_given && !options->type_is_stored;
+    return !options->type_is_given;
 }
 
 void survey_add_sample(struct block *block, struct bytes key)
@@ -167,9 +167,10 @@ static bool has_cells(struct bytes line, char separator)
            (n_separators > 1 || line_find_any(line, "@\"" LINE_DIGITS));
 }
 
-/* Whether one of its cells is a usual name of a column. */
-static bool is_header(struct bytes line, char separator)
+/* How many usual names of columns are among its cells, if it has several. */
+static size_t count_names(struct bytes line, char separator)
 {
+    size_t n_names = 0;
     static const char *const usual[] = {"id",  "name", "email", "mail",   "url",
                                         "key", "word", "user",  "domain", "password"};
     for (size_t i = 0; i < COUNT_OF(usual); i++)
@@ -177,10 +178,12 @@ static bool is_header(struct bytes line, char separator)
              cell = stop + 1) {
             stop = memchr(cell, separator, (size_t)(end - cell));
             stop = stop ? stop : end;
-            if (bytes_is_word(line_trim((struct bytes){cell, (size_t)(stop - cell)}), usual[i]))
-                return cell > line.data || stop < end;
+            if (bytes_is_word(line_trim((struct bytes){cell, (size_t)(stop - cell)}), usual[i])) {
+                n_names += cell > line.data || stop < end;
+                break;
+            }
         }
-    return false;
+    return n_names;
 }
 
 /* Most lines have cells. URLs often hold a separator, so they count only below another row, or if
@@ -191,7 +194,7 @@ static bool is_table(const struct sample *sample, char separator)
     while (first + 1 < sample->n_keys &&
            !memchr(sample->keys[first].data, separator, sample->keys[first].size))
         first++;
-    bool has_header = is_header(sample->keys[first], separator);
+    bool has_header = count_names(sample->keys[first], separator) > 0;
     size_t n_lines = sample->n_keys - (has_header && first + 1 < sample->n_keys ? first : 0);
     for (size_t i = 0; i < sample->n_keys; i++) {
         struct bytes line = sample->keys[i];
@@ -205,6 +208,17 @@ static bool is_table(const struct sample *sample, char separator)
     if (n_rows + n_urls < 2)
         return n_rows == sample->n_keys;
     return 2 * n_rows > n_lines || 10 * (n_rows + n_urls) >= 9 * n_lines;
+}
+
+/* Spaces and colons are common in keys, so it takes a header with two names to make them part
+ * cells. */
+static bool is_titled_table(const struct sample *sample, char separator)
+{
+    size_t n_rows = 0;
+    for (size_t i = 1; i < sample->n_keys; i++)
+        n_rows += line_count_byte(sample->keys[i], separator) > 0;
+    return count_names(sample->keys[0], separator) >= 2 && n_rows > 0 &&
+           n_rows == sample->n_keys - 1;
 }
 
 static enum status check_format(const struct sample *sample)
@@ -241,6 +255,8 @@ static enum status check_format(const struct sample *sample)
     for (const char *separator = COLUMNS_SEPARATORS; *separator; separator++)
         if (is_table(sample, *separator))
             return doubts_fail(first, "seems to open a table: give --column NAME or NUMBER");
+    if (is_titled_table(sample, ':') || is_titled_table(sample, ' '))
+        return doubts_fail(first, "seems to open a table: give --separator and --column NAME");
     return STATUS_OK;
 }
 
@@ -250,6 +266,13 @@ static bool is_rounded_number(struct bytes key)
     struct bytes rest = line_after(key, line_span(key, LINE_DIGITS "."));
     return key.size > 2 && key.data[1] == '.' && line_starts_with(rest, "E+") && rest.size == 4 &&
            line_span(line_after(rest, 2), LINE_DIGITS) == 2;
+}
+
+/* As SQL and Python write strings, and as ="007" keeps a spreadsheet from dropping zeros. */
+static bool is_wrapped(struct bytes key)
+{
+    return key.size > 2 && ((line_starts_with(key, "'") && line_ends_with(key, "'")) ||
+                            (line_starts_with(key, "=\"") && line_ends_with(key, "\"")));
 }
 
 static enum status check_type(const struct keyfile_options *options, const struct sample *sample)
@@ -262,6 +285,11 @@ static enum status check_type(const struct keyfile_options *options, const struc
                          text_quote(*key).text);
     if ((key = find_common(sample, doubts_is_whole_float)))
         return doubts_fail_float(options, *key);
+    if ((key = find_common(sample, is_wrapped)))
+        return fail_with(STATUS_INVALID,
+                         "%s is wrapped in quotes, which would be part of the key: take them off, "
+                         "or give --keys text to keep them",
+                         text_quote(*key).text);
     if (options->type_is_stored)
         return STATUS_OK;
     if ((key = find_common(sample, is_labelled_hash)))
