@@ -1,1 +1,1 @@
-filterd_module(server filterd_engine filterd_proto PkgConfig::UV PkgConfig::MICROHTTPD OpenSSL::SSL)
+filterd_module(server filterd_replication filterd_proto PkgConfig::UV PkgConfig::MICROHTTPD OpenSSL::SSL)

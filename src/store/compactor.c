@@ -12,9 +12,11 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "store/backup.h"
 
 #define DEFAULT_MIN_LOG_BYTES (64 * MiB)
 #define DROP_DELAY_NS UINT64_C(1000000000) /* one look at all filters serves a run of drops */
+#define TEND_DELAY_NS UINT64_C(250000000)
 #define RETRY_DELAY_NS UINT64_C(10000000000)
 
 struct compactor {
@@ -26,9 +28,9 @@ struct compactor {
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t has_work, finished;
-    uint64_t review_at_ns, quiet_until_ns;
+    uint64_t review_at_ns, quiet_until_ns, tend_at_ns;
     uint64_t n_wanted, n_started, n_finished, n_published, last_published;
-    bool stopping;
+    bool stopping, lacked_room;
     struct stored *saving;
     struct snapshot_head head;
     enum status last_status;
@@ -81,7 +83,20 @@ static uint64_t first_review_position(const struct compactor *compactor)
                    last_chance(compactor, room_left_bytes(room) / 2, 0));
 }
 
-/* These two are called with the mutex held, and let it go while they work. */
+/* These three are called with the mutex held, and let it go while they work. */
+
+/* Files that are kept for a backup must not cost a write or a snapshot its room. */
+static void tend_backups(struct compactor *compactor)
+{
+    bool disk_is_short = room_is_full(&compactor->store->room) || compactor->lacked_room;
+    compactor->lacked_room = false;
+    compactor->tend_at_ns = THREAD_FOREVER;
+    pthread_mutex_unlock(&compactor->mutex);
+    bool any_left = backups_tend(compactor->store, filter_clock_ms(), disk_is_short);
+    pthread_mutex_lock(&compactor->mutex);
+    if (any_left && compactor->tend_at_ns == THREAD_FOREVER)
+        compactor->tend_at_ns = clock_monotonic_ns() + TEND_DELAY_NS;
+}
 
 static void review(struct compactor *compactor)
 {
@@ -132,6 +147,8 @@ static void take_snapshot(struct compactor *compactor)
     }
     compactor->n_finished++;
     compactor->last_status = status;
+    compactor->lacked_room = status == STATUS_IO;
+    compactor->tend_at_ns = 0;
     if (status == STATUS_OK) {
         compactor->head = head;
         compactor->n_published++;
@@ -154,12 +171,15 @@ static void *run(void *argument)
     struct compactor *compactor = argument;
     pthread_mutex_lock(&compactor->mutex);
     while (!compactor->stopping) {
-        if (compactor->n_wanted > compactor->n_started)
+        if (clock_monotonic_ns() >= compactor->tend_at_ns)
+            tend_backups(compactor);
+        else if (compactor->n_wanted > compactor->n_started)
             take_snapshot(compactor);
         else if (clock_monotonic_ns() >= compactor->review_at_ns)
             review(compactor);
         else
-            thread_wait_until(&compactor->has_work, &compactor->mutex, compactor->review_at_ns);
+            thread_wait_until(&compactor->has_work, &compactor->mutex,
+                              min_u64(compactor->review_at_ns, compactor->tend_at_ns));
     }
     pthread_mutex_unlock(&compactor->mutex);
     return NULL;
@@ -181,6 +201,7 @@ enum status compactor_start(struct store *store, uint64_t min_log_bytes,
         .review_at_ns = THREAD_FOREVER,
         .head = *head,
     };
+    store->backups = (struct backups){.mutex = PTHREAD_MUTEX_INITIALIZER};
     /* Files of filters that an earlier run dropped are looked for at the first append. */
     compactor->review_position = file_bytes ? 0 : first_review_position(compactor);
     enum status status = thread_start(&compactor->thread, "snapshot", run, compactor);
@@ -201,6 +222,7 @@ void compactor_stop(struct compactor *compactor)
     pthread_cond_signal(&compactor->has_work);
     pthread_mutex_unlock(&compactor->mutex);
     pthread_join(compactor->thread, NULL);
+    backups_tend(compactor->store, INT64_MAX, false);
     free(compactor);
 }
 
@@ -255,6 +277,16 @@ void store_end_save(struct store *store, struct stored *stored)
     compactor->file_bytes += stored->saving.size_bytes;
     schedule_review(compactor, DROP_DELAY_NS);
     pthread_mutex_unlock(&compactor->mutex);
+}
+
+enum status store_begin_backup(struct store *store, struct backup_extent *out)
+{
+    enum status status = backup_begin(store, out);
+    pthread_mutex_lock(&store->compactor->mutex);
+    store->compactor->tend_at_ns = 0;
+    pthread_cond_signal(&store->compactor->has_work);
+    pthread_mutex_unlock(&store->compactor->mutex);
+    return status;
 }
 
 uint64_t store_request_snapshot(struct store *store)

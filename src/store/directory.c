@@ -208,7 +208,10 @@ void directory_sweep(const struct directory *directory, struct files_in_use *in_
     while (next_file(directory, &file)) {
         struct path path;
         snprintf(path.text, sizeof path.text, "%s/%.62s", directory->path, file.name);
-        if (!is_in_use(in_use, file) && disk_delete(path.text) != STATUS_OK)
+        if (is_in_use(in_use, file) || (in_use->spares && file.role != ROLE_DRAFT &&
+                                        in_use->spares(in_use->context, file.role, file.number)))
+            continue;
+        if (disk_delete(path.text) != STATUS_OK)
             log_warning("%s", status_message());
     }
     if (file.status != STATUS_OK)

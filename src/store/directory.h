@@ -54,6 +54,9 @@ struct files_in_use {
     uint64_t first_new_filter; /* this one and all later ones are kept */
     struct buffer filters;     /* of uint64_t: earlier ones to keep */
     bool keeps_drafts;
+    /* Unless NULL, it is asked before a segment or filter file is deleted. */
+    bool (*spares)(void *context, enum file_role role, uint64_t number);
+    void *context;
 };
 
 /* Deletes the rest of our files, and nobody else's. Failures only cost space, and are logged. */

@@ -468,7 +468,7 @@ enum status journal_sync(struct journal *journal, uint64_t position)
 {
     sync_ahead(journal);
     pthread_mutex_lock(&journal->mutex);
-    journal->sync_wanted = position;
+    journal->sync_wanted = max_u64(journal->sync_wanted, position);
     return await(journal, is_synced);
 }
 

@@ -25,7 +25,7 @@ void journal_stats(struct journal *journal, struct store_stats *out);
 
 uint64_t journal_position(struct journal *journal); /* the end of the last commit; lock-free */
 
-/* These block, are for one thread, and fail while the log is stuck on a full disk. */
+/* These block, and fail while the log is stuck on a full disk. The last two are for one thread. */
 
 /* Syncs up to `position`, whatever the policy. */
 enum status journal_sync(struct journal *journal, uint64_t position);

@@ -39,6 +39,64 @@ enum status piece_writer_publish(struct piece_writer *writer)
     return status == STATUS_OK ? draft_publish(&writer->draft) : status;
 }
 
+enum status piece_copier_open(struct piece_copier *copier, const char *path)
+{
+    *copier = (struct piece_copier){.place = PLACE_DESCRIPTION};
+    return piece_writer_open(&copier->writer, path, MODE_PRIVATE);
+}
+
+/* Takes the preamble or a piece off `rest`, if all of it has come. */
+static enum status copy_next(struct piece_copier *copier, struct bytes *rest)
+{
+    size_t size = PREAMBLE_BYTES;
+    enum status status = copier->has_preamble ? piece_size(rest->data, &size) : STATUS_OK;
+    if (status != STATUS_OK || rest->size < size)
+        return status;
+    struct bytes next = {rest->data, size};
+    *rest = bytes_after(*rest, size);
+    if (!copier->has_preamble) {
+        copier->has_preamble = true;
+        return preamble_check(PREAMBLE_FILTER, next);
+    }
+    struct piece piece;
+    if ((status = piece_parse(next, &piece)) != STATUS_OK)
+        return status;
+    if (piece.place != copier->place)
+        return fail_with(STATUS_DAMAGED, "a piece is out of place");
+    copier->place = piece.next_place;
+    return piece_writer_put(&copier->writer, &piece);
+}
+
+enum status piece_copier_put(struct piece_copier *copier, struct bytes bytes)
+{
+    buffer_append(&copier->rest, bytes.data, bytes.size);
+    struct bytes rest = buffer_bytes(&copier->rest);
+    enum status status = copier->rest.failed ? STATUS_NO_MEMORY : STATUS_OK;
+    for (size_t before = 0;
+         status == STATUS_OK && rest.size >= PIECE_HEADER_BYTES && rest.size != before;) {
+        before = rest.size;
+        status = copy_next(copier, &rest);
+    }
+    if (rest.size < copier->rest.size)
+        buffer_drop_front(&copier->rest, copier->rest.size - rest.size);
+    const struct disk_file *file = &copier->writer.draft.file;
+    return status == STATUS_DAMAGED ? disk_blame_at(file, file->size_bytes, status) : status;
+}
+
+enum status piece_copier_publish(struct piece_copier *copier, uint64_t expected_sum)
+{
+    if (copier->place != PLACE_NONE || copier->writer.sum != expected_sum)
+        return fail_with(STATUS_DAMAGED, "%s is cut short, or not the file that was stored",
+                         copier->writer.draft.file.path);
+    return piece_writer_publish(&copier->writer);
+}
+
+void piece_copier_close(struct piece_copier *copier)
+{
+    draft_close(&copier->writer.draft);
+    buffer_free(&copier->rest);
+}
+
 /* Tables may be managed memory, which read() cannot be trusted to fill. So each piece passes
  * through `buffer`, where it is checked while still in the cache. */
 static enum status read_piece(const struct disk_file *file, uint64_t offset, size_t size,

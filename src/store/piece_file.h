@@ -20,6 +20,20 @@ enum status piece_writer_open(struct piece_writer *writer, const char *path, mod
 enum status piece_writer_put(struct piece_writer *writer, const struct piece *piece);
 enum status piece_writer_publish(struct piece_writer *writer);
 
+/* Writes a private filter file again from its bytes, cut anywhere, and checks them as they pass. */
+struct piece_copier {
+    struct piece_writer writer;
+    struct buffer rest; /* of what has come, less than a piece */
+    bool has_preamble;
+    uint64_t place; /* of the next piece */
+};
+
+/* Call piece_copier_close() whatever follows. */
+enum status piece_copier_open(struct piece_copier *copier, const char *path);
+enum status piece_copier_put(struct piece_copier *copier, struct bytes bytes);
+enum status piece_copier_publish(struct piece_copier *copier, uint64_t expected_sum);
+void piece_copier_close(struct piece_copier *copier);
+
 struct piece_reader {
     struct disk_file file;
     uint32_t format_version;

@@ -256,6 +256,20 @@ enum status recovery_read(struct recovery *recovery, const struct directory *dir
     return status == STATUS_OK ? replay_load_rest(&recovery->replay) : status;
 }
 
+enum status recovery_list(struct recovery *recovery, const struct directory *directory)
+{
+    *recovery = (struct recovery){.replay = {directory, .snapshot.fd = -1}, .segment.file.fd = -1};
+    struct reading reading = {.recovery = recovery};
+    enum status status = read_snapshot(&reading);
+    if (status == STATUS_OK)
+        status = read_log(&reading);
+    if (status == STATUS_OK)
+        status = check_log_end(recovery, reading.snapshot_end);
+    recovery->torn_bytes = recovery->segment.file.size_bytes - recovery->segment.end;
+    buffer_free(&reading.bundle);
+    return status;
+}
+
 void recovery_free(struct recovery *recovery)
 {
     replay_free(&recovery->replay);

@@ -20,4 +20,6 @@ enum status recovery_was_used(const struct directory *directory, bool *out);
  * follows. */
 enum status recovery_read(struct recovery *recovery, const struct directory *directory,
                           struct filter_memory memory, bool salvages);
+/* The same, but it only lists the filters: it loads none, and opens no filter file. */
+enum status recovery_list(struct recovery *recovery, const struct directory *directory);
 void recovery_free(struct recovery *recovery);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "store/backup.h"
 #include "store/frame.h"
 #include "store/preamble.h"
 
@@ -77,6 +78,13 @@ static enum status add_file_number(void *numbers, const struct snapshot_item *it
     return STATUS_OK;
 }
 
+static void sweep(struct store *store, struct files_in_use *in_use)
+{
+    in_use->spares = backups_spare;
+    in_use->context = store;
+    directory_sweep(&store->directory, in_use);
+}
+
 void snapshot_delete_dead_files(struct store *store, uint64_t first_new_file)
 {
     struct files_in_use in_use = {.first_new_filter = first_new_file, .keeps_drafts = true};
@@ -84,7 +92,7 @@ void snapshot_delete_dead_files(struct store *store, uint64_t first_new_file)
     if (!store->has_untold_files && directory_check_in_place(&store->directory) == STATUS_OK &&
         walk(store, list) == STATUS_OK &&
         journal_sync(store->journal, journal_position(store->journal)) == STATUS_OK)
-        directory_sweep(&store->directory, &in_use);
+        sweep(store, &in_use);
     buffer_free(&in_use.filters);
 }
 
@@ -363,7 +371,7 @@ enum status snapshot_write(struct store *store, uint64_t first_new_file, struct 
     file_close(&writing.file);
     if (status == STATUS_OK) {
         store->has_untold_files = commit_files(&writing) != STATUS_OK;
-        directory_sweep(&store->directory, &writing.in_use);
+        sweep(store, &writing.in_use);
     }
     journal_lend_room(store->journal, false);
     status_describe("%s", cause);

@@ -13,6 +13,12 @@ struct store {
     struct store_catalog catalog;
     struct journal *journal;
     struct compactor *compactor;
+    struct backups {
+        pthread_mutex_t mutex; /* a leaf; it guards the next two */
+        struct backup *running;
+        uint64_t last_serial;
+        struct spared *spared; /* the snapshot thread's own */
+    } backups;
     _Atomic uint64_t last_number; /* of any id or filter file */
     atomic_bool abandoned;        /* makes the snapshot in progress fail */
     bool has_untold_files; /* the snapshot on disk may rest on files that no filter knows of */

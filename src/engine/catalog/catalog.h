@@ -116,6 +116,9 @@ enum status engine_dump(struct access *access, struct entry *entry, uint64_t cur
 enum status engine_restore(struct access *access, struct bytes name, const enum filter_kind *kind,
                            uint64_t cursor, struct bytes chunk);
 
+/* For the calls of store/backup.h. STATUS_UNSUPPORTED without a data directory. */
+enum status engine_store_to_back_up(struct engine *engine, struct store **out);
+
 /* ---- For src/engine ---- */
 
 /* Drops a filter that has expired, or logs a later date for one whose date is early. Blocks. */

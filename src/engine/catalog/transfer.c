@@ -17,6 +17,14 @@ enum status engine_dump(struct access *access, struct entry *entry, uint64_t cur
     return status == STATUS_OK ? engine_check_tables(access->engine) : status;
 }
 
+enum status engine_store_to_back_up(struct engine *engine, struct store **out)
+{
+    *out = engine->store;
+    return *out ? STATUS_OK
+                : fail_with(STATUS_UNSUPPORTED,
+                            "this server has no data directory to back up: pull each filter");
+}
+
 static unsigned install_flags(const enum filter_kind *kind)
 {
     return kind ? INSTALL_IF_ABSENT : 0;

@@ -1,5 +1,7 @@
-/* transfer.c: filters out and in as chunks. The three pairs of commands share one format. */
+/* transfer.c: filters out and in as chunks, and the data directory out as blocks. The three pairs
+ * of commands for chunks share one format. */
 #include "server/commands/call.h"
+#include "store/backup.h"
 
 static enum status parse_cursor(const struct call *call, uint64_t *out)
 {
@@ -80,6 +82,68 @@ static void run_restore(struct call *call)
     reply_ok_or_failure(call, restore(call, NULL));
 }
 
+static void run_backup_begin(struct call *call)
+{
+    struct store *store;
+    struct backup_extent extent;
+    enum status status = engine_store_to_back_up(call->access.engine, &store);
+    if (status == STATUS_OK)
+        status = store_begin_backup(store, &extent);
+    if (status != STATUS_OK) {
+        reply_failure(call, status);
+        return;
+    }
+    resp_array(&call->reply, 3);
+    reply_count(call, extent.id);
+    reply_count(call, extent.first_segment);
+    reply_count(call, extent.last_segment);
+}
+
+static void run_backup_read(struct call *call)
+{
+    uint64_t id, number, offset;
+    size_t role = 0;
+    while (role < COUNT_OF(backup_roles) && !bytes_is_word(call->args[3], backup_roles[role]))
+        role++;
+    if (role == COUNT_OF(backup_roles) || !text_to_u64(call->args[2], &id) ||
+        !text_to_u64(call->args[4], &number) || !text_to_u64(call->args[5], &offset)) {
+        reply_syntax_error(call);
+        return;
+    }
+    struct store *store;
+    struct buffer block = call_buffer(call);
+    enum status status = engine_store_to_back_up(call->access.engine, &store);
+    if (status == STATUS_OK)
+        status = backup_read(store, id, (enum file_role)role, number, offset, &block);
+    if (status == STATUS_OK)
+        resp_bulk(&call->reply, buffer_bytes(&block));
+    else
+        reply_failure(call, status);
+    buffer_free(&block);
+}
+
+static void run_backup_end(struct call *call)
+{
+    uint64_t id;
+    struct store *store;
+    enum status status = engine_store_to_back_up(call->access.engine, &store);
+    if (status == STATUS_OK && text_to_u64(call->args[2], &id))
+        backup_end(store, id);
+    reply_ok_or_failure(call, status);
+}
+
+enum { BACKS_UP = CMD_SLOW | CMD_NO_MULTI };
+
+static const struct command backup_commands[] = {
+    {"FD.BACKUP|BEGIN", run_backup_begin, 1, 1, BACKS_UP,
+     .summary = "Keeps the data directory as it is now. Gives an id and the log's segments."},
+    {"FD.BACKUP|READ", run_backup_read, 5, 5, BACKS_UP,
+     .usage = "id SNAPSHOT|LOG|FILTER number offset", .summary = "Gives up to 1 MiB of a file."},
+    {"FD.BACKUP|END", run_backup_end, 2, 2, BACKS_UP, .usage = "id",
+     .summary = "Lets the files go."},
+    {0},
+};
+
 enum { LOADS = CMD_WRITES | CMD_CATALOG | CMD_SLOW };
 
 /* A dump needs the admin password: with one, guesses can be tried offline at no cost. */
@@ -88,6 +152,9 @@ const struct command transfer_commands[] = {
      .summary = "Gives the next cursor and chunk of a filter."},
     {"FD.RESTORE", run_restore, 3, 3, LOADS, .names = NAMES_FIRST, .usage = "name cursor chunk",
      .summary = "Takes a chunk. The last replaces the filter in one step."},
+    {"FD.BACKUP", NULL, 1, ARGS_ANY, BACKS_UP, .usage = "subcommand",
+     .summary = "What `filterd backup` and replicas copy a server with.",
+     .subcommands = backup_commands},
     {"BF.SCANDUMP", run_scandump, 2, 2, CMD_SLOW, .names = NAMES_FIRST, .usage = "name cursor",
      .summary = "FD.DUMP for a Bloom filter.", .variant = FILTER_BLOOM},
     {"BF.LOADCHUNK", run_loadchunk, 3, 3, LOADS, .names = NAMES_FIRST, .usage = "name cursor chunk",

@@ -1,0 +1,1 @@
+filterd_module(replication filterd_engine filterd_client)

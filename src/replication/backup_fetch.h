@@ -1,0 +1,20 @@
+/* backup_fetch.h: copying a running server's data directory, for `filterd backup` and replicas. */
+#pragma once
+
+#include "base/status.h"
+#include "filterd/client.h"
+
+/* Where the copy's log ends. The server's has the same segments, offsets and positions. */
+struct backup_point {
+    uint64_t directory_id, segment, offset, position;
+    uint64_t n_filters, n_lost; /* the first counts those that are sound */
+    uint64_t size_bytes;        /* of all that came */
+};
+
+/* Blocks. `path` is created if need be, and must hold no data. The copy is the server as it was at
+ * one moment of this call, with every checksum verified. A failure leaves no data in `path`, and a
+ * crash none that a start would take; after either, close the client. `show`, unless NULL, is told
+ * how many bytes have come. */
+enum status backup_fetch(struct filterd_client *client, const char *path,
+                         void (*show)(void *context, uint64_t size_bytes), void *context,
+                         struct backup_point *out);
