@@ -29,8 +29,7 @@ const struct option_spec remote_options[] = {
     {0},
 };
 
-/* Takes HOST, HOST:PORT, :PORT, [IPV6], [IPV6]:PORT or a bare IPv6 address. */
-static bool split_address(const char *address, char host[NI_MAXHOST], uint16_t *port)
+bool remote_split_address(const char *address, char host[NI_MAXHOST], uint16_t *port)
 {
     const char *colon = strrchr(address, ':');
     bool has_port = colon && (address[0] == '[' ? colon[-1] == ']' : colon == strchr(address, ':'));
@@ -49,7 +48,7 @@ enum status remote_open(const struct remote_settings *settings, struct invocatio
 {
     struct filterd_client_options options = settings->client;
     char host[NI_MAXHOST] = "";
-    if (settings->server && !split_address(settings->server, host, &options.port))
+    if (settings->server && !remote_split_address(settings->server, host, &options.port))
         return fail_usage(call, "--server takes HOST:PORT with a port from 1 to 65535, not %s",
                           text_quote(bytes_of(settings->server)).text);
     options.host = host[0] ? host : NULL;

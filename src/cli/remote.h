@@ -1,6 +1,8 @@
 /* remote.h: the options of every subcommand that talks to a server, and connecting by them. */
 #pragma once
 
+#include <netdb.h>
+
 #include "cli/filter_files.h"
 #include "cli/subcommand.h"
 #include "filterd/client.h"
@@ -22,3 +24,6 @@ enum status remote_assume_keys(struct filterd_client *client, const char *name,
                                struct key_format format);
 
 enum status facts_of_name(struct filterd_client *client, const char *name, struct facts *out);
+
+/* Takes HOST, HOST:PORT, :PORT, [IPV6], [IPV6]:PORT or a bare IPv6 address. No port gives 0. */
+bool remote_split_address(const char *address, char host[NI_MAXHOST], uint16_t *port);

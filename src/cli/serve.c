@@ -8,14 +8,17 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "cli/remote.h"
 #include "cli/subcommand.h"
 #include "cli/supervisor.h"
 #include "proto/port.h"
+#include "replication/record.h"
 #include "server/metrics.h"
 
 struct serve_settings {
     const char *config_file;
     struct text_list loads; /* NAME=FILE */
+    const char *replicaof;
     uint64_t restore_timeout_s;
     struct server_options server;
     struct engine_options engine;
@@ -43,6 +46,19 @@ static struct load split_load(const char *text)
     return (struct load){{text, name_size}, text + name_size + (text[name_size] == '=')};
 }
 
+static enum status parse_replicaof(struct invocation *call)
+{
+    struct serve_settings *settings = call->settings;
+    char host[NI_MAXHOST];
+    uint16_t port;
+    if (!settings->replicaof || (remote_split_address(settings->replicaof, host, &port) &&
+                                 address_set(&settings->server.replication.primary, host,
+                                             strlen(host), port ? port : PORT_DEFAULT)))
+        return STATUS_OK;
+    return fail_usage(call, "--replicaof takes HOST:PORT with a port from 1 to 65535, not %s",
+                      text_quote(bytes_of(settings->replicaof)).text);
+}
+
 static enum status check_settings(struct invocation *call)
 {
     const struct text_list *loads = &((struct serve_settings *)call->settings)->loads;
@@ -63,7 +79,7 @@ static enum status check_settings(struct invocation *call)
         if (access(path, R_OK) < 0)
             return fail_errno("--load: open %s", path);
     }
-    return STATUS_OK;
+    return parse_replicaof(call);
 }
 
 /* The XDG specification says to ignore a relative path. */
@@ -153,6 +169,8 @@ static enum status start(struct daemon *daemon, bool with_metrics)
         status = choose_data_dir(daemon);
 
     settings->engine.restore_timeout_ms = settings->restore_timeout_s * 1000;
+    settings->engine.starts_following =
+        replication_may_follow(&settings->server.replication, settings->engine.data_dir);
     settings->engine.gpu.on_tables_lost = on_tables_lost;
     settings->engine.gpu.context = daemon->supervisor;
     if (status == STATUS_OK)
@@ -340,6 +358,23 @@ static const struct option_spec access_options[] = {
     {0},
 };
 
+static const struct option_spec replication_options[] = {
+    {"replicaof", 0, OPTION_TEXT(SETTINGS, replicaof), .value_name = "HOST:PORT",
+     .help = "Become a replica of this server. The role is stored, so a later REPLICAOF holds "
+             "until this option changes."},
+    {"min-replicas", 0, OPTION_COUNT(SETTINGS, server.replication.min_replicas),
+     .max = REPLICATION_MAX_REPLICAS, .default_value = "0",
+     .help = "As a primary, answer and acknowledge nothing without this many replicas. Give every "
+             "node the same number."},
+    {"async-replica", 0, OPTION_FLAG(SETTINGS, server.replication.is_async),
+     .help = "As a replica, hold up no write, and answer even when behind. It may then call "
+             "accepted keys absent, and promoting it loses them."},
+    {"tls-primary-ca", 0, OPTION_PATH(SETTINGS, server.tls_primary_ca_file),
+     .default_help = "--tls-client-ca, or else --tls-cert",
+     .help = "The PEM authorities that signed the other nodes' certificates."},
+    {0},
+};
+
 static const struct option_spec metrics_options[] = {
     {"metrics-port", 0, OPTION_COUNT(SETTINGS, metrics.port), .value_name = "PORT",
      .default_help = "off",
@@ -369,6 +404,7 @@ const struct subcommand serve_subcommand = {
                {NULL, device_options, offsetof(SETTINGS, engine.gpu)},
                {"Limits", limit_options, 0},
                {"Access", access_options, 0},
+               {"Replication", replication_options, 0},
                {"Metrics", metrics_options, 0}},
     .settings_bytes = sizeof(SETTINGS),
     .run = run_serve,

@@ -37,6 +37,8 @@ enum status engine_writable(struct engine *engine)
     if (engine->read_only)
         return fail_with(STATUS_READ_ONLY,
                          "this server takes no writes: start it with --data-dir to allow them");
+    if (engine->is_following)
+        return fail_with(STATUS_READ_ONLY, "this server has stopped being the primary");
     enum status status = engine_check_tables(engine);
     return status == STATUS_OK && engine->store ? store_writable(engine->store) : status;
 }

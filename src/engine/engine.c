@@ -38,20 +38,21 @@ static enum status open_gpu(struct engine *engine)
 
 static enum status recover(struct engine *engine, const struct engine_options *options)
 {
-    struct store_options store_options = {.path = options->data_dir,
-                                          .fsync = options->fsync,
-                                          .salvages = options->salvages,
-                                          .commit_memory = options->commit_memory,
-                                          .snapshot_log_bytes = options->snapshot_log_bytes,
-                                          .memory = engine_filter_memory(engine),
-                                          .catalog = catalog_for_store(engine)};
+    engine->store_options =
+        (struct store_options){.path = options->data_dir,
+                               .fsync = options->fsync,
+                               .salvages = options->salvages,
+                               .commit_memory = options->commit_memory,
+                               .snapshot_log_bytes = options->snapshot_log_bytes,
+                               .memory = engine_filter_memory(engine),
+                               .catalog = catalog_for_store(engine)};
     /* A table of copy counts may come back a size larger than it was, and filters of many tiny
      * layers take up to an eighth more than they did in the filterd that wrote format 1. */
     struct budget *memory = &engine->memory;
     uint64_t limit_bytes = memory->limit_bytes;
     uint64_t slack_bytes = max_u64(limit_bytes / 64, min_u64(limit_bytes / 8, 32 * MiB));
     memory->limit_bytes += min_u64(slack_bytes, UINT64_MAX - limit_bytes);
-    enum status status = store_open(&store_options, &engine->store);
+    enum status status = store_open(&engine->store_options, &engine->store);
     memory->limit_bytes = limit_bytes;
     if (status == STATUS_NO_MEMORY)
         status_describe("cannot load the filters in %s within %s of %" PRIu64 ": %s",
@@ -109,6 +110,7 @@ enum status engine_open(const struct engine_options *options, struct engine **ou
     struct engine *engine = &whole->engine;
     engine->choice = options->choice;
     engine->read_only = options->read_only;
+    engine->is_following = options->starts_following;
     engine->gpu_options = options->gpu;
     engine->fsync = options->fsync;
     engine->memory.name = "--max-memory";

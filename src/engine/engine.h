@@ -20,6 +20,7 @@ struct engine_options {
     uint64_t snapshot_log_bytes;  /* the least log that sets off a snapshot; 0 is the default */
     struct budget *commit_memory; /* for large log commits; must outlive the engine. May be NULL */
     bool salvages;                /* start on what is sound of a damaged directory */
+    bool starts_following;        /* as engine_set_following(), before anything can expire */
     uint64_t restore_timeout_ms;  /* how long a restore waits for a chunk; 0 is five minutes */
 };
 

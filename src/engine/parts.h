@@ -80,7 +80,7 @@ struct whole_engine {
         struct listed *next_to_list;         /* where the snapshot thread is among them */
         uint64_t last_serial, last_to_list;
         _Atomic uint64_t log_position; /* of the last change */
-        _Atomic uint64_t n_filters;
+        _Atomic uint64_t n_filters, n_stored;
     } registry;
     struct expiry_counts deadline;
     struct agenda {

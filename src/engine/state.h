@@ -63,6 +63,8 @@ struct engine {
     struct gpu_options gpu_options;
     struct gpu *gpu;
     struct store *store;
+    struct store_options store_options;
+    atomic_bool is_following, is_torn; /* see following.h */
 
     OWN_LINE struct gate gate;
     OWN_LINE struct budget memory;

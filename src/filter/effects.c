@@ -114,7 +114,7 @@ static enum status replay(struct filter *filter, const struct effect *effect)
     }
 }
 
-enum status effects_replay(struct filter *filter, struct bytes effects)
+static enum status replay_all(struct filter *filter, struct bytes effects, bool keeps_retired)
 {
     enum status status = STATUS_OK;
     while (status == STATUS_OK && effects.size > 0) {
@@ -122,9 +122,22 @@ enum status effects_replay(struct filter *filter, struct bytes effects)
         status = take_effect(filter, &effects, &effect);
         if (status == STATUS_OK)
             status = replay(filter, &effect);
-        filter_free_retired(filter);
+        if (!keeps_retired)
+            filter_free_retired(filter);
     }
     window_resume(filter);
+    return status;
+}
+
+enum status effects_replay(struct filter *filter, struct bytes effects)
+{
+    return replay_all(filter, effects, false);
+}
+
+enum status effects_follow(struct filter *filter, struct bytes effects, bool keeps_retired)
+{
+    enum status status = replay_all(filter, effects, keeps_retired);
+    filter_follow_ages(filter);
     return status;
 }
 

@@ -10,6 +10,9 @@
 /* Checks every field: STATUS_DAMAGED if the bytes are not effects on this filter. */
 enum status effects_replay(struct filter *filter, struct bytes effects);
 
+/* The same for a replica, with filter_follow_ages(). Retired layers may be kept for a card. */
+enum status effects_follow(struct filter *filter, struct bytes effects, bool keeps_retired);
+
 /* Reports each run of table lines that `effects`, just made on `filter`, may have changed. */
 typedef void effects_lines_fn(void *context, const struct layer *layer, uint64_t first_line,
                               uint64_t n_lines);

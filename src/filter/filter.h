@@ -148,6 +148,9 @@ enum status filter_turn(struct filter *filter, bool sheds_hidden, struct buffer 
 uint64_t filter_hidden_bytes(const struct filter *filter);
 bool filter_will_hide(const struct filter *filter);
 
+/* For a replica, whose wall clock may not be its primary's: that clock hides no layer. */
+void filter_follow_ages(struct filter *filter);
+
 /* When a turn is next due, by the steady clock; INT64_MAX if never. Adds may change it. */
 int64_t filter_next_turn_ms(const struct filter *filter);
 

@@ -30,6 +30,12 @@ void window_resume(struct filter *filter)
     filter->has_opened = false;
 }
 
+void filter_follow_ages(struct filter *filter)
+{
+    for (size_t i = 0; i < filter->n_layers; i++)
+        filter->layers[i]->age.held_ms = filter->layers[i]->age.dies_ms;
+}
+
 static int64_t clamp_time(int64_t time_ms)
 {
     return max_i64(min_i64(time_ms, MAX_TIME_MS / 2), -MAX_TIME_MS / 2);

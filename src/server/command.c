@@ -19,6 +19,7 @@ const struct command_family command_families[] = {
     {"server", server_commands},
     {"server", info_commands},
     {"server", describe_commands},
+    {"server", replication_commands},
     {"transactions", multi_commands},
     {"pubsub", pubsub_commands},
     {"generic", keyspace_commands},
@@ -172,6 +173,8 @@ __attribute__((noinline)) static bool admit_with_care(const struct command *comm
     assert(row);
     if (!call->session->in_multi || row->flags & CMD_UNQUEUED)
         return true;
+    if (row->names != NAMES_NONE)
+        call->session->queue.flags |= CMD_QUEUED_NAMES;
     multi_queue(call);
     return false;
 }
@@ -190,6 +193,23 @@ bool command_writes(const struct call *call)
 {
     bool is_exec = call->command->run == multi_exec;
     return (is_exec ? call->session->queue.flags : call->command->flags) & CMD_WRITES;
+}
+
+enum reliance command_reliance(const struct call *call)
+{
+    if (command_writes(call))
+        return RELIES_ON_WRITING;
+    bool is_exec = call->command->run == multi_exec;
+    return (is_exec ? call->session->queue.flags & CMD_QUEUED_NAMES
+                    : call->command->names != NAMES_NONE)
+               ? RELIES_ON_READING
+               : RELIES_ON_NOTHING;
+}
+
+void command_refuse(struct call *call, const char *error)
+{
+    resp_error(&call->reply, "%s", error);
+    session_end_multi(call->session);
 }
 
 struct bytes command_first_name(const struct call *call)

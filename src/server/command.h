@@ -16,15 +16,18 @@ struct call {
 };
 
 enum command_flags {
-    CMD_LOOKUP = 1 << 0,      /* allowed with the lookup-only password */
-    CMD_BEFORE_AUTH = 1 << 1, /* allowed with none */
-    CMD_WRITES = 1 << 2,      /* waits for its connection's earlier lookups */
-    CMD_SLOW = 1 << 3,        /* may block, so it runs on a worker, as any large request does */
-    CMD_CATALOG = 1 << 4,     /* lists names, or changes what one means */
-    CMD_UNQUEUED = 1 << 5,    /* runs at once even after MULTI */
-    CMD_NO_MULTI = 1 << 6,    /* refused after MULTI */
-    CMD_LOGS_IN = 1 << 7,     /* waits for session_may_log_in() */
-    CMD_SIZES = 1 << 8,       /* may make a filter of any size, whose first adds are slow */
+    CMD_LOOKUP = 1 << 0,        /* allowed with the lookup-only password */
+    CMD_BEFORE_AUTH = 1 << 1,   /* allowed with none */
+    CMD_WRITES = 1 << 2,        /* waits for its connection's earlier lookups */
+    CMD_SLOW = 1 << 3,          /* may block, so it runs on a worker, as any large request does */
+    CMD_CATALOG = 1 << 4,       /* lists names, or changes what one means */
+    CMD_UNQUEUED = 1 << 5,      /* runs at once even after MULTI */
+    CMD_NO_MULTI = 1 << 6,      /* refused after MULTI */
+    CMD_LOGS_IN = 1 << 7,       /* waits for session_may_log_in() */
+    CMD_SIZES = 1 << 8,         /* may make a filter of any size, whose first adds are slow */
+    CMD_WAITS = 1 << 12,        /* waits until command_must_wait() is false */
+    CMD_FEEDS = 1 << 13,        /* replication needs it, so it queues behind no other client */
+    CMD_QUEUED_NAMES = 1 << 14, /* of a queue: one of its commands names a filter */
 };
 
 /* The reply of a lookup that a loop may batch in place of calling `run`. The loop leaves errors,
@@ -60,6 +63,13 @@ bool command_admit(struct call *call);
 /* For an admitted call. These look into the queue for EXEC. */
 bool command_writes(const struct call *call);
 struct bytes command_first_name(const struct call *call);
+
+/* What its reply needs of the node's standing. */
+enum reliance { RELIES_ON_NOTHING, RELIES_ON_READING, RELIES_ON_WRITING };
+enum reliance command_reliance(const struct call *call);
+
+void command_refuse(struct call *call, const char *error); /* in place of running it */
+bool command_must_wait(struct call *call);                 /* ask again soon if so */
 
 /* Whether a loop may run the call. If so, quick_end() its access afterwards. */
 bool command_begin_quick(struct call *call);

@@ -30,6 +30,7 @@ struct work {
     struct task task;
     const struct command *command; /* NULL if there is none */
     struct call call;
+    enum reliance reliance;
     struct buffer reply;
     struct buffer pool; /* empty, or the struct add_pool that it runs */
 };
@@ -48,7 +49,7 @@ struct connection {
     bool in_is_waiting;     /* `in` may hold a whole request that could not run yet */
     bool awaits_answers;    /* that request is a write, behind this connection's lookups */
     bool awaits_login;      /* or a login, which is tried again at the next sweep */
-    bool awaits_filter;     /* the stream's, which somebody is holding for long */
+    bool awaits_filter;     /* the stream's, which somebody is holding for long; or replicas */
     bool declined_stream;   /* the unfinished request cannot be streamed */
     bool expects_bulk_keys; /* the last request streamed into slabs, so the next may too */
     struct request request;

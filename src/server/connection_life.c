@@ -25,10 +25,18 @@ static bool is_mid_request(const struct connection *connection)
     return connection->in.size > connection->in_used_bytes || connection->stream.lookup.entry;
 }
 
+/* A worker's command keeps the tenure in which it began. */
+static void note_tenure(struct connection *connection)
+{
+    if (!connection->work.command)
+        connection->replies.tenure = standing_tenure(connection->replies.standing);
+}
+
 static void on_ready(uv_poll_t *poll, int status, int events)
 {
     struct connection *connection = poll->data;
     connection->loop->may_sleep = false;
+    note_tenure(connection);
     if (status < 0)
         connection->phase = PHASE_BROKEN;
     else if ((events & UV_READABLE) || connection->transport.read_awaits_room)
@@ -54,7 +62,7 @@ bool connection_open(struct loop *loop, int fd)
         &connection->budget;
     connection->active_ms = uv_now(&loop->uv);
     connection->stream.offsets.budget = connection->work.pool.budget = &connection->budget;
-    replies_init(&connection->replies, &connection->budget);
+    replies_init(&connection->replies, &connection->budget, setup->replication);
     if (!transport_open(&connection->transport, fd, setup->tls))
         connection->phase = PHASE_BROKEN;
     session_open(&connection->session, setup->service, &connection->budget, fd);
@@ -211,6 +219,7 @@ void connection_serve(struct connection *connection)
     bool resumes = can_resume(connection);
     if (resumes && connection->resumed_turn != connection->loop->n_turns) {
         connection->resumed_turn = connection->loop->n_turns;
+        note_tenure(connection);
         input_resume(connection);
         connection_touch(connection);
     }

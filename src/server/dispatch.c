@@ -29,14 +29,20 @@ static struct call new_call(struct connection *connection, const struct command 
 
 /* The call's reply, or those of its pool, are what was appended since out.size was `start`. */
 static void finish_call(struct connection *connection, const struct call *call,
-                        const struct add_pool *pool, size_t start)
+                        enum reliance reliance, const struct add_pool *pool, size_t start)
 {
     struct replies *replies = &connection->replies;
     size_t n_replies = pool ? pool->n_items : 1, size = replies->out.size - start;
     loop_count(&connection->loop->counts.n_commands, n_replies);
-    if (call->access.log_position && !replies_failed(replies))
+    if (reliance == RELIES_ON_WRITING)
+        call->session->written_position =
+            max_u64(call->session->written_position, call->access.log_position);
+    if (reliance != RELIES_ON_NOTHING && !call->access.log_position &&
+        standing_is_alone(replies->standing, replies->tenure))
+        reliance = RELIES_ON_NOTHING;
+    if ((call->access.log_position || reliance != RELIES_ON_NOTHING) && !replies_failed(replies))
         replies_hold(replies, start, pool ? pool->reply_ends : &size, n_replies,
-                     call->access.log_position);
+                     call->access.log_position, reliance);
     if (replies_failed(replies)) {
         replies->out.size = start;
         connection_fail(connection, "the command may have run, but there is no room for its reply");
@@ -69,27 +75,50 @@ static void start_pool(struct add_pool *pool, const struct call *call)
     memcpy(pool->args, call->args, 3 * sizeof *call->args);
 }
 
+/* Replies with the reason, if this node may not run the call. */
+static bool is_refused(struct connection *connection, struct call *call, enum reliance reliance)
+{
+    const struct replies *replies = &connection->replies;
+    bool writes = reliance == RELIES_ON_WRITING;
+    if (reliance == RELIES_ON_NOTHING ||
+        (replies->tenure != 0 && (!writes || replies->standing->takes_writes)))
+        return false;
+    command_refuse(call, replication_refusal(replies->replication, writes));
+    return true;
+}
+
 bool dispatch_request(struct connection *connection)
 {
     struct call call = new_call(connection, NULL, &connection->replies.out);
     if (call.n_args == 0)
         return true;
     size_t start = connection->replies.out.size, size = connection->request.parsed_bytes;
+    enum reliance reliance = RELIES_ON_NOTHING;
     if (command_admit(&call)) {
         const struct command *command = call.command;
         if (command->batched != BATCHED_NEVER && size <= LOOP_MAX_LOOKUP_BYTES &&
             lookups_batch(connection, &call))
             return true;
-        connection->awaits_answers = command_writes(&call) && must_await_answers(connection);
+        reliance = command_reliance(&call);
+        if (is_refused(connection, &call, reliance)) {
+            finish_call(connection, &call, RELIES_ON_NOTHING, NULL, start);
+            return true;
+        }
+        connection->awaits_answers =
+            reliance == RELIES_ON_WRITING && must_await_answers(connection);
+        connection->awaits_filter = command->flags & CMD_WAITS &&
+                                    !connection->loop->stop_started_ms && command_must_wait(&call);
+        connection->loop->wants_retry |= connection->awaits_filter;
         connection->awaits_login =
             command->flags & CMD_LOGS_IN && !session_may_log_in(call.session);
-        if (connection->awaits_answers || connection->awaits_login)
+        if (connection->awaits_answers || connection->awaits_login || connection->awaits_filter)
             return false;
         /* A reference held through a DEL would keep the filter's memory from the next command. */
         lookups_forget_recent(connection->loop);
         if (size > LOOP_MAX_REQUEST_BYTES || command_has_long_records(&call) ||
             !command_begin_quick(&call)) {
             connection->work.command = command;
+            connection->work.reliance = reliance;
             return false;
         }
         if (may_pool(connection, command)) {
@@ -99,7 +128,7 @@ bool dispatch_request(struct connection *connection)
         command->run(&call);
         quick_end(&call.access);
     }
-    finish_call(connection, &call, NULL, start);
+    finish_call(connection, &call, reliance, NULL, start);
     return true;
 }
 
@@ -147,7 +176,7 @@ void dispatch_run_pool(struct connection *connection)
     call.access = pool->access;
     run_pool(pool, &call);
     quick_end(&call.access);
-    finish_call(connection, &call, pool, start);
+    finish_call(connection, &call, RELIES_ON_WRITING, pool, start);
     pool->command = NULL;
 }
 
@@ -208,7 +237,7 @@ void dispatch_end_work(struct task *task)
         status_describe("--max-buffer-memory is used up");
     buffer_append_moving(out, &work->reply);
     work->command = NULL;
-    finish_call(connection, &work->call, (void *)work->pool.data, start);
+    finish_call(connection, &work->call, work->reliance, (void *)work->pool.data, start);
 
     if (!work->pool.data)
         use_up_request(connection);
@@ -222,6 +251,8 @@ void dispatch_start_work(struct connection *connection)
     struct work *work = &connection->work;
     work->call = new_call(connection, work->command, &work->reply);
     struct bytes name = command_first_name(&work->call);
+    if (work->command->flags & CMD_FEEDS)
+        name = (struct bytes){(const char *)&connection->session.id, sizeof(uint64_t)};
     work->task = (struct task){.run = run_work,
                                .topic = (uint32_t)XXH3_64bits(name.data, name.size),
                                .writes = command_writes(&work->call)};

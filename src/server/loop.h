@@ -21,6 +21,7 @@ enum {
 struct loop_setup {
     struct server_options options; /* with the defaults filled in */
     struct engine *engine;
+    struct replication *replication;
     struct service *service;
     struct workers *workers;
     SSL_CTX *tls;

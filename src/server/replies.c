@@ -8,12 +8,13 @@ struct reply_slot {
     uint64_t log_position;
     size_t n_keys, n_unanswered;
     uint64_t groups_start; /* an offset too, which a slot has even without groups */
-    uint32_t n_groups;
+    uint32_t n_groups, tenure;
     enum lookup_output output;
     enum batched_reply shape;
     enum resp_version version;
     bool is_open; /* the request is still arriving, and may yet prove malformed */
     bool lost;
+    uint8_t reliance;
 };
 
 static struct reply_slot *slot_at(const struct replies *replies, size_t index)
@@ -41,10 +42,11 @@ static uint64_t groups_end_offset(const struct replies *replies)
     return replies->groups_offset + replies->groups.size;
 }
 
-void replies_init(struct replies *replies, struct budget *budget)
+void replies_init(struct replies *replies, struct budget *budget, struct replication *replication)
 {
     *replies =
-        (struct replies){.out.budget = budget, .slots.budget = budget, .groups.budget = budget};
+        (struct replies){replication, replication_standing(replication), .out.budget = budget,
+                         .slots.budget = budget, .groups.budget = budget};
 }
 
 void replies_free(struct replies *replies)
@@ -62,7 +64,7 @@ size_t replies_n_slots(const struct replies *replies)
 }
 
 void replies_hold(struct replies *replies, size_t start, const size_t *ends, size_t n_replies,
-                  uint64_t log_position)
+                  uint64_t log_position, enum reliance reliance)
 {
     struct reply_slot *slots = (void *)buffer_extend(&replies->slots, n_replies * sizeof *slots);
     uint64_t first = replies->out_offset + start;
@@ -71,6 +73,8 @@ void replies_hold(struct replies *replies, size_t start, const size_t *ends, siz
             .start = first + (i > 0 ? ends[i - 1] : 0),
             .end = first + ends[i],
             .log_position = log_position,
+            .tenure = replies->tenure,
+            .reliance = (uint8_t)reliance,
             .groups_start = groups_end_offset(replies),
         };
 }
@@ -101,6 +105,8 @@ bool replies_start_lookup(struct replies *replies, enum batched_reply shape,
     *slot = (struct reply_slot){
         .start = end_offset(replies),
         .is_open = true,
+        .tenure = replies->tenure,
+        .reliance = RELIES_ON_READING,
         .n_keys = lookup->n_keys,
         .n_unanswered = lookup->n_keys,
         .groups_start = groups_start,
@@ -177,10 +183,11 @@ void replies_deliver(struct replies *replies, struct ticket ticket, struct answe
 }
 
 /* Puts an error in the place of the first slot's reply. Later slots keep their offsets. */
-static bool replace_reply(struct replies *replies, const struct reply_slot *slot, const char *cause)
+static bool replace_reply(struct replies *replies, const struct reply_slot *slot, const char *code,
+                          const char *cause)
 {
     struct buffer error = {0};
-    resp_error(&(struct resp_writer){&error, RESP2}, "ERR %s", cause);
+    resp_error(&(struct resp_writer){&error, RESP2}, "%s%s", code, cause);
     struct buffer *out = &replies->out;
     size_t start = slot->start - replies->out_offset, end = slot->end - replies->out_offset;
     out->failed |= error.failed;
@@ -206,19 +213,47 @@ static void drop_released(struct replies *replies)
     replies->groups_offset = kept_from;
 }
 
+/* *code and *cause are the error, if it has failed. `tenure` was read after the slot's work. */
+static enum durability judge(const struct replies *replies, const struct reply_slot *slot,
+                             struct engine *engine, uint32_t tenure, const char **code,
+                             const char **cause)
+{
+    bool writes = slot->reliance == RELIES_ON_WRITING;
+    bool counts = slot->reliance == RELIES_ON_NOTHING || (tenure != 0 && tenure == slot->tenure);
+    enum durability durability = counts ? DURABILITY_DONE : DURABILITY_FAILED;
+    if (counts && slot->log_position)
+        durability = engine_durability(engine, slot->log_position);
+    if (counts && (slot->lost || durability == DURABILITY_FAILED)) {
+        *code = "ERR ";
+        *cause = slot->lost ? BATCHER_TABLE_LOST : status_message();
+        return DURABILITY_FAILED;
+    }
+    if (writes && durability == DURABILITY_DONE)
+        durability = standing_confirms(replies->standing, slot->log_position);
+    /* The positions just compared may be those of another log by now. */
+    if (writes && durability == DURABILITY_DONE && replies->standing->tenure != slot->tenure)
+        durability = DURABILITY_FAILED;
+    if (durability == DURABILITY_FAILED) {
+        *code = writes ? "UNCONFIRMED " : "";
+        *cause = writes
+                     ? "the write was taken, but too few replicas confirmed it, so it may be lost"
+                     : replication_refusal(replies->replication, false);
+    }
+    return durability;
+}
+
 bool replies_release(struct replies *replies, struct engine *engine)
 {
     enum durability durability = DURABILITY_DONE;
+    uint32_t tenure = replies_n_slots(replies) > 0 ? standing_tenure(replies->standing) : 0;
     for (; replies->n_released < n_stored_slots(replies); replies->n_released++) {
         const struct reply_slot *slot = slot_at(replies, replies->n_released);
+        const char *code = NULL, *cause = NULL;
         if (slot->n_unanswered > 0 || slot->is_open)
             break;
-        durability =
-            slot->log_position ? engine_durability(engine, slot->log_position) : DURABILITY_DONE;
-        if (durability == DURABILITY_PENDING)
-            break;
-        if ((slot->lost || durability == DURABILITY_FAILED) &&
-            !replace_reply(replies, slot, slot->lost ? BATCHER_TABLE_LOST : status_message()))
+        durability = judge(replies, slot, engine, tenure, &code, &cause);
+        if (durability == DURABILITY_PENDING ||
+            (durability == DURABILITY_FAILED && !replace_reply(replies, slot, code, cause)))
             break;
     }
     /* Moving the rest only once half is gone keeps the cost of each slot constant. */

@@ -9,6 +9,10 @@
 #include "server/command.h"
 
 struct replies {
+    struct replication *replication;
+    const struct standing *standing;
+    uint32_t tenure; /* as it was before the present requests were read, or taken up again */
+
     struct buffer out;   /* commands append here */
     size_t sent_bytes;   /* at the front of `out` */
     uint64_t out_offset; /* of out.data[0], among all this connection's replies */
@@ -21,7 +25,7 @@ struct replies {
     uint64_t groups_offset; /* of groups.data[0], among all that were ever there */
 };
 
-void replies_init(struct replies *replies, struct budget *budget);
+void replies_init(struct replies *replies, struct budget *budget, struct replication *replication);
 void replies_free(struct replies *replies);
 
 static inline bool replies_failed(const struct replies *replies)
@@ -30,9 +34,10 @@ static inline bool replies_failed(const struct replies *replies)
 }
 
 /* Holds back the replies from out.data[start] on, all or none, until the log reaches
- * `log_position`. Each ends at start + ends[i], and becomes an error if the log fails. */
+ * `log_position`. Each ends at start + ends[i], and becomes an error if the log fails, or if the
+ * node's standing does not bear it out. */
 void replies_hold(struct replies *replies, size_t start, const size_t *ends, size_t n_replies,
-                  uint64_t log_position);
+                  uint64_t log_position, enum reliance reliance);
 
 /* A lookup's reply is started, grown as its keys arrive, and then ended or cancelled; nothing else
  * may be appended meanwhile. False means no room. `number` is the request of its tickets. */
@@ -46,7 +51,7 @@ void replies_cancel_lookup(struct replies *replies);
 /* Answers for a cancelled lookup, or after replies_free(), are ignored. */
 void replies_deliver(struct replies *replies, struct ticket ticket, struct answers answers);
 
-/* Frees the slots that are ready. True if the first that is left waits for the log. */
+/* Frees the slots that are ready. True if the first that is left waits for the log, or replicas. */
 bool replies_release(struct replies *replies, struct engine *engine);
 size_t replies_n_slots(const struct replies *replies);
 

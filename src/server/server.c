@@ -8,7 +8,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/password_file.h"
 #include "base/thread.h"
+#include "replication/record.h"
 #include "server/listener.h"
 #include "server/transport.h"
 
@@ -26,6 +28,7 @@ enum {
 struct server {
     struct loop_setup setup;
     struct listener listener;
+    struct password password; /* for other nodes */
     uint64_t started_ns;
     _Atomic unsigned n_loops;
     struct loop *loops[MAX_THREADS];
@@ -108,6 +111,8 @@ enum status server_new(const struct server_options *options, struct server **out
         status = transport_tls_context(options, &setup->tls);
     if (status == STATUS_OK)
         status = service_new(&setup->options, server, &setup->service);
+    if (status == STATUS_OK && options->password_file)
+        status = password_file_read(options->password_file, &server->password);
     if (status == STATUS_OK)
         status = listener_bind(&server->listener, setup->options.bind, options->port,
                                options->password_file || options->tls_client_ca_file);
@@ -125,13 +130,34 @@ static void on_log_progress(void *context)
         loop_note_log_progress(server->loops[i]);
 }
 
+static enum status start_replication(struct server *server)
+{
+    const struct server_options *options = &server->setup.options;
+    struct replication_options replication = options->replication;
+    replication.own.port = server->listener.port;
+    if (strspn(options->bind, "0.:") < strlen(options->bind)) /* it is no wildcard */
+        address_set(&replication.own, options->bind, strlen(options->bind), server->listener.port);
+    const char *ca_file = options->tls_primary_ca_file  ? options->tls_primary_ca_file
+                          : options->tls_client_ca_file ? options->tls_client_ca_file
+                                                        : options->tls_cert_file;
+    replication.access = (struct filterd_client_options){
+        .password = options->password_file ? server->password.text : NULL,
+        .tls_ca_file = ca_file,
+        .tls_cert_file = options->tls_cert_file,
+        .tls_key_file = options->tls_key_file,
+    };
+    return replication_start(&replication, server->setup.engine, &server->setup.replication);
+}
+
 enum status server_start(struct server *server, struct engine *engine)
 {
     server->setup.engine = engine;
     server->started_ns = clock_monotonic_ns();
-    enum status status =
-        workers_start((unsigned)min_u64(max_u64(thread_usable_cores(), 2), DEFAULT_MAX_THREADS),
-                      &server->setup.workers);
+    enum status status = start_replication(server);
+    if (status == STATUS_OK)
+        status =
+            workers_start((unsigned)min_u64(max_u64(thread_usable_cores(), 2), DEFAULT_MAX_THREADS),
+                          &server->setup.workers);
     while (status == STATUS_OK && server->n_loops < server->setup.options.n_threads) {
         status = loop_start(&server->setup, &server->loops[server->n_loops]);
         server->n_loops += status == STATUS_OK;
@@ -150,6 +176,7 @@ void server_stop(struct server *server)
     for (unsigned i = 0; i < server->n_loops; i++)
         loop_join(server->loops[i]);
     workers_stop(server->setup.workers);
+    replication_stop(server->setup.replication);
     if (server->setup.engine)
         engine_watch_durability(server->setup.engine, NULL, NULL);
     for (unsigned i = 0; i < server->n_loops; i++)
@@ -170,6 +197,11 @@ void server_note_hello(struct server *server)
         server->loops[i]->has_hello = true;
         loop_wake(server->loops[i]);
     }
+}
+
+struct replication *server_replication(const struct server *server)
+{
+    return server->setup.replication;
 }
 
 void server_stats(struct server *server, struct server_stats *out)

@@ -1,7 +1,7 @@
 /* server.h: the RESP service in front of an engine. The process must ignore SIGPIPE. */
 #pragma once
 
-#include "engine/engine.h"
+#include "replication/replication.h"
 
 #define SERVER_DEFAULT_BIND "127.0.0.1"
 #define SERVER_DEFAULT_MAX_CONNECTIONS 10000
@@ -22,6 +22,8 @@ struct server_options {
     const char *password_file, *lookup_password_file;
     const char *tls_cert_file, *tls_key_file;
     const char *tls_client_ca_file; /* if given, clients must show a certificate that it signed */
+    const char *tls_primary_ca_file;
+    struct replication_options replication; /* the server fills in `own` and `access` */
 };
 
 struct server_stats {
@@ -45,6 +47,7 @@ void server_stop(struct server *server);
 
 /* Any thread may call these. */
 uint16_t server_port(const struct server *server);
+struct replication *server_replication(const struct server *server); /* once it is started */
 void server_stats(struct server *server, struct server_stats *out);
 void server_note_hello(struct server *server); /* has the loops serve their subscribers */
 bool server_responsive(struct server *server, unsigned timeout_ms); /* whether every loop turns */

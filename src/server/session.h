@@ -42,6 +42,7 @@ struct session {
     bool in_multi;
     bool wants_close; /* after the replies so far */
     struct command_queue queue;
+    uint64_t written_position, waits_since_ms; /* for WAIT */
     struct hello_cursor hello;
 
     /* Other threads read `protocol` and all below in service_each_session(), so only the functions

@@ -23,6 +23,7 @@ struct compactor {
     struct store *store;
     uint64_t min_log_bytes;
     pthread_t thread;
+    bool is_running;
     _Atomic uint64_t review_position; /* an append that reaches it asks for a review */
     _Atomic uint64_t file_bytes;      /* of the filter files on disk */
 
@@ -188,34 +189,37 @@ static void *run(void *argument)
 enum status compactor_start(struct store *store, uint64_t min_log_bytes,
                             const struct snapshot_head *head, uint64_t file_bytes)
 {
-    struct compactor *compactor = malloc(sizeof *compactor);
-    if (!compactor)
-        return fail_no_memory();
-    *compactor = (struct compactor){
-        .store = store,
-        .min_log_bytes = min_log_bytes ? min_u64(min_log_bytes, INT64_MAX) : DEFAULT_MIN_LOG_BYTES,
-        .file_bytes = file_bytes,
-        .mutex = PTHREAD_MUTEX_INITIALIZER,
-        .has_work = PTHREAD_COND_INITIALIZER,
-        .finished = PTHREAD_COND_INITIALIZER,
-        .review_at_ns = THREAD_FOREVER,
-        .head = *head,
-    };
-    store->backups = (struct backups){.mutex = PTHREAD_MUTEX_INITIALIZER};
+    struct compactor *compactor = store->compactor;
+    if (!compactor) {
+        if (!(compactor = store->compactor = malloc(sizeof *compactor)))
+            return fail_no_memory();
+        *compactor = (struct compactor){
+            .store = store,
+            .min_log_bytes =
+                min_log_bytes ? min_u64(min_log_bytes, INT64_MAX) : DEFAULT_MIN_LOG_BYTES,
+            .mutex = PTHREAD_MUTEX_INITIALIZER,
+            .has_work = PTHREAD_COND_INITIALIZER,
+            .finished = PTHREAD_COND_INITIALIZER,
+        };
+    }
+    pthread_mutex_lock(&compactor->mutex);
+    compactor->stopping = false;
+    compactor->file_bytes = file_bytes;
+    compactor->review_at_ns = THREAD_FOREVER;
+    compactor->head = *head;
     /* Files of filters that an earlier run dropped are looked for at the first append. */
     compactor->review_position = file_bytes ? 0 : first_review_position(compactor);
+    pthread_mutex_unlock(&compactor->mutex);
     enum status status = thread_start(&compactor->thread, "snapshot", run, compactor);
-    if (status == STATUS_OK)
-        store->compactor = compactor;
-    else
-        free(compactor);
+    compactor->is_running = status == STATUS_OK;
     return status;
 }
 
 void compactor_stop(struct compactor *compactor)
 {
-    if (!compactor)
+    if (!compactor || !compactor->is_running)
         return;
+    compactor->is_running = false;
     pthread_mutex_lock(&compactor->mutex);
     compactor->stopping = true;
     compactor->store->abandoned = true;
@@ -223,7 +227,6 @@ void compactor_stop(struct compactor *compactor)
     pthread_mutex_unlock(&compactor->mutex);
     pthread_join(compactor->thread, NULL);
     backups_tend(compactor->store, INT64_MAX, false);
-    free(compactor);
 }
 
 void compactor_note_commit(struct compactor *compactor, bool drops, uint64_t position)
@@ -281,7 +284,11 @@ void store_end_save(struct store *store, struct stored *stored)
 
 enum status store_begin_backup(struct store *store, struct backup_extent *out)
 {
-    enum status status = backup_begin(store, out);
+    enum status status = store_enter(store);
+    if (status != STATUS_OK)
+        return status;
+    status = backup_begin(store, out);
+    store_leave(store);
     pthread_mutex_lock(&store->compactor->mutex);
     store->compactor->tend_at_ns = 0;
     pthread_cond_signal(&store->compactor->has_work);
@@ -350,7 +357,8 @@ void store_restart_snapshot(struct store *store)
 void compactor_stats(struct compactor *compactor, struct store_stats *out)
 {
     pthread_mutex_lock(&compactor->mutex);
-    out->log_bytes = journal_position(compactor->store->journal) - compactor->head.position;
+    uint64_t position = journal_position(compactor->store->journal);
+    out->log_bytes = position - min_u64(compactor->head.position, position);
     out->n_snapshots = compactor->n_published;
     out->last_snapshot_unix_ms = compactor->head.unix_ms;
     out->snapshot_running = compactor->n_wanted > compactor->n_finished;

@@ -9,7 +9,8 @@
  * that is published serves as well. */
 #define FIRST_TICKET (UINT64_C(1) << 63)
 
-/* Sets the store's compactor. `head` is the snapshot on disk, and `file_bytes` all filter files. */
+/* Sets the store's compactor, for free(), or starts a stopped one again. `head` is the snapshot on
+ * disk, and `file_bytes` all filter files. */
 enum status compactor_start(struct store *store, uint64_t min_log_bytes,
                             const struct snapshot_head *head, uint64_t file_bytes);
 void compactor_stop(struct compactor *compactor); /* NULL is fine */

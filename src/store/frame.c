@@ -19,8 +19,8 @@ void frame_seal(char *frame, size_t payload_bytes, bool continued, uint64_t salt
     store_u64(frame, checksum_of(frame, frame + FRAME_HEADER_BYTES, salt + offset));
 }
 
-static enum status read_frame(const struct disk_file *file, uint64_t salt, uint64_t *offset,
-                              struct buffer *bundle, bool *continued)
+enum status frame_read(const struct disk_file *file, uint64_t salt, uint64_t *offset,
+                       struct buffer *bundle, bool *continued)
 {
     char header[FRAME_HEADER_BYTES];
     if (*offset + sizeof header > file->size_bytes)
@@ -52,7 +52,7 @@ enum status frame_read_bundle(const struct disk_file *file, uint64_t salt, uint6
     enum status status = STATUS_OK;
     bundle->size = 0;
     for (bool continued = true; continued && status == STATUS_OK;)
-        status = read_frame(file, salt, offset, bundle, &continued);
+        status = frame_read(file, salt, offset, bundle, &continued);
     return status;
 }
 
@@ -79,7 +79,7 @@ enum status frame_find(const struct disk_file *file, uint64_t salt, uint64_t *of
             if (!may_start_bundle(window + at))
                 continue;
             scratch->size = 0;
-            status = read_frame(file, salt, &(uint64_t){*offset}, scratch, &(bool){false});
+            status = frame_read(file, salt, &(uint64_t){*offset}, scratch, &(bool){false});
             if (status != STATUS_DAMAGED)
                 return status;
         }

@@ -17,6 +17,10 @@ enum { FRAME_HEADER_BYTES = 16 };
 /* Fills in the header at `frame`, which the payload follows. */
 void frame_seal(char *frame, size_t payload_bytes, bool continued, uint64_t salt, uint64_t offset);
 
+/* Appends the payload of the frame at *offset, and moves past it. */
+enum status frame_read(const struct disk_file *file, uint64_t salt, uint64_t *offset,
+                       struct buffer *bundle, bool *continued);
+
 /* Replaces `bundle` by the one at *offset, and moves past it. After STATUS_DAMAGED, *offset is the
  * bad frame's, and the message lacks the file's name. */
 enum status frame_read_bundle(const struct disk_file *file, uint64_t salt, uint64_t *offset,

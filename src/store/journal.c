@@ -16,6 +16,7 @@
 #define FULL_DISK_POLL_NS UINT64_C(50000000)
 #define WAKING_BYTES (256 * KiB)
 #define WRITEBACK_BYTES (4 * MiB)
+#define FOLLOWED_BYTES (64 * MiB) /* stay cached while replicas read the log */
 #define BULK_BACKLOG_BYTES (BUNDLE_BYTES - 4 * MiB)
 #define SMALL_BACKLOG_BYTES (BUNDLE_BYTES - MiB)
 
@@ -24,6 +25,7 @@ struct journal {
     struct room *room;
     enum fsync_policy policy;
     pthread_t thread;
+    bool is_running;
 
     pthread_mutex_t mutex; /* guards the next group, and is never held across disk I/O */
     pthread_cond_t has_work, progressed;
@@ -64,6 +66,12 @@ static void announce_written(struct journal *journal)
         journal_notify(journal);
 }
 
+static void note_spot(struct journal *journal)
+{
+    trail_note(&journal->store->trail,
+               (struct log_spot){journal->written, journal->segment.number, journal->segment.end});
+}
+
 static void note_unsynced(struct journal *journal)
 {
     if (journal->policy != FSYNC_NO && journal->sync_due_ns == THREAD_FOREVER)
@@ -88,6 +96,7 @@ static enum status write_bundle(struct journal *journal)
     if (status != STATUS_OK)
         return status;
     journal->written = journal->taken;
+    note_spot(journal);
     /* Positions omit the header. */
     journal->room->limit -= min_u64(journal->room->limit, FRAME_HEADER_BYTES);
     note_unsynced(journal);
@@ -101,6 +110,7 @@ static enum status write_bundle(struct journal *journal)
 static enum status sync_written(struct journal *journal)
 {
     bool leaves_mark = journal->synced < journal->written;
+    journal->segment.cached_bytes = journal->store->trail.max_kept_bytes ? FOLLOWED_BYTES : 0;
     enum status status = segment_sync(&journal->segment);
     if (status != STATUS_OK)
         return status;
@@ -120,6 +130,7 @@ static enum status switch_segment(struct journal *journal)
     segment_release(&journal->segment);
     disk_close(&journal->segment.file);
     journal->segment = journal->next_segment;
+    note_spot(journal);
     journal->writeback_offset = 0;
     journal->synced = journal->written;
     announce_written(journal);
@@ -277,10 +288,10 @@ static void *run(void *argument)
 
 /* ---- Callers ---- */
 
-static void journal_free(struct journal *journal)
+void journal_free(struct journal *journal)
 {
-    journal->store->journal = NULL;
-    backlog_free(&journal->backlog);
+    if (journal)
+        backlog_free(&journal->backlog);
     free(journal);
 }
 
@@ -296,10 +307,9 @@ static void on_refusal(struct room *room)
     pthread_mutex_unlock(&journal->mutex);
 }
 
-enum status journal_start(struct store *store, const struct store_options *options,
-                          struct segment *segment, uint64_t position)
+static enum status journal_new(struct store *store, const struct store_options *options)
 {
-    struct journal *journal = malloc(sizeof *journal);
+    struct journal *journal = store->journal = malloc(sizeof *journal);
     if (!journal)
         return fail_no_memory();
     *journal = (struct journal){
@@ -311,34 +321,47 @@ enum status journal_start(struct store *store, const struct store_options *optio
         .has_work = PTHREAD_COND_INITIALIZER,
         .progressed = PTHREAD_COND_INITIALIZER,
         .next_segment.file.fd = -1,
-        /* Only an empty segment's position is ever used. */
-        .start = {segment->number, segment->end == SEGMENT_HEADER_BYTES ? position : UINT64_MAX},
-        .segment = *segment,
-        .written = position,
-        .sync_due_ns = THREAD_FOREVER,
-        .appended = position,
-        .taken = position,
-        .done = position,
-        .synced = position,
     };
-    store->journal = journal;
     room_init(journal->room, &store->directory, &journal->appended, options->commit_memory);
     journal->room->on_refusal = on_refusal;
-    room_look(journal->room, &journal->segment, position);
-    journal->look_due_ns = room_is_full(journal->room) ? 0 : THREAD_FOREVER;
-    enum status status = backlog_init(&journal->backlog);
-    if (status == STATUS_OK)
-        status = thread_start(&journal->thread, "log", run, journal);
-    if (status != STATUS_OK) {
-        journal_free(journal);
+    return backlog_init(&journal->backlog);
+}
+
+enum status journal_start(struct store *store, const struct store_options *options,
+                          struct segment *segment, uint64_t position)
+{
+    enum status status = store->journal ? STATUS_OK : journal_new(store, options);
+    if (status != STATUS_OK)
         return status;
-    }
-    segment->file.fd = -1;
-    return STATUS_OK;
+    struct journal *journal = store->journal;
+    journal->segment = *segment;
+    journal->written = journal->room->first_position = position;
+    journal->sync_due_ns = THREAD_FOREVER;
+    journal->writeback_offset = 0;
+    journal->appended = journal->taken = journal->done = journal->synced = position;
+    room_look(journal->room, &journal->segment, position);
+    note_spot(journal);
+
+    pthread_mutex_lock(&journal->mutex);
+    /* Only an empty segment's position is ever used. */
+    journal->start = (struct log_start){
+        segment->number, segment->end == SEGMENT_HEADER_BYTES ? position : UINT64_MAX};
+    journal->sync_wanted = 0;
+    journal->stopping = false;
+    journal->look_due_ns = room_is_full(journal->room) ? 0 : THREAD_FOREVER;
+    pthread_mutex_unlock(&journal->mutex);
+    status = thread_start(&journal->thread, "log", run, journal);
+    journal->is_running = status == STATUS_OK;
+    if (status == STATUS_OK)
+        segment->file.fd = -1;
+    return status;
 }
 
 enum status journal_stop(struct journal *journal)
 {
+    if (!journal->is_running)
+        return store_writable(journal->store);
+    journal->is_running = false;
     pthread_mutex_lock(&journal->mutex);
     journal->sync_wanted = journal->appended;
     journal->stopping = true;
@@ -353,7 +376,6 @@ enum status journal_stop(struct journal *journal)
         status = disk_sync(&journal->segment.file); /* for the last mark */
     disk_close(&journal->next_segment.file);
     disk_close(&journal->segment.file);
-    journal_free(journal);
     return status;
 }
 
@@ -430,6 +452,35 @@ void journal_stats(struct journal *journal, struct store_stats *out)
 uint64_t journal_position(struct journal *journal)
 {
     return journal->appended;
+}
+
+uint64_t store_appended(struct store *store)
+{
+    return store->journal->appended;
+}
+
+uint64_t store_logged(struct store *store)
+{
+    return store->journal->done;
+}
+
+void store_await_log(struct store *store, uint64_t position, uint64_t deadline_ns)
+{
+    struct journal *journal = store->journal;
+    pthread_mutex_lock(&journal->mutex);
+    while (journal->done <= position && clock_monotonic_ns() < deadline_ns)
+        thread_wait_until(&journal->progressed, &journal->mutex, deadline_ns);
+    pthread_mutex_unlock(&journal->mutex);
+}
+
+void store_notify(struct store *store)
+{
+    journal_notify(store->journal);
+}
+
+enum status store_sync(struct store *store)
+{
+    return journal_sync(store->journal, store->journal->appended);
 }
 
 /* Under FSYNC_NO gigabytes may be unsynced. Syncing most of them from the caller's thread keeps

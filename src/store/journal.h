@@ -12,11 +12,12 @@ struct log_start {
     uint64_t segment, position;
 };
 
-/* Sets the store's journal and room. Goes on at `position`, the end of `segment`, which it takes on
- * STATUS_OK. */
+/* Sets the store's journal and room, or starts a stopped one again. Goes on at `position`, the end
+ * of `segment`, which it takes on STATUS_OK. */
 enum status journal_start(struct store *store, const struct store_options *options,
                           struct segment *segment, uint64_t position);
 enum status journal_stop(struct journal *journal);
+void journal_free(struct journal *journal); /* once it is stopped; NULL is fine */
 
 uint64_t journal_append(struct journal *journal, struct buffer *commit);
 enum durability journal_durability(struct journal *journal, uint64_t position);

@@ -63,3 +63,17 @@ enum status operation_read_body(const struct operation *operation, void *out, si
     memcpy(out, operation->body.data, size);
     return STATUS_OK;
 }
+
+enum status operation_read_expiry(const struct operation *operation, int64_t since_unix_ms,
+                                  struct expiry_body *out)
+{
+    *out = (struct expiry_body){0};
+    bool is_date_alone = operation->body.size == sizeof out->at_unix_ms;
+    enum status status =
+        operation_read_body(operation, out, is_date_alone ? sizeof out->at_unix_ms : sizeof *out);
+    uint64_t left_ms = (uint64_t)out->left_ms;
+    if (is_date_alone && out->at_unix_ms > since_unix_ms)
+        left_ms = (uint64_t)out->at_unix_ms - (uint64_t)since_unix_ms;
+    out->left_ms = (int64_t)min_u64(left_ms, INT64_MAX / 2);
+    return status;
+}

@@ -60,3 +60,7 @@ enum status operation_take(struct bytes *bytes, struct operation *out);
 
 /* Copies a body that must be `size` bytes long. */
 enum status operation_read_body(const struct operation *operation, void *out, size_t size);
+
+/* One of format version 1 is taken to have been written at `since_unix_ms`. */
+enum status operation_read_expiry(const struct operation *operation, int64_t since_unix_ms,
+                                  struct expiry_body *out);

@@ -135,7 +135,7 @@ static enum status replay_log_bundle(struct reading *reading)
         status = operation_take(&bundle, &operation);
         if (status == STATUS_OK && position >= replay->head.position)
             status = reading->applies ? replay_apply(replay, &operation, position)
-                                      : replay_list(replay, &operation, 0);
+                                      : replay_list_logged(replay, &operation, position);
     }
     return status;
 }
@@ -145,6 +145,10 @@ static enum status read_frames(struct reading *reading)
     struct segment *segment = &reading->recovery->segment;
     for (;;) {
         uint64_t offset = segment->end;
+        if (reading->applies)
+            trail_append_spot(
+                &reading->recovery->spots,
+                (struct log_spot){reading->recovery->position, segment->number, offset});
         enum status status = segment_read(segment, &reading->bundle);
         if (status == STATUS_OK && reading->bundle.size == 0)
             return status;
@@ -274,4 +278,5 @@ void recovery_free(struct recovery *recovery)
 {
     replay_free(&recovery->replay);
     disk_close(&recovery->segment.file);
+    buffer_free(&recovery->spots);
 }

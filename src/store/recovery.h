@@ -3,12 +3,14 @@
 
 #include "store/replay.h"
 #include "store/segment.h"
+#include "store/trail.h"
 
 struct recovery {
     struct replay replay;
     struct segment segment; /* the last one, read to its end */
     uint64_t position;      /* of that end */
     uint64_t torn_bytes;    /* what follows it in the file */
+    struct buffer spots;    /* for trail_begin() */
     bool has_head;
     bool log_is_broken; /* a salvage found that it cannot be added to */
 };

@@ -54,15 +54,10 @@ static enum status set_name(struct replayed *replayed, struct bytes name)
 static enum status set_expiry(const struct replay *replay, const struct operation *operation,
                               struct replayed *replayed)
 {
-    struct expiry_body body = {0};
-    bool is_date_alone = operation->body.size == sizeof body.at_unix_ms;
-    enum status status =
-        operation_read_body(operation, &body, is_date_alone ? sizeof body.at_unix_ms : sizeof body);
-    uint64_t left_ms = (uint64_t)body.left_ms;
-    if (is_date_alone && body.at_unix_ms > replay->head.unix_ms)
-        left_ms = (uint64_t)body.at_unix_ms - (uint64_t)replay->head.unix_ms;
+    struct expiry_body body;
+    enum status status = operation_read_expiry(operation, replay->head.unix_ms, &body);
     replayed->expires_at_ms = body.at_unix_ms;
-    replayed->stored.kept_until_ms = filter_clock_ms() + (int64_t)min_u64(left_ms, INT64_MAX / 2);
+    replayed->stored.kept_until_ms = filter_clock_ms() + body.left_ms;
     return status;
 }
 
@@ -127,6 +122,17 @@ enum status replay_list(struct replay *replay, const struct operation *operation
     default:
         return fail_with(STATUS_DAMAGED, "an operation has the unknown type %u", operation->type);
     }
+}
+
+/* A primary that restarts may give an id again, while its replica's log still has the first use. */
+enum status replay_list_logged(struct replay *replay, const struct operation *operation,
+                               uint64_t position)
+{
+    enum status status = replay_list(replay, operation, 0);
+    if (status == STATUS_OK &&
+        (operation->type == OPERATION_IMAGE || operation->type == OPERATION_ADOPT))
+        find(replay, operation->id)->includes = position;
+    return status;
 }
 
 /* ---- Damage ---- */
@@ -253,11 +259,11 @@ enum status replay_apply(struct replay *replay, const struct operation *operatio
 {
     struct replayed *replayed = find(replay, operation->id);
     enum status status = STATUS_OK;
-    if (!replayed || replayed->stored.lost)
+    if (!replayed || replayed->stored.lost || position < replayed->includes)
         return status;
     if (operation->type == OPERATION_IMAGE && !replayed->filter)
         status = piece_load_image(operation->body, replay->memory, &replayed->filter);
-    else if (operation->type == OPERATION_EFFECTS && position >= replayed->includes)
+    else if (operation->type == OPERATION_EFFECTS)
         status = apply_effects(replay, replayed, operation->body);
     return lose_if_damaged(replay, replayed, status);
 }

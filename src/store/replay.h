@@ -38,9 +38,11 @@ struct replay {
     struct buffer image;
 };
 
-/* The first time. `body_offset` is where the body lies in the snapshot file, or 0 for the log. */
+/* The first time. `body_offset` is where the body lies in the snapshot file. */
 enum status replay_list(struct replay *replay, const struct operation *operation,
                         uint64_t body_offset);
+enum status replay_list_logged(struct replay *replay, const struct operation *operation,
+                               uint64_t position);
 
 /* The second time, for the log alone. replay_load_rest() ends it. */
 enum status replay_apply(struct replay *replay, const struct operation *operation,

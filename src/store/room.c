@@ -89,7 +89,6 @@ void room_init(struct room *room, const struct directory *directory,
                     .approve = approve},
         .directory = directory,
         .appended = appended,
-        .first_position = *appended,
     };
 }
 

@@ -206,7 +206,10 @@ enum status segment_sync(struct segment *segment)
     status = disk_write(&segment->file, offset, &mark, sizeof mark);
     if (status != STATUS_OK)
         return status;
-    disk_uncache(&segment->file, segment->marked, segment->end);
+    if (segment->end > segment->cached_bytes)
+        disk_uncache(&segment->file,
+                     segment->marked - min_u64(segment->cached_bytes, segment->marked),
+                     segment->end - segment->cached_bytes);
     segment->marked = segment->end;
     segment->next_mark = !segment->next_mark;
     return STATUS_OK;

@@ -18,9 +18,10 @@ enum { SEGMENT_HEADER_BYTES = 64 };
 struct segment {
     struct disk_file file;
     uint64_t number, salt;
-    uint64_t end;    /* of the frames read or written so far */
-    uint64_t marked; /* bytes known to be synced */
-    uint64_t held;   /* how far the disk has allocated it, where that is past `end` */
+    uint64_t end;          /* of the frames read or written so far */
+    uint64_t marked;       /* bytes known to be synced */
+    uint64_t held;         /* how far the disk has allocated it, where that is past `end` */
+    uint64_t cached_bytes; /* before the mark, that a sync leaves in the page cache */
     bool sealed;
     uint32_t format_version;
     unsigned next_mark;

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "store/compactor.h"
+#include "store/incoming.h"
 #include "store/recovery.h"
 
 static enum status read_or_create(const struct directory *directory,
@@ -139,6 +140,8 @@ static enum status start_threads(struct store *store, const struct store_options
     store->directory_id = recovery->replay.head.directory_id;
     store->catalog = options->catalog;
     store->last_number = recovery->replay.highest_number;
+    store->has_untold_files = false;
+    trail_begin(&store->trail, &recovery->spots);
     enum status status = journal_start(store, options, &recovery->segment, recovery->position);
     if (status != STATUS_OK)
         return status;
@@ -156,7 +159,10 @@ static enum status start(struct store *store, const struct store_options *option
     struct recovery recovery;
     struct replay *replay = &recovery.replay;
     bool is_new;
-    enum status status = read_or_create(&store->directory, options, &recovery, &is_new);
+    enum status status = incoming_settle(store);
+    if (status != STATUS_OK)
+        return status;
+    status = read_or_create(&store->directory, options, &recovery, &is_new);
     if (status == STATUS_OK)
         status = replay->found_damage ? set_damage_aside(&store->directory, &recovery)
                                       : settle(&store->directory, &recovery);
@@ -168,8 +174,10 @@ static enum status start(struct store *store, const struct store_options *option
     unsigned n_lost = HASH_COUNT(replay->filters);
     if (status == STATUS_OK)
         status = hand_over(&options->catalog, replay, true);
-    if (status == STATUS_OK && replay->found_damage)
+    if (status == STATUS_OK && replay->found_damage) {
+        store->was_salvaged = true;
         status = store_snapshot(store);
+    }
     /* No write will come to ask for the snapshot that may be the way out. */
     if (status == STATUS_OK && room_is_full(&store->room))
         compactor_note_commit(store->compactor, false, recovery.position);
@@ -191,6 +199,8 @@ enum status store_open(const struct store_options *options, struct store **out)
     struct store *store = calloc(1, sizeof *store);
     if (!store)
         return fail_no_memory();
+    store->backups.mutex = store->trail.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    rwlock_init(&store->halt_lock);
     enum status status = directory_open(&store->directory, options->path, true);
     if (status == STATUS_OK)
         status = start(store, options);
@@ -201,15 +211,49 @@ enum status store_open(const struct store_options *options, struct store **out)
     return status;
 }
 
+static void set_halted(struct store *store, bool is_halted)
+{
+    rwlock_write(&store->halt_lock);
+    store->is_halted = is_halted;
+    rwlock_end_write(&store->halt_lock);
+}
+
+enum status store_halt(struct store *store)
+{
+    set_halted(store, true);
+    compactor_stop(store->compactor);
+    return store->journal ? journal_stop(store->journal) : STATUS_OK;
+}
+
+enum status store_reload(struct store *store, const struct store_options *options)
+{
+    enum status status = start(store, options);
+    if (status == STATUS_OK)
+        set_halted(store, false);
+    return status;
+}
+
 enum status store_close(struct store *store)
 {
     if (!store)
         return STATUS_OK;
-    compactor_stop(store->compactor);
-    enum status status = store->journal ? journal_stop(store->journal) : STATUS_OK;
+    enum status status = store_halt(store);
+    free(store->compactor);
+    journal_free(store->journal);
+    buffer_free(&store->trail.spots);
     directory_close(&store->directory);
     free(store);
     return status;
+}
+
+bool store_was_salvaged(const struct store *store)
+{
+    return store->was_salvaged;
+}
+
+const char *store_path(const struct store *store)
+{
+    return store->directory.path;
 }
 
 void store_enrol(struct store *store, struct stored *out)
@@ -217,20 +261,35 @@ void store_enrol(struct store *store, struct stored *out)
     *out = (struct stored){.id = ++store->last_number};
 }
 
-static bool drops_filters(struct bytes commit)
+enum status store_enrol_as(struct store *store, uint64_t id, struct stored *out)
 {
+    if (id > INT64_MAX)
+        return fail_with(STATUS_DAMAGED, "a filter has an impossible id");
+    *out = (struct stored){.id = id};
+    uint64_t last = store->last_number;
+    while (last < id && !atomic_compare_exchange_weak(&store->last_number, &last, id))
+        ;
+    return STATUS_OK;
+}
+
+/* A bit for each type of operation. */
+static unsigned types_in(struct bytes commit)
+{
+    unsigned types = 0;
     struct operation operation;
     while (commit.size > 0 && operation_take(&commit, &operation) == STATUS_OK)
-        if (operation.type == OPERATION_DROP || operation.type == OPERATION_FLUSH)
-            return true;
-    return false;
+        types |= 1U << operation.type;
+    return types;
 }
 
 uint64_t store_append(struct store *store, struct buffer *commit)
 {
-    bool drops = drops_filters(buffer_bytes(commit));
+    unsigned types = types_in(buffer_bytes(commit));
     uint64_t position = journal_append(store->journal, commit);
-    compactor_note_commit(store->compactor, drops, position);
+    if (types & 1U << OPERATION_ADOPT)
+        store->trail.adopt_position = position;
+    compactor_note_commit(store->compactor, types & (1U << OPERATION_DROP | 1U << OPERATION_FLUSH),
+                          position);
     return position;
 }
 

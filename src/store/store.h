@@ -4,6 +4,7 @@
 #pragma once
 
 #include "store/commit.h"
+#include "store/directory.h"
 
 enum fsync_policy { FSYNC_ALWAYS, FSYNC_EVERYSEC, FSYNC_NO };
 enum durability { DURABILITY_PENDING, DURABILITY_DONE, DURABILITY_FAILED };
@@ -138,6 +139,46 @@ enum status store_snapshot_in_background(struct store *store); /* STATUS_BUSY du
 /* Makes a snapshot in progress begin again: nothing that it reads after this call is published.
  * Any locks may be held. */
 void store_restart_snapshot(struct store *store);
+
+/* ---- For replicas: trail.c, incoming.c, and the above ---- */
+
+/* Lock-free: the end of the last commit, and of the last that is DURABILITY_DONE. */
+uint64_t store_appended(struct store *store);
+uint64_t store_logged(struct store *store);
+
+/* Blocks until store_logged() is past `position`, or until then on clock_monotonic_ns(). */
+void store_await_log(struct store *store, uint64_t position, uint64_t deadline_ns);
+enum status store_sync(struct store *store); /* blocks until every commit is synced */
+void store_notify(struct store *store);      /* calls the watcher */
+
+/* Blocks while it fills `out` with a few MiB of the log from `position` to store_logged(). *is_cut
+ * says that they end within a commit. STATUS_LOST if the log no longer has them. */
+enum status store_read_log(struct store *store, uint64_t position, struct buffer *out,
+                           bool *is_cut);
+/* The same for the piece at `offset` of a filter file that the log names. */
+enum status store_read_piece(struct store *store, uint64_t file_number, uint64_t offset,
+                             struct buffer *out);
+
+/* Snapshots leave the log from `position` on, and its files, while that is at most `max_bytes` and
+ * the disk has room to spare. */
+void store_keep_log(struct store *store, uint64_t position, uint64_t max_bytes);
+
+/* As store_enrol(), with an id from another store. */
+enum status store_enrol_as(struct store *store, uint64_t id, struct stored *out);
+
+bool store_was_salvaged(const struct store *store); /* at this start */
+const char *store_path(const struct store *store);
+
+/* A whole data directory is written at this path, and then discarded or accepted. Once accepted, it
+ * is what the next store_reload() or start finds. */
+struct path store_incoming_path(const struct store *store);
+void store_discard_copy(struct store *store);
+enum status store_accept_copy(struct store *store);
+
+/* Between these two, nothing may be appended, and the catalog must be emptied. The second recovers
+ * it as store_open() does, and may be tried again. Positions may go back. */
+enum status store_halt(struct store *store);
+enum status store_reload(struct store *store, const struct store_options *options);
 
 /* ---- Offline ---- */
 

@@ -45,7 +45,9 @@ enum status engine_flush(struct access *access)
     transaction_begin_change(access, &own, NULL, 0);
     struct buffer *commit = &access->transaction->commit;
     size_t mark = commit->size;
-    status = commit_add_flush(commit);
+    status = engine_writable(engine); /* under the lock, which a new replica waits for */
+    if (status == STATUS_OK)
+        status = commit_add_flush(commit);
     if (status == STATUS_OK && (status = registry_flush(engine, access->transaction)) != STATUS_OK)
         commit->size = mark;
     transaction_end_change(access, &own);

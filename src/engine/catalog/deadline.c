@@ -47,7 +47,8 @@ struct instant deadline_from_date(int64_t at_unix_ms)
 bool deadline_has_passed(const struct entry *entry, struct instant now)
 {
     struct instant at = deadline_of(entry);
-    return at.unix_ms != 0 && at.unix_ms <= now.unix_ms && at.steady_ms <= now.steady_ms;
+    return at.unix_ms != 0 && at.unix_ms <= now.unix_ms && at.steady_ms <= now.steady_ms &&
+           !entry->engine->is_following;
 }
 
 bool deadline_date_is_early(const struct entry *entry, struct instant now)

@@ -165,9 +165,19 @@ uint64_t registry_n_filters(const struct engine *engine)
     return ENGINE_PART(engine)->n_filters;
 }
 
+uint64_t registry_n_stored(const struct engine *engine)
+{
+    return ENGINE_PART(engine)->n_stored;
+}
+
 uint64_t registry_log_position(const struct engine *engine)
 {
     return ENGINE_PART(engine)->log_position;
+}
+
+void registry_forget_log(struct engine *engine)
+{
+    ENGINE_PART(engine)->log_position = 0;
 }
 
 struct bytes registry_name(const struct entry *entry)
@@ -301,6 +311,7 @@ static void enlist(struct entry *entry)
 {
     ENTRY_PART(entry)->serial = ++ENGINE_PART(entry->engine)->last_serial;
     DL_APPEND(*list_of(entry), ENTRY_PART(entry));
+    ENGINE_PART(entry->engine)->n_stored += !entry->read_only;
     windows_schedule(entry);
 }
 
@@ -325,6 +336,7 @@ void registry_unlink(struct entry *entry, struct entry *successor)
     if (ENGINE_PART(entry->engine)->next_to_list == ENTRY_PART(entry))
         registry_note_listed(entry);
     DL_DELETE(*list_of(entry), ENTRY_PART(entry));
+    ENGINE_PART(entry->engine)->n_stored -= !entry->read_only;
 }
 
 enum status registry_flush(struct engine *engine, struct transaction *transaction)
@@ -347,6 +359,7 @@ enum status registry_flush(struct engine *engine, struct transaction *transactio
     name_table_destroy(&full);
     DL_CONCAT(transaction->flushed, registry->entries);
     registry->entries = registry->next_to_list = NULL;
+    registry->n_stored = 0;
     return STATUS_OK;
 }
 

@@ -23,6 +23,7 @@ bool registry_is_lost(struct engine *engine, struct bytes name);
 /* Whether the name means a filter that has not expired, and is older than `entry` unless NULL. */
 bool registry_shows_since(struct engine *engine, struct bytes name, const struct entry *entry);
 uint64_t registry_n_filters(const struct engine *engine);    /* hidden ones included */
+uint64_t registry_n_stored(const struct engine *engine);     /* the same, less the read-only ones */
 uint64_t registry_log_position(const struct engine *engine); /* of the last change */
 struct bytes registry_name(const struct entry *entry);       /* under that lock or the entry's */
 
@@ -34,6 +35,8 @@ enum status registry_check_length(struct bytes name);
 /* The catalog's lock, as far as `scope` needs it. */
 void registry_lock(struct engine *engine, enum transaction_scope scope);
 void registry_unlock(struct engine *engine, enum transaction_scope scope);
+
+void registry_forget_log(struct engine *engine); /* its positions are about to mean others */
 
 /* ---- With it ---- */
 

@@ -11,9 +11,14 @@ static enum status take_recovered(void *context, const struct stored *stored, st
     struct engine *engine = context;
     struct entry *entry;
     struct bytes copy;
-    if (stored->lost && registry_named(engine, name)) { /* damage hid its drop or its renaming */
+    registry_lock(engine, TRANSACTION_LISTS);
+    bool is_taken = registry_named(engine, name);
+    registry_unlock(engine, TRANSACTION_LISTS);
+    if (is_taken) { /* if it is lost, damage hid its drop or its renaming */
         filter_free(filter);
-        return STATUS_OK;
+        return stored->lost
+                   ? STATUS_OK
+                   : fail_with(STATUS_EXISTS, "the name %s is taken here", text_quote(name).text);
     }
     if (stored->lost)
         log_warning("%s is lost: it answers with an error until it is dropped or replaced",
@@ -25,12 +30,16 @@ static enum status take_recovered(void *context, const struct stored *stored, st
         entry_release(entry);
         return status;
     }
+    registry_lock(engine, TRANSACTION_CATALOG); /* a replica recovers while it serves */
+    rwlock_write(&entry->lock);
     *durable_stored(entry) = *stored;
     registry_link(entry, copy);
     struct instant at = deadline_from_date(expires_at_ms);
     if (at.steady_ms > stored->kept_until_ms) /* the clock is slow */
         at.steady_ms = stored->kept_until_ms;
     deadline_set(entry, at);
+    rwlock_end_write(&entry->lock);
+    registry_unlock(engine, TRANSACTION_CATALOG);
     return STATUS_OK;
 }
 
@@ -112,6 +121,8 @@ static enum status list_catalog(void *context, struct snapshot_list *list)
     }
     registry_unlock(engine, TRANSACTION_LISTS);
     buffer_free(&step.names);
+    if (status == STATUS_OK && engine->is_torn)
+        return fail_with(STATUS_BUSY, "the filters in memory are not those of the log");
     /* Once tables are lost nothing is logged, not even the drops that the list reflects. */
     return status == STATUS_OK ? engine_check_tables(engine) : status;
 }

@@ -12,8 +12,8 @@
 
 extern const struct command bloom_commands[], client_commands[], connection_commands[],
     cuckoo_commands[], describe_commands[], expiry_commands[], filter_commands[], info_commands[],
-    keyspace_commands[], multi_commands[], packed_commands[], pubsub_commands[], server_commands[],
-    transfer_commands[];
+    keyspace_commands[], multi_commands[], packed_commands[], pubsub_commands[],
+    replication_commands[], server_commands[], transfer_commands[];
 
 struct command_family {
     const char *group;          /* as COMMAND DOCS shows it */

@@ -1,0 +1,77 @@
+/* node.c: what both roles do with the node's state. */
+#include "replication/node.h"
+
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "engine/info.h"
+
+bool node_is_whole(const struct replication *self)
+{
+    return self->record.history.n_terms > 0 && !self->is_copying && !engine_is_torn(self->engine);
+}
+
+struct holding node_holding(const struct replication *self)
+{
+    return (struct holding){self->record.history, store_logged(self->store),
+                            engine_n_stored(self->engine), self->token};
+}
+
+void node_wait(struct replication *self, uint64_t for_ns)
+{
+    thread_wait_until(&self->changed, &self->mutex,
+                      for_ns == FOR_GOOD ? THREAD_FOREVER : clock_monotonic_ns() + for_ns);
+}
+
+void node_break_links(struct replication *self)
+{
+    for (size_t i = 0; i < MAX_LINKS; i++)
+        if (self->links[i] >= 0)
+            shutdown(self->links[i], SHUT_RDWR);
+}
+
+void node_set_copying(struct replication *self, bool is_copying)
+{
+    self->is_copying = is_copying;
+    if (!node_is_whole(self))
+        standing_extend(&self->standing, 0);
+    else if (node_is_replica(self) && self->options.is_async)
+        standing_extend(&self->standing, FOR_GOOD);
+}
+
+enum status node_save_history(struct replication *self, uint64_t turn,
+                              const struct history *history)
+{
+    pthread_mutex_lock(&self->record_mutex);
+    struct record record = self->record;
+    record.history = *history;
+    record.may_lose = history->n_terms > 0 ? 0 : record.may_lose;
+    enum status status = self->turn == turn ? STATUS_OK : fail_turn_over();
+    if (status == STATUS_OK && memcmp(&record, &self->record, sizeof record) != 0)
+        status = record_save(store_path(self->store), &record);
+    pthread_mutex_lock(&self->mutex);
+    if (status == STATUS_OK)
+        self->record = record;
+    pthread_mutex_unlock(&self->mutex);
+    pthread_mutex_unlock(&self->record_mutex);
+    return status;
+}
+
+void node_note_problem(struct replication *self, uint64_t turn, const struct address *peer)
+{
+    char problem[sizeof self->problem];
+    snprintf(problem, sizeof problem, "%s", status_message());
+    for (char *at = problem; *at; at++)
+        *at = (char)(*at >= ' ' && *at <= '~' ? *at : '?');
+    pthread_mutex_lock(&self->mutex);
+    bool is_new = self->turn == turn && strcmp(problem, self->problem) != 0;
+    if (is_new)
+        memcpy(self->problem, problem, sizeof problem);
+    pthread_mutex_unlock(&self->mutex);
+    if (is_new && peer)
+        log_warning("cannot follow %s port %u: %s", peer->host, peer->port, problem);
+    else if (is_new)
+        log_warning("cannot begin as the primary: %s", problem);
+}

@@ -1,0 +1,374 @@
+/* replication.c: the role: changing it, and the thread that carries it out. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "replication/node.h"
+
+#define REVIEW_NS (25 * MS_NS)
+#define MAX_RETRY_NS (60000 * MS_NS)
+#define SETTLE_NS (3000 * MS_NS)
+
+enum { PRIORITY_NEVER = 0, PRIORITY_USUAL = 100, PRIORITY_ASYNC = 200 };
+
+/* ---- Turns: with the mutex held ---- */
+
+static void begin_turn(struct replication *self)
+{
+    self->turn++;
+    self->turn_ns = self->heard_ns = lease_clock_ns();
+    self->token = disk_unique_number();
+    self->quiet_until_ns = self->gave_until_ns;
+    self->is_open = self->has_source = self->is_linked = false;
+    self->problem[0] = '\0';
+    memset(self->replicas, 0, sizeof self->replicas);
+    engine_set_following(self->engine, true);
+    self->standing.takes_writes = false;
+    self->standing.unconfirmed = 0;
+    standing_extend(&self->standing, 0);
+    node_set_copying(self, self->is_copying && node_is_replica(self));
+    node_break_links(self);
+    pthread_cond_broadcast(&self->changed);
+}
+
+static void open_term(struct replication *self)
+{
+    self->is_open = true;
+    self->problem[0] = '\0';
+    engine_set_following(self->engine, false);
+    replicas_review(self);
+}
+
+static void rest(struct replication *self, uint64_t turn, uint64_t until_ns)
+{
+    for (uint64_t now_ns; self->turn == turn && (now_ns = lease_clock_ns()) < until_ns;)
+        node_wait(self, until_ns - now_ns);
+}
+
+/* ---- The thread. These are called with the mutex held, and let it go while they work. ---- */
+
+static enum status begin_term(struct replication *self, uint64_t turn)
+{
+    struct history history = self->record.history;
+    bool was_open = self->is_open;
+    bool is_chosen = self->is_promoted || self->options.min_replicas > 0;
+    pthread_mutex_unlock(&self->mutex);
+    enum status status =
+        self->applier || engine_is_torn(self->engine) ? following_prepare(self) : STATUS_OK;
+    if (status == STATUS_OK && !was_open)
+        status = store_sync(self->store);
+    history_begin_term(&history, history.lineage ? store_logged(self->store) : 0, is_chosen);
+    if (status == STATUS_OK)
+        status = node_save_history(self, turn, &history);
+    if (status == STATUS_IO && !is_chosen && !was_open) { /* a full disk stops no start */
+        log_warning("%s", status_message());
+        status = STATUS_OK;
+    }
+    pthread_mutex_lock(&self->mutex);
+    /* A replica may have come meanwhile with more. The term has no writes, so it stands for none.
+     */
+    if (status != STATUS_OK || self->turn != turn || self->has_source)
+        return status;
+    open_term(self);
+    pthread_mutex_unlock(&self->mutex);
+    applier_free(self->applier);
+    self->applier = NULL;
+    engine_resume_upkeep(self->engine);
+    pthread_mutex_lock(&self->mutex);
+    return STATUS_OK;
+}
+
+static enum status catch_up(struct replication *self, uint64_t turn)
+{
+    struct address address = self->source_address;
+    struct holding holding = self->source;
+    pthread_mutex_unlock(&self->mutex);
+    enum status status = following_catch_up(self, turn, &address, &holding);
+    pthread_mutex_lock(&self->mutex);
+    if (self->turn == turn) {
+        self->has_source = false;
+        memset(self->replicas, 0, sizeof self->replicas); /* they were judged by the old log */
+    }
+    return status;
+}
+
+static enum status lead(struct replication *self, uint64_t turn)
+{
+    if (self->has_source)
+        return catch_up(self, turn);
+    if (replicas_allow_term(self))
+        return begin_term(self, turn);
+    self->settled_turn = turn;
+    pthread_cond_broadcast(&self->changed);
+    if (replicas_review(self)) {
+        pthread_mutex_unlock(&self->mutex);
+        store_notify(self->store);
+        pthread_mutex_lock(&self->mutex);
+    } else {
+        bool is_alone = self->standing.unconfirmed == FOR_GOOD && self->record.history.n_terms == 0;
+        node_wait(self, is_alone ? FOR_GOOD : REVIEW_NS);
+    }
+    return STATUS_OK;
+}
+
+static enum status follow(struct replication *self, uint64_t turn)
+{
+    self->settled_turn = turn;
+    pthread_cond_broadcast(&self->changed);
+    rest(self, turn, self->quiet_until_ns);
+    if (self->turn != turn)
+        return STATUS_OK;
+    struct address primary = self->record.primary;
+    pthread_mutex_unlock(&self->mutex);
+    enum status status = following_run(self, turn, &primary);
+    pthread_mutex_lock(&self->mutex);
+    self->is_linked = false;
+    return status;
+}
+
+/* Reading the data directory again is dear, and so is a copy that the disk has no room for. */
+static void *run(void *context)
+{
+    struct replication *self = context;
+    uint64_t retry_ns = PULSE_NS;
+    pthread_mutex_lock(&self->mutex);
+    while (!self->is_stopping) {
+        uint64_t turn = self->turn;
+        struct address peer = node_is_replica(self) ? self->record.primary : self->source_address;
+        bool has_peer = node_is_replica(self) || self->has_source;
+        enum status status = node_is_replica(self) ? follow(self, turn) : lead(self, turn);
+        if (status == STATUS_OK)
+            continue;
+        bool is_dear = engine_is_torn(self->engine) || self->has_toiled;
+        self->has_toiled = false;
+        pthread_mutex_unlock(&self->mutex);
+        node_note_problem(self, turn, has_peer ? &peer : NULL);
+        pthread_mutex_lock(&self->mutex);
+        uint64_t now_ns = lease_clock_ns();
+        retry_ns = is_dear ? min_u64(2 * retry_ns, MAX_RETRY_NS) : PULSE_NS;
+        rest(self, turn, now_ns + retry_ns);
+    }
+    pthread_mutex_unlock(&self->mutex);
+    return NULL;
+}
+
+/* ---- Changing the role ---- */
+
+/* With --min-replicas, later writes are acknowledged ones, whoever says otherwise. */
+static void point_at(const struct replication *self, struct record *record,
+                     const struct address *primary)
+{
+    record->primary = *primary;
+    record->may_lose = MAY_LOSE_UNRELATED | (self->options.min_replicas ? 0 : MAY_LOSE_LATER);
+}
+
+static enum status change_role(struct replication *self, const struct address *primary)
+{
+    struct record record = self->record;
+    if (primary)
+        point_at(self, &record, primary);
+    else
+        record = (struct record){.option = record.option, .history = record.history};
+    bool changes = !address_equal(&record.primary, &self->record.primary);
+    if (!changes && !primary)
+        return STATUS_OK;
+    pthread_mutex_lock(&self->mutex);
+    bool lacks_copy = self->lacks_copy || engine_is_torn(self->engine);
+    pthread_mutex_unlock(&self->mutex);
+    if (!primary && lacks_copy)
+        return fail_with(STATUS_INVALID,
+                         "this replica has no whole copy, so it cannot be a primary");
+    enum status status = record_save(store_path(self->store), &record);
+    if (status != STATUS_OK)
+        return status;
+
+    pthread_mutex_lock(&self->mutex);
+    self->record = record;
+    self->is_promoted = !primary;
+    /* Without --min-replicas nothing tells us that the leases of its siblings have ended. */
+    if (!primary && self->options.min_replicas == 0 && !self->options.is_async &&
+        record.history.n_terms > 0)
+        self->gave_until_ns = lease_clock_ns() + LEASE_DEBT_NS;
+    if (changes)
+        begin_turn(self);
+    pthread_mutex_unlock(&self->mutex);
+    store_notify(self->store);
+    if (!primary)
+        log_info("this server is now a primary");
+    else if (changes)
+        log_info("this server is now a replica of %s port %u", primary->host, primary->port);
+    return STATUS_OK;
+}
+
+enum status replication_set_primary(struct replication *self, const struct address *primary,
+                                    bool awaits)
+{
+    if (!self->store)
+        return primary ? fail_with(STATUS_UNSUPPORTED, "a replica needs --data-dir") : STATUS_OK;
+    pthread_mutex_lock(&self->record_mutex);
+    enum status status = change_role(self, primary);
+    pthread_mutex_unlock(&self->record_mutex);
+
+    uint64_t end_ns = lease_clock_ns() + SETTLE_NS;
+    pthread_mutex_lock(&self->mutex);
+    while (awaits && !primary && self->settled_turn != self->turn && lease_clock_ns() < end_ns)
+        node_wait(self, PULSE_NS);
+    pthread_mutex_unlock(&self->mutex);
+    return status;
+}
+
+/* ---- Starting and stopping ---- */
+
+bool replication_may_follow(const struct replication_options *options, const char *data_dir)
+{
+    return options->primary.port != 0 || options->min_replicas > 0 ||
+           (data_dir && record_load(data_dir, &(struct record){0}) != STATUS_NOT_FOUND);
+}
+
+static enum status load_role(struct replication *self)
+{
+    const struct address *option = &self->options.primary;
+    struct record *record = &self->record;
+    enum status status = record_load(store_path(self->store), record);
+    if (status != STATUS_OK && status != STATUS_NOT_FOUND)
+        return status;
+    /* What the last run gave was not stored, and a directory that is empty may have been wiped. */
+    bool may_have_given = status == STATUS_OK || self->options.min_replicas > 0;
+    struct record stored = *record;
+    if (option->port != 0 && !address_equal(option, &record->option)) {
+        record->option = *option;
+        point_at(self, record, option);
+    }
+    if (store_was_salvaged(self->store))
+        record->history.n_terms = 0;
+    if (memcmp(&stored, record, sizeof stored) != 0 &&
+        (status = record_save(store_path(self->store), record)) != STATUS_OK)
+        return status;
+
+    if (!may_have_given && !node_is_replica(self))
+        return STATUS_OK;
+    self->gave_until_ns = may_have_given ? lease_clock_ns() + LEASE_DEBT_NS : 0;
+    begin_turn(self);
+    if (node_is_replica(self) &&
+        (address_equal(&stored.primary, &record->primary) || stored.history.lineage == 0))
+        self->quiet_until_ns = 0;
+    if (node_is_replica(self))
+        log_info("this server is a replica of %s port %u", record->primary.host,
+                 record->primary.port);
+    return !node_is_replica(self) && replicas_allow_term(self) ? begin_term(self, self->turn)
+                                                               : STATUS_OK;
+}
+
+enum status replication_start(const struct replication_options *options, struct engine *engine,
+                              struct replication **out)
+{
+    if (!engine_store(engine) && (options->primary.port != 0 || options->min_replicas > 0))
+        return fail_with(STATUS_INVALID, "--replicaof and --min-replicas need --data-dir");
+    struct replication *self = aligned_alloc(LINE_BYTES, sizeof *self);
+    if (!self)
+        return fail_no_memory();
+    *self = (struct replication){
+        .standing = {FOR_GOOD, 1, true, FOR_GOOD},
+        .options = *options,
+        .engine = engine,
+        .store = engine_store(engine),
+        .node = disk_unique_number() | 1,
+        .token = disk_unique_number(),
+        .record_mutex = PTHREAD_MUTEX_INITIALIZER,
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
+        .links = {-1, -1, -1},
+        .is_open = true,
+    };
+    pthread_mutex_lock(&self->mutex);
+    enum status status = self->store ? load_role(self) : STATUS_OK;
+    pthread_mutex_unlock(&self->mutex);
+    if (status == STATUS_OK && self->store)
+        status = thread_start(&self->thread, "replication", run, self);
+    if (status == STATUS_OK)
+        *out = self;
+    else
+        free(self);
+    return status;
+}
+
+void replication_stop(struct replication *self)
+{
+    if (self && self->store) {
+        pthread_mutex_lock(&self->record_mutex);
+        pthread_mutex_lock(&self->mutex);
+        self->is_stopping = true;
+        self->turn++;
+        node_break_links(self);
+        pthread_cond_broadcast(&self->changed);
+        pthread_mutex_unlock(&self->mutex);
+        pthread_mutex_unlock(&self->record_mutex);
+        pthread_join(self->thread, NULL);
+        applier_free(self->applier);
+    }
+    free(self);
+}
+
+/* ---- Asking ---- */
+
+const struct standing *replication_standing(const struct replication *self)
+{
+    return &self->standing;
+}
+
+const char *replication_refusal(struct replication *self, bool writes)
+{
+    pthread_mutex_lock(&self->mutex);
+    bool is_replica = node_is_replica(self), is_whole = node_is_whole(self);
+    pthread_mutex_unlock(&self->mutex);
+    if (!is_replica && self->options.min_replicas > 0)
+        return "NOREPLICAS too few replicas are in step for this server to be sure that it is the "
+               "primary";
+    if (is_replica && writes)
+        return "READONLY You can't write against a read only replica.";
+    if (is_replica && is_whole)
+        return "MASTERDOWN this replica is not in step with its primary, so it may lack keys";
+    return is_replica ? "LOADING this replica has no whole copy yet"
+                      : "LOADING this server is becoming the primary";
+}
+
+/* With --min-replicas, a promoted node takes what it lacks from its sibling. */
+static unsigned priority(const struct replication *self)
+{
+    if (!node_is_whole(self) || (self->is_told_behind && self->options.min_replicas == 0))
+        return PRIORITY_NEVER;
+    return self->options.is_async ? PRIORITY_ASYNC : PRIORITY_USUAL;
+}
+
+void replication_report(struct replication *self, struct replication_report *out)
+{
+    pthread_mutex_lock(&self->mutex);
+    bool answers = standing_tenure(&self->standing) != 0;
+    *out = (struct replication_report){
+        .is_replica = node_is_replica(self),
+        .answers_lookups = answers,
+        .takes_writes = answers && self->standing.takes_writes,
+        .position = self->store ? store_logged(self->store) : 0,
+        .lineage = self->record.history.lineage,
+        .min_replicas = self->options.min_replicas,
+        .n_copies = self->n_copies,
+        .n_resumes = self->n_resumes,
+        .n_dropped = self->n_dropped,
+    };
+    memcpy(out->problem, self->problem, sizeof out->problem);
+    replicas_report(self, out);
+    if (out->is_replica) {
+        uint64_t silent_ns = lease_clock_ns() - self->heard_ns;
+        out->primary = self->record.primary;
+        out->link = !self->is_linked || silent_ns >= LEASE_NS ? LINK_DOWN
+                    : node_is_whole(self)                     ? LINK_UP
+                                                              : LINK_COPYING;
+        out->is_async = self->options.is_async;
+        out->is_in_step = answers && !out->is_async;
+        out->priority = priority(self);
+        out->silent_ms = silent_ns / MS_NS;
+        out->lag_bytes = self->primary_position - min_u64(out->position, self->primary_position);
+    }
+    pthread_mutex_unlock(&self->mutex);
+}

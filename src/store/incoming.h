@@ -1,0 +1,11 @@
+/* incoming.h: a replica's new copy, which takes the old one's place whole or not at all.
+ *
+ * It is written in `incoming/`. Renaming that to `arrived/` decides the matter, and the files are
+ * then linked into the directory, which can be done again after a crash. */
+#pragma once
+
+#include "store/state.h"
+
+/* Finishes a swap that was decided, and deletes what is left of any copy. Nothing else may be using
+ * the directory's files. */
+enum status incoming_settle(struct store *store);

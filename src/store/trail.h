@@ -1,0 +1,31 @@
+/* trail.h: the log as replicas read it: where positions lie, and which files are kept for them.
+ *
+ * Any thread may call. store.h has the calls for the store's user. */
+#pragma once
+
+#include <pthread.h>
+
+#include "store/directory.h"
+
+/* Where a frame starts, or will. */
+struct log_spot {
+    uint64_t position, segment, offset;
+};
+
+struct trail {
+    pthread_mutex_t mutex;    /* a leaf; it guards the next three */
+    struct buffer spots;      /* in order: one for each segment, and for each MiB */
+    struct log_spot ends[16]; /* of the latest reads, where the next ones begin */
+    size_t n_reads;
+    _Atomic uint64_t keep_position, max_kept_bytes; /* the second is 0 if nothing is kept */
+    _Atomic uint64_t adopt_position; /* the end of the last commit that names a filter file */
+};
+
+struct store;
+
+void trail_append_spot(struct buffer *spots, struct log_spot spot); /* unless it is too close */
+void trail_note(struct trail *trail, struct log_spot spot);
+void trail_begin(struct trail *trail, struct buffer *spots); /* takes those that recovery found */
+
+/* Adds what replicas still need to the files that a sweep is about to keep. */
+void trail_spare(struct store *store, struct files_in_use *in_use);
