@@ -59,36 +59,61 @@ static bool is_string(const struct filterd_reply *reply, size_t size)
     return reply->type == FILTERD_REPLY_STRING && reply->size == size;
 }
 
+/* Counts the hits among keys that are new, unless the group is a copy of a popular one. */
+static enum status check_verdict(struct workload *workload, uint64_t first_index, bool was_added,
+                                 uint32_t n_hits, uint64_t *n_new_keys, uint64_t *n_new_hits)
+{
+    if (was_added != ((double)n_hits / KEYS_A_GROUP <= MAX_SEEN_SHARE))
+        return fail_wrong("a group with %" PRIu32 " hits was %s", n_hits,
+                          was_added ? "added" : "refused");
+    size_t popular = workload_popular_group(workload, first_index);
+    if (popular == N_POPULAR_GROUPS) {
+        *n_new_keys += KEYS_A_GROUP;
+        *n_new_hits += n_hits;
+        return was_added ? STATUS_OK : fail_wrong("a new group was refused");
+    }
+    workload->was_popular_sent[popular] = true;
+    if (was_added ? ++workload->n_popular_adds[popular] > workload->target->n_ports
+                  : n_hits < KEYS_A_GROUP)
+        return fail_wrong("a copy of a group has only %" PRIu32 " hits", n_hits);
+    return STATUS_OK;
+}
+
 static enum status check_groups(struct workload *workload, struct request_batch *batch,
                                 const struct filterd_reply *reply)
 {
-    size_t n_groups = request_batch_n_groups(batch);
+    size_t n_groups = request_batch_n_groups(batch), stride = cell_bytes_a_group(&workload->cell);
     bool adds = cell_adds(&workload->cell);
     if (adds && (reply->type != FILTERD_REPLY_ARRAY || reply->size != 2 ||
-                 !is_string(&reply->items[0], bitmap_bytes(n_groups)) ||
-                 bitmap_count((const uint8_t *)reply->items[0].text, 0, n_groups) != n_groups))
-        return fail_wrong("not every group was added");
-    const struct filterd_reply *hits = adds ? &reply->items[1] : reply;
-    if (!is_string(hits, n_groups * sizeof(uint32_t)))
+                 !is_string(&reply->items[0], bitmap_bytes(n_groups))))
+        return fail_wrong("the reply does not say which groups were added");
+    const struct filterd_reply *counts = adds ? &reply->items[1] : reply;
+    if (!is_string(counts, n_groups * stride))
         return fail_wrong("the reply is not the hits of %zu groups", n_groups);
 
-    uint64_t n_all_hits = 0;
-    for (size_t i = 0; i < n_groups; i++) {
-        uint32_t n_hits = load_u32(hits->text + i * sizeof n_hits);
+    uint64_t n_new_keys = 0, n_new_hits = 0;
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < n_groups && status == STATUS_OK; i++) {
+        uint32_t n_hits = load_u32(counts->text + i * stride);
         size_t first = batch->group_offsets[i], n_keys = batch->group_offsets[i + 1] - first;
         size_t n_expected = adds ? 0 : bitmap_count(batch->expected, first, n_keys);
         bool is_exact = !adds && workload->checking == CHECK_EXACT;
         if (n_hits < n_expected || n_hits > (is_exact ? n_expected : n_keys))
             return fail_wrong("a group has %" PRIu32 " hits, not %zu", n_hits, n_expected);
-        n_all_hits += n_hits;
+        if (stride > sizeof n_hits && load_u32(counts->text + i * stride + sizeof n_hits) != n_keys)
+            return fail_wrong("a record was not cut into %zu keys", n_keys);
+        if (adds)
+            status = check_verdict(workload, batch->first_index + first,
+                                   bitmap_get((const uint8_t *)reply->items[0].text, i), n_hits,
+                                   &n_new_keys, &n_new_hits);
     }
     if (adds) {
-        workload->n_added += batch->keys.n_keys;
-        workload->n_not_new += n_all_hits;
+        workload->n_added += n_new_keys;
+        workload->n_not_new += n_new_hits;
     } else if (workload->checking == CHECK_EXACT) {
         note_answered(batch);
     }
-    return STATUS_OK;
+    return status;
 }
 
 static enum status append_booleans(const struct filterd_reply *items, size_t n_items,
@@ -163,6 +188,9 @@ static bool is_beyond_chance(const struct cell *cell, uint64_t n_present, uint64
 enum status answers_conclude(struct workload *workload)
 {
     const struct cell *cell = &workload->cell;
+    for (size_t i = 0; i < N_POPULAR_GROUPS; i++)
+        if (workload->was_popular_sent[i] && workload->n_popular_adds[i] == 0)
+            return fail_wrong("every copy of a group was refused");
     uint64_t n_absent = workload->n_added, n_passed = workload->n_not_new;
     for (size_t i = 0; i < workload->n_batches; i++) {
         const struct request_batch *batch = &workload->batches[i];

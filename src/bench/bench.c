@@ -21,8 +21,9 @@ struct bench_settings {
 static const struct option_spec options[] = {
     {"suite", 0, OPTION_CHOICE(SETTINGS, suite, SUITE_NAMES),
      .default_help = "quick, unless an axis, --cross or --port is given",
-     .help = "A named set of cells: a few seconds' worth, each placement, filters that do not fit "
-             "the card, bystanders beside each heavy neighbour, or every axis."},
+     .help =
+         "A named set of cells: a few seconds' worth, each placement, filters that do not fit "
+         "the card, bystanders beside each heavy neighbour, de-duplicating text, or every axis."},
     {"cross", 0, OPTION_LIST(SETTINGS, crosses), .value_name = "'AXIS=A,B ...'",
      .help = "Run every combination of these values."},
     {"seconds", 0, OPTION_REAL(SETTINGS, setup.seconds), .value_name = "S", .default_value = "0.5",

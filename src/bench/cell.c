@@ -93,8 +93,12 @@ enum status cell_set(struct cell *cell, struct bytes axis_name, struct bytes val
 
 void cell_settle(struct cell *cell)
 {
-    if (cell->form == FORM_WIDTH && cell->shape == SHAPE_URL)
+    if (cell->form == FORM_WIDTH && cell->shape >= SHAPE_URL)
         cell->form = FORM_OFFSETS;
+    if (cell_has_records(cell) && cell->op != OP_DELETE)
+        cell->op = cell_adds(cell) ? OP_ADD_GROUPS : OP_GROUPS;
+    if (cell_has_records(cell) || cell->op == OP_ADD_GROUPS)
+        cell->batch_keys = round_up(cell->batch_keys, KEYS_A_GROUP);
     if (cell->form == FORM_MULTI && cell->op == OP_DELETE)
         cell->form = FORM_SINGLE; /* CF.DEL takes one key */
     if (cell->neighbour && cell->fsync == CELL_LOG_NONE)
@@ -116,6 +120,9 @@ enum status cell_check(const struct cell *cell, bool is_remote, bool has_card)
     } rules[] = {
         {cell->op == OP_DELETE && cell->kind != KIND_CUCKOO, "only a cuckoo filter deletes"},
         {cell_has_groups(cell) && !cell_is_packed(cell), "groups need a packed form"},
+        {cell->shape == SHAPE_PROSE && (cell->form != FORM_OFFSETS || cell->op == OP_DELETE ||
+                                        cell->probe || cell->writer_keys_per_s),
+         "prose is looked up or added as RECORDS, with no client beside it"},
         {cell->writer_keys_per_s > 0 && cell_writes(cell), "a writer runs beside lookups only"},
         {cell->probe && cell->op == OP_DELETE, "a probe's keys would be deleted"},
         {cell->path != PATH_TCP && (cell->op != OP_LOOKUP || !cell_is_packed(cell) || cell->tls),
@@ -166,7 +173,7 @@ bool cells_share_filter(const struct cell *a, const struct cell *b)
 {
     bool is_managed = a->memory == GPU_MEMORY_MANAGED || b->memory == GPU_MEMORY_MANAGED;
     return cells_agree(a, b, SCOPE_FILTER) && cell_adds(a) == cell_adds(b) &&
-           (!is_managed || cells_share_engine(a, b));
+           cell_has_records(a) == cell_has_records(b) && (!is_managed || cells_share_engine(a, b));
 }
 
 struct short_text cell_value(const struct cell *cell, size_t axis)

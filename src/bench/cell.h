@@ -9,7 +9,7 @@ enum cell_log { CELL_LOG_NONE, CELL_LOG_ALWAYS, CELL_LOG_EVERYSEC, CELL_LOG_NO }
 enum cell_path { PATH_TCP, PATH_LIBRARY, PATH_KERNEL };
 enum cell_op { OP_LOOKUP, OP_GROUPS, OP_ADD, OP_ADD_GROUPS, OP_DELETE };
 enum cell_form { FORM_WIDTH, FORM_OFFSETS, FORM_DIGESTS, FORM_MULTI, FORM_SINGLE };
-enum key_shape { SHAPE_8_BYTES, SHAPE_20_BYTES, SHAPE_URL };
+enum key_shape { SHAPE_8_BYTES, SHAPE_20_BYTES, SHAPE_URL, SHAPE_PROSE };
 enum cell_neighbour {
     NEIGHBOUR_NONE,
     NEIGHBOUR_IDLE,
@@ -22,6 +22,8 @@ enum cell_neighbour {
     NEIGHBOUR_CLEAR
 };
 enum cell_switch { SWITCH_OFF, SWITCH_ON };
+
+enum { KEYS_A_GROUP = 128 };
 
 struct cell {
     enum cell_kind kind;
@@ -86,6 +88,17 @@ static inline bool cell_writes(const struct cell *cell)
 static inline bool cell_has_groups(const struct cell *cell)
 {
     return cell->op == OP_GROUPS || cell->op == OP_ADD_GROUPS;
+}
+
+static inline bool cell_has_records(const struct cell *cell)
+{
+    return cell->shape == SHAPE_PROSE && cell->form != FORM_DIGESTS;
+}
+
+/* Of the reply: the hits, and for a record its keys. */
+static inline size_t cell_bytes_a_group(const struct cell *cell)
+{
+    return (cell_has_records(cell) ? 2 : 1) * sizeof(uint32_t);
 }
 
 static inline bool cell_is_packed(const struct cell *cell)

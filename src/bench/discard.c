@@ -139,7 +139,7 @@ static enum status start(struct discard *discard, const struct cell *cell)
 {
     size_t n_readers = min_u64(cell->n_connections, thread_usable_cores());
     size_t reply_bytes = cell_has_groups(cell)
-                             ? divide_up(cell->batch_keys, KEYS_A_GROUP) * sizeof(uint32_t)
+                             ? divide_up(cell->batch_keys, KEYS_A_GROUP) * cell_bytes_a_group(cell)
                              : bitmap_bytes(cell->batch_keys);
     char *zeros = resp_bulk_space(&(struct resp_writer){&discard->reply, RESP2}, reply_bytes);
     discard->peers = calloc(cell->n_connections, sizeof *discard->peers);
@@ -183,7 +183,7 @@ enum status discard_measure(const struct stage *stage, double *keys_per_s)
         return fail_errno("eventfd");
     enum status status = start(&discard, &stage->cell);
     struct target target = {
-        .ports = {discard.listener.port}, .n_ports = 1, .takes_key_format = true};
+        .ports = {discard.listener.port}, .n_ports = 1, .key_format = stage->target.key_format};
     memcpy(target.name, stage->target.name, sizeof target.name);
     uint64_t cell_ns = setup_duration_ns(stage->setup);
     struct load load = {.workload = stage_workload(stage)};

@@ -40,6 +40,8 @@ enum status fill_plan(const struct bench_setup *setup, const struct cell *cell,
     struct filter_spec spec = {.kind = cell->kind == KIND_CUCKOO ? FILTER_CUCKOO : FILTER_BLOOM,
                                .capacity = cell->capacity,
                                .error_rate = cell->error_rate};
+    if (cell_has_records(cell))
+        spec.key_format = PROSE_FORMAT;
     struct layer layer;
     enum status status = cell->capacity ? STATUS_OK : find_capacity(&spec, cell->size_bytes);
     if (status == STATUS_OK)
@@ -65,6 +67,12 @@ enum status fill_plan(const struct bench_setup *setup, const struct cell *cell,
     *out = (struct fill_plan){spec, capacity, layer.size_bytes,
                               min_u64(max_u64(n_members, 4), capacity - n_spare_keys)};
     return STATUS_OK;
+}
+
+static enum key_shape shape_in(const struct fill_plan *plan, enum key_shape shape)
+{
+    return shape == SHAPE_URL && key_format_has_records(plan->spec.key_format) ? SHAPE_PROSE
+                                                                               : shape;
 }
 
 static void make_digests(enum key_shape shape, struct key_range range, uint64_t *digests)
@@ -97,7 +105,8 @@ static enum status add_members(const struct fill_plan *plan, const struct bench_
 {
     enum status status = STATUS_OK;
     uint64_t n_done = 0;
-    for (enum key_shape shape = 0; shape <= SHAPE_URL; shape++) {
+    for (enum key_shape usual = 0; usual <= SHAPE_URL; usual++) {
+        enum key_shape shape = shape_in(plan, usual);
         struct key_range left = synthetic_members(shape, plan->n_members);
         while (left.n_keys > 0 && status == STATUS_OK) {
             if (*setup->interrupted)
@@ -118,8 +127,8 @@ static enum status add_members(const struct fill_plan *plan, const struct bench_
 enum status fill_in_memory(const struct fill_plan *plan, const struct bench_setup *setup,
                            struct filter_memory memory, struct filter **out)
 {
-    size_t round_keys =
-        min_u64(divide_up(plan->n_members, plan->spec.window_ms ? WINDOW_STEPS : 1), ROUND_KEYS);
+    size_t round_keys = divide_up(plan->n_members, plan->spec.window_ms ? WINDOW_STEPS : 1);
+    round_keys = min_u64(round_up(round_keys, PROSE_KEYS), ROUND_KEYS);
     struct filter *filter = NULL;
     void *digests;
     enum status status = host_table_allocator.alloc(NULL, round_keys * sizeof(uint64_t), &digests);
@@ -164,12 +173,13 @@ enum status fill_reserve(const struct fill_plan *plan, const struct target *targ
     snprintf(capacity, sizeof capacity, "%" PRIu64, spec->capacity);
     snprintf(rate, sizeof rate, "%.17g", spec->error_rate);
     snprintf(window, sizeof window, "%" PRIu64, spec->window_ms / 1000);
+    struct short_text key_type = key_type_name(spec->key_format);
     const char *option = spec->window_ms ? "WINDOW" : spec->expansion ? NULL : "NONSCALING";
     if (packed)
         return tell_all(target,
                         (const char *[]){"FD.RESERVE", target->name, filter_kind_name(spec->kind),
-                                         "CAPACITY", capacity, "ERROR", rate, option,
-                                         spec->window_ms ? window : NULL, NULL});
+                                         "CAPACITY", capacity, "ERROR", rate, "KEYS", key_type.text,
+                                         option, spec->window_ms ? window : NULL, NULL});
     if (spec->kind == FILTER_CUCKOO)
         return tell_all(target, (const char *[]){"CF.RESERVE", target->name, capacity, NULL});
     return tell_all(target,
@@ -187,7 +197,8 @@ enum status fill_by_requests(const struct fill_plan *plan, const struct cell *ce
                         .depth = 8,
                         .n_connections = 2 * target->n_ports};
     enum status status = fill_reserve(plan, target, packed);
-    for (; adds.shape <= SHAPE_URL && status == STATUS_OK; adds.shape++) {
+    for (enum key_shape usual = 0; usual <= SHAPE_URL && status == STATUS_OK; usual++) {
+        adds.shape = shape_in(plan, usual);
         struct load load = {.workload = {.cell = adds,
                                          .target = target,
                                          .range = synthetic_members(adds.shape, plan->n_members),

@@ -97,6 +97,8 @@ static enum status take_replies(struct worker *worker, struct flow *flow)
         status = answers_take_reply(&load->workload, flight->batch, reply, &flow->partial);
         if (status == STATUS_OK && flow->partial.n_keys == 0) {
             tally_request(&worker->tally, flight->batch->keys.n_keys, now_ns - flight->queued_ns);
+            worker->tally.text_bytes +=
+                request_batch_text_bytes(&load->workload.cell, flight->batch);
             worker->tally.elapsed_ns = now_ns - load->started_ns;
             flow->n_answered++;
         }

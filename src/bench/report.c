@@ -28,6 +28,7 @@ static const struct figure {
     {FIGURE(gpu_share), UNIT_SHARE, "on GPU"},
     {FIGURE(client_cores), UNIT_PLAIN, "client"},
     {FIGURE(server_cores), UNIT_PLAIN, "server"},
+    {FIGURE(text_bytes_per_s), UNIT_COUNT, NULL},
     {FIGURE(passed_share), UNIT_SHARE, NULL},
     {FIGURE(writer_keys_per_s), UNIT_COUNT, NULL},
     {FIGURE(probe_p50_us), UNIT_MICROSECONDS, NULL},

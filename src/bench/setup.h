@@ -13,7 +13,7 @@ struct target {
     uint16_t ports[TARGET_MAX_PORTS]; /* on loopback; each server holds the same keys */
     size_t n_ports;
     const char *tls_ca_file; /* NULL for plain TCP */
-    bool takes_key_format;   /* in packed requests, which another server may not know */
+    const char *key_format;  /* to state; NULL for another server, which may not know how */
     struct engine *engine;   /* both NULL if the filter is in another process */
     struct entry *entry;
 };

@@ -35,6 +35,14 @@ static const char *const bystanders[] = {
     NULL,
 };
 
+static const char *const text[] = {
+    "keys=prose present=0.25 engine=auto,cpu",
+    "keys=prose present=0.25 op=add-groups fsync=none,always",
+    "op=add-groups present=0 fsync=none,always",
+    "op=add-groups present=0.25",
+    NULL,
+};
+
 static const char *const all[] = {
     "engine=auto,cpu,gpu",
     "engine=auto,cpu,gpu batch=100,1000,8192",
@@ -68,8 +76,6 @@ static const char *const all[] = {
     NULL,
 };
 
-const char *const *const suite_lines[] = {[SUITE_QUICK] = quick,
-                                          [SUITE_PLACEMENTS] = placements,
-                                          [SUITE_SIEVE] = sieve,
-                                          [SUITE_BYSTANDERS] = bystanders,
-                                          [SUITE_ALL] = all};
+const char *const *const suite_lines[] = {[SUITE_QUICK] = quick, [SUITE_PLACEMENTS] = placements,
+                                          [SUITE_SIEVE] = sieve, [SUITE_BYSTANDERS] = bystanders,
+                                          [SUITE_TEXT] = text,   [SUITE_ALL] = all};

@@ -1,6 +1,10 @@
 /* synthetic.c: distinct indices give distinct keys. */
 #include "bench/synthetic.h"
 
+#include <assert.h>
+
+static_assert((int)PROSE_KEYS == (int)KEYS_A_GROUP, "a record is a group");
+
 enum {
     MAX_LONG_MEMBERS = 1 << 22, /* of each long shape: their lines outgrow any CPU's cache */
     MAX_URL_BYTES = 80,
@@ -11,11 +15,15 @@ struct key_range synthetic_members(enum key_shape shape, uint64_t n_members)
     uint64_t n_long = min_u64(n_members / 4, MAX_LONG_MEMBERS);
     if (shape == SHAPE_8_BYTES)
         return (struct key_range){2 * n_long, n_members - 2 * n_long};
+    if (shape == SHAPE_PROSE)
+        return (struct key_range){0, n_long - n_long % PROSE_KEYS};
     return (struct key_range){shape == SHAPE_URL ? n_long : 0, n_long};
 }
 
 size_t synthetic_max_bytes(enum key_shape shape)
 {
+    if (shape == SHAPE_PROSE)
+        return PROSE_MAX_BYTES / PROSE_KEYS;
     return shape == SHAPE_8_BYTES ? 8 : shape == SHAPE_20_BYTES ? 20 : MAX_URL_BYTES;
 }
 
@@ -45,6 +53,8 @@ static size_t put_url(char *start, uint64_t index)
 
 static inline size_t put_key(enum key_shape shape, uint64_t index, char *to)
 {
+    if (shape == SHAPE_PROSE)
+        return prose_write(index / PROSE_KEYS, to);
     if (shape == SHAPE_URL)
         return put_url(to, index);
     store_u64(to, index * MIX_GOLDEN);
@@ -59,10 +69,10 @@ size_t synthetic_keys(enum key_shape shape, const uint64_t *indices, size_t n_ke
                       uint32_t *ends, size_t first_offset)
 {
     size_t size = 0;
-    for (size_t i = 0; i < n_keys; i++) {
+    for (size_t i = 0; i < n_keys; i += shape == SHAPE_PROSE ? PROSE_KEYS : 1) {
         size += put_key(shape, indices[i], data + size);
         if (ends)
-            ends[i] = (uint32_t)(first_offset + size);
+            *ends++ = (uint32_t)(first_offset + size);
     }
     return size;
 }
@@ -73,6 +83,12 @@ void synthetic_digests(enum key_shape shape, uint64_t *indices, size_t n_keys)
         for (size_t i = 0; i < n_keys; i++)
             put_key(SHAPE_8_BYTES, indices[i], (char *)&indices[i]);
         keys_digest_words(indices, n_keys);
+        return;
+    }
+    if (shape == SHAPE_PROSE) {
+        char text[PROSE_MAX_BYTES];
+        for (size_t i = 0; i < n_keys; i += PROSE_KEYS)
+            prose_cut((struct bytes){text, put_key(shape, indices[i], text)}, indices + i);
         return;
     }
     for (size_t i = 0; i < n_keys; i++) {

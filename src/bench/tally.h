@@ -6,7 +6,7 @@
 enum { TALLY_STEP_BITS = 6, TALLY_BUCKETS = (65 - TALLY_STEP_BITS) << TALLY_STEP_BITS };
 
 struct tally {
-    uint64_t n_requests, n_keys;
+    uint64_t n_requests, n_keys, text_bytes;
     uint64_t elapsed_ns; /* from the start to the last reply */
     uint64_t cpu_ns;     /* of the load's own threads */
     uint64_t latencies[TALLY_BUCKETS];
@@ -25,6 +25,7 @@ static inline void tally_merge(struct tally *total, const struct tally *part)
 {
     total->n_requests += part->n_requests;
     total->n_keys += part->n_keys;
+    total->text_bytes += part->text_bytes;
     total->elapsed_ns = max_u64(total->elapsed_ns, part->elapsed_ns);
     total->cpu_ns += part->cpu_ns;
     for (size_t i = 0; i < TALLY_BUCKETS; i++)

@@ -37,6 +37,8 @@ void trial_note_tally(struct trial *trial, const struct tally *tally)
     trial->seconds = (double)tally->elapsed_ns / 1e9;
     trial->keys_per_s = tally_keys_per_s(tally);
     trial->requests_per_s = (double)tally->n_requests / trial->seconds;
+    if (tally->text_bytes > 0)
+        trial->text_bytes_per_s = (double)tally->text_bytes / trial->seconds;
     trial->p50_us = tally_latency_us(tally, 0.5);
     trial->p99_us = tally_latency_us(tally, 0.99);
 }
@@ -122,6 +124,7 @@ static enum status conclude(struct workload *done)
     struct load load = {.limits.max_requests = SAMPLE_REQUESTS, .workload = beside(done)};
     struct workload *sample = &load.workload;
     sample->range = workload_written(done);
+    sample->copied_share = done->copied_share;
     sample->n_distinct_keys = SAMPLE_REQUESTS * SAMPLE_BATCH_KEYS;
     sample->cell.shape = done->cell.shape;
     sample->cell.present_share = 1;

@@ -66,17 +66,24 @@ void workload_queue(const struct workload *workload, const struct request_batch 
                                                         [OP_ADD] = FILTERD_ADD,
                                                         [OP_ADD_GROUPS] = FILTERD_ADD,
                                                         [OP_DELETE] = FILTERD_DELETE};
+    static const double max_seen = MAX_SEEN_SHARE;
+    const struct cell *cell = &workload->cell;
     const struct target *target = workload->target;
-    if (!cell_is_packed(&workload->cell)) {
+    if (!cell_is_packed(cell)) {
         channel_writer(channel).out->failed |= batch->encoded.failed;
         channel_queue_encoded(channel, buffer_bytes(&batch->encoded));
         return;
     }
-    size_t n_offsets = batch->group_offsets ? request_batch_n_groups(batch) + 1 : 0;
-    struct bytes groups = {(const char *)batch->group_offsets, n_offsets * sizeof(uint32_t)};
-    struct packed request = {operations[workload->cell.op], target->name,
-                             target->takes_key_format ? "text" : NULL, batch->keys,
-                             .group_offsets = groups};
+    struct packed request = {
+        operations[cell->op],   target->name,
+        target->key_format,     batch->keys,
+        cell_has_records(cell), .max_seen = cell->op == OP_ADD_GROUPS ? &max_seen : NULL};
+    size_t n_groups = request_batch_n_groups(batch);
+    if (request.are_records)
+        request.keys.n_keys = n_groups;
+    else if (batch->group_offsets)
+        request.group_offsets =
+            (struct bytes){(const char *)batch->group_offsets, (n_groups + 1) * sizeof(uint32_t)};
     packed_queue(&request, channel);
 }
 
@@ -90,10 +97,34 @@ struct keys request_batch_keys(const struct request_batch *batch)
                          .offsets = (const char *)keys->offsets, .width_bytes = keys->width_bytes};
 }
 
+size_t workload_popular_group(const struct workload *workload, uint64_t index)
+{
+    uint64_t bits = mix64(index / KEYS_A_GROUP);
+    return (double)(bits >> 32) < workload->copied_share * 0x1p32 ? bits % N_POPULAR_GROUPS
+                                                                  : N_POPULAR_GROUPS;
+}
+
+static void make_copies(const struct workload *workload, uint64_t *indices, size_t n_keys)
+{
+    size_t popular = N_POPULAR_GROUPS;
+    for (uint64_t i = 0, last_group = UINT64_MAX; i < n_keys; i++) {
+        if (indices[i] / KEYS_A_GROUP != last_group)
+            popular = workload_popular_group(workload, indices[i]);
+        last_group = indices[i] / KEYS_A_GROUP;
+        if (popular < N_POPULAR_GROUPS)
+            indices[i] =
+                SYNTHETIC_FIRST_POPULAR + popular * KEYS_A_GROUP + indices[i] % KEYS_A_GROUP;
+    }
+}
+
 /* Makes these the batch's keys from `at` on. The arena is ours, hence the casts. */
-static void put_keys(const struct cell *cell, struct request_batch *batch, size_t at,
+static void put_keys(const struct workload *workload, struct request_batch *batch, size_t at,
                      uint64_t *indices, size_t n_keys)
 {
+    const struct cell *cell = &workload->cell;
+    if (workload->copied_share > 0)
+        make_copies(workload, indices, n_keys);
+    at /= cell_has_records(cell) ? KEYS_A_GROUP : 1;
     char *data = (char *)batch->keys.data;
     uint32_t *offsets = (uint32_t *)batch->keys.offsets;
     size_t start = offsets ? offsets[at] : at * batch->keys.width_bytes;
@@ -126,13 +157,14 @@ bool workload_claim(struct workload *workload, size_t port_index, struct request
     uint64_t first = atomic_fetch_add(&workload->n_claimed[port_index], cell->batch_keys);
     if (first >= workload->range.n_keys)
         return false;
+    batch->first_index = workload->range.first + first;
     batch->keys.n_keys = min_u64(cell->batch_keys, workload->range.n_keys - first);
     for (size_t at = 0; at < batch->keys.n_keys; at += SLICE_KEYS) {
         uint64_t indices[SLICE_KEYS];
         size_t n_keys = min_u64(SLICE_KEYS, batch->keys.n_keys - at);
         for (size_t i = 0; i < n_keys; i++)
-            indices[i] = workload->range.first + first + at + i;
-        put_keys(cell, batch, at, indices, n_keys);
+            indices[i] = batch->first_index + at + i;
+        put_keys(workload, batch, at, indices, n_keys);
     }
     finish_batch(workload, batch);
     return true;
@@ -146,6 +178,13 @@ struct key_range workload_written(const struct workload *workload)
     return written;
 }
 
+static void cut_records(const struct keys *records, size_t first_key, size_t n_keys,
+                        uint64_t *digests)
+{
+    for (size_t at = 0; at < n_keys; at += PROSE_KEYS)
+        prose_cut(keys_item(records, (first_key + at) / PROSE_KEYS), digests + at);
+}
+
 void workload_ask_cpu(const struct workload *workload, size_t index, uint8_t *present)
 {
     struct access access = {.engine = workload->target->engine};
@@ -153,7 +192,10 @@ void workload_ask_cpu(const struct workload *workload, size_t index, uint8_t *pr
     for (size_t at = 0; at < keys.n_keys; at += SLICE_KEYS) {
         uint64_t digests[SLICE_KEYS];
         size_t n_keys = min_u64(SLICE_KEYS, keys.n_keys - at);
-        keys_digest(&keys, (struct key_format){.type = KEY_TEXT}, at, n_keys, digests);
+        if (cell_has_records(&workload->cell))
+            cut_records(&keys, at, n_keys, digests);
+        else
+            keys_digest(&keys, (struct key_format){.type = KEY_TEXT}, at, n_keys, digests);
         entry_query(&access, workload->target->entry, digests, n_keys, present + at / 8);
     }
 }
@@ -165,18 +207,22 @@ static void make_lookup(struct workload *workload, size_t index)
     struct request_batch *batch = &workload->batches[index];
     uint8_t *members = (uint8_t *)batch->extra; /* unused so far */
     uint64_t seed = mix64(index), threshold = (uint64_t)(cell->present_share * 0x1p32);
+    /* A record is a member as a whole, and the index of its first key stands for it. */
+    size_t run_keys = cell_has_records(cell) ? KEYS_A_GROUP : 1;
+    uint64_t n_runs = workload->range.n_keys / run_keys;
     for (size_t at = 0; at < cell->batch_keys; at += SLICE_KEYS) {
-        uint64_t indices[SLICE_KEYS];
+        uint64_t indices[SLICE_KEYS] = {0};
         size_t n_keys = min_u64(SLICE_KEYS, cell->batch_keys - at);
-        for (size_t i = 0; i < n_keys; i++) {
+        for (size_t i = 0; i < n_keys; i += run_keys) {
             indices[i] = SYNTHETIC_FIRST_ABSENT + index * cell->batch_keys + at + i;
-            if (workload->range.n_keys > 0 && random_next(&seed) >> 32 < threshold) {
-                indices[i] = workload->range.first + random_below(&seed, workload->range.n_keys);
-                bitmap_put(members, at + i, true);
-                batch->n_members++;
+            if (n_runs > 0 && random_next(&seed) >> 32 < threshold) {
+                indices[i] = workload->range.first + random_below(&seed, n_runs) * run_keys;
+                for (size_t key = at + i; key < at + i + run_keys; key++)
+                    bitmap_put(members, key, true);
+                batch->n_members += run_keys;
             }
         }
-        put_keys(cell, batch, at, indices, n_keys);
+        put_keys(workload, batch, at, indices, n_keys);
     }
     finish_batch(workload, batch);
     if (workload->target->entry)
@@ -199,8 +245,9 @@ static size_t lay_out(const struct cell *cell, char *room, struct request_batch 
     size_t n_keys = cell->batch_keys, size = 0;
     size_t key_bytes = cell->form == FORM_DIGESTS ? 8 : synthetic_max_bytes(cell->shape);
     bool has_offsets = cell->form != FORM_WIDTH && cell->form != FORM_DIGESTS;
+    size_t n_items = cell_has_records(cell) ? n_keys / KEYS_A_GROUP : n_keys;
     void *data = carve(room, &size, n_keys * key_bytes);
-    uint32_t *offsets = carve(room, &size, has_offsets * (n_keys + 1) * sizeof *offsets);
+    uint32_t *offsets = carve(room, &size, has_offsets * (n_items + 1) * sizeof *offsets);
     batch->keys = has_offsets                  ? filterd_keys_offsets(data, offsets, n_keys)
                   : cell->form == FORM_DIGESTS ? filterd_keys_digests(data, n_keys)
                                                : filterd_keys_width(data, key_bytes, n_keys);

@@ -8,13 +8,17 @@
 #include "bench/synthetic.h"
 #include "client/channel.h"
 
-enum { KEYS_A_GROUP = 128 };
+/* A conditional add's copies are of these few groups, each of which must be added only once. */
+enum { N_POPULAR_GROUPS = 16384 };
+
+#define MAX_SEEN_SHARE 0.8
 
 struct request_batch {
-    struct filterd_keys keys;
-    struct buffer encoded;   /* the whole request, unless it is packed */
-    size_t encoded_stride;   /* what its last key takes of it */
-    uint32_t *group_offsets; /* if the cell has groups */
+    struct filterd_keys keys; /* for records, the offsets are of groups */
+    struct buffer encoded;    /* the whole request, unless it is packed */
+    size_t encoded_stride;    /* what its last key takes of it */
+    uint32_t *group_offsets;  /* if the cell has groups */
+    uint64_t first_index;     /* of a write's keys */
 
     /* Lookups. Both bitmaps are padded to whole words. */
     uint8_t *expected;       /* the CPU's answers; for a filter in another process, the members */
@@ -35,6 +39,7 @@ struct workload {
     const struct target *target;
     struct key_range range;   /* the members to look up, or the keys to write, in order */
     uint64_t n_distinct_keys; /* lookups get about this many */
+    double copied_share;      /* of the range's groups: they stand for popular ones */
     enum checking checking;
 
     struct request_batch *batches;
@@ -43,6 +48,8 @@ struct workload {
     uint64_t arena_bytes;
     _Atomic uint64_t n_claimed[TARGET_MAX_PORTS]; /* writes: keys of the range, by server */
     _Atomic uint64_t n_added, n_not_new;
+    atomic_bool was_popular_sent[N_POPULAR_GROUPS];
+    _Atomic uint8_t n_popular_adds[N_POPULAR_GROUPS];
     double false_positive_rate; /* once concluded: over the distinct absent keys asked, or NAN */
 };
 
@@ -54,6 +61,9 @@ void workload_free(struct workload *workload);
 bool workload_claim(struct workload *workload, size_t port_index, struct request_batch *batch);
 struct key_range workload_written(const struct workload *workload); /* to every server */
 
+/* Which popular group the one with this key stands for; N_POPULAR_GROUPS if none. */
+size_t workload_popular_group(const struct workload *workload, uint64_t index);
+
 /* Borrows the batch until it is sent. */
 void workload_queue(const struct workload *workload, const struct request_batch *batch,
                     struct channel *channel);
@@ -64,6 +74,12 @@ struct keys request_batch_keys(const struct request_batch *batch);
 static inline size_t request_batch_n_groups(const struct request_batch *batch)
 {
     return divide_up(batch->keys.n_keys, KEYS_A_GROUP);
+}
+
+static inline size_t request_batch_text_bytes(const struct cell *cell,
+                                              const struct request_batch *batch)
+{
+    return cell_has_records(cell) ? batch->keys.offsets[request_batch_n_groups(batch)] : 0;
 }
 
 /* The CPU's answers, now, for the batch of this index; `present` has room for them. */

@@ -94,6 +94,38 @@ TEST(groups_must_have_the_cpus_hits)
     workload_free(&workload);
 }
 
+/* Answers for one group that is a copy of a popular one, or else new. */
+static enum status judge_verdicts(bool is_copy, const uint32_t *hits, const char *added)
+{
+    struct workload workload;
+    make(&workload, OP_ADD_GROUPS, CHECK_AT_LEAST);
+    workload.copied_share = is_copy;
+    workload.range.n_keys = KEYS_A_GROUP;
+    assert_true(workload_claim(&workload, 0, workload.batches));
+    enum status status = STATUS_OK;
+    for (size_t i = 0; added[i] && status == STATUS_OK; i++) {
+        struct filterd_reply items[] = {
+            {FILTERD_REPLY_STRING, .size = 1, .text = added[i] == 'y' ? "\1" : ""},
+            {FILTERD_REPLY_STRING, .size = sizeof *hits, .text = (const char *)&hits[i]}};
+        struct filterd_reply reply = {FILTERD_REPLY_ARRAY, .size = 2, .items = items};
+        status = answers_take_reply(&workload, workload.batches, &reply, NULL);
+    }
+    status = status == STATUS_OK ? answers_conclude(&workload) : status;
+    workload_free(&workload);
+    return status;
+}
+
+TEST(of_the_copies_of_a_group_exactly_one_is_added)
+{
+    assert_ok(judge_verdicts(false, (uint32_t[]){0}, "y"));
+    assert_ok(judge_verdicts(true, (uint32_t[]){128, 0, 128}, "nyn"));
+    assert_fails(judge_verdicts(false, (uint32_t[]){0}, "n"), STATUS_DAMAGED, "0 hits was refused");
+    assert_fails(judge_verdicts(false, (uint32_t[]){128}, "n"), STATUS_DAMAGED, "new group");
+    assert_fails(judge_verdicts(true, (uint32_t[]){0, 0}, "yy"), STATUS_DAMAGED, "only 0 hits");
+    assert_fails(judge_verdicts(true, (uint32_t[]){0, 127}, "yn"), STATUS_DAMAGED, "only 127");
+    assert_fails(judge_verdicts(true, (uint32_t[]){128}, "n"), STATUS_DAMAGED, "every copy");
+}
+
 TEST(a_delete_must_find_every_member)
 {
     struct workload workload;
@@ -124,6 +156,7 @@ int main(void)
         cmocka_unit_test(any_flipped_bit_is_a_wrong_answer),
         cmocka_unit_test(a_member_that_the_cpu_lacks_too_is_still_missed),
         cmocka_unit_test(groups_must_have_the_cpus_hits),
+        cmocka_unit_test(of_the_copies_of_a_group_exactly_one_is_added),
         cmocka_unit_test(a_delete_must_find_every_member),
         cmocka_unit_test(percentiles_are_within_one_percent),
     };
