@@ -15,6 +15,7 @@ static void report(const struct adding *adding)
 {
     const struct keyfile_totals *totals = keyfile_totals(adding->keyfile);
     struct short_text skipped = keyfile_skipped(totals);
+    key_files_warn_short(totals, "they were not added");
     if (!adding->unprinted || skipped.text[0])
         log_info("added %" PRIu64 " keys, %" PRIu64 " new%s", totals->n_keys, adding->n_new,
                  skipped.text);
@@ -31,7 +32,7 @@ static enum status run_add(struct invocation *call)
 
     struct adding adding = {.call = call, .verb = settings->prints_new ? NULL : "adding"};
     enum status status = key_settings_resolve(&settings->keys, call, path ? 0 : 1, &adding.input);
-    adding.input.wants_lines = true;
+    adding.input.wants_lines = adding.input.wants_line_keys = true;
     adding.input.wants_large_batches = !path;
     adding.input.prints_lines = settings->prints_new;
     if (status == STATUS_OK && settings->prints_new)

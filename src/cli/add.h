@@ -15,6 +15,17 @@ struct adding {
     uint64_t n_new;
 };
 
+/* Opens the inputs for a filter of this format. */
+static inline enum status adding_open(struct adding *adding, struct key_format format)
+{
+    if (adding->unprinted && key_format_has_records(format))
+        return fail_usage(adding->call,
+                          "--print-new is for single keys, but this filter has %s keys, of which "
+                          "a record can be partly new: use filterd dedup, or query -v",
+                          key_type_name(format).text);
+    return key_files_open_for(format, adding->input, &adding->keyfile);
+}
+
 enum status add_to_server(struct adding *adding, const struct remote_settings *remote,
                           const char *name);
 enum status add_to_file(struct adding *adding, const char *path);

@@ -109,7 +109,7 @@ enum status add_to_file(struct adding *adding, const char *path)
     if (adding->unprinted)
         status = filter_files_open_scratch(path, &file.held.file);
     if (status == STATUS_OK)
-        status = key_files_open_for(facts.format, adding->input, &adding->keyfile);
+        status = adding_open(adding, facts.format);
     if (status == STATUS_OK)
         status = key_files_read(adding->keyfile, adding->verb, put, &file);
     if (status != STATUS_OK)

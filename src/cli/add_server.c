@@ -149,7 +149,7 @@ enum status add_to_server(struct adding *adding, const struct remote_settings *r
     if (status == STATUS_NOT_FOUND && server.client)
         status = fail_with(status, "%s: create it with FD.RESERVE, or push one", status_message());
     if (status == STATUS_OK)
-        status = key_files_open_for(facts.format, adding->input, &adding->keyfile);
+        status = adding_open(adding, facts.format);
     if (status == STATUS_OK)
         status = key_files_read(adding->keyfile, adding->verb, put, &server);
     filterd_client_close(server.client);

@@ -136,6 +136,7 @@ static enum status build_filter(const struct build_settings *settings,
 static void report(const char *path, const struct outcome *outcome, uint64_t start_ns)
 {
     const struct keyfile_totals *totals = &outcome->totals;
+    key_files_warn_short(totals, "they are not in the filter");
     if (totals->n_keys == 0)
         log_warning("the input holds no keys");
     log_info("built %s: %" PRIu64 " keys, %" PRIu64 " distinct, %s, in %.2f s%s", path,
@@ -151,6 +152,7 @@ static enum status run_build(struct invocation *call)
     struct outcome outcome = {.lock.fd = -1};
     enum status status = key_settings_resolve(&settings->keys, call, 0, &input);
     input.output_path = settings->output;
+    input.wants_line_keys = true;
     if (status == STATUS_OK)
         status = check_spec(settings->spec);
     if (status == STATUS_OK)
@@ -184,7 +186,8 @@ const struct subcommand build_subcommand = {
         "8 bytes a key of temporary space beside the output.\n"
         "  filterd build words.txt -o words.flt\n"
         "  filterd build pwned.txt.gz --format hibp -o pwned.flt\n"
-        "  filterd build hashes.csv --keys hex --column SHA-1 --error 1e-6 -o hashes.flt",
+        "  filterd build hashes.csv --keys hex --column SHA-1 --error 1e-6 -o hashes.flt\n"
+        "  filterd build test-set.jsonl --keys words:13 --field question -o test-set.flt",
     .groups = {{"Options", build_options, 0},
                {NULL, shape_options, offsetof(struct build_settings, spec)},
                {"Key files", key_options, offsetof(struct build_settings, keys)}},

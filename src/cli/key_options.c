@@ -1,13 +1,19 @@
 /* key_options.c: from what the user typed to the reader's options, and its batches. */
 #include "cli/key_options.h"
 
+#include <inttypes.h>
+
+#include "base/log.h"
 #include "cli/progress.h"
+#include "filter/keys/records.h"
 
 const struct option_spec key_options[] = {
-    {"keys", 'k', OPTION_CHOICE(struct key_settings, type, "text", "hex", "int"),
+    {"keys", 'k', OPTION_TEXT(struct key_settings, type), .value_name = "text|hex|int|words:N",
+     .choices = (const char *const[]){"text", "hex", "int", "words:13", NULL},
      .default_help = "the filter's own type, or text for a new filter",
-     .help = "What a key is: the bytes as they are, hex digits in either case and of one length, "
-             "or a decimal 64-bit integer."},
+     .help =
+         "What a key is: the bytes as they are, hex digits in either case and of one length, "
+         "a decimal 64-bit integer, or each run of N words (1 to 64) in a line, cell or field."},
     {"format", 0, OPTION_CHOICE(struct key_settings, format, "lines", "csv", "jsonl", "hibp"),
      .default_help = "the one that other options imply, or else lines, with a stop if the file "
                      "looks like something else",
@@ -93,7 +99,6 @@ enum status key_settings_resolve(const struct key_settings *settings, struct inv
 {
     *out = (struct keyfile_options){
         .n_paths = call->arguments.n_items - first_input,
-        .format.type = settings->type,
         .type_is_given = option_given(call, "keys"),
         .file_format = settings->format,
         .file_format_is_given = option_given(call, "format"),
@@ -106,6 +111,9 @@ enum status key_settings_resolve(const struct key_settings *settings, struct inv
     };
     if (out->n_paths > 0)
         out->paths = call->arguments.items + first_input;
+    if (settings->type && !key_type_from_name(bytes_of(settings->type), &out->format))
+        return fail_usage(call, "--keys takes " KEY_TYPE_CHOICES ", not %s",
+                          text_quote(bytes_of(settings->type)).text);
     if (settings->trims && settings->keeps_spaces)
         return fail_usage(call, "give --trim or --no-trim, not both");
     enum status status = resolve_format(call, out);
@@ -119,7 +127,7 @@ enum status key_settings_resolve(const struct key_settings *settings, struct inv
 enum status key_files_open_for(struct key_format format, struct keyfile_options options,
                                struct keyfile **out)
 {
-    if (options.type_is_given && options.format.type != format.type)
+    if (options.type_is_given && !key_formats_agree(options.format, format))
         return fail_with(STATUS_INVALID, "the filter holds %s keys, not %s: leave out --keys",
                          key_type_name(format).text, key_type_name(options.format).text);
     if (options.file_format == FORMAT_HIBP && format.type != KEY_HEX)
@@ -144,4 +152,13 @@ enum status key_files_read(struct keyfile *keyfile, const char *verb, key_batch_
     }
     progress_end(&progress);
     return status;
+}
+
+void key_files_warn_short(const struct keyfile_totals *totals, const char *fate)
+{
+    if (totals->n_short_records > 0)
+        log_warning("%" PRIu64 " of %" PRIu64 " records had under %" PRIu64
+                    " words, and so no key: %s",
+                    totals->n_short_records, totals->n_records,
+                    min_u64(totals->format.span, RECORD_MIN_WORDS), fate);
 }

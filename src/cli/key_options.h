@@ -5,9 +5,8 @@
 #include "input/keyfile.h"
 
 struct key_settings {
-    enum key_type type;
     enum file_format format;
-    const char *column, *separator, *field, *comment;
+    const char *type, *column, *separator, *field, *comment;
     bool trims, keeps_spaces;
     uint64_t min_count;
 };
@@ -27,3 +26,6 @@ typedef enum status key_batch_fn(void *context, const struct key_batch *batch);
 /* Gives each batch to `take` until one fails. Shows progress under `verb`, unless that is NULL. */
 enum status key_files_read(struct keyfile *keyfile, const char *verb, key_batch_fn *take,
                            void *context);
+
+/* Warns of the records that gave no key, with `fate` to say what became of them. */
+void key_files_warn_short(const struct keyfile_totals *totals, const char *fate);

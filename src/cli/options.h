@@ -62,7 +62,7 @@ struct option_spec {
     char short_name;  /* 0 for none; 'h' is taken by --help */
     enum option_type type;
     size_t offset, field_bytes;
-    const char *const *choices;
+    const char *const *choices;               /* of a text: only what completion offers */
     const char *(*choice_at)(unsigned index); /* in place of `choices`; NULL after the last */
     const char *value_name;                   /* "FILE"; NULL gives one that suits the type */
     const char *default_value; /* as a user would type it; NULL leaves the field zero */

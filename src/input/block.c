@@ -12,8 +12,8 @@ void block_parse(struct block *block, struct key_format format, bool is_surveyed
     const struct keyfile_options *options = block->options;
 
     block->format = format;
-    block->digests.size = block->lines.size = block->sample.size = 0;
-    block->n_lines = block->parsed_bytes = 0;
+    block->digests.size = block->record_ends.size = block->lines.size = block->sample.size = 0;
+    block->n_lines = block->parsed_bytes = block->n_short_records = 0;
     memset(block->n_skipped, 0, sizeof block->n_skipped);
     block->has_marked_key = false;
     block->n_samples_wanted = is_surveyed ? SURVEY_KEYS : 0;
@@ -24,11 +24,12 @@ void block_parse(struct block *block, struct key_format format, bool is_surveyed
     if (status != STATUS_OK)
         block_fail(block, status, true);
     size_t n_keys = block->digests.size / sizeof(uint64_t);
-    if (block->text.failed || block->digests.failed || block->lines.failed ||
-        block->sample.failed || block->scratch.failed ||
-        !buffer_reserve(&block->answers, bitmap_bytes(n_keys))) {
+    size_t n_records = block->record_ends.size / sizeof(uint32_t);
+    if (block->text.failed || block->digests.failed || block->record_ends.failed ||
+        block->lines.failed || block->sample.failed || block->scratch.failed ||
+        !buffer_reserve(&block->answers, bitmap_bytes(n_keys) + bitmap_bytes(n_records))) {
         block_fail(block, fail_no_memory(), false);
-        n_keys = 0;
+        n_keys = n_records = 0;
     }
     block->batch = (struct key_batch){
         .n_keys = n_keys,
@@ -37,6 +38,9 @@ void block_parse(struct block *block, struct key_format format, bool is_surveyed
         .text = block->text.data,
         .lines = (const struct line_span *)block->lines.data,
         .file_name = block->name.data,
+        .n_records = n_records,
+        .record_ends = (const uint32_t *)block->record_ends.data,
+        .record_answers = n_records ? (uint8_t *)block->answers.data + bitmap_bytes(n_keys) : NULL,
     };
     if (options->answer && n_keys > 0)
         options->answer(options->context, &block->batch);
@@ -51,8 +55,9 @@ void block_fail(struct block *block, enum status status, bool is_line_error)
 
 void block_free(struct block *block)
 {
-    struct buffer *buffers[] = {&block->text,    &block->name,  &block->header,  &block->sample,
-                                &block->digests, &block->lines, &block->answers, &block->scratch};
+    struct buffer *buffers[] = {&block->text,    &block->name,    &block->header,
+                                &block->sample,  &block->digests, &block->lines,
+                                &block->answers, &block->scratch, &block->record_ends};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         buffer_free(buffers[i]);
 }
@@ -61,6 +66,10 @@ uint64_t key_batch_line_number(const struct key_batch *batch, size_t key)
 {
     if (batch->n_keys == 0)
         return batch->first_line_number;
-    struct line_span line = batch->lines[min_u64(key, batch->n_keys - 1)];
+    key = min_u64(key, batch->n_keys - 1);
+    size_t record = 0;
+    while (record < batch->n_records && batch->record_ends[record] <= key)
+        record++;
+    struct line_span line = batch->lines[batch->n_records ? record : key];
     return batch->first_line_number + line_count((struct bytes){batch->text, line.start});
 }

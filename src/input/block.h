@@ -20,7 +20,7 @@ struct block {
     struct key_format format;
     size_t n_lines;      /* before the bad or unfinished row, if there is one */
     size_t parsed_bytes; /* likewise */
-    size_t n_skipped[N_SKIPS];
+    size_t n_skipped[N_SKIPS], n_short_records;
     bool has_marked_key;  /* a comment such as #ff0000 */
     struct buffer sample; /* see survey.h */
     size_t n_samples_wanted;
@@ -29,7 +29,7 @@ struct block {
     bool is_line_error; /* rather than the whole file's */
     char message[STATUS_MESSAGE_BYTES];
 
-    struct buffer digests, lines, answers, scratch;
+    struct buffer digests, record_ends, lines, answers, scratch;
 };
 
 /* Takes the text to start outside quotes. Stops at a bad line, or at a row that the text ends in.

@@ -1,5 +1,9 @@
-/* format.c: the table of formats, and of what is none of them. */
+/* format.c: the table of formats, what is none of them, and the keys of a record in any. */
 #include "input/format.h"
+
+#include "filter/keys/records.h"
+
+#define MAX_RECORD_BYTES (64 * MiB) /* its digests can take 8 times as much */
 
 const struct format *const formats[N_FORMATS] = {
     [FORMAT_LINES] = &format_lines,
@@ -40,4 +44,36 @@ enum status format_check_text(struct bytes head)
                          "iconv -f UTF-16%s -t UTF-8",
                          c[0] ? "LE" : "BE");
     return STATUS_OK;
+}
+
+/* The keys of a longer line are among the whole value's, but the one key of a short line is not. */
+static void append_line_keys(struct key_format format, struct bytes value, struct buffer *digests)
+{
+    for (const char *at = value.data, *end = at + value.size, *feed; at < end; at = feed + 1) {
+        feed = memchr(at, '\n', (size_t)(end - at));
+        if (!feed && at == value.data)
+            return;
+        struct record_cut cut;
+        uint64_t digest;
+        record_cut_start(&cut, format, (struct bytes){at, (size_t)((feed ? feed : end) - at)});
+        if (record_cut_next(&cut, &digest, 1) == 1 && cut.n_units < format.span)
+            buffer_append(digests, &digest, sizeof digest);
+        if (!feed)
+            return;
+    }
+}
+
+enum status format_cut(struct block *block, struct bytes value)
+{
+    if (value.size > MAX_RECORD_BYTES)
+        return fail_with(STATUS_INVALID, "a record of %zu bytes is over the limit of %s",
+                         value.size, text_size(MAX_RECORD_BYTES).text);
+    size_t size_before = block->digests.size;
+    enum status status = record_append_digests(block->format, value, &block->digests);
+    if (block->options->wants_line_keys)
+        append_line_keys(block->format, value, &block->digests);
+    block->n_short_records += block->digests.size == size_before;
+    uint32_t end = (uint32_t)(block->digests.size / sizeof(uint64_t));
+    buffer_append(&block->record_ends, &end, sizeof end);
+    return status;
 }

@@ -19,11 +19,11 @@ extern const struct format *const formats[N_FORMATS];
 /* Refuses what is not lines of text, by a file's first whole lines. */
 enum status format_check_text(struct bytes head);
 
-/* What gives at most one key: a line, or a row of several. */
+/* What gives one key or one record, if any: a line, or a row of several. */
 struct record {
     struct line line; /* the first; `next` is past the last, or NULL if the text ends too soon */
     size_t n_lines;
-    bool has_key;
+    bool has_key, is_cut; /* either in `digest`, or into the block's keys already */
     uint64_t digest;
 };
 
@@ -46,9 +46,10 @@ FORMAT_INLINE enum status format_walk(struct block *block, record_reader *read_r
             break;
         at = record.line.next;
         n_lines += record.n_lines;
-        if (!record.has_key)
+        if (record.has_key)
+            buffer_append(&block->digests, &record.digest, sizeof record.digest);
+        else if (!record.is_cut)
             continue;
-        buffer_append(&block->digests, &record.digest, sizeof record.digest);
         struct line_span span = {(uint32_t)(record.line.content.data - text),
                                  (uint32_t)(at - text)};
         if (wants_lines)
@@ -67,6 +68,17 @@ static inline enum status format_take_key(struct block *block, struct record *re
     return status;
 }
 
+/* For a key type that has records. Appends the keys of one to the block's. */
+enum status format_cut(struct block *block, struct bytes value);
+
+static inline enum status format_take_record(struct block *block, struct record *record,
+                                             struct bytes value)
+{
+    enum status status = format_cut(block, value);
+    record->is_cut = status == STATUS_OK;
+    return status;
+}
+
 static inline enum status format_skip(struct block *block, enum skip why)
 {
     block->n_skipped[why]++;
@@ -80,7 +92,7 @@ static inline bool format_is_comment(const struct block *block, struct bytes lin
     return marker && *marker && line_starts_with(line_trim(line), marker);
 }
 
-/* Takes the key in a cell or a field, which may be empty or have spaces around it. */
+/* Takes the key or record in a cell or a field, which may be empty or have spaces around it. */
 FORMAT_INLINE enum status format_take_value(struct block *block, struct record *record,
                                             struct bytes value)
 {
@@ -94,6 +106,8 @@ FORMAT_INLINE enum status format_take_value(struct block *block, struct record *
     }
     if (value.size == 0)
         return format_skip(block, SKIP_EMPTY);
+    if (key_format_has_records(block->format))
+        return format_take_record(block, record, value);
     if (is_text && !block->options->type_is_given && doubts_is_whole_float(value))
         return doubts_fail_float(block->options, value);
     survey_sample(block, value);

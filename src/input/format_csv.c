@@ -149,7 +149,7 @@ static enum status check_for_header(struct block *block, const struct record *re
     struct row_format format = block->columns.row_format;
     struct bytes line = record->line.content, header = buffer_bytes(&block->header);
     if (bytes_equal(line, line_at(header.data, header.data + header.size).content)) {
-        *is_repeat = block->columns.n_columns > 1 || block->format.type != KEY_TEXT;
+        *is_repeat = block->columns.n_columns > 1 || key_format_is_numeric(block->format);
         return STATUS_OK;
     }
     format.name = line_trim(cell);
@@ -176,9 +176,9 @@ FORMAT_INLINE enum status take_cell(struct block *block, struct record *record,
     bool ends_line = row->column + 1 == row->n_cells && !row->is_quoted;
     if (ends_line && marker)
         cell = line_before_comment(cell, marker);
-    if (block->format.type == KEY_TEXT) {
-        if (ends_line && !marker && memchr(cell.data, '#', cell.size) &&
-            doubts_is_host_and_note(cell))
+    if (!key_format_is_numeric(block->format)) {
+        if (ends_line && !marker && block->format.type == KEY_TEXT &&
+            memchr(cell.data, '#', cell.size) && doubts_is_host_and_note(cell))
             return doubts_fail_comment(cell, "--comment ''");
         return format_take_value(block, record, cell);
     }
@@ -218,7 +218,7 @@ static enum status read_row_or_comment(struct block *block, struct record *recor
                                        const struct names *names)
 {
     bool opens_as_comment = line_opens_as_comment(record->line.content);
-    bool is_expected = block->format.type != KEY_TEXT || block->columns.has_comments;
+    bool is_expected = key_format_is_numeric(block->format) || block->columns.has_comments;
     if (opens_as_comment && is_expected)
         return format_skip(block, SKIP_COMMENT);
     enum status status = read_row(block, record, names);
@@ -227,7 +227,7 @@ static enum status read_row_or_comment(struct block *block, struct record *recor
         !memchr(record->line.content.data, block->columns.row_format.separator,
                 record->line.content.size))
         return format_skip(block, SKIP_COMMENT);
-    if (status != STATUS_OK && block->format.type != KEY_TEXT)
+    if (status != STATUS_OK && key_format_is_numeric(block->format))
         return format_skip(block, SKIP_COMMENT);
     return opens_as_comment ? doubts_fail_comment(record->line.content, "--comment ''") : status;
 }
@@ -242,7 +242,7 @@ FORMAT_INLINE enum status read_csv(struct block *block, struct record *record, v
         return format_skip(block, SKIP_COMMENT);
     bool may_be_comment =
         line.data[0] == '#' || (line.data[0] == '%' && line_opens_as_comment(line));
-    if (may_be_comment && (!marker || (*marker && block->format.type != KEY_TEXT)))
+    if (may_be_comment && (!marker || (*marker && key_format_is_numeric(block->format))))
         return read_row_or_comment(block, record, names);
     return read_row(block, record, names);
 }

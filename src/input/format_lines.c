@@ -1,4 +1,4 @@
-/* format_lines.c: a key on each line. */
+/* format_lines.c: a key or a record on each line. */
 #include "input/format.h"
 
 /* Lends the slow path a copy, so that the loop can keep its own record in registers. */
@@ -105,8 +105,52 @@ static inline enum status read_text(struct block *block, struct record *record, 
     return format_take_key(block, record, line);
 }
 
+/* ---- Records, in which commas, tabs, quotes and spaces are all prose ---- */
+
+static inline enum status read_prose(struct block *block, struct record *record, void *context)
+{
+    (void)context;
+    const char *marker = block->options->comment;
+    struct bytes line = line_trim_wide(record->line.content);
+    if (line.size == 0)
+        return STATUS_OK;
+    if (marker && (line = line_before_comment(line, marker)).size == 0)
+        return format_skip(block, SKIP_COMMENT);
+    return format_take_record(block, record, line);
+}
+
+/* Prose may quote JSON, so only the line that opens a file counts, after any comments. */
+static enum status check_opening(const struct keyfile_options *options,
+                                 const struct file_head *head, struct columns *out)
+{
+    if (!key_format_has_records(options->format) || options->file_format_is_given)
+        return STATUS_OK;
+    struct line line = {.next = head->text.data};
+    struct bytes text;
+    do {
+        out->needs_more_lines = (size_t)(line.next - head->text.data) == head->text.size;
+        if (out->needs_more_lines)
+            return STATUS_OK;
+        line = line_at(line.next, head->text.data + head->text.size);
+        text = line_trim(line.content);
+    } while (text.size == 0 || text.data[0] == '#' || line_starts_with(text, "//") ||
+             (options->comment && line_before_comment(text, options->comment).size == 0));
+    struct bytes inner = line_after(text, line_span(text, "[ "));
+    const char *cause = inner.size > 0 ? doubts_name_document(inner) : NULL;
+    if (line_span(text, "[{ ") == text.size ||
+        (inner.size < text.size && (cause || inner.data[0] == '"')))
+        cause =
+            "opens JSON: give --field NAME for an object on each line, as jq -c '.[]' writes them";
+    if (!cause)
+        return STATUS_OK;
+    return fail_with(STATUS_INVALID, "%s %s, or --format lines if each whole line is a record",
+                     text_quote(text).text, cause);
+}
+
 static enum status parse_lines(struct block *block)
 {
+    if (key_format_has_records(block->format))
+        return format_walk(block, read_prose, NULL);
     if (block->format.type != KEY_TEXT)
         return format_walk(block, read_number, NULL);
     const char *text = block->text.data, *marker = block->options->comment;
@@ -122,4 +166,4 @@ static enum status parse_lines(struct block *block)
     return format_walk(block, read_text, &lookout);
 }
 
-const struct format format_lines = {.parse = parse_lines};
+const struct format format_lines = {.find_columns = check_opening, .parse = parse_lines};

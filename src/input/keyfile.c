@@ -400,6 +400,8 @@ enum status keyfile_next(struct keyfile *keyfile, struct key_batch **out)
     }
     if (keyfile->header.failed)
         return fail_no_memory();
+    keyfile->totals.n_records += slot->block.batch.n_records;
+    keyfile->totals.n_short_records += slot->block.n_short_records;
     *out = &slot->block.batch;
     return STATUS_OK;
 }

@@ -35,6 +35,8 @@ struct keyfile_options {
     const char *output_path;
     bool prints_lines;
 
+    /* A record's lines that are one key each also give that key, as they would as records. */
+    bool wants_line_keys;
     bool wants_lines;         /* without, the batches of several inputs may come mixed */
     bool wants_large_batches; /* for a caller that waits for a disk after each */
     /* Optional: fills batch->answers on one of the reader's threads. May run twice on a batch. */
@@ -42,7 +44,7 @@ struct keyfile_options {
     const void *context;
 };
 
-/* A key's whole line within its batch's text, with its line end. */
+/* A key's or record's whole line within its batch's text, with its line end. */
 struct line_span {
     uint32_t start, end;
 };
@@ -58,6 +60,11 @@ struct key_batch {
     /* A table's header with its line end, to print before this batch's lines. Empty unless lines
      * were asked for and it differs from the header given last. */
     struct bytes header;
+
+    /* If the key type has records, `lines` are theirs, and their keys lie back to back. */
+    size_t n_records;
+    const uint32_t *record_ends; /* how many keys there are up to the end of each */
+    uint8_t *record_answers;     /* room for a bit a record */
 };
 
 /* Why a line that is not blank gave no key. */
@@ -67,6 +74,7 @@ enum skip { SKIP_EMPTY, SKIP_COMMENT, SKIP_TITLE, SKIP_RARE, N_SKIPS };
 struct keyfile_totals {
     struct key_format format; /* with the length of hex keys, once there was one */
     uint64_t n_keys;
+    uint64_t n_records, n_short_records; /* the short ones have no key */
     uint64_t n_skipped[N_SKIPS];
     uint64_t read_bytes;  /* as stored, so compressed */
     uint64_t input_bytes; /* of all inputs; 0 if one is not a regular file */

@@ -6,7 +6,7 @@ static void write_value_case(FILE *out, const struct option_spec *option)
     fprintf(out, "        --%s", option->name);
     if (option->short_name)
         fprintf(out, " | -%c", option->short_name);
-    if (option->type == OPTION_TYPE_CHOICE)
+    if (option->type == OPTION_TYPE_CHOICE || option->choices)
         fprintf(out, ") words='%s' ;;\n", option_choices(option, " ").text);
     else if (option->type == OPTION_TYPE_PATH || option->type == OPTION_TYPE_LIST)
         fputs(") return ;;\n", out);

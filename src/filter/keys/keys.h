@@ -23,6 +23,12 @@ static inline bool key_format_has_records(struct key_format format)
     return format.type == KEY_WORDS;
 }
 
+/* Whether some texts are no key. */
+static inline bool key_format_is_numeric(struct key_format format)
+{
+    return format.type == KEY_HEX || format.type == KEY_INT;
+}
+
 /* A format is named and stored as its type and one number. */
 static inline uint32_t key_format_number(struct key_format format)
 {
