@@ -49,7 +49,14 @@ FILTERD_API void filterd_set_log(void (*sink)(const char *line));
 /* ---- Filters ---- */
 
 enum filterd_kind { FILTERD_BLOOM, FILTERD_CUCKOO };
-enum filterd_key_type { FILTERD_KEY_TEXT, FILTERD_KEY_HEX, FILTERD_KEY_INT };
+enum filterd_key_type {
+    FILTERD_KEY_TEXT,
+    FILTERD_KEY_HEX,
+    FILTERD_KEY_INT,
+    FILTERD_KEY_WORDS_BASE = 0x100 /* plus N, from 1 to 64, is words:N */
+};
+
+#define FILTERD_KEY_WORDS(n) ((enum filterd_key_type)(FILTERD_KEY_WORDS_BASE + (n)))
 
 /* `capacity` and `error_rate` are required. */
 struct filterd_filter_spec {
@@ -94,6 +101,21 @@ FILTERD_API enum filterd_status filterd_filter_add(struct filterd_filter *filter
 FILTERD_API enum filterd_status filterd_filter_delete(struct filterd_filter *filter,
                                                       const struct filterd_keys *keys,
                                                       uint8_t *removed, size_t *n_applied);
+
+/* For FILTERD_KEY_WORDS, whose keys are cut from records such as paragraphs. The records have under
+ * 4 GiB in all. counts[2 * i] gets how many keys of record i are present, and counts[2 * i + 1] how
+ * many it has. The calls above take only digests on such a filter. */
+FILTERD_API enum filterd_status filterd_filter_query_records(struct filterd_filter *filter,
+                                                             const struct filterd_keys *records,
+                                                             uint32_t *counts);
+
+/* In order, and each in one step: counts as above, and adds the record if at most `max_seen` (0 to
+ * 1) of its keys are present. `added` is a bitmap. *n_applied says how many records were judged,
+ * also on failure, and the other outputs are valid for those. Each may be NULL. */
+FILTERD_API enum filterd_status filterd_filter_add_records(struct filterd_filter *filter,
+                                                           const struct filterd_keys *records,
+                                                           double max_seen, uint8_t *added,
+                                                           uint32_t *counts, size_t *n_applied);
 
 /* Replaces `path` in one step. A write waits until it is done, and lookups wait behind a write. */
 FILTERD_API enum filterd_status filterd_filter_save(struct filterd_filter *filter,

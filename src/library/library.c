@@ -3,10 +3,12 @@
 
 #include <stdlib.h>
 
+#include "base/bitmap.h"
 #include "base/log.h"
 #include "engine/catalog/catalog.h"
 #include "engine/info.h"
 #include "engine/locking.h"
+#include "engine/write/records.h"
 #include "store/file.h"
 
 _Static_assert((int)FILTERD_USE_CPU == (int)ENGINE_CPU && (int)FILTERD_USE_GPU == (int)ENGINE_GPU &&
@@ -129,12 +131,16 @@ enum filterd_status filterd_filter_create_with_flags(struct filterd_engine *engi
                                                      const struct filterd_filter_spec *spec,
                                                      unsigned flags, struct filterd_filter **out)
 {
-    if ((unsigned)spec->kind > FILTERD_CUCKOO || (unsigned)spec->key_type > FILTERD_KEY_INT)
+    unsigned type = spec->key_type;
+    struct key_format format = type < FILTERD_KEY_WORDS_BASE
+                                   ? key_format_of(type, 0)
+                                   : key_format_of(KEY_WORDS, type - FILTERD_KEY_WORDS_BASE);
+    if ((unsigned)spec->kind > FILTERD_CUCKOO || key_format_check(format) != STATUS_OK)
         return public_status(fail_with(STATUS_INVALID, "unknown kind of filter or key type"));
     if (flags & ~(unsigned)FILTERD_NORENEW)
         return public_status(fail_with(STATUS_INVALID, "unknown flags %#x", flags));
     struct filter_spec own = {.kind = (enum filter_kind)spec->kind,
-                              .key_format.type = (enum key_type)spec->key_type,
+                              .key_format = format,
                               .capacity = spec->capacity,
                               .error_rate = spec->error_rate,
                               .expansion = spec->nonscaling ? 0 : FILTER_DEFAULT_EXPANSION,
@@ -224,6 +230,58 @@ enum filterd_status filterd_filter_delete(struct filterd_filter *filter,
     return public_status(write_keys(filter, keys, true, removed, n_applied));
 }
 
+static enum status take_records(const struct filterd_keys *records, struct keys *out)
+{
+    enum status status = take_keys(records, out);
+    if (status == STATUS_OK && out->n_keys * out->width_bytes > UINT32_MAX)
+        return fail_with(STATUS_INVALID, "the records of one call must have under 4 GiB");
+    return status;
+}
+
+enum filterd_status filterd_filter_query_records(struct filterd_filter *filter,
+                                                 const struct filterd_keys *records,
+                                                 uint32_t *counts)
+{
+    struct access access = access_to(filter);
+    struct keys own;
+    enum status status = take_records(records, &own);
+    if (status == STATUS_OK)
+        status = engine_query_records(&access, filter->entry, &own, NULL, counts);
+    return public_status(status);
+}
+
+static enum status add_records(struct filterd_filter *filter, struct record_add *add)
+{
+    if (!(add->max_seen_share >= 0 && add->max_seen_share <= 1))
+        return fail_with(STATUS_INVALID, "max_seen must be a share from 0 to 1");
+    size_t n_records = add->records->n_keys;
+    void *spare_added = add->added ? NULL : (add->added = malloc(bitmap_bytes(n_records) + 1));
+    void *spare_counts =
+        add->counts ? NULL : (add->counts = calloc(n_records + 1, GROUP_PAIR_BYTES));
+    struct access access = access_to(filter);
+    enum status status =
+        add->added && add->counts ? engine_check_tables(access.engine) : fail_no_memory();
+    if (status == STATUS_OK)
+        status = engine_add_records(&access, filter->entry, add);
+    free(spare_added);
+    free(spare_counts);
+    return status == STATUS_OK ? engine_check_tables(access.engine) : status;
+}
+
+enum filterd_status filterd_filter_add_records(struct filterd_filter *filter,
+                                               const struct filterd_keys *records, double max_seen,
+                                               uint8_t *added, uint32_t *counts, size_t *n_applied)
+{
+    struct keys own;
+    struct record_add add = {&own, max_seen, .added = added, .counts = counts};
+    enum status status = take_records(records, &own);
+    if (status == STATUS_OK)
+        status = add_records(filter, &add);
+    if (n_applied)
+        *n_applied = add.n_applied;
+    return public_status(status);
+}
+
 enum filterd_status filterd_filter_save(struct filterd_filter *filter, const char *path)
 {
     struct access access = access_to(filter);
@@ -248,9 +306,11 @@ void filterd_filter_get_info(struct filterd_filter *filter, struct filterd_filte
     struct access access = access_to(filter);
     struct entry_info info;
     entry_info(&access, filter->entry, &info, NULL);
+    struct key_format format = info.spec.key_format;
     *out = (struct filterd_filter_info){
         .spec = {.kind = (enum filterd_kind)info.spec.kind,
-                 .key_type = (enum filterd_key_type)info.spec.key_format.type,
+                 .key_type = format.type == KEY_WORDS ? FILTERD_KEY_WORDS(format.span)
+                                                      : (enum filterd_key_type)format.type,
                  .capacity = info.spec.capacity,
                  .error_rate = info.spec.error_rate,
                  .nonscaling = info.spec.expansion == 0,

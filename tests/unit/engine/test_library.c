@@ -118,11 +118,53 @@ TEST(a_missing_card_is_one_line_to_the_sink_and_nothing_to_standard_error)
     assert_int_equal(filterd_engine_open(&options, &engine), FILTERD_GPU);
 }
 
+TEST(records_are_judged_in_order_and_are_not_keys)
+{
+    static const char text[] = "a b c d"
+                               "a b c x"
+                               "b c d"
+                               "a b";
+    static const uint32_t offsets[] = {0, 7, 14, 19, 22};
+    struct filterd_keys records = filterd_keys_offsets(text, offsets, 4);
+    struct filterd_filter_spec spec = {FILTERD_BLOOM, FILTERD_KEY_WORDS(65), 100,
+                                       .error_rate = 1e-9};
+    struct filterd_engine *engine;
+    struct filterd_filter *filter;
+    struct filterd_filter_info info;
+    uint32_t counts[8];
+    size_t n_applied;
+    assert_ok(filterd_engine_open(&(struct filterd_engine_options){.processor = FILTERD_USE_CPU},
+                                  &engine));
+    assert_int_equal(filterd_filter_create(engine, &spec, &filter), FILTERD_INVALID);
+    spec.key_type = FILTERD_KEY_WORDS(3);
+    assert_ok(filterd_filter_create(engine, &spec, &filter));
+    filterd_filter_get_info(filter, &info);
+    assert_int_equal(info.spec.key_type, FILTERD_KEY_WORDS(3));
+
+    assert_fails(filterd_filter_add(filter, &records, NULL, NULL), FILTERD_INVALID, "RECORDS");
+    assert_fails(filterd_filter_add_records(filter, &records, 1.5, NULL, NULL, NULL),
+                 FILTERD_INVALID, "share");
+    assert_ok(filterd_filter_add_records(filter, &records, 0.4, answers, counts, &n_applied));
+    assert_int_equal(n_applied, 4);
+    assert_int_equal(answers[0] & 7, 1);
+    assert_memory_equal(counts, ((uint32_t[]){0, 2, 1, 2, 1, 1, 0, 0}), sizeof counts);
+    assert_ok(filterd_filter_query_records(filter, &records, counts));
+    assert_memory_equal(counts, ((uint32_t[]){2, 2, 1, 2, 1, 1, 0, 0}), sizeof counts);
+
+    assert_ok(filterd_filter_add_records(filter, &records, 1, NULL, NULL, NULL));
+    records = filterd_keys_width(text, 7, 2);
+    assert_ok(filterd_filter_query_records(filter, &records, counts));
+    assert_memory_equal(counts, ((uint32_t[]){2, 2, 2, 2}), 4 * sizeof *counts);
+    filterd_filter_close(filter);
+    filterd_engine_close(engine);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_filter_is_built_saved_and_opened_on_either_processor),
         cmocka_unit_test(every_form_of_a_key_is_the_same_key_and_a_misfit_is_an_error),
+        cmocka_unit_test(records_are_judged_in_order_and_are_not_keys),
         cmocka_unit_test(a_missing_card_is_one_line_to_the_sink_and_nothing_to_standard_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
