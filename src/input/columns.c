@@ -119,8 +119,8 @@ static enum status check_titles(struct search *search)
             break;
         columns->n_skipped[is_comment ? SKIP_COMMENT : SKIP_TITLE]++;
         struct row row = split(search, line, columns->row_format, true);
-        if (is_comment || search->options->format.type != KEY_TEXT || row.n_used_cells < n_names ||
-            2 * row.n_filled_cells < n_names ||
+        if (is_comment || key_format_is_numeric(search->options->format) ||
+            row.n_used_cells < n_names || 2 * row.n_filled_cells < n_names ||
             (reads_as_prose(line.content, separator) && !reads_as_prose(header.content, separator)))
             continue;
         size_t number = 1 + line_count((struct bytes){text, columns->header_start});

@@ -223,12 +223,22 @@ static enum status digest_int(struct bytes text, uint64_t *digest)
     return STATUS_OK;
 }
 
+/* Hashed whole, a text would read absent as a record, and the other way round. */
+__attribute__((cold, noinline)) static enum status fail_not_record(struct key_format format)
+{
+    return fail_with(STATUS_INVALID,
+                     "a filter with %s keys cuts them from text itself: send that as RECORDS",
+                     key_type_name(format).text);
+}
+
 enum status key_digest_text(struct key_format *format, struct bytes text, uint64_t *digest)
 {
     if (format->type == KEY_HEX)
         return digest_hex(format, text, digest);
     if (format->type == KEY_INT)
         return digest_int(text, digest);
+    if (key_format_has_records(*format))
+        return fail_not_record(*format);
     *digest = XXH3_64bits(text.data, text.size);
     return STATUS_OK;
 }
@@ -374,11 +384,8 @@ enum status keys_check(const struct keys *keys, struct key_format *format)
     enum status status = check_assumed(keys, *format);
     if (status != STATUS_OK)
         return status;
-    /* Hashed whole, a text would read absent as a record, and the other way round. */
     if (key_format_has_records(*format) && keys->form != KEYS_DIGESTS)
-        return fail_with(STATUS_INVALID,
-                         "a filter with %s keys cuts them from text itself: send that as RECORDS",
-                         key_type_name(*format).text);
+        return fail_not_record(*format);
     struct key_format fixed =
         keys->has_assumed_format && format->hex_bytes == 0 ? keys->assumed_format : *format;
     bool any_key_fits = fixed.type == KEY_TEXT || keys->form == KEYS_DIGESTS;
