@@ -6,6 +6,7 @@
 #include <sys/random.h>
 
 #include "base/log.h"
+#include "base/thread.h"
 #include "engine/catalog/restores.h"
 #include "engine/catalog/steps.h"
 #include "engine/lookup/batcher.h"
@@ -111,6 +112,8 @@ enum status engine_open(const struct engine_options *options, struct engine **ou
     engine->read_only = options->read_only;
     engine->gpu_options = options->gpu;
     engine->fsync = options->fsync;
+    engine->buffers = options->commit_memory;
+    engine->n_cores = thread_usable_cores();
     engine->memory.name = "--max-memory";
     engine->memory.limit_bytes =
         options->max_memory_bytes ? options->max_memory_bytes : budget_default_filter_bytes();

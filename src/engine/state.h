@@ -63,6 +63,8 @@ struct engine {
     struct gpu_options gpu_options;
     struct gpu *gpu;
     struct store *store;
+    struct budget *buffers; /* for what large writes need meanwhile; may be NULL */
+    unsigned n_cores;
 
     OWN_LINE struct gate gate;
     OWN_LINE struct budget memory;

@@ -1,11 +1,13 @@
-/* groups.c: the conditional add. */
+/* groups.c: the conditional add, one group at a time where the layout has no faster way. */
 #include "filter/groups.h"
 
 #include <stdlib.h>
 
-#include "base/bitmap.h"
+#include "filter/change.h"
 #include "filter/chunk.h"
 #include "filter/group_rule.h"
+
+enum { PLAIN_STEP_KEYS = 4096 };
 
 unsigned filter_receipt_keys(double error_rate)
 {
@@ -16,7 +18,7 @@ unsigned filter_receipt_keys(double error_rate)
     return n_keys;
 }
 
-static size_t count_present(const struct filter *filter, const uint64_t *digests, size_t n_keys)
+static size_t count_absent(const struct filter *filter, const uint64_t *digests, size_t n_keys)
 {
     size_t n_present = 0;
     for (size_t at = 0; at < n_keys; at += CHUNK_KEYS) {
@@ -25,7 +27,7 @@ static size_t count_present(const struct filter *filter, const uint64_t *digests
         filter_query(filter, digests + at, n_chunk, present);
         n_present += bitmap_count(present, 0, n_chunk);
     }
-    return n_present;
+    return n_keys - n_present;
 }
 
 /* The part of a refused group that was left in the filter would later make the rest look seen. */
@@ -50,36 +52,50 @@ static enum status add_with_receipt(struct filter *filter, const uint64_t *diges
     return status;
 }
 
-/* For any filter, and any group. */
-static enum status add_group(struct filter *filter, struct group_add *add, const uint64_t *digests,
-                             size_t n_receipt, struct buffer *effects)
+static enum status add_group(struct filter *filter, struct group_run *run, struct buffer *effects)
 {
-    size_t group = add->n_applied, n_keys = group_n_keys(add, group, group + 1);
+    size_t group = run->add.n_applied, n_keys = run_n_keys(run, group, group + 1);
     uint64_t receipt[RECEIPT_MAX_KEYS];
-    n_receipt = n_keys > 0 ? n_receipt : 0;
-    group_receipt(add, group, n_receipt, receipt);
-    size_t n_hits = count_present(filter, digests, n_keys);
-    bool wanted = group_is_wanted(n_hits, n_keys, add->max_seen_share);
-    bool is_repeat = !wanted && n_hits == n_keys && n_receipt > 0 &&
-                     count_present(filter, receipt, n_receipt) == n_receipt;
-    /* Whatever a window reports as added, it must remember for a whole window from now. */
-    if (wanted || (is_repeat && filter->spec.window_ms != 0)) {
-        enum status status = add_with_receipt(filter, digests, n_keys, receipt, n_receipt, effects);
-        if (status != STATUS_OK)
-            return status;
+    size_t n_receipt = run_receipt(run, group, receipt);
+    size_t n_absent = count_absent(filter, run->add.digests, n_keys);
+    bool wanted =
+        run_judge(run, group, n_absent, n_absent ? 0 : count_absent(filter, receipt, n_receipt));
+    /* What a window reports as added, it must remember for a whole window from now. */
+    wanted |= filter->spec.window_ms != 0 && bitmap_get(run->add.added, group);
+    enum status status =
+        wanted ? add_with_receipt(filter, run->add.digests, n_keys, receipt, n_receipt, effects)
+               : STATUS_OK;
+    if (status == STATUS_OK)
+        run_advance(run, group + 1);
+    else
+        bitmap_put(run->add.added, group, false);
+    return status;
+}
+
+enum status filter_add_some_groups(struct filter *filter, struct group_add *add,
+                                   struct buffer *effects)
+{
+    struct group_run run = {
+        *add, .n_receipt = add->receipts ? filter_receipt_keys(filter->spec.error_rate) : 0};
+    enum status status = filter_check_adds(filter->spec.kind);
+    if (filter->layout->add_groups) {
+        struct change change = {.filter = filter, .effects = effects};
+        filter->layout->add_groups(&change, &run);
+        change_finish(&change);
     }
-    group_put_hits(add, group, n_hits);
-    bitmap_put(add->added, add->n_applied++, wanted || is_repeat);
-    return STATUS_OK;
+    if (run.add.n_applied == add->n_applied && add->n_applied < add->n_groups) {
+        size_t end = max_u64(run_end_within(&run, PLAIN_STEP_KEYS), add->n_applied + 1);
+        while (status == STATUS_OK && run.add.n_applied < end)
+            status = add_group(filter, &run, effects);
+    }
+    *add = run.add;
+    return status;
 }
 
 enum status filter_add_groups(struct filter *filter, struct group_add *add, struct buffer *effects)
 {
-    size_t first = add->n_applied;
-    size_t n_receipt = add->receipts ? filter_receipt_keys(filter->spec.error_rate) : 0;
-    enum status status = filter_check_adds(filter->spec.kind);
+    enum status status = STATUS_OK;
     while (status == STATUS_OK && add->n_applied < add->n_groups)
-        status = add_group(filter, add, add->digests + group_n_keys(add, first, add->n_applied),
-                           n_receipt, effects);
+        status = filter_add_some_groups(filter, add, effects);
     return status;
 }

@@ -12,6 +12,7 @@ enum { LAYOUT_MAX_KEY_LINES = 16 };
 struct change;
 struct chunk_bits;
 struct effect_row;
+struct group_run;
 struct merge;
 struct parallel_writes;
 struct simd;
@@ -64,6 +65,8 @@ struct layout {
                        enum add_mode mode, uint8_t *was_new, size_t *n_applied);
     enum status (*add_whole)(struct change *change, const uint64_t *digests, size_t n_keys,
                              uint8_t *was_new);
+    /* A faster way to take the next groups of groups.h. It may take none, and cannot fail. */
+    void (*add_groups)(struct change *change, struct group_run *run);
     enum status (*delete_keys)(struct change *change, const uint64_t *digests, size_t n_keys,
                                uint8_t *removed, size_t *n_applied);
     /* A step of merge.h, from a layer of the same shape. */

@@ -1,4 +1,4 @@
-/* groups.c: the conditional add. */
+/* groups.c: the conditional add, with one hold of the filter's lock for each of its steps. */
 #include <stdlib.h>
 
 #include "base/bitmap.h"
@@ -13,53 +13,88 @@ static size_t n_keys_in(struct groups groups, size_t first_group, size_t end_gro
 }
 
 struct group_write {
+    struct access *access;
+    struct entry *entry;
     const struct keys *keys;
     struct key_format format;
     struct groups groups;
-    uint64_t *digests; /* room for a slice, or the largest group */
+    bool is_long;
     struct group_add add;
 };
 
-/* As many whole groups as fit a slice, and at least one. */
-static enum status add_slice(struct access *access, struct entry *entry, struct group_write *write)
+static enum status add_step(struct group_write *write)
 {
-    struct groups groups = write->groups;
-    size_t first = write->add.n_applied, end = first + 1;
-    while (end < groups.n_groups && end - first < SLICE_KEYS &&
-           n_keys_in(groups, first, end + 1) <= SLICE_KEYS)
-        end++;
-    keys_digest(write->keys, write->format, groups_first_key(groups, first),
-                n_keys_in(groups, first, end), write->digests);
-    write->add.digests = write->digests;
-    write->add.n_groups = end;
-
+    struct access *access = write->access;
+    struct filter *filter = write->entry->filter;
     struct edit edit;
     access_throttle(access, write_size_of(write->keys));
     bool was_long = access->is_long;
-    access->is_long |= n_keys_in(groups, first, end) > SLICE_KEYS;
-    enum status status = edit_begin(&edit, access, entry);
+    access->is_long |= write->is_long;
+    enum status status = edit_begin(&edit, access, write->entry);
     access->is_long = was_long;
     if (status != STATUS_OK)
         return status;
-    status = filter_check_hex_bytes(entry->filter, write->format.hex_bytes);
+    size_t first = write->add.n_applied;
+    status = filter_check_hex_bytes(filter, write->format.hex_bytes);
     if (status == STATUS_OK)
-        status = filter_add_groups(entry->filter, &write->add, edit.effects);
-    enum status fixed =
-        write->add.n_applied > first
-            ? filter_fix_hex_bytes(entry->filter, write->format.hex_bytes, edit.effects)
-            : STATUS_OK;
+        status = filter_add_some_groups(filter, &write->add, edit.effects);
+    enum status fixed = write->add.n_applied > first
+                            ? filter_fix_hex_bytes(filter, write->format.hex_bytes, edit.effects)
+                            : STATUS_OK;
     edit_end(&edit);
     return status == STATUS_OK ? fixed : status;
+}
+
+static enum status add_until(struct group_write *write, size_t end, const uint64_t *digests)
+{
+    write->add.n_groups = end;
+    write->add.digests = digests;
+    enum status status = STATUS_OK;
+    while (status == STATUS_OK && write->add.n_applied < end) {
+        status = add_step(write);
+        if (status == STATUS_NO_MEMORY && turning_make_room(write->access))
+            status = STATUS_OK;
+    }
+    return status;
+}
+
+/* Hashes as many whole groups at a time as there is memory for, before it takes the lock. */
+static enum status hash_and_add(struct group_write *write, size_t largest_keys)
+{
+    struct groups groups = write->groups;
+    size_t n_keys = write->keys->n_keys, max_keys = max_u64(largest_keys, SLICE_KEYS);
+    size_t ample_keys = max_u64(min_u64(n_keys, GROUPS_AMPLE_KEYS), max_keys);
+    struct budget *budget = write->access->engine->buffers;
+    size_t extra_bytes = (ample_keys - max_keys) * sizeof(uint64_t);
+    if (extra_bytes > 0 && budget_take(budget, extra_bytes) == STATUS_OK)
+        max_keys = ample_keys;
+    uint64_t *digests = malloc(max_keys * sizeof *digests);
+    enum status status = digests ? STATUS_OK : fail_no_memory();
+    while (status == STATUS_OK && write->add.n_applied < groups.n_groups) {
+        size_t first = write->add.n_applied, first_key = groups_first_key(groups, first);
+        size_t end = n_keys - first_key <= max_keys ? groups.n_groups
+                                                    : groups_find(groups, first_key + max_keys);
+        keys_digest(write->keys, write->format, first_key, n_keys_in(groups, first, end), digests);
+        status = add_until(write, end, digests);
+    }
+    free(digests);
+    budget_give(budget, max_keys == ample_keys ? extra_bytes : 0);
+    return status;
 }
 
 enum status engine_add_groups(struct access *access, struct entry *entry, const struct keys *keys,
                               struct groups groups, double max_seen_share, const void *receipts,
                               uint8_t *added, void *hits, size_t *n_applied)
 {
-    struct group_write write = {keys, entry_key_format(entry), groups,
+    struct group_write write = {access,
+                                entry,
+                                keys,
+                                entry_key_format(entry),
+                                groups,
                                 .add = {.offsets = groups.offsets,
                                         .max_seen_share = max_seen_share,
                                         .receipts = receipts,
+                                        .n_threads = access->engine->n_cores,
                                         .added = added,
                                         .hits = hits}};
     *n_applied = 0;
@@ -69,22 +104,18 @@ enum status engine_add_groups(struct access *access, struct entry *entry, const 
     if (status != STATUS_OK || groups.n_groups == 0)
         return status;
 
-    size_t max_keys = SLICE_KEYS;
+    size_t max_keys = 0;
     for (size_t i = 0; i < groups.n_groups; i++)
         max_keys = max_u64(max_keys, n_keys_in(groups, i, i + 1));
     if (max_keys > GROUP_MAX_ADDED_KEYS)
         return fail_with(STATUS_INVALID, "a group to add may have %d keys, and one has %zu",
                          GROUP_MAX_ADDED_KEYS, max_keys);
-    write.digests = malloc(max_keys * sizeof *write.digests);
-    if (!write.digests)
-        return fail_no_memory();
+    write.is_long = max_keys > SMALL_WRITE_KEYS;
     memset(added, 0, bitmap_bytes(groups.n_groups));
-    while (status == STATUS_OK && write.add.n_applied < groups.n_groups) {
-        status = add_slice(access, entry, &write);
-        if (status == STATUS_NO_MEMORY && turning_make_room(access))
-            status = STATUS_OK;
-    }
-    free(write.digests);
+    if (keys->form == KEYS_DIGESTS && keys->data && (uintptr_t)keys->data % sizeof(uint64_t) == 0)
+        status = add_until(&write, groups.n_groups, (const void *)keys->data);
+    else
+        status = hash_and_add(&write, max_keys);
     *n_applied = write.add.n_applied;
     return status;
 }

@@ -296,6 +296,7 @@ const struct layout bloom_layout = {
     .room = bloom_room,
     .add = bloom_add,
     .add_whole = bloom_add_whole,
+    .add_groups = bloom_add_groups,
     .merge_lines = bloom_merge_lines,
     .effects = effects,
     .parallel = &bloom_parallel,

@@ -10,6 +10,7 @@ enum status bloom_add(struct change *change, const uint64_t *digests, size_t n_k
                       enum add_mode mode, uint8_t *was_new, size_t *n_applied);
 enum status bloom_add_whole(struct change *change, const uint64_t *digests, size_t n_keys,
                             uint8_t *was_new);
+void bloom_add_groups(struct change *change, struct group_run *run);
 enum status bloom_merge_lines(struct change *change, struct merge *merge, const struct layer *from);
 
 /* Sets the bits of at most CHUNK_KEYS keys, in order, and says which keys lacked any. */

@@ -28,6 +28,17 @@ LOOP static inline uint8_t block_lacks(const void *block, uint64_t pattern)
     return !_mm256_testz_si256(clear, clear);
 }
 
+LOOP static inline uint8_t block_lacking(const void *block, uint64_t pattern)
+{
+    int words = 0;
+    for (int half = 0; half < 2; half++) {
+        __m256i found = _mm256_and_si256(((const __m256i *)block)[half], half_mask(pattern, half));
+        __m256i clear = _mm256_cmpeq_epi64(found, _mm256_setzero_si256());
+        words |= _mm256_movemask_pd(_mm256_castsi256_pd(clear)) << 4 * half;
+    }
+    return (uint8_t)words;
+}
+
 LOOP static inline void block_set(void *block, uint64_t pattern)
 {
     __m256i *halves = block;

@@ -28,6 +28,8 @@ LOOP static inline uint8_t block_lacks(const void *block, uint64_t pattern)
     return _mm512_testn_epi64_mask(_mm512_load_si512(block), block_mask(pattern));
 }
 
+#define block_lacking block_lacks
+
 LOOP static inline void block_set(void *block, uint64_t pattern)
 {
     _mm512_store_si512(block, _mm512_or_si512(_mm512_load_si512(block), block_mask(pattern)));

@@ -2,12 +2,14 @@
  *
  *   LOOP                             the attributes that select the instruction set
  *   block_lacks(block, pattern)      a byte, not 0 if a bit of the pattern is clear in the block
+ *   block_lacking(block, pattern)    the same, with a bit for each word in which one is
  *   block_set(block, pattern)
  *
  * Keys go a group at a time. A group's hashing is a loop of fixed length, which the compiler turns
  * into vector code, and each probe prefetches for the key one group ahead. */
 #pragma once
 
+#include "filter/bloom/group_keys.h"
 #include "filter/bloom/probe.h"
 #include "filter/cuckoo/table.h"
 #include "filter/keys/word_digest.h"
@@ -101,6 +103,97 @@ LOOP_ENTRY void bloom_set(void *blocks, uint64_t n_blocks, const uint64_t *hashe
     bloom_run(blocks, n_blocks, hashes, n_keys, true, changed);
 }
 
+/* ---- Bloom, conditional adds. A group's tests all come before its sets. ---- */
+
+enum probe_action { PROBE_PREFETCH, PROBE_TEST, PROBE_SET };
+
+/* Says whether the key lacked a bit in any stage. */
+LOOP_PART bool bloom_key(struct table_view view, uint64_t digest, enum probe_action action)
+{
+    uint8_t lacking = 0;
+    for (unsigned stage = 0; stage < view.shape.n_stages; stage++) {
+        uint64_t hash = bloom_stage_hash(digest, stage), n_blocks = view.shape.n_cells;
+        char *block =
+            (char *)view.table + (stage * n_blocks + bloom_block(hash, n_blocks)) * LINE_BYTES;
+        if (action == PROBE_PREFETCH)
+            prefetch_line(block);
+        else
+            lacking |= block_lacks(block, bloom_pattern(hash));
+        if (action == PROBE_SET && lacking)
+            block_set(block, bloom_pattern(hash));
+    }
+    return lacking;
+}
+
+LOOP_PART size_t bloom_take(struct table_view view, const struct group_keys *groups)
+{
+    const struct group_run run = groups->run;
+    const uint32_t *ends = groups->ends;
+    uint64_t *keys = groups->keys;
+    size_t at = 0, last = groups->n_keys - 1, n_fresh = 0;
+    for (size_t i = 0; i < min_u64(groups->n_keys, GROUP_KEYS); i++)
+        bloom_key(view, keys[i], PROBE_PREFETCH);
+    for (size_t group = run.add.n_applied; group < run.add.n_groups; group++, ends += 2) {
+        size_t first = at, n_absent[2] = {0};
+#pragma GCC unroll 2
+        for (size_t half = 0; half < 2; half++)
+            for (size_t end = ends[half]; at < end; at++) {
+                bloom_key(view, keys[min_u64(at + GROUP_KEYS, last)], PROBE_PREFETCH);
+                n_absent[half] += bloom_key(view, keys[at], PROBE_TEST);
+            }
+        if (run_judge(&run, group, n_absent[0], n_absent[1]))
+            for (size_t i = first; i < at; i++) {
+                uint64_t digest = keys[n_fresh] = keys[i];
+                n_fresh += bloom_key(view, digest, PROBE_SET);
+            }
+    }
+    return n_fresh;
+}
+
+LOOP_ENTRY size_t bloom_take_groups(const struct layer *layer, const struct group_keys *groups)
+{
+    struct table_view view = {.table = layer->table, .shape = layer->shape};
+    if (view.shape.n_stages != 1)
+        return bloom_take(view, groups);
+    view.shape.n_stages = 1; /* now a constant */
+    return bloom_take(view, groups);
+}
+
+LOOP_PART void bloom_try(struct probes probes, const uint32_t *picked, size_t n_probes)
+{
+#define PLACE(i) (picked ? picked[i] : (i))
+#define BLOCK(i)                                                                                   \
+    (probes.blocks + bloom_block(probes.hashes[PLACE(i)], probes.n_blocks) * LINE_BYTES)
+    for (size_t i = 0; i < min_u64(n_probes, GROUP_KEYS); i++)
+        prefetch_line(BLOCK(i));
+    for (size_t at = 0, first = 0; at < n_probes;) {
+        uint32_t group = probes.groups[PLACE(at)];
+        do {
+            prefetch_line(BLOCK(min_u64(at + GROUP_KEYS, n_probes - 1)));
+            probes.outcomes[PLACE(at)] = (struct outcome){
+                block_lacks(BLOCK(at), bloom_pattern(probes.hashes[PLACE(at)])), 0};
+        } while (++at < n_probes && probes.groups[PLACE(at)] == group);
+        for (; first < at && !(probes.guesses[group] & GUESS_REFUSED); first++) {
+            uint64_t pattern = bloom_pattern(probes.hashes[PLACE(first)]);
+            char *block = BLOCK(first);
+            if ((probes.outcomes[PLACE(first)].set_words = block_lacking(block, pattern)))
+                block_set(block, pattern);
+        }
+        first = at;
+    }
+#undef PLACE
+#undef BLOCK
+}
+
+LOOP_ENTRY void bloom_try_probes(const struct probes *probes, const uint32_t *picked,
+                                 size_t n_probes)
+{
+    if (picked)
+        bloom_try(*probes, picked, n_probes);
+    else
+        bloom_try(*probes, NULL, n_probes);
+}
+
 /* ---- Cuckoo ---- */
 
 struct cuckoo_group {
@@ -178,5 +271,6 @@ LOOP_ENTRY void cuckoo_test(const struct layer *layer, const uint64_t *digests, 
 #define SIMD_NAMED(text)                                                                           \
     {                                                                                              \
         .name = (text), .is_supported = is_supported, .digest_words = digest_words,                \
-        .bloom_test = bloom_test, .bloom_set = bloom_set, .cuckoo_test = cuckoo_test               \
+        .bloom_test = bloom_test, .bloom_set = bloom_set, .bloom_take_groups = bloom_take_groups,  \
+        .bloom_try_probes = bloom_try_probes, .cuckoo_test = cuckoo_test                           \
     }

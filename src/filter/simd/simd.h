@@ -8,6 +8,9 @@ enum { GROUP_KEYS = 64 }; /* one word of answers */
 
 #define CACHED_TABLE_BYTES (256 * KiB) /* up to here, prefetching only costs time */
 
+struct group_keys;
+struct probes;
+
 /* Answers are words of 64 keys each, with spare bits 0. */
 struct simd {
     const char *name;
@@ -21,6 +24,10 @@ struct simd {
                        uint64_t *passed);
     void (*bloom_set)(void *blocks, uint64_t n_blocks, const uint64_t *hashes, size_t n_keys,
                       uint64_t *changed);
+
+    /* These two are described in bloom/group_keys.h. */
+    size_t (*bloom_take_groups)(const struct layer *layer, const struct group_keys *groups);
+    void (*bloom_try_probes)(const struct probes *probes, const uint32_t *picked, size_t n_probes);
 
     void (*cuckoo_test)(const struct layer *layer, const uint64_t *digests, size_t n_keys,
                         uint64_t *passed);
