@@ -16,6 +16,8 @@ PACKERS = {
     "hex": lambda keys: bytes.fromhex("%d" * len(keys) % tuple(keys)),
     "int": lambda keys: array("Q", keys).tobytes(),
 }
+# Takes only records, in which such a key is a word.
+WORDS = "words:1"
 # For the daemon's rounding to milliseconds.
 SLACK_S = 0.01
 MOST_WINDOWS = 1.27
@@ -23,6 +25,11 @@ MOST_WINDOWS = 1.27
 
 def offsets(sizes):
     return array("I", itertools.accumulate(sizes, initial=0)).tobytes()
+
+
+def as_records(groups):
+    records = [b"%d " * len(group) % tuple(group) for group in groups]
+    return ("RECORDS", offsets(map(len, records)), b"".join(records))
 
 
 def most_false_positives(n_keys, rate):
@@ -148,7 +155,9 @@ class Filter:
 
     def audit(self, name, keys, connection, world):
         """Asks for these keys, and for the filter's count and expiry."""
-        commands = [("FD.MEXISTS", name, *self.packed(keys)), ("FD.INFO", name)]
+        has_records = self.spec.key_type == WORDS
+        asked = as_records([key] for key in keys) if has_records else self.packed(keys)
+        commands = [("FD.MEXISTS", name, *asked), ("FD.INFO", name)]
         (found, info, expires_ms), span = world.ask(connection, [*commands, ("PEXPIRETIME", name)])
         if expires_ms == -2:
             assert self.expiry, f"{name} is gone"
@@ -171,7 +180,8 @@ class Filter:
         shown = (info[b"kind"].decode(), info[b"key_type"].decode(), info[b"window_seconds"])
         assert shown == (self.spec.kind, self.spec.key_type, self.spec.window_s), f"{name}: {shown}"
 
-        present = set(itertools.compress(keys, bits(found, len(keys))))
+        answers = array("I", found)[::2] if has_records else bits(found, len(keys))
+        present = set(itertools.compress(keys, answers))
         others = {key for key in keys if self.lacks(key) or self.has_forgotten(key, span, world)}
         lost = [key for key in set(keys) - present - others if self.holds(key, span)]
         assert not lost, f"{name} has lost {len(lost)} accepted keys, such as {lost[0]}: {info}"

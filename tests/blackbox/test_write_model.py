@@ -255,7 +255,7 @@ class Rounds:
 
     def not_yet_seen(self):
         """Each command must have been accepted, and each cause must have refused a client."""
-        return {*PLANNERS, *FLUSHES, "EXEC", *REFUSALS} - set(self.tally())
+        return {*PLANNERS, *FLUSHES, "EXEC", "RECORDS", "RECEIPTS", *REFUSALS} - set(self.tally())
 
     def describe(self):
         lines = [f"FILTERD_MODEL_SEED={SEED}", str(self.tally()), *map(str, self.events[-20:])]

@@ -129,6 +129,7 @@ class Client:
     def note(self, step, reply):
         if not isinstance(reply, ReplyError):
             self.seen[step.commands[0][0]] += 1
+            self.seen.update(word for word in ("RECORDS", "RECEIPTS") if word in step.commands[0])
         else:
             self.seen.update(cause for cause in REFUSALS if re.search(cause, str(reply)))
 

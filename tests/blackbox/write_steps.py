@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import xxhash
-from exact_sets import PACKERS, Expiry, Filter, Span, Spec, offsets
+from exact_sets import PACKERS, WORDS, Expiry, Filter, Span, Spec, as_records, offsets
 from harness import ReplyError, bits
 
 NO_MEMORY, NO_SPACE, FULL = "memory", "No space left", "(?i)full"
@@ -88,7 +88,7 @@ def random_spec(command, rng):
         return Spec("cuckoo"), ["CAPACITY", capacity]
     if command != "FD.RESERVE":
         return Spec(FAMILIES[command[:2]]), []
-    kind, key_type = rng.choice(["bloom", "bloom", "cuckoo"]), rng.choice(list(PACKERS))
+    kind, key_type = rng.choice(["bloom", "bloom", "cuckoo"]), rng.choice([*PACKERS, WORDS])
     window_s = rng.choice([0, 1, 3600, 3600]) if kind == "bloom" else 0
     renews = not window_s or rng.random() < 0.5
     words = [kind, "CAPACITY", capacity, "ERROR", 1e-9 if kind == "bloom" else 1e-6, *fixed]
@@ -170,7 +170,8 @@ def add_items(command, client, name):
 
     def effect(filters, outcome):
         filter = filters.get(name, Filter(spec) if creates else None)
-        if not outcome.is_accepted(not filter or filter.spec.kind != spec.kind, fullness(filter)):
+        is_wrong = not filter or filter.spec.kind != spec.kind or filter.spec.key_type == WORDS
+        if not outcome.is_accepted(is_wrong, fullness(filter)):
             return
         filters[name] = filter
         if outcome.reply is None:
@@ -195,7 +196,7 @@ def add_packed(command, client, name):
     if not client.knows(name):
         return None
     keys = client.some_keys(name)
-    if client.rng.random() < 0.5:
+    if client.filters[name].spec.key_type == WORDS or client.rng.random() < 0.5:
         return add_groups(command, client, name, keys)
 
     def effect(filters, outcome):
@@ -216,9 +217,13 @@ def add_packed(command, client, name):
 def add_groups(command, client, name, keys):
     size, share = client.rng.choice([5, 20, 5000]), client.rng.choice([0, 0.5, 1])
     groups = [keys[at : at + size] for at in range(0, len(keys), size)]
+    has_records = client.filters[name].spec.key_type == WORDS
+    receipts = client.rng.randbytes(8 * len(groups)) * (client.rng.random() < 0.3)
 
     def effect(filters, outcome):
         filter = filters[name]
+        if receipts:
+            filter.count(None)  # they are keys too
         if not outcome.is_accepted(also_excused=fullness(filter)):
             applied = groups[: outcome.n_applied()]
             for group in applied:
@@ -229,6 +234,9 @@ def add_groups(command, client, name, keys):
         if outcome.reply is None:
             return filter.doubt(keys)
         added, hits = bits(outcome.reply[0], len(groups)), array("I", outcome.reply[1])
+        if has_records:
+            assert list(hits[1::2]) == list(map(len, groups))
+            hits = hits[::2]
         for group, was_added, n_hits in zip(groups, added, hits, strict=True):
             n_held = sum(filter.holds(key, outcome.span) for key in group)
             assert n_hits >= n_held, "a group has too few hits"
@@ -238,8 +246,12 @@ def add_groups(command, client, name, keys):
             for key in group * was_added:
                 filter.accept(key, None, outcome.span)
 
-    words = ["GROUPS", offsets(map(len, groups)), "MAXSEEN", share]
-    words += packed(client.filters[name], keys, client.rng)
+    condition = ["MAXSEEN", share] + ["RECEIPTS", receipts] * bool(receipts)
+    if has_records:
+        words = [*as_records(groups), *condition]
+    else:
+        words = ["GROUPS", offsets(map(len, groups)), *condition]
+        words += packed(client.filters[name], keys, client.rng)
     return Step([(command, name, *words)], effect, [name], keys)
 
 
@@ -248,6 +260,8 @@ def delete_keys(command, client, name):
     """Only keys that were added: to delete any other may remove the wrong one."""
     known = client.filters.get(name)
     if client.is_changing(name) or not known or known.spec.kind != "cuckoo" or not known.copies:
+        return None
+    if known.spec.key_type == WORDS:  # records cannot be deleted
         return None
     held = list(known.copies.elements())
     n_keys = 1 if command == "CF.DEL" else client.rng.choice([1, 10, 300])

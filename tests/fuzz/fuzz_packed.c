@@ -6,7 +6,7 @@
 #include "engine/lookup/groups.h"
 #include "support.h"
 
-enum { FORMAT, OFFSETS, GROUPS, DATA, N_PARTS };
+enum { FORMAT, OFFSETS, GROUPS, DATA };
 
 static uint64_t expected_digest(const struct keys *keys, size_t i)
 {
@@ -61,17 +61,6 @@ static void check_forms(const struct bytes parts[N_PARTS])
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    /* Each part ends where its memory does, so an overrun shows, and starts misaligned. */
-    struct bytes input = {(const char *)data, size}, parts[N_PARTS];
-    char *copies[N_PARTS];
-    for (size_t i = 0; i < N_PARTS; i++) {
-        parts[i] = fuzz_take_part(&input);
-        copies[i] = malloc(1 + parts[i].size);
-        assert(copies[i]);
-        parts[i].data = memcpy(copies[i] + 1, parts[i].data, parts[i].size);
-    }
-    check_forms(parts);
-    for (size_t i = 0; i < N_PARTS; i++)
-        free(copies[i]);
+    fuzz_with_parts((struct bytes){(const char *)data, size}, check_forms);
     return 0;
 }

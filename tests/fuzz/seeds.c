@@ -1,5 +1,5 @@
-/* seeds.c: writes good inputs for each fuzz target into file/, dump/, log/, packed/, request/
- * and keys/ below the working directory, which should be empty. */
+/* seeds.c: writes good inputs for each fuzz target into file/, dump/, log/, packed/, records/,
+ * request/ and keys/ below the working directory, which should be empty. */
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -110,6 +110,18 @@ static void seed_packed(enum key_type type)
     put_seed("packed", &input);
 }
 
+static void seed_records(const char *script)
+{
+    const uint32_t offsets[] = {0, 14, 14, 28};
+    const uint64_t receipts[] = {1, 2, 3};
+    struct buffer input = {0};
+    fuzz_put_part(&input, bytes_of(script));
+    fuzz_put_part(&input, (struct bytes){(const char *)offsets, sizeof offsets});
+    fuzz_put_part(&input, bytes_of("a b, c \xe6\x97\xa5 d.\na b, c e f's g"));
+    fuzz_put_part(&input, (struct bytes){(const char *)receipts, sizeof receipts});
+    put_seed("records", &input);
+}
+
 int main(void)
 {
     for (enum filter_kind kind = FILTER_BLOOM; kind <= FILTER_CUCKOO; kind++) {
@@ -123,6 +135,8 @@ int main(void)
 
     for (enum key_type type = KEY_TEXT; type <= KEY_INT; type++)
         seed_packed(type);
+    seed_records("\14\4\1\2");
+    seed_records("\2\10\11\4\1\2\5\6\7\3");
     const char *requests[] = {"\1*2\r\n$4\r\nECHO\r\n$0\r\n\r\n*0\r\n*1\r\n$4\r\nPING\r\n",
                               "\2BF.ADD f \"a\\x41\\n\" 'b c'\r\n\nPING\n",
                               "\3POST / HTTP/1.1\r\nHost: a\r\n\r\n"};

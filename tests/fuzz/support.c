@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/bitmap.h"
@@ -23,6 +24,21 @@ struct bytes fuzz_take_part(struct bytes *input)
     struct bytes part = {input->data + header_bytes, min_u64(size, input->size - header_bytes)};
     *input = bytes_after(*input, header_bytes + part.size);
     return part;
+}
+
+void fuzz_with_parts(struct bytes input, void (*check)(const struct bytes parts[N_PARTS]))
+{
+    struct bytes parts[N_PARTS];
+    char *copies[N_PARTS];
+    for (size_t i = 0; i < N_PARTS; i++) {
+        parts[i] = fuzz_take_part(&input);
+        copies[i] = malloc(1 + parts[i].size);
+        assert(copies[i]);
+        parts[i].data = memcpy(copies[i] + 1, parts[i].data, parts[i].size);
+    }
+    check(parts);
+    for (size_t i = 0; i < N_PARTS; i++)
+        free(copies[i]);
 }
 
 void fuzz_put_part(struct buffer *input, struct bytes part)

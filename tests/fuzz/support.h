@@ -12,6 +12,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 struct bytes fuzz_take_part(struct bytes *input);
 void fuzz_put_part(struct buffer *input, struct bytes part);
 
+enum { N_PARTS = 4 };
+
+/* Each part ends where its memory does, so an overrun shows, and starts misaligned. */
+void fuzz_with_parts(struct bytes input, void (*check)(const struct bytes parts[N_PARTS]));
+
 /* Small enough to keep runs quick. Call fuzz_check_memory() when all is freed. */
 struct filter_memory fuzz_memory(void);
 void fuzz_check_memory(void);
