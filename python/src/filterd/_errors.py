@@ -22,8 +22,8 @@ class FilterReplacedError(Error):
 class WriteError(Error):
     """A write stopped, and was not sent again.
 
-    The first `n_applied` keys or groups were applied. If the connection broke, later ones may have
-    been too. `__cause__` is the first error.
+    The first `n_applied` keys, groups or records were applied. If the connection broke, later ones
+    may have been too. `__cause__` is the first error.
     """
 
     def __init__(self, message: str, n_applied: int = 0) -> None:
