@@ -49,7 +49,7 @@ static enum status receive_file(struct filterd_client *client, const char *name,
         progress_show(&progress, *size_bytes, 0, 0);
     }
     progress_end(&progress);
-    return status == STATUS_OK ? dump_writer_finish(file) : status;
+    return status == STATUS_OK ? dump_writer_finish(file, filter_files_memory()) : status;
 }
 
 static enum status run_pull(struct invocation *call)
@@ -99,8 +99,8 @@ const struct subcommand pull_subcommand = {
     .summary = "copy a server's filter to a file",
     .usage = "--server HOST:PORT NAME FILE [OPTION...]",
     .description =
-        "Writes the filter to the file, and replaces an earlier file only on success. It fails, "
-        "rather than miss a key, if the filter takes a write meanwhile.\n"
+        "Writes the filter to the file, and replaces an earlier file only on success. Writes may "
+        "go on meanwhile: the file holds every key that was acknowledged before the pull began.\n"
         "  filterd pull --server localhost:7379 seen seen.flt",
     .groups = {{"Options", pull_options, 0},
                {"Server", remote_options, offsetof(struct pull_settings, remote)}},

@@ -105,11 +105,6 @@ void entry_note_removal(struct entry *entry)
     ENTRY_PART(entry)->has_removal = true;
 }
 
-void durable_note_change(struct entry *entry)
-{
-    ENTRY_PART(entry)->version++;
-}
-
 uint64_t durable_note_commit(struct entry *entry, uint64_t log_position)
 {
     return ENTRY_PART(entry)->position = max_u64(ENTRY_PART(entry)->position, log_position);

@@ -41,7 +41,6 @@ struct log_place {
     _Atomic uint64_t removal_position; /* of the last commit that may have made keys absent */
     struct stored stored;
     uint64_t position; /* of the last commit that touched it */
-    uint64_t version;  /* moves with every change, for dumps */
     bool has_removal;  /* the hold in progress may have made keys absent */
     bool is_saving;    /* durable_end_save() is owed */
 };
@@ -50,7 +49,6 @@ const struct log_place *durable_place(const struct entry *entry);
 struct stored *durable_stored(struct entry *entry); /* to hand to the store */
 
 void entry_note_removal(struct entry *entry);
-void durable_note_change(struct entry *entry);
 /* Takes the position of its commit, or 0, and returns that which its answers now rest on. */
 uint64_t durable_note_commit(struct entry *entry, uint64_t log_position);
 void durable_end_hold(struct entry *entry, uint64_t log_position); /* the same, as the lock goes */

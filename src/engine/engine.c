@@ -9,6 +9,7 @@
 #include "base/thread.h"
 #include "engine/catalog/restores.h"
 #include "engine/catalog/steps.h"
+#include "engine/dumps.h"
 #include "engine/lookup/batcher.h"
 #include "engine/maintenance.h"
 #include "engine/parts.h"
@@ -108,6 +109,7 @@ enum status engine_open(const struct engine_options *options, struct engine **ou
     rwlock_init(&whole->registry.names_lock);
     rwlock_init(&whole->registry.catalog_lock);
     struct engine *engine = &whole->engine;
+    dumps_init(engine, options->commit_memory);
     engine->choice = options->choice;
     engine->read_only = options->read_only;
     engine->gpu_options = options->gpu;

@@ -17,10 +17,11 @@ struct engine_options {
     const char *data_dir;      /* NULL keeps no state */
     bool read_only;            /* refuse all writes but engine_load_file() */
     enum fsync_policy fsync;
-    uint64_t snapshot_log_bytes;  /* the least log that sets off a snapshot; 0 is the default */
-    struct budget *commit_memory; /* for large log commits; must outlive the engine. May be NULL */
-    bool salvages;                /* start on what is sound of a damaged directory */
-    uint64_t restore_timeout_ms;  /* how long a restore waits for a chunk; 0 is five minutes */
+    uint64_t snapshot_log_bytes; /* the least log that sets off a snapshot; 0 is the default */
+    struct budget
+        *commit_memory;          /* for large commits and dumps; outlives the engine. May be NULL */
+    bool salvages;               /* start on what is sound of a damaged directory */
+    uint64_t restore_timeout_ms; /* how long a restore waits for a chunk; 0 is five minutes */
 };
 
 /* Blocks while it recovers `data_dir` and places what it finds. */

@@ -5,6 +5,7 @@
 
 #include "base/heap.h"
 #include "engine/agenda.h"
+#include "engine/dumps.h"
 #include "engine/parts.h"
 
 /* The first write to a huge page clears it, which takes up to a millisecond. */
@@ -31,7 +32,7 @@ enum status entry_new(struct engine *engine, struct filter *filter, unsigned fla
     entry->read_only = flags & INSTALL_READ_ONLY;
     entry->borrowed = flags & INSTALL_BORROWED;
     entry->n_references = 1;
-    whole->durable.version = mix64(WHOLE_ENGINE(engine)->version_seed++);
+    whole->dumps.count = whole->dumps.count_at_write = mix64(WHOLE_ENGINE(engine)->version_seed++);
     whole->windows.due_ms = INT64_MAX;
     entry_note_slowness(entry);
     rwlock_init(&entry->lock);
@@ -47,6 +48,7 @@ enum status entry_new(struct engine *engine, struct filter *filter, unsigned fla
 
 void entry_free(struct entry *entry)
 {
+    dumps_end_all(entry);
     if (entry->placed)
         gpu_detach(entry->placed);
     if (!entry->borrowed)

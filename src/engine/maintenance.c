@@ -5,6 +5,7 @@
 #include "engine/agenda.h"
 #include "engine/catalog/catalog.h"
 #include "engine/catalog/restores.h"
+#include "engine/dumps.h"
 #include "engine/memory.h"
 #include "engine/parts.h"
 #include "engine/turning.h"
@@ -34,11 +35,12 @@ static void *run(void *context)
     while (ENGINE_PART(engine)->is_running) {
         memory_free_one(engine);
         int64_t restores_due_ms = restores_abandon_until(engine, clock_unix_ms());
+        int64_t dumps_due_ms = dumps_end_idle(engine);
         struct entry *entry = agenda_take_visit(engine, entry_retain);
         if (entry)
             visit(entry);
         else
-            agenda_await(engine, restores_due_ms);
+            agenda_await(engine, dumps_due_ms < restores_due_ms ? dumps_due_ms : restores_due_ms);
     }
     return NULL;
 }

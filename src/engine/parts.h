@@ -44,6 +44,10 @@ struct whole_entry {
         bool is_hiding;
         struct window_turn *prev, *next; /* changed under the windows' mutex too */
     } windows;
+    struct dumped {
+        struct dump *_Atomic first;     /* changed under the dumps' mutex */
+        uint64_t count, count_at_write; /* under the write lock, or the read lock and that mutex */
+    } dumps;
     struct {
         uint64_t refunded_bytes;
     } memory;
@@ -96,6 +100,11 @@ struct whole_engine {
         struct timers timers;
         int64_t timeout_ms;
     } restores;
+    struct dumps {
+        pthread_mutex_t mutex;
+        struct dump *all;
+        struct budget memory;
+    } dumps;
     struct windows {
         pthread_mutex_t mutex;
         struct window_turn *hiding; /* those that have, or will have, hidden layers */

@@ -1,6 +1,7 @@
 /* turning.c: windows move on whether or not keys arrive. */
 #include "engine/turning.h"
 
+#include "engine/dumps.h"
 #include "engine/windows.h"
 #include "engine/write/edit.h"
 
@@ -12,7 +13,7 @@ static enum status turn_read_only(struct entry *entry, bool sheds_hidden)
     enum status status =
         entry->dropped ? STATUS_OK : filter_turn(entry->filter, sheds_hidden, &effects);
     if (effects.size > 0)
-        durable_note_change(entry);
+        dumps_note_change(entry, buffer_bytes(&effects));
     if (effects.size > 0 && entry->placed)
         gpu_note_effects(entry->placed, buffer_bytes(&effects));
     windows_schedule(entry);

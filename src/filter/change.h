@@ -33,6 +33,7 @@ struct effect_row {
     /* NULL if it changes no line. */
     void (*each_line)(const struct layer *layer, struct bytes body, effects_lines_fn *visit,
                       void *context);
+    bool only_adds; /* no earlier key depends on it */
 };
 
 /* One write in progress. Start with the first two fields set and the rest zero. */

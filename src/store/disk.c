@@ -234,12 +234,20 @@ enum status draft_append(struct draft *draft, const void *from, size_t size)
     return status == STATUS_OK ? write_behind(draft) : status;
 }
 
+void draft_path(const struct draft *draft, char *to)
+{
+    if (draft->has_temporary_name)
+        memcpy(to, draft->temporary_path, PATH_MAX);
+    else
+        snprintf(to, PATH_MAX, OPEN_FILES "/%d", draft->file.fd);
+}
+
 /* A link cannot replace a file, as a rename can. The slow sync comes first, to keep the temporary
  * name's life short. */
 static enum status give_temporary_name(struct draft *draft)
 {
-    char link[64];
-    snprintf(link, sizeof link, OPEN_FILES "/%d", draft->file.fd);
+    char link[PATH_MAX];
+    draft_path(draft, link);
     enum status status = disk_sync(&draft->file);
     if (status != STATUS_OK)
         return status;
@@ -267,6 +275,7 @@ void draft_close(struct draft *draft)
 {
     if (draft->has_temporary_name)
         unlink(draft->temporary_path);
+    draft->has_temporary_name = false;
     disk_close(&draft->file);
 }
 

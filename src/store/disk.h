@@ -63,6 +63,8 @@ struct draft {
  * MODE_BY_UMASK that replaces a file takes its mode, owner, group and access list. */
 enum status draft_open(struct draft *draft, const char *path, mode_t mode);
 enum status draft_append(struct draft *draft, const void *from, size_t size);
+/* Until it is published or closed, it can be opened by this path, which goes in PATH_MAX bytes. */
+void draft_path(const struct draft *draft, char *to);
 enum status draft_publish(struct draft *draft);
 void draft_close(struct draft *draft);
 

@@ -1,66 +1,81 @@
 /* dump.c: pieces on the wire.
  *
- *   chunk  = preamble | version of the filter u64 | piece
- *   cursor = low bits of that version | place of the next piece
+ *   chunk  = preamble | id of the dump u64 | piece | a piece of effects, if there are any
+ *   cursor = low 19 bits of that id | place of the next piece
  *
- * The cursor's 19 bits of version stop a dump as soon as a write overtakes it. The chunks' 64 bits
- * catch the rest when the dump is loaded. */
+ * The effects are those since the chunk before, so the last chunk leaves the filter as it was then.
+ */
 #include "store/dump.h"
 
 #include <stdlib.h>
 
+#include "filter/effects.h"
+#include "store/file.h"
 #include "store/piece_file.h"
 #include "store/preamble.h"
 
 enum { ENVELOPE_BYTES = PREAMBLE_BYTES + 8 };
 enum { CURSOR_BITS = 53 }; /* what a JavaScript client's numbers hold */
 
-static uint64_t cursor_of(uint64_t version, uint64_t place)
+static uint64_t cursor_of(uint64_t id, uint64_t place)
 {
-    return (version << PLACE_BITS | place) & ((UINT64_C(1) << CURSOR_BITS) - 1);
+    return (id << PLACE_BITS | place) & ((UINT64_C(1) << CURSOR_BITS) - 1);
 }
 
-static uint64_t cursor_place(uint64_t cursor)
+uint64_t dump_cursor_place(uint64_t cursor)
 {
     return cursor & ((UINT64_C(1) << PLACE_BITS) - 1);
 }
 
 bool dump_cursor_is_first(uint64_t cursor)
 {
-    return cursor_place(cursor) == PLACE_FIRST_TABLE;
+    return dump_cursor_place(cursor) == PLACE_FIRST_TABLE;
 }
 
-static enum status append_envelope(struct buffer *chunk, uint64_t version)
+static enum status append_envelope(struct buffer *chunk, uint64_t id)
 {
     char *envelope = buffer_extend(chunk, ENVELOPE_BYTES);
     if (!envelope)
         return STATUS_NO_MEMORY;
     preamble_write(PREAMBLE_CHUNK, envelope);
-    store_u64(envelope + PREAMBLE_BYTES, version);
+    store_u64(envelope + PREAMBLE_BYTES, id);
     return STATUS_OK;
 }
 
-enum status dump_chunk(const struct filter *filter, uint64_t version, uint64_t cursor,
-                       struct buffer *chunk, uint64_t *next_cursor)
+uint64_t dump_cursor_id(uint64_t cursor, uint64_t highest)
 {
-    uint64_t place = cursor_place(cursor);
-    if (place == PLACE_NONE) { /* every chunk was taken, so later writes do no harm */
+    return highest - (cursor_of(highest - (cursor >> PLACE_BITS), 0) >> PLACE_BITS);
+}
+
+struct dump_source dump_source(const struct filter *filter, uint64_t id)
+{
+    struct dump_source source = {filter, .id = id};
+    piece_plan(filter, &source.plan);
+    return source;
+}
+
+enum status dump_chunk(const struct dump_source *source, uint64_t cursor, struct buffer *chunk,
+                       uint64_t *next_cursor)
+{
+    uint64_t place = dump_cursor_place(cursor), next_place = 0;
+    if (place == PLACE_NONE) {
         *next_cursor = 0;
         return STATUS_OK;
     }
-    if (cursor != 0 && cursor != cursor_of(version, place))
-        return fail_with(STATUS_BUSY, "the filter changed during the dump; start again at 0");
-    struct piece_plan plan;
-    piece_plan(filter, &plan);
-    if (!piece_plan_has(&plan, place))
+    if (cursor != 0 && (cursor != cursor_of(source->id, place) || place == PLACE_DESCRIPTION ||
+                        !piece_plan_has(&source->plan, place)))
         return fail_with(STATUS_INVALID, "no dump of this filter gives that cursor");
 
     size_t start = chunk->size;
-    enum status status = append_envelope(chunk, version);
+    enum status status = append_envelope(chunk, source->id);
     if (status == STATUS_OK)
-        status = piece_copy(filter, &plan, place, chunk);
+        status = piece_copy(source->filter, &source->plan, place, chunk);
     if (status == STATUS_OK)
-        *next_cursor = cursor_of(version, piece_seal(chunk, start + ENVELOPE_BYTES).next_place);
+        next_place = piece_seal(chunk, start + ENVELOPE_BYTES).next_place;
+    if (status == STATUS_OK && source->effects.size > 0)
+        status = piece_append_effects(source->effects, chunk);
+    if (status == STATUS_OK)
+        *next_cursor = cursor_of(source->id, next_place);
     else
         chunk->size = start;
     return status;
@@ -72,26 +87,31 @@ struct restore {
     struct filter *filter;
     bool has_tables; /* if not, the chunks are only checked */
     struct piece_plan plan;
-    uint64_t version, place; /* of the next chunk */
-    struct piece piece;      /* in the latest chunk */
+    uint64_t id, place;          /* of the next chunk */
+    struct piece piece, effects; /* in the latest chunk; the second may be empty */
 };
 
-static enum status open_chunk(uint64_t cursor, struct bytes chunk, uint64_t *version,
-                              struct piece *piece)
+static enum status open_chunk(uint64_t cursor, struct bytes chunk, uint64_t *id,
+                              struct piece *piece, struct piece *effects)
 {
+    *effects = (struct piece){.place = PLACE_EFFECTS};
     enum status status = preamble_check(PREAMBLE_CHUNK, chunk);
     if (status == STATUS_OK && chunk.size < ENVELOPE_BYTES)
         status = fail_with(STATUS_DAMAGED, "cut short");
     if (status == STATUS_OK)
         status = piece_parse(bytes_after(chunk, ENVELOPE_BYTES), piece);
+    if (status == STATUS_OK && piece->place != PLACE_DESCRIPTION &&
+        ENVELOPE_BYTES + piece->whole.size < chunk.size)
+        status = piece_parse(bytes_after(chunk, ENVELOPE_BYTES + piece->whole.size), effects);
     if (status == STATUS_DAMAGED)
         return fail_with(status, "bad chunk: %s", status_message());
     if (status != STATUS_OK)
         return status;
-    *version = load_u64(chunk.data + PREAMBLE_BYTES);
-    if (ENVELOPE_BYTES + piece->whole.size != chunk.size)
+    *id = load_u64(chunk.data + PREAMBLE_BYTES);
+    if (effects->place != PLACE_EFFECTS ||
+        ENVELOPE_BYTES + piece->whole.size + effects->whole.size != chunk.size)
         return fail_with(STATUS_DAMAGED, "bad chunk: bytes follow its end");
-    if (cursor != cursor_of(*version, piece->next_place))
+    if (cursor != cursor_of(*id, piece->next_place))
         return fail_with(STATUS_INVALID, "that is not the cursor that came with this chunk");
     return STATUS_OK;
 }
@@ -102,7 +122,8 @@ enum status restore_begin(uint64_t cursor, struct bytes chunk, struct filter_mem
     struct restore *restore = calloc(1, sizeof *restore);
     if (!restore)
         return fail_no_memory();
-    enum status status = open_chunk(cursor, chunk, &restore->version, &restore->piece);
+    enum status status =
+        open_chunk(cursor, chunk, &restore->id, &restore->piece, &restore->effects);
     if (status == STATUS_OK)
         status = piece_new_filter(&restore->piece, memory, &restore->filter);
     if (status != STATUS_OK) {
@@ -118,19 +139,20 @@ enum status restore_begin(uint64_t cursor, struct bytes chunk, struct filter_mem
 
 enum status restore_continue(struct restore *restore, uint64_t cursor, struct bytes chunk)
 {
-    uint64_t version;
-    enum status status = open_chunk(cursor, chunk, &version, &restore->piece);
+    uint64_t id;
+    enum status status = open_chunk(cursor, chunk, &id, &restore->piece, &restore->effects);
     if (status != STATUS_OK)
         return status;
-    if (version != restore->version)
-        return fail_with(STATUS_INVALID,
-                         "the chunk is from another dump, or the filter changed during the dump");
+    if (id != restore->id)
+        return fail_with(STATUS_INVALID, "the chunk is from another dump");
     if (restore->piece.place != restore->place)
         return fail_with(STATUS_INVALID, "the chunk is out of order: %s",
                          restore->piece.place < restore->place ? "it was already loaded"
                                                                : "an earlier one is missing");
     status = piece_load(&restore->piece, &restore->plan, restore->place,
                         restore->has_tables ? restore->filter : NULL);
+    if (status == STATUS_OK && restore->has_tables && restore->effects.payload.size > 0)
+        status = effects_replay(restore->filter, restore->effects.payload);
     if (status == STATUS_OK)
         restore->place = restore->piece.next_place;
     return status;
@@ -175,7 +197,7 @@ void restore_abandon(struct restore *restore)
 
 struct dump_reader {
     struct piece_reader pieces;
-    uint64_t version;
+    uint64_t id;
     struct buffer chunk; /* empty before the first */
 };
 
@@ -184,7 +206,7 @@ enum status dump_reader_open(const char *path, struct dump_reader **out)
     struct dump_reader *reader = calloc(1, sizeof *reader);
     if (!reader)
         return fail_no_memory();
-    reader->version = disk_unique_number();
+    reader->id = disk_unique_number();
     enum status status = piece_reader_open(&reader->pieces, path);
     if (status == STATUS_OK)
         *out = reader;
@@ -209,11 +231,11 @@ enum status dump_reader_next(struct dump_reader *reader, uint64_t *cursor, struc
         return status;
     const struct piece *piece = &reader->pieces.piece;
     reader->chunk.size = 0;
-    if (append_envelope(&reader->chunk, reader->version) == STATUS_OK)
+    if (append_envelope(&reader->chunk, reader->id) == STATUS_OK)
         buffer_append(&reader->chunk, piece->whole.data, piece->whole.size);
     if (reader->chunk.failed)
         return STATUS_NO_MEMORY;
-    *cursor = cursor_of(reader->version, piece->next_place);
+    *cursor = cursor_of(reader->id, piece->next_place);
     *chunk = buffer_bytes(&reader->chunk);
     return STATUS_OK;
 }
@@ -232,6 +254,7 @@ void dump_reader_close(struct dump_reader *reader)
 struct dump_writer {
     struct piece_writer pieces;
     struct restore *checker; /* NULL before the first chunk */
+    struct buffer effects;
 };
 
 enum status dump_writer_open(const char *path, struct dump_writer **out)
@@ -252,14 +275,42 @@ enum status dump_writer_put(struct dump_writer *writer, uint64_t cursor, struct 
     enum status status = writer->checker
                              ? restore_continue(writer->checker, cursor, chunk)
                              : restore_begin(cursor, chunk, piece_no_tables, &writer->checker);
-    return status == STATUS_OK ? piece_writer_put(&writer->pieces, &writer->checker->piece)
-                               : status;
+    if (status != STATUS_OK)
+        return status;
+    struct bytes effects = writer->checker->effects.payload;
+    buffer_append(&writer->effects, effects.data, effects.size);
+    return writer->effects.failed ? STATUS_NO_MEMORY
+                                  : piece_writer_put(&writer->pieces, &writer->checker->piece);
 }
 
-enum status dump_writer_finish(struct dump_writer *writer)
+/* The pieces alone may lack keys that were moved, so they never get the file's name. */
+static enum status publish_with_effects(struct dump_writer *writer, struct filter_memory memory)
+{
+    char path[PATH_MAX];
+    struct filter *filter = NULL;
+    draft_path(&writer->pieces.draft, path);
+    enum status status = piece_writer_end(&writer->pieces);
+    if (status == STATUS_OK)
+        status = filter_file_load(path, memory, &filter);
+    if (status == STATUS_NO_MEMORY)
+        status_describe("a filter that took writes during the copy must fit in memory: %s",
+                        status_message());
+    draft_close(&writer->pieces.draft);
+    if (status == STATUS_OK)
+        status = effects_replay(filter, buffer_bytes(&writer->effects));
+    if (status == STATUS_OK)
+        status = filter_file_save(filter, writer->pieces.draft.file.path);
+    filter_free(filter);
+    return status;
+}
+
+enum status dump_writer_finish(struct dump_writer *writer, struct filter_memory memory)
 {
     enum status status = check_whole(writer->checker);
-    return status == STATUS_OK ? piece_writer_publish(&writer->pieces) : status;
+    if (status != STATUS_OK)
+        return status;
+    return writer->effects.size > 0 ? publish_with_effects(writer, memory)
+                                    : piece_writer_publish(&writer->pieces);
 }
 
 void dump_writer_close(struct dump_writer *writer)
@@ -268,5 +319,6 @@ void dump_writer_close(struct dump_writer *writer)
         return;
     draft_close(&writer->pieces.draft);
     restore_abandon(writer->checker);
+    buffer_free(&writer->effects);
     free(writer);
 }

@@ -4,18 +4,30 @@
  * this one to whatever takes it. Cursor 0 asks for the first chunk; cursor 0 with an empty chunk
  * says that there are no more, and is not passed on. Cursors are below 2^53.
  *
- * A chunk is at most 1 MiB and 64 bytes, unless many repeated keys were chosen to collide. */
+ * A chunk is at most 1 MiB and 64 bytes, unless it brings effects or many repeated keys were chosen
+ * to collide. */
 #pragma once
 
-#include "filter/filter.h"
+#include "store/piece.h"
 
 /* ---- From a filter ---- */
 
-/* Appends the chunk at `cursor` to `chunk`. Keeps no state; call it under the filter's read lock.
- * `version` must differ after every write, and between filters and runs: start it at a random
- * number and count. STATUS_BUSY if it is not the one that the dump began with. */
-enum status dump_chunk(const struct filter *filter, uint64_t version, uint64_t cursor,
-                       struct buffer *chunk, uint64_t *next_cursor);
+struct dump_source {
+    const struct filter *filter;
+    uint64_t id;            /* differs between dumps, filters and runs */
+    struct piece_plan plan; /* as of the first chunk */
+    struct bytes effects;   /* since the chunk before; at most PIECE_MAX_PAYLOAD_BYTES */
+};
+
+struct dump_source dump_source(const struct filter *filter, uint64_t id); /* as it is now */
+
+/* Appends the chunk at `cursor` to `chunk`. Call it under the filter's read lock. */
+enum status dump_chunk(const struct dump_source *source, uint64_t cursor, struct buffer *chunk,
+                       uint64_t *next_cursor);
+
+uint64_t dump_cursor_place(uint64_t cursor);
+/* A cursor has only the low bits of an id. This is the last id with those, up to `highest`. */
+uint64_t dump_cursor_id(uint64_t cursor, uint64_t highest);
 
 /* ---- Into a filter ---- */
 
@@ -54,5 +66,6 @@ struct dump_writer;
 /* `path` is untouched until dump_writer_finish() succeeds, which needs every chunk. */
 enum status dump_writer_open(const char *path, struct dump_writer **out);
 enum status dump_writer_put(struct dump_writer *writer, uint64_t cursor, struct bytes chunk);
-enum status dump_writer_finish(struct dump_writer *writer);
+/* If the chunks brought effects, this loads the filter into `memory` to apply them. */
+enum status dump_writer_finish(struct dump_writer *writer, struct filter_memory memory);
 void dump_writer_close(struct dump_writer *writer); /* always needed; NULL is fine */

@@ -181,6 +181,18 @@ struct piece piece_seal(struct buffer *out, size_t start)
     return view(piece, size);
 }
 
+enum status piece_append_effects(struct bytes effects, struct buffer *out)
+{
+    size_t start = out->size;
+    uint64_t header[] = {0, PLACE_EFFECTS, PLACE_NONE, effects.size};
+    if (!buffer_reserve(out, sizeof header + effects.size))
+        return STATUS_NO_MEMORY;
+    buffer_append(out, header, sizeof header);
+    buffer_append(out, effects.data, effects.size);
+    piece_seal(out, start);
+    return STATUS_OK;
+}
+
 /* ---- Reading ---- */
 
 enum status piece_size(const char *header, size_t *size_bytes)
@@ -282,9 +294,10 @@ enum status piece_load(const struct piece *piece, const struct piece_plan *plan,
     struct spot spot = spot_of(place);
     if (spot.is_copies)
         return image_load_copies(filter, plan->layers[spot.layer].serial, piece->payload);
-    if (!piece_is_blank(piece)) /* pages that are left alone take no memory */
-        memcpy((char *)filter_layer(filter, spot.layer)->table + spot.index * PIECE_TABLE_BYTES,
-               piece->payload.data, piece->payload.size);
+    const struct layer *layer = image_find_layer(filter, plan->layers[spot.layer].serial);
+    if (layer && !piece_is_blank(piece)) /* pages that are left alone take no memory */
+        memcpy((char *)layer->table + spot.index * PIECE_TABLE_BYTES, piece->payload.data,
+               piece->payload.size);
     return STATUS_OK;
 }
 

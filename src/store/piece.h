@@ -11,10 +11,11 @@
 enum { PIECE_HEADER_BYTES = 32, PLACE_BITS = 34 };
 
 #define PIECE_TABLE_BYTES MiB
-#define PIECE_MAX_PAYLOAD_BYTES (64 * MiB) /* only copy counts pass PIECE_TABLE_BYTES */
+#define PIECE_MAX_PAYLOAD_BYTES (64 * MiB) /* for copy counts, and a dump's effects */
 
 #define PLACE_DESCRIPTION UINT64_C(0)
 #define PLACE_FIRST_TABLE UINT64_C(1)
+#define PLACE_EFFECTS (PLACE_END - 1) /* only in dumps, after another piece */
 #define PLACE_END ((UINT64_C(1) << PLACE_BITS) - 2)
 #define PLACE_NONE (PLACE_END + 1) /* what follows the end */
 
@@ -54,6 +55,8 @@ enum status piece_copy(const struct filter *filter, const struct piece_plan *pla
                        struct buffer *out);
 struct piece piece_seal(struct buffer *out, size_t start); /* the piece from `start` on */
 
+enum status piece_append_effects(struct bytes effects, struct buffer *out); /* sealed */
+
 /* ---- Reading ---- */
 
 /* The size of the whole piece that starts with these PIECE_HEADER_BYTES. */
@@ -73,7 +76,7 @@ enum status piece_load_image(struct bytes image, struct filter_memory memory, st
 extern const struct filter_memory piece_no_tables;
 
 /* Checks that a later piece is the one for `place`, and loads it unless `filter` is NULL. Several
- * threads may load different table pieces. */
+ * threads may load different table pieces. That of a layer retired since `plan` is passed over. */
 enum status piece_load(const struct piece *piece, const struct piece_plan *plan, uint64_t place,
                        struct filter *filter);
 

@@ -32,10 +32,15 @@ enum status piece_writer_put(struct piece_writer *writer, const struct piece *pi
     return status;
 }
 
-enum status piece_writer_publish(struct piece_writer *writer)
+enum status piece_writer_end(struct piece_writer *writer)
 {
     uint64_t trailer[] = {writer->sum, writer->draft.file.size_bytes + PIECE_FILE_TRAILER_BYTES};
-    enum status status = draft_append(&writer->draft, trailer, sizeof trailer);
+    return draft_append(&writer->draft, trailer, sizeof trailer);
+}
+
+enum status piece_writer_publish(struct piece_writer *writer)
+{
+    enum status status = piece_writer_end(writer);
     return status == STATUS_OK ? draft_publish(&writer->draft) : status;
 }
 

@@ -18,7 +18,8 @@ struct piece_writer {
 /* Call draft_close() whatever follows. */
 enum status piece_writer_open(struct piece_writer *writer, const char *path, mode_t mode);
 enum status piece_writer_put(struct piece_writer *writer, const struct piece *piece);
-enum status piece_writer_publish(struct piece_writer *writer);
+enum status piece_writer_end(struct piece_writer *writer);     /* the draft is then whole */
+enum status piece_writer_publish(struct piece_writer *writer); /* ends it first */
 
 /* Writes a private filter file again from its bytes, cut anywhere, and checks them as they pass. */
 struct piece_copier {

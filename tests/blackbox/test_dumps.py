@@ -1,7 +1,13 @@
 """SCANDUMP and LOADCHUNK, and FD.DUMP and FD.RESTORE."""
 
+import random
+import time
+
 import pytest
-from harness import ReplyError
+from churn import SPECS, START_KEYS, Churn, n_present, repeating
+from crash_model import packed
+from fake_clock import FakeClock
+from harness import TIMEOUT_S, ReplyError, run
 
 KEYS = range(3000)
 
@@ -47,13 +53,107 @@ def test_restore_replaces_in_one_step_and_loadchunk_never_does(call):
     assert call("BF.EXISTS", "copy", "meanwhile") == 1
 
 
-@pytest.mark.parametrize("write", ["BF.ADD f late", "FD.CLEAR f", "RENAME other f"])
-def test_a_dump_that_a_write_overtook_fails(call, write):
+def tables(call, name):
+    """The chunks of tables, without the dump's id."""
+    chunks = [chunk[24:] for _, chunk in dump(call, "FD.DUMP", name)]
+    return [chunk for chunk in chunks if 0 < int.from_bytes(chunk[8:16], "little") <= 2**32]
+
+
+@pytest.mark.parametrize("kind", SPECS)
+def test_a_dump_under_writes_is_exact_whichever_reply_to_a_resent_call_is_used(
+    serve, tmp_path, kind
+):
+    clock, chance = FakeClock(tmp_path), random.Random(16)
+    daemon = serve("--data-dir", tmp_path / "data", "--engine", "cpu", env=clock.env())
+    churn, pool, cursor = Churn(daemon, kind), [daemon.connect() for _ in range(3)], 0
+    call, command = pool[0], "CF.SCANDUMP" if kind == "cuckoo" else "BF.SCANDUMP"
+    if kind == "window":  # so that its first generation ends during the dump
+        clock.skip(4300)
+        churn.kept = []
+    while not call("EXISTS", "copy"):
+        replies = []
+        for _ in range(chance.choice([1, 2])):
+            if cursor % 2**34 != 2**34 - 2 or not replies:  # the end's first reply sets the moment
+                for _ in range(6):
+                    churn.step()
+            replies.append(chance.choice(pool)(command, kind, cursor))
+        cursor, chunk = chance.choice(replies)
+        call("FD.RESTORE", "copy", cursor, chunk)
+        clock.skip(280 if kind == "window" and cursor % 2**34 <= 2 else 0)
+    assert call(command, kind, cursor)[0] == 0
+    assert n_present(call, "copy", churn.kept) == len(churn.kept)
+    assert tables(call, "copy") == tables(call, kind)
+    assert n_present(call, "copy", range(1000)) == (0 if kind == "window" else 1000)
+    for key in churn.passing[-20:]:
+        assert call("CF.COUNT", "copy", key) == call("CF.COUNT", kind, key) >= 2
+
+
+@pytest.mark.parametrize("kind", SPECS)
+def test_pull_under_writes_holds_all_that_came_before(daemon, call, tmp_path, kind):
+    churn, server = Churn(daemon, kind), ["--server", daemon.address]
+    with repeating(churn.step):
+        for _ in range(3):
+            before = churn.kept[:]
+            run("pull", *server, kind, tmp_path / "f", "--force")
+            run("push", *server, "copy", tmp_path / "f", "--force")
+            assert n_present(call, "copy", before) == len(before)
+
+
+def finish(call, name, pair):
+    while pair[0]:
+        call("FD.RESTORE", "copy", *pair)
+        pair = call("FD.DUMP", name, pair[0])
+
+
+def test_a_flood_outruns_only_the_reader_of_a_cuckoo_filter_and_no_write_fails(serve, tmp_path):
+    limits = ["--max-buffer-memory", "32MiB", "--max-connections", 10]
+    daemon = serve("--data-dir", tmp_path / "data", "--engine", "cpu", *limits)
+    call, firsts = daemon.connect(), {}
+    for kind in ("bloom", "cuckoo"):
+        Churn(daemon, kind)
+        firsts[kind] = call("FD.DUMP", kind, 0)
+        for start in range(10**6, 18 * 10**5, 10**5):
+            call("FD.MADD", kind, *packed(range(start, start + 10**5)))
+    with pytest.raises(ReplyError, match="faster than the chunks were read"):
+        finish(call, "cuckoo", firsts["cuckoo"])
+    finish(call, "bloom", firsts["bloom"])
+    assert n_present(call, "copy", range(START_KEYS["bloom"])) == START_KEYS["bloom"]
+    assert call("BF.CARD", "copy") == call("BF.CARD", "bloom")
+
+
+def test_vanished_readers_are_given_up_but_a_quiet_filter_needs_nothing_kept(serve, tmp_path):
+    clock = FakeClock(tmp_path)
+    call = serve("--data-dir", tmp_path / "data", "--engine", "cpu", env=clock.env()).connect()
+    for name in ("quiet", "busy"):
+        call("BF.ADD", name, "early")
+    quiet, first, *_, last = (call("FD.DUMP", name, 0) for name in ["quiet"] + ["busy"] * 17)
+    call("BF.ADD", "busy", "late")
+    with pytest.raises(ReplyError, match="given up"):
+        call("FD.DUMP", "busy", first[0])
+    call("FD.DUMP", "busy", call("FD.DUMP", "busy", last[0])[0])
+    with pytest.raises(ReplyError, match="only the latest chunk"):
+        call("FD.DUMP", "busy", last[0])
+    deadline = time.monotonic() + TIMEOUT_S
+    clock.skip(301)
+    with pytest.raises(ReplyError, match="given up"):
+        while time.monotonic() < deadline:
+            call("BF.ADD", "waking", 1)  # the daemon's sleep does not see the skip
+            call("DEL", "waking")
+            call.send("FD.DUMP", "busy", last[0])
+            if "only the latest" not in str(reply := call.read()):
+                raise reply
+    finish(call, "quiet", quiet)
+    assert call("BF.EXISTS", "copy", "early") == 1
+
+
+@pytest.mark.parametrize("change", ["FD.CLEAR f", "RENAME other f", "DEL f; BF.ADD f x"])
+def test_a_dump_never_goes_on_with_another_filter(call, change):
     for name in ("f", "other"):
         call("BF.ADD", name, name)
     cursor, _ = call("BF.SCANDUMP", "f", 0)
-    call(*write.split())
-    with pytest.raises(ReplyError, match="changed"):
+    for command in change.split(";"):
+        call(*command.split())
+    with pytest.raises(ReplyError, match="cleared or replaced"):
         call("BF.SCANDUMP", "f", cursor)
 
 

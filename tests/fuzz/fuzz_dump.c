@@ -18,7 +18,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct filter *filter = NULL;
     if (restore && restore_finish(restore, &filter) == STATUS_OK) {
         struct buffer chunk = {0};
-        dump_chunk(filter, 0, cursor, &chunk, &cursor); /* clients choose this cursor too */
+        struct dump_source source = dump_source(filter, 0);
+        dump_chunk(&source, cursor, &chunk, &cursor); /* clients choose this cursor too */
         buffer_free(&chunk);
         fuzz_use_filter(filter);
     }

@@ -23,14 +23,19 @@ static void seed_from_filter(struct filter *filter)
     assert_ok(filter_file_save(filter, "filter"));
     struct buffer input = read_file("filter");
     put_seed("file", &input);
-    for (uint64_t cursor = 0;;) {
-        struct buffer part = {0};
+    struct dump_source source = dump_source(filter, 0);
+    for (uint64_t cursor = 0, seed = 1;;) {
+        struct buffer part = {0}, effects = {0};
+        if (cursor != 0 && cursor % 2 == 0)
+            churn(filter, &seed, 8, &effects);
+        source.effects = buffer_bytes(&effects);
         buffer_extend(&part, sizeof cursor);
-        assert_ok(dump_chunk(filter, 0, cursor, &part, &cursor));
+        assert_ok(dump_chunk(&source, cursor, &part, &cursor));
         store_u64(part.data, cursor);
         if (cursor != 0)
             fuzz_put_part(&input, buffer_bytes(&part));
         buffer_free(&part);
+        buffer_free(&effects);
         if (cursor == 0)
             break;
     }

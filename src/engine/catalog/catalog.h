@@ -101,8 +101,8 @@ enum status engine_persist(struct access *access, struct bytes name, bool *chang
 /* ---- transfer.c: chunks may each come from another thread, and cursors are below 2^53 ---- */
 
 /* Appends the chunk at `cursor`, which starts at 0, and gives the cursor that goes with it and
- * asks for the next. After the last chunk comes an empty one with cursor 0. STATUS_BUSY if the
- * filter has changed since cursor 0. */
+ * asks for the next. After the last chunk comes an empty one with cursor 0. Writes may go on, and
+ * the latest chunk may be asked for again. STATUS_BUSY if the dump was given up (dumps.c). */
 enum status engine_dump(struct access *access, struct entry *entry, uint64_t cursor,
                         struct buffer *chunk, uint64_t *next_cursor);
 

@@ -1,6 +1,7 @@
 /* transfer.c: a filter out of, and into, the engine in chunks. */
 #include "engine/catalog/catalog.h"
 #include "engine/catalog/restores.h"
+#include "engine/dumps.h"
 #include "engine/locking.h"
 #include "engine/memory.h"
 #include "store/dump.h"
@@ -12,7 +13,7 @@ enum status engine_dump(struct access *access, struct entry *entry, uint64_t cur
     if (status != STATUS_OK)
         return status;
     entry_begin_read(access, entry);
-    status = dump_chunk(entry->filter, durable_place(entry)->version, cursor, chunk, next_cursor);
+    status = dumps_chunk(entry, cursor, chunk, next_cursor);
     entry_end_read(access, entry);
     return status == STATUS_OK ? engine_check_tables(access->engine) : status;
 }
@@ -22,7 +23,7 @@ enum status engine_store_to_back_up(struct engine *engine, struct store **out)
     *out = engine->store;
     return *out ? STATUS_OK
                 : fail_with(STATUS_UNSUPPORTED,
-                            "this server has no data directory to back up: pull each filter");
+                            "this server has no data directory to back up: it only serves files");
 }
 
 static unsigned install_flags(const enum filter_kind *kind)

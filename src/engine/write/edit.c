@@ -1,6 +1,7 @@
 /* edit.c: logging what a write changed, and telling the card. */
 #include "engine/write/edit.h"
 
+#include "engine/dumps.h"
 #include "engine/windows.h"
 
 /* ---- Each thread keeps one commit between writes, so that a write allocates nothing ---- */
@@ -59,7 +60,7 @@ static enum status open_effects(struct edit *edit)
 {
     struct engine *engine = edit->access->engine;
     struct transaction *transaction = edit->access->transaction;
-    if (!engine->store && !engine->gpu)
+    if (!engine->store && !engine->gpu && !dumps_want_effects(edit->entry))
         return STATUS_OK;
     edit->effects = transaction && engine->store ? &transaction->commit : take_commit(engine);
     edit->effects->failed = false;
@@ -87,7 +88,7 @@ void edit_close(struct edit *edit)
     if (edit->effects)
         effects = commit_end_effects(edit->effects, durable_stored(entry), edit->mark);
     if (effects.size > 0 || !edit->effects)
-        durable_note_change(entry);
+        dumps_note_change(entry, effects);
     if (effects.size > 0 && entry->placed)
         gpu_note_effects(entry->placed, effects);
     uint64_t log_position = 0;

@@ -6,7 +6,7 @@
 struct edit {
     struct access *access;
     struct entry *entry;
-    struct buffer *effects; /* to pass to the filter; NULL if there is neither log nor card */
+    struct buffer *effects; /* to pass to the filter; NULL if there is no log, card or dump */
     size_t mark;
 };
 

@@ -50,23 +50,31 @@ TEST(a_restored_filter_replaces_the_old_only_when_whole)
     close_engine(&access);
 }
 
-TEST(a_dump_fails_once_its_filter_has_changed)
+/* Each step adds a run, so the filter grows, and takes an earlier one out of a cuckoo filter. */
+TEST(a_dump_under_writes_gives_the_filter_as_it_was_at_its_last_chunk)
 {
-    struct access access = open_engine((struct engine_options){.choice = ENGINE_GPU});
-    create(&access, "a", FILTER_BLOOM, CAPACITY);
-    assert_ok(add_run(&access, "a", 0, 10, NULL));
-    struct dump dump = {0};
-    assert_ok(next_chunk(&access, &dump));
-    assert_ok(add_run(&access, "a", 0, 10, NULL)); /* changes nothing */
-    assert_ok(next_chunk(&access, &dump));
-    assert_ok(add_run(&access, "a", 10, 1, NULL));
-    assert_int_equal(next_chunk(&access, &dump), STATUS_BUSY);
-
-    dump.cursor = 0;
-    assert_ok(next_chunk(&access, &dump));
-    assert_ok(engine_clear(&access, bytes_of("a")));
-    assert_int_equal(next_chunk(&access, &dump), STATUS_BUSY);
-    buffer_free(&dump.chunk);
+    enum { RUN = 12000, N_FIRST = 16 };
+    struct access access = open_cpu_engine(); /* with no log, only the dump wants effects */
+    for (enum filter_kind kind = FILTER_BLOOM; kind <= FILTER_CUCKOO; kind++) {
+        create(&access, "a", kind, (uint64_t)RUN * (N_FIRST + 2));
+        uint64_t n_runs = 0, n_deleted = 0;
+        while (n_runs < N_FIRST)
+            assert_ok(add_run(&access, "a", RUN * n_runs++, RUN, NULL));
+        struct dump dump = {0};
+        while (!exists(&access, "b")) {
+            assert_ok(add_run(&access, "a", RUN * n_runs++, RUN, NULL));
+            if (kind == FILTER_CUCKOO && n_runs % 2 == 0)
+                assert_ok(delete_run(&access, "a", RUN * n_deleted++, RUN));
+            assert_ok(next_chunk(&access, &dump));
+            assert_ok(restore(&access, &dump));
+        }
+        for (uint64_t run = 0; run <= n_runs; run++)
+            assert_int_equal(count_present(&access, "b", RUN * run, RUN),
+                             run >= n_deleted && run < n_runs ? RUN : 0);
+        assert_int_equal(info_of(&access, "b").stats.n_keys, info_of(&access, "a").stats.n_keys);
+        assert_ok(engine_flush(&access));
+        buffer_free(&dump.chunk);
+    }
     close_engine(&access);
 }
 
@@ -167,7 +175,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_restored_filter_replaces_the_old_only_when_whole),
-        cmocka_unit_test(a_dump_fails_once_its_filter_has_changed),
+        cmocka_unit_test(a_dump_under_writes_gives_the_filter_as_it_was_at_its_last_chunk),
         cmocka_unit_test(a_bad_chunk_is_refused_and_may_be_sent_again),
         cmocka_unit_test(loadchunk_does_not_replace_a_filter_created_meanwhile),
         cmocka_unit_test(

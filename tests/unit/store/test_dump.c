@@ -13,10 +13,11 @@ struct dump {
 static struct dump take_dump(const struct filter *filter, uint64_t version)
 {
     struct dump dump = {0};
+    struct dump_source source = dump_source(filter, version);
     for (uint64_t cursor = 0;; dump.n_chunks++) {
         assert_true(dump.n_chunks < MAX_CHUNKS);
         struct buffer *chunk = &dump.chunks[dump.n_chunks];
-        assert_ok(dump_chunk(filter, version, cursor, chunk, &cursor));
+        assert_ok(dump_chunk(&source, cursor, chunk, &cursor));
         assert_int_equal(cursor == 0, chunk->size == 0);
         if (cursor == 0)
             return dump;
@@ -70,17 +71,18 @@ TEST(dumps_round_trip_and_refuse_any_other_order)
     }
 }
 
-TEST(an_overtaken_dump_fails_and_wild_cursors_are_refused)
+TEST(foreign_and_wild_cursors_are_refused)
 {
     struct filter *filter = sample_filter(FILTER_BLOOM, 100, 1000);
     struct dump dump = take_dump(filter, 0);
     struct buffer chunk = {0};
     uint64_t next;
+    struct dump_source source = dump_source(filter, 0), other = dump_source(filter, 1);
     for (size_t i = 0; i + 1 < dump.n_chunks; i++)
-        assert_fails(dump_chunk(filter, 1, dump.cursors[i], &chunk, &next), STATUS_BUSY, "changed");
+        assert_fails(dump_chunk(&other, dump.cursors[i], &chunk, &next), STATUS_INVALID, "cursor");
     for (unsigned bit = 1; bit < 64; bit++)
         if (bit < 25 || bit > 28) /* those name other layers */
-            assert_int_not_equal(dump_chunk(filter, 0, UINT64_C(1) << bit | 1, &chunk, &next),
+            assert_int_not_equal(dump_chunk(&source, UINT64_C(1) << bit | 1, &chunk, &next),
                                  STATUS_OK);
     assert_int_equal(chunk.size, 0);
     dump_free(&dump);
@@ -130,13 +132,14 @@ TEST(a_file_becomes_chunks_and_the_same_file_again)
         assert_ok(dump_reader_next(reader, &cursor, &chunk));
         if (cursor == 0)
             break;
-        assert_fails(dump_writer_finish(writer), STATUS_DAMAGED, "before its last chunk");
+        assert_fails(dump_writer_finish(writer, any_memory), STATUS_DAMAGED,
+                     "before its last chunk");
         assert_ok(dump_writer_put(writer, cursor, chunk));
         assert_ok(restore ? restore_continue(restore, cursor, chunk)
                           : restore_begin(cursor, chunk, any_memory, &restore));
     }
     assert_int_equal(count_files("b"), 0);
-    assert_ok(dump_writer_finish(writer));
+    assert_ok(dump_writer_finish(writer, any_memory));
     dump_writer_close(writer);
     dump_reader_close(reader);
     assert_restored(restore, filter);
@@ -168,7 +171,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(dumps_round_trip_and_refuse_any_other_order),
-        cmocka_unit_test(an_overtaken_dump_fails_and_wild_cursors_are_refused),
+        cmocka_unit_test(foreign_and_wild_cursors_are_refused),
         cmocka_unit_test(altered_cut_foreign_and_unfinished_dumps_are_refused),
         SCRATCH_TEST(a_file_becomes_chunks_and_the_same_file_again),
         SCRATCH_TEST(a_damaged_file_never_gives_its_last_chunk),
