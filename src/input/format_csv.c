@@ -176,17 +176,18 @@ FORMAT_INLINE enum status take_cell(struct block *block, struct record *record,
     bool ends_line = row->column + 1 == row->n_cells && !row->is_quoted;
     if (ends_line && marker)
         cell = line_before_comment(cell, marker);
-    if (!key_format_is_numeric(block->format)) {
-        if (ends_line && !marker && block->format.type == KEY_TEXT &&
-            memchr(cell.data, '#', cell.size) && doubts_is_host_and_note(cell))
+    if (block->format.type == KEY_TEXT) {
+        if (ends_line && !marker && memchr(cell.data, '#', cell.size) &&
+            doubts_is_host_and_note(cell))
             return doubts_fail_comment(cell, "--comment ''");
         return format_take_value(block, record, cell);
     }
     /* sha1sum and its kin mark the lines on which they escaped the file's name. */
     if (block->format.type == KEY_HEX && row->column == 0 && line_starts_with(cell, "\\"))
         cell = line_after(cell, 1);
-    if (format_take_value(block, record, cell) == STATUS_OK)
-        return STATUS_OK;
+    enum status status = format_take_value(block, record, cell);
+    if (status == STATUS_OK || key_format_has_records(block->format))
+        return status;
     return doubts_explain_bad_key(line_trim(cell), block->columns.separator_is_unseen,
                                   is_at_first_key(block) && !has_header(block));
 }

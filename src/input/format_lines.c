@@ -119,32 +119,53 @@ static inline enum status read_prose(struct block *block, struct record *record,
     return format_take_record(block, record, line);
 }
 
-/* Prose may quote JSON, so only the line that opens a file counts, after any comments. */
+static bool is_named_as_table(const char *path)
+{
+    const char *slash = strrchr(path, '/'), *name = slash ? slash : path;
+    return strcasestr(name, ".csv") || strcasestr(name, ".tsv");
+}
+
+/* What to say of a file whose first line, not empty, shows that it is not prose; otherwise NULL. */
+static const char *name_other_format(const char *path, struct bytes line)
+{
+    struct bytes inner = line_after(line, line_span(line, "[ "));
+    if (line_span(line, "[{ ") == line.size ||
+        (inner.size < line.size && (inner.data[0] == '"' || doubts_name_document(inner))))
+        return "opens JSON: give --field NAME for an object on each line, as jq -c '.[]' writes "
+               "them";
+    const char *document = doubts_name_document(line);
+    if (!document && is_named_as_table(path))
+        return "opens a table, by the file's name: give --column NAME or NUMBER";
+    return document;
+}
+
+static bool may_precede_data(const struct keyfile_options *options, struct bytes line)
+{
+    return line.size == 0 || line.data[0] == '#' || line_starts_with(line, "//") ||
+           line_starts_with(line, "```") ||
+           (options->comment && line_before_comment(line, options->comment).size == 0);
+}
+
+/* Prose may quote JSON, so only the line that opens a file counts. */
 static enum status check_opening(const struct keyfile_options *options,
                                  const struct file_head *head, struct columns *out)
 {
     if (!key_format_has_records(options->format) || options->file_format_is_given)
         return STATUS_OK;
-    struct line line = {.next = head->text.data};
-    struct bytes text;
-    do {
-        out->needs_more_lines = (size_t)(line.next - head->text.data) == head->text.size;
-        if (out->needs_more_lines)
-            return STATUS_OK;
-        line = line_at(line.next, head->text.data + head->text.size);
-        text = line_trim(line.content);
-    } while (text.size == 0 || text.data[0] == '#' || line_starts_with(text, "//") ||
-             (options->comment && line_before_comment(text, options->comment).size == 0));
-    struct bytes inner = line_after(text, line_span(text, "[ "));
-    const char *cause = inner.size > 0 ? doubts_name_document(inner) : NULL;
-    if (line_span(text, "[{ ") == text.size ||
-        (inner.size < text.size && (cause || inner.data[0] == '"')))
-        cause =
-            "opens JSON: give --field NAME for an object on each line, as jq -c '.[]' writes them";
-    if (!cause)
-        return STATUS_OK;
-    return fail_with(STATUS_INVALID, "%s %s, or --format lines if each whole line is a record",
-                     text_quote(text).text, cause);
+    for (size_t at = 0; at < head->text.size;) {
+        struct line line = line_at(head->text.data + at, head->text.data + head->text.size);
+        struct bytes text = line_trim(line.content);
+        at = (size_t)(line.next - head->text.data);
+        if (may_precede_data(options, text))
+            continue;
+        const char *cause = name_other_format(head->name, text);
+        return cause ? fail_with(STATUS_INVALID,
+                                 "%s %s, or --format lines if each whole line is a record",
+                                 text_quote(text).text, cause)
+                     : STATUS_OK;
+    }
+    out->needs_more_lines = true;
+    return STATUS_OK;
 }
 
 static enum status parse_lines(struct block *block)

@@ -87,11 +87,13 @@ def test_a_value_is_present_whole_and_line_by_line(pack, option, tmp_path):
     assert run("query", path, "-v", "--min-share", 1, stdin=lines(parts)).stdout == b"no key\n"
 
 
-def test_prose_is_not_doubted_but_json_is(tmp_path):
+def test_prose_is_not_doubted_but_json_and_tables_are(tmp_path):
     text = ["# A title, of sorts,,", '  "a,b,c,d"\t', '{"quoted": "in a manual"}', "a\0b c d e"]
     assert count(build(tmp_path / "f", text, *WORDS), stdin=lines(text)) == len(text)
     for data in (b"\n// note\n" + as_jsonl(["a"]), b'[{"text": "a"}]', b'[\n{"text": "a"}\n]'):
         assert "--field NAME" in refuse(tmp_path, data, *WORDS)
+    (tmp_path / "t.csv").write_bytes(as_csv(text[:1]))
+    assert b"--column NAME" in run("query", tmp_path / "f", tmp_path / "t.csv", status=2).stderr
     assert count(tmp_path / "f", "--format", "lines", stdin=lines(text[2:])) == 2
 
 

@@ -177,9 +177,9 @@ TEST(words_are_cut_as_the_manual_shows)
 TEST(every_character_has_the_role_that_the_manual_gives)
 {
     for (uint32_t code = 0; code < 0x200000; code += code < 0x20000 ? 1 : 0x3FF) {
-        char text[] = "x....x 1....1";
+        char text[16] = "x";
         size_t size = 1 + encode(code, text + 1);
-        memmove(text + size, "x 1", 3);
+        memcpy(text + size, "x 1", sizeof "x 1");
         size += 3 + encode(code, text + size + 3);
         text[size] = '1';
         check_against_model((struct bytes){text, size + 1}, 1, 8);
