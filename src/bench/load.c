@@ -186,7 +186,8 @@ static void *work(void *context)
 
 void load_start(struct load *load)
 {
-    for (struct flow *flow = load->flows; flow < load->flows + load->n_flows; flow++) {
+    for (size_t i = 0; i < load->n_flows; i++) {
+        struct flow *flow = &load->flows[i];
         flow->n_sent_at_start = flow->n_sent;
         flow->is_spent = false;
     }
