@@ -31,6 +31,7 @@ static const struct figure {
     {FIGURE(text_bytes_per_s), UNIT_COUNT, NULL},
     {FIGURE(passed_share), UNIT_SHARE, NULL},
     {FIGURE(writer_keys_per_s), UNIT_COUNT, NULL},
+    {FIGURE(backup_bytes_per_s), UNIT_COUNT, NULL},
     {FIGURE(probe_p50_us), UNIT_MICROSECONDS, NULL},
     {FIGURE(probe_p99_us), UNIT_MICROSECONDS, NULL},
     {FIGURE(longest_us), UNIT_MICROSECONDS, NULL},

@@ -59,6 +59,7 @@ static const char *const all[] = {
     "form=single batch=1 depth=1 connections=1",
     "probe=on",
     "writer=1M",
+    "fsync=always backup=off,on",
     "tls=on",
     "path=library batch=1048576",
     "path=kernel",

@@ -7,6 +7,7 @@
 #include "base/bitmap.h"
 #include "base/clock.h"
 #include "bench/answers.h"
+#include "bench/backups.h"
 #include "bench/load.h"
 #include "engine/info.h"
 #include "gpu/measure.h"
@@ -178,6 +179,8 @@ static enum status run_loads(struct stage *stage, struct load *loads, struct tri
         load->limits.duration_ns = duration_ns;
         load_start(load);
     }
+    if (stage->cell.backup)
+        status = backups_run(stage, duration_ns, &trial->backup_bytes_per_s);
     for (struct load *load = loads; load < loads + N_ROLES; load++) {
         enum status result = load_finish(load);
         status = result == STATUS_OK ? status : result;

@@ -63,6 +63,7 @@ def test_lists_vary_one_axis_at_a_time_and_cross_combines():
         ("kind=bloom,cuckoo op=lookup,add form=width,digests,multi,single keys=url", 16),
         ("kind=layered,windowed op=lookup,groups,add,add-groups", 8),
         ("kind=cuckoo op=delete form=width,single keys=8,20", 4),
+        ("backup=on", 1),
         ("kind=bloom,cuckoo writer=100k probe=on tls=off,on op=lookup,groups", 8),
         ("kind=bloom,cuckoo,windowed keys=prose op=lookup,add present=0.5", 6),
         ("op=add-groups present=0,1 form=width,digests", 4),
@@ -74,6 +75,7 @@ def test_every_kind_of_request_gets_right_answers(line, n_cells):
     cells = bench("--engine", "cpu", "--no-ceilings", "--cross", line)["cells"]
     assert_all_measured(cells, n_cells)
     for cell in cells:
+        assert (cell.get("backup_bytes_per_s", 0) > 0) == ("backup" in line)
         assert ("writer_keys_per_s" in cell) == ("probe_p99_us" in cell) == ("writer" in line)
         assert (4 < cell.get("text_bytes_per_s", 0) / cell["keys_per_s"] < 6) == ("prose" in line)
 
