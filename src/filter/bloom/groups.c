@@ -34,28 +34,31 @@ static char *note_added(struct change *change, size_t n_keys)
                          n_keys * sizeof(uint64_t));
 }
 
-/* ---- One thread ---- */
-
-static void add_pass(struct change *change, struct group_keys groups)
+/* Ask for little more than is used: a commit keeps its spare room until it is on the disk. */
+static bool reserve_keys(struct change *change, size_t n_keys)
 {
-    const struct filter *filter = change->filter;
-    group_keys_gather(&groups, filter);
-    size_t n_fresh = filter->simd->bloom_take_groups(&state_newest(filter)->layer, &groups);
-    char *to = note_added(change, n_fresh);
-    if (to)
-        memcpy(to, groups.keys, n_fresh * sizeof *groups.keys);
+    return change_reserve(change, 2 * (size_t)EFFECT_HEADER_BYTES + n_keys * sizeof(uint64_t)) ==
+           STATUS_OK;
 }
 
-/* Stops at a group that is too large for a pass. */
-static void add_alone(struct change *change, struct group_run *run)
+/* ---- One thread. It stops at a group that is too large for the arrays of `groups`. ---- */
+
+static void add_alone(struct change *change, struct group_run *run, struct group_keys groups,
+                      size_t max_weight)
 {
-    uint64_t keys[ALONE_PASS];
-    uint32_t ends[2 * ALONE_PASS];
-    for (size_t end; (end = run_end_within(run, ALONE_PASS)) > run->add.n_applied;
-         run_advance(run, end)) {
-        struct group_keys groups = {*run, keys, .ends = ends};
+    const struct filter *filter = change->filter;
+    while (run->add.n_applied < run->add.n_groups) {
+        size_t end = max_u64(run_end_within(run, ALONE_PASS), run->add.n_applied + 1);
+        if (run_weight(run, end) > max_weight || !reserve_keys(change, run_weight(run, end)))
+            return;
+        groups.run = *run;
         groups.run.add.n_groups = end;
-        add_pass(change, groups);
+        group_keys_gather(&groups, filter);
+        size_t n_fresh = filter->simd->bloom_take_groups(&state_newest(filter)->layer, &groups);
+        char *to = note_added(change, n_fresh);
+        if (to)
+            memcpy(to, groups.keys, n_fresh * sizeof *groups.keys);
+        run_advance(run, end);
     }
 }
 
@@ -255,38 +258,35 @@ static void plan_batch(const struct filter *filter, const struct group_run *run,
     }
 }
 
-static bool judge_batch(void)
+/* Says whether the guess stands, with room for its effects. A chain of groups, each of which turns
+ * on the one before, needs a round for each link, and is better left to one thread. */
+static bool settle(struct change *change, unsigned max_rounds)
 {
-    crew_run(batch.n_parts, judge_part);
-    bool is_unsettled = false;
-    for (unsigned i = 0; i < batch.n_parts; i++)
-        is_unsettled |= batch.parts[i].is_unsettled;
-    return !is_unsettled;
-}
-
-/* Returns false with all taken back after too many rounds: a chain of groups, each of which turns
- * on the one before, needs one for each link. */
-static bool settle(size_t n_groups, unsigned max_rounds)
-{
-    crew_run(batch.n_stripes, try_stripe);
-    for (unsigned round = 0; !judge_batch(); round++) {
-        if (round == max_rounds)
-            memset(batch.guesses, GUESS_REFUSED | GUESS_CHANGED, n_groups);
-        crew_run(batch.n_stripes, retry_stripe);
-        if (round == max_rounds)
-            return false;
+    for (unsigned round = 0;; round++) {
+        crew_run(batch.n_stripes, round == 0 ? try_stripe : retry_stripe);
+        crew_run(batch.n_parts, judge_part);
+        bool is_unsettled = false;
+        size_t n_fresh = 0;
+        for (unsigned i = 0; i < batch.n_parts; i++) {
+            is_unsettled |= batch.parts[i].is_unsettled;
+            n_fresh += batch.parts[i].n_fresh;
+        }
+        if (!is_unsettled || round == max_rounds)
+            return !is_unsettled && reserve_keys(change, n_fresh);
     }
-    return true;
 }
 
-static void add_together(struct change *change, const struct group_run *run, unsigned n_threads)
+static void add_together(struct change *change, struct group_run *run, unsigned n_threads)
 {
     plan_batch(change->filter, run, n_threads);
     crew_run(batch.n_parts, count_part);
     lay_out_stripes();
     crew_run(batch.n_parts, sort_part);
-    if (!settle(run->add.n_groups - batch.first_group, n_threads)) {
-        add_pass(change, (struct group_keys){*run, batch.keys, .ends = batch.ends});
+    if (!settle(change, n_threads)) {
+        memset(batch.guesses, GUESS_REFUSED | GUESS_CHANGED, run->add.n_groups - batch.first_group);
+        crew_run(batch.n_stripes, retry_stripe); /* which takes everything back */
+        add_alone(change, run, (struct group_keys){.keys = batch.keys, .ends = batch.ends},
+                  MAX_PROBES);
         return;
     }
     for (struct part *part = batch.parts; part < batch.parts + batch.n_parts; part++) {
@@ -296,46 +296,42 @@ static void add_together(struct change *change, const struct group_run *run, uns
     }
     if (change->effects)
         crew_run(batch.n_parts, log_part);
+    run_advance(run, run->add.n_groups);
 }
 
 /* ---- Choosing ---- */
 
-/* Ends the step within `max_weight` and the layer's room, and finds room for its effects. */
-static bool plan_step(struct change *change, struct group_run *step, size_t max_weight)
+/* The start of the run, within `max_weight` and the layer's room. */
+static struct group_run plan_step(const struct filter *filter, struct group_run run,
+                                  size_t max_weight)
 {
-    size_t weight = run_weight(step, step->add.n_groups);
+    size_t weight = run_weight(&run, run.add.n_groups);
     if (weight > max_weight && weight < max_weight + max_weight / 2)
         max_weight -= max_weight / 4; /* or the next would be too small to share */
-    step->add.n_groups = run_end_within(step, min_u64(max_weight, growth_room(change->filter)));
-    size_t size_bytes = run_weight(step, step->add.n_groups) * sizeof(uint64_t);
-    return change_reserve(change, 2 * (size_t)EFFECT_HEADER_BYTES + size_bytes) == STATUS_OK;
-}
-
-static bool try_together(struct change *change, struct group_run *run)
-{
-    const struct layer *layer = &state_newest(change->filter)->layer;
-    size_t n_threads = run->add.n_threads, n_stages = layer->shape.n_stages;
-    struct group_run step = *run;
-    /* A wrong guess would cost a managed page its card copy, with no effect to say so. */
-    if (n_threads < MIN_THREADS || layer->size_bytes <= CACHED_TABLE_BYTES ||
-        layer->allocator != &host_table_allocator ||
-        !plan_step(change, &step, min_u64(n_threads * MAX_SHARE, MAX_PROBES) / n_stages))
-        return false;
-    n_threads = min_u64(n_threads, run_weight(&step, step.add.n_groups) * n_stages / MIN_SHARE);
-    if (n_threads < MIN_THREADS || !crew_hire((unsigned)n_threads))
-        return false;
-    add_together(change, &step, (unsigned)n_threads);
-    crew_dismiss();
-    run_advance(run, step.add.n_groups);
-    return true;
+    run.add.n_groups = run_end_within(&run, min_u64(max_weight, growth_room(filter)));
+    return run;
 }
 
 void bloom_add_groups(struct change *change, struct group_run *run)
 {
-    struct group_run step = *run;
-    if (change->filter->spec.window_ms != 0 || try_together(change, run) ||
-        !plan_step(change, &step, ALONE_STEP))
+    const struct filter *filter = change->filter;
+    const struct layer *layer = &state_newest(filter)->layer;
+    if (filter->spec.window_ms != 0)
         return;
-    add_alone(change, &step);
+    size_t n_threads = run->add.n_threads, n_stages = layer->shape.n_stages;
+    struct group_run step =
+        plan_step(filter, *run, min_u64(n_threads * MAX_SHARE, MAX_PROBES) / n_stages);
+    n_threads = min_u64(n_threads, run_weight(&step, step.add.n_groups) * n_stages / MIN_SHARE);
+    /* A wrong guess would cost a managed page its card copy, with no effect to say so. */
+    if (n_threads >= MIN_THREADS && layer->size_bytes > CACHED_TABLE_BYTES &&
+        layer->allocator == &host_table_allocator && crew_hire((unsigned)n_threads)) {
+        add_together(change, &step, (unsigned)n_threads);
+        crew_dismiss();
+    } else {
+        uint64_t keys[ALONE_PASS];
+        uint32_t ends[2 * ALONE_PASS];
+        step = plan_step(filter, *run, ALONE_STEP);
+        add_alone(change, &step, (struct group_keys){.keys = keys, .ends = ends}, ALONE_PASS);
+    }
     run_advance(run, step.add.n_applied);
 }

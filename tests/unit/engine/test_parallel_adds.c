@@ -6,6 +6,8 @@
 
 #include "engine/locking.h"
 #include "engine/write/parallel_add.h"
+#include "engine/write/write.h"
+#include "filter/groups.h"
 
 enum { N_THREADS = 4, N_ROUNDS = 6, ROUND_KEYS = 12000, ADD_KEYS = 9000 };
 
@@ -173,12 +175,72 @@ TEST(a_loop_waits_for_no_leader_that_may_be_waiting_for_it)
     close_engine(&access);
 }
 
+/* ---- Conditional adds, on more threads than the machine may have cores ---- */
+
+enum { N_GROUPS = 3000, KEYS_A_GROUP = 50, N_GROUPED_KEYS = N_GROUPS * KEYS_A_GROUP };
+
+static uint64_t grouped_words[N_GROUPED_KEYS];
+static uint32_t group_offsets[N_GROUPS + 1];
+static _Atomic unsigned n_times_added[N_GROUPS];
+
+/* Every thread sends the same groups, and then sends them again as if the reply had been lost. */
+static void add_groups_twice(struct worker *worker)
+{
+    struct keys keys;
+    struct groups groups = {N_GROUPS, (const char *)group_offsets};
+    uint64_t receipts[N_GROUPS];
+    uint32_t hits[N_GROUPS];
+    uint8_t added[2][N_GROUPS / 8];
+    size_t n_applied;
+    check(keys_from_width(8, (struct bytes){(char *)grouped_words, sizeof grouped_words}, &keys) ==
+          STATUS_OK);
+    for (size_t i = 0; i < N_GROUPS; i++)
+        receipts[i] = (uint64_t)worker->index << 32 | i;
+    for (size_t pass = 0; pass < 2; pass++)
+        check(engine_add_groups(&worker->access, worker->shared, &keys, groups, 0.8, receipts,
+                                added[pass], hits, &n_applied) == STATUS_OK);
+    check(memcmp(added[0], added[1], sizeof added[0]) == 0);
+    for (size_t i = 0; i < N_GROUPS; i++)
+        n_times_added[i] += bitmap_get(added[0], i);
+    check(count_present(&worker->access, "a", 0, MAX_RUN_KEYS) == MAX_RUN_KEYS);
+}
+
+TEST(each_group_is_added_for_one_of_many_writers_and_reaches_the_card_and_the_log)
+{
+    for (size_t i = 0; i < N_GROUPS; i++) {
+        run_of(grouped_words + group_offsets[i], group_offsets[i], KEYS_A_GROUP);
+        group_offsets[i + 1] = group_offsets[i] + KEYS_A_GROUP;
+    }
+    struct path folder = make_folder();
+    struct engine_options options = {.choice = ENGINE_GPU, .data_dir = folder.text};
+    struct access access = open_engine(options);
+    access.engine->n_cores = 8;
+    create(&access, "a", FILTER_BLOOM, 300000);
+    wait_until(info_of(&access, "a").placement == PLACEMENT_MIRROR);
+    struct entry *entry = engine_find(&access, bytes_of("a"));
+    role_fn *const add = add_groups_twice;
+    run_roles(access.engine, entry, (role_fn *[]){add, add, add}, 3);
+    entry_release(entry);
+    for (size_t i = 0; i < N_GROUPS; i++)
+        assert_int_equal(n_times_added[i], 1);
+    close_engine(&access);
+
+    access = open_engine(options);
+    assert_int_equal(info_of(&access, "a").stats.n_keys,
+                     N_GROUPED_KEYS + N_GROUPS * filter_receipt_keys(EXACT_RATE));
+    assert_int_equal(count_present(&access, "a", 0, N_GROUPED_KEYS + 1000), N_GROUPED_KEYS);
+    close_engine(&access);
+    remove_folder(&folder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(parallel_adds_answer_log_and_patch_as_serial_adds_would),
         cmocka_unit_test(keys_that_may_not_fit_or_whose_filter_was_dropped_are_left_to_an_edit),
         cmocka_unit_test(a_loop_waits_for_no_leader_that_may_be_waiting_for_it),
+        cmocka_unit_test(
+            each_group_is_added_for_one_of_many_writers_and_reaches_the_card_and_the_log),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,6 +8,12 @@
 
 enum { MAX_KEYS = 60000, MAX_GROUPS = 30000, MAX_GROUP_KEYS = 9000 };
 
+#ifdef __SANITIZE_THREAD__
+enum { N_ROUNDS = 4 };
+#else
+enum { N_ROUNDS = 42 };
+#endif
+
 static struct {
     size_t n_groups;
     double share;
@@ -135,7 +141,7 @@ static void compare_with_the_model(uint64_t round)
     struct filter *model = make_filter(setups[round % COUNT_OF(setups)].spec);
     add_keys(model, 0, n_made, NULL);
     struct filter *filter = copy_filter(model), *replayed = copy_filter(model);
-    size_t n_simds = 0;
+    size_t n_simds = 1;
     while (simd_all[n_simds])
         n_simds++;
     if (simd_all[round % n_simds]->is_supported())
@@ -165,7 +171,7 @@ static void compare_with_the_model(uint64_t round)
 TEST(any_threads_and_calls_give_the_answers_and_bits_of_a_plain_loop)
 {
     const char *n_rounds = getenv("FILTERD_GROUP_ROUNDS");
-    for (uint64_t round = 0; round < (n_rounds ? strtoull(n_rounds, NULL, 10) : 42); round++)
+    for (uint64_t round = 0; round < (n_rounds ? strtoull(n_rounds, NULL, 10) : N_ROUNDS); round++)
         compare_with_the_model(round);
 }
 
@@ -213,6 +219,25 @@ TEST(a_group_whose_effects_find_no_room_leaves_nothing)
     }
 }
 
+TEST(the_effects_of_mostly_refused_groups_take_little_room)
+{
+    static struct answers got;
+    uint64_t seed = 1;
+    struct filter *filter = make_filter(setups[0].spec);
+    struct buffer effects = {0};
+    batch.n_groups = MAX_KEYS / 50;
+    batch.share = 0.8;
+    for (uint32_t i = 0; i <= batch.n_groups; i++)
+        batch.offsets[i] = 50 * i;
+    for (size_t i = 0; i < MAX_KEYS; i++)
+        batch.digests[i] = digest_of(i % 500);
+    add_in_calls(filter, &seed, &effects, &got);
+    assert_int_equal(bitmap_count(got.added, 0, batch.n_groups), 10);
+    assert_at_most(effects.capacity, 64 * KiB);
+    buffer_free(&effects);
+    filter_free(filter);
+}
+
 TEST(the_number_of_keys_in_a_receipt_is_part_of_the_format)
 {
     static const double rates[] = {0.9, 0.1, 0.01, 1e-3, 1e-4, 1e-6, 1e-12};
@@ -227,6 +252,7 @@ int main(void)
         cmocka_unit_test(any_threads_and_calls_give_the_answers_and_bits_of_a_plain_loop),
         cmocka_unit_test(with_receipts_a_repeat_gets_the_first_verdicts_and_changes_nothing),
         cmocka_unit_test(a_group_whose_effects_find_no_room_leaves_nothing),
+        cmocka_unit_test(the_effects_of_mostly_refused_groups_take_little_room),
         cmocka_unit_test(the_number_of_keys_in_a_receipt_is_part_of_the_format),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
