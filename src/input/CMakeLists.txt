@@ -1,2 +1,2 @@
 filterd_module(input filterd_filter PkgConfig::ARCHIVE PkgConfig::ISAL PkgConfig::ZSTD
-               PkgConfig::JSON ${CSV_LIBRARY})
+               PkgConfig::YAJL ${CSV_LIBRARY})

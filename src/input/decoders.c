@@ -146,6 +146,7 @@ static struct decoder *push(struct stream **top, const char *name, step_fn *step
         decoder->name = name;
         decoder->step = step;
         decoder->stream.is_compressed = step != step_unicode;
+        decoder->stream.compression = step != step_unicode ? name : NULL;
     }
     return decoder;
 }

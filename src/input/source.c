@@ -119,6 +119,7 @@ struct source_state source_state(const struct source *source)
     struct source_state state = {0};
     for (const struct stream *stream = source->text; stream; stream = stream->below) {
         state.own_name = state.own_name ? state.own_name : stream->member;
+        state.compression = stream->compression ? stream->compression : state.compression;
         state.is_compressed |= stream->is_compressed;
         state.is_heavy |= stream->is_heavy;
         state.stored_bytes = stream->stored_bytes;

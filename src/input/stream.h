@@ -28,6 +28,7 @@ struct stream {
     const struct stream_type *type;
     struct stream *below;
     const char *member;
+    const char *compression; /* that it undoes, such as "gzip"; NULL also for an archive */
     bool is_drained, is_compressed;
     bool is_heavy;         /* holds too much memory for several such to be open */
     uint64_t stored_bytes; /* read from files so far, in the lowest stream */

@@ -237,6 +237,8 @@ static enum status push_reader(struct stream **top, const ability *abilities)
         unpacker->stream.member = NULL;
     unpacker->stream.is_drained = !unpacker->entry;
     unpacker->stream.is_compressed = is_archive || archive_filter_count(archive) > 1;
+    if (archive_filter_count(archive) > 1)
+        unpacker->stream.compression = archive_filter_name(archive, 0);
     return status;
 }
 

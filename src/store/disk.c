@@ -264,7 +264,12 @@ enum status draft_publish(struct draft *draft)
         return status;
     if (fsync(draft->file.fd) < 0)
         return fail_errno("cannot sync %s", draft->file.path);
-    if (rename(draft->temporary_path, draft->file.path) < 0)
+    const char *from = draft->temporary_path, *to = draft->file.path;
+    int result = draft->keeps_existing ? renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE)
+                                       : rename(from, to);
+    if (result < 0 && errno == EINVAL && access(to, F_OK) < 0) /* NFS knows no flags */
+        result = rename(from, to);
+    if (result < 0)
         return fail_errno("cannot create %s", draft->file.path);
     draft->has_temporary_name = false;
     disk_close(&draft->file);

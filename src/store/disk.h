@@ -55,6 +55,7 @@ struct draft {
     struct disk_file file; /* its path is the final one; its size grows */
     mode_t mode;
     uint64_t flushed_bytes, flushing_bytes;
+    bool keeps_existing; /* set after draft_open(): fail rather than replace a file */
     bool has_temporary_name;
     char temporary_path[PATH_MAX];
 };

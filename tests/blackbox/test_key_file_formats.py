@@ -198,7 +198,7 @@ REFUSED = {
     "ten times the limit": (b'{"a":%d0}' % (2**64 - 1), ["--field", "a"], "beyond 64 bits"),
     "limit elsewhere": (b'{"a":%d,"b":%d}' % (2**64, 2**64 - 1), ["--field", "a"], "beyond 64"),
     "lone surrogate": (b'{"a":"x\\ud83d","b":"\\ufffd"}', ["--field", "a"], "surrogate"),
-    "nul in a name": (b'{"a":1,"a\\u0000b":2}', ["--field", "a"], "NUL in a name"),
+    "path undone": (b'{"a":{"b":1},"a":{}}', ["--field", "a.b"], "no field"),
     "nul after an object": (b'{"a":1}\n' * 9000 + b'{"a":1}\0{"a":2}', ["--field", "a"], "9001: "),
     "deep json": (b'{"a":1,"b":%s}' % (b"[" * 2000 + b"]" * 2000), ["--field", "a"], "too deep"),
     "field of a list": (b'{"a":[1]}\n', ["--field", "a"], "not a string"),
@@ -325,6 +325,9 @@ READ = {
         [1],
         "",
     ),
+    "nul in a name": (b'{"a":1,"a\\u0000b":2}', ["--field", "a"], [1], ""),
+    "path twice": (b'{"a":{"b":1},"x":[{"a":3}],"a":{"b":2}}', ["--field", "a.b"], [2], ""),
+    "loose json": (b'{"n":[-Infinity,NaN],"k":"NaN\tx"}', ["--field", "k"], [b"NaN\tx"], ""),
     "field twice": (b'{"k":1,"k":2}', ["--field", "k"], [2], ""),
     "min-count": (b"%s:9\r\n%s:10" % (A, B), ["--min-count", 10], [B], "1 rare key"),
 }
