@@ -52,9 +52,9 @@ bool option_given(const struct invocation *call, const char *name);
 /* The program's own options, such as --version, as a subcommand whose name is empty. */
 extern const struct subcommand program_subcommand;
 
-extern const struct subcommand build_subcommand, query_subcommand, add_subcommand, info_subcommand,
-    plan_subcommand, merge_subcommand, serve_subcommand, push_subcommand, pull_subcommand,
-    backup_subcommand, check_subcommand, bench_subcommand;
+extern const struct subcommand build_subcommand, query_subcommand, add_subcommand, dedup_subcommand,
+    info_subcommand, plan_subcommand, merge_subcommand, serve_subcommand, push_subcommand,
+    pull_subcommand, backup_subcommand, check_subcommand, bench_subcommand;
 
 /* serve's --device and --memory, which --selftest shares. The fields lie in a struct gpu_options.
  */

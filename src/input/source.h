@@ -21,7 +21,7 @@ const char *source_path_name(const char *path); /* for messages */
 
 /* What the stack of streams says about the text at hand. */
 struct source_state {
-    const char *own_name; /* the member's, or the path */
+    const char *own_name;    /* the member's, or the path */
     const char *compression; /* the outermost, or NULL */
     bool is_compressed, is_heavy;
     uint64_t stored_bytes;

@@ -2,13 +2,12 @@
 
 import gzip
 import hashlib
+import json
 import os
 import random
 import re
 import shlex
-import struct
 import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -33,14 +32,13 @@ def follow(tmp_path):
     """Runs the one block that holds `words`, against `daemon`, and returns its output."""
 
     def follow_block(words, daemon=None, stdin=b"", edit=lambda code: code, **options):
-        language, code = block(words)
+        _, code = block(words)
         env = {**os.environ, "PATH": f"{BUILD}:{os.environ['PATH']}"}
         if daemon:
             code = code.replace("7379", str(daemon.port))
             env["FILTERD_PID"] = str(daemon.process.pid)
-        shell = {"sh": ["bash", "-eo", "pipefail"], "python": [sys.executable]}[language]
         options = {"stdout": subprocess.PIPE, "timeout": TIMEOUT_S, "check": True, **options}
-        command = [*shell, "-c", edit(code)]
+        command = ["bash", "-eo", "pipefail", "-c", edit(code)]
         return subprocess.run(command, input=stdin, cwd=tmp_path, env=env, **options).stdout
 
     return follow_block
@@ -146,27 +144,19 @@ def test_crawler_workers_print_each_url_once(follow, serve_block):
     assert follow("seen --print-new", again, lines([*found[0], b"new"])) == b"new\n"
 
 
-def test_near_duplicate_documents(follow, daemon):
+def test_a_corpus_loses_its_repeats_and_its_benchmarks(tmp_path, follow):
     chance = random.Random(3)
-
-    def words(n_words):
-        return [b"w%d" % chance.randrange(10_000) for _ in range(n_words)]
-
-    originals = [words(60) for _ in range(400)]
-    documents, kept = [], []
-    for original in originals:
-        rewrite = original[:30] + words(30)
-        documents += [original, original[:-3] + words(3), rewrite, original]
-        kept += [original, rewrite]
-    assert follow("FD.RESERVE ngrams", daemon) == b"OK\n"
-    printed = follow("MAXSEEN", daemon, lines(map(b" ".join, documents)))
-    assert printed == lines(map(b" ".join, kept))
-
-    keys = [b" ".join(originals[0][i : i + 5]) for i in range(3)] + [b"unseen"]
-    ends = [sum(map(len, keys[:i])) for i in range(5)]
-    request = ["GROUPS", struct.pack("<3I", 0, 2, 4), "OFFSETS", struct.pack("<5I", *ends)]
-    hits = daemon.connect()("FD.MEXISTS", "ngrams", *request, b"".join(keys))
-    assert struct.unpack("<2I", hits) == (2, 1)
+    one, two, question = (" ".join(map(str, chance.sample(range(999), 60))) for _ in range(3))
+    shards = {"a": [one, f"They asked: {question}"], "b": [f"{two}\n{one} again", one]}
+    (tmp_path / "shards").mkdir()
+    for name, texts in shards.items():
+        rows = lines(json.dumps({"text": text}) for text in texts)
+        (tmp_path / f"shards/{name}.jsonl.gz").write_bytes(gzip.compress(rows))
+    (tmp_path / "benchmark.jsonl").write_text(json.dumps({"question": question}))
+    follow("dedup shards")
+    follow("dedup unique")
+    clean = [gzip.decompress(path.read_bytes()) for path in sorted(tmp_path.glob("clean/*"))]
+    assert list(map(json.loads, clean)) == [{"text": one}, {"text": two}]
 
 
 HEADER = b"time,event_id,kind\n"

@@ -1,0 +1,343 @@
+/* seen.c: finding or making the filter, asking it, and saving it. */
+#include "cli/dedup/seen.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/bitmap.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "cli/replace.h"
+#include "engine/info.h"
+#include "filter/groups.h"
+#include "store/file.h"
+
+enum {
+    BYTES_PER_KEY = 5, /* English has 4 to 6 bytes a word */
+    MIN_CAPACITY = 1000000,
+    SAVE_NS_PER_BYTE = 2,
+    WORK_PER_SAVE = 20, /* so checkpoints take 5% of the time at most */
+};
+
+#define MIN_SAVE_NS UINT64_C(500000000)
+#define MIN_CARD_TEXT_BYTES (4 * GiB) /* the CPU is done with less before a card has started */
+
+static enum status check_filter(struct seen *seen, struct facts facts)
+{
+    if (facts.format.type != KEY_WORDS ||
+        (option_given(seen->call, "ngram") && facts.format.span != seen->format.span))
+        return fail_with(STATUS_WRONG_KEYS,
+                         "%s holds %s keys, and this job makes %s: see --ngram, and build --keys",
+                         seen->name, key_type_name(facts.format).text,
+                         key_type_name(seen->format).text);
+    if (facts.window_s != 0 && !seen->settings->is_read_only)
+        return fail_with(STATUS_WRONG_KIND,
+                         "%s has a window, so it would forget which inputs it has taken: use a "
+                         "filter without one",
+                         seen->name);
+    seen->format = facts.format;
+    return STATUS_OK;
+}
+
+static enum status open_server(struct seen *seen, const struct filter_spec *spec)
+{
+    struct facts facts;
+    enum status status = remote_open(&seen->settings->remote, seen->call, &seen->client);
+    if (status != STATUS_OK)
+        return status;
+    status = facts_of_name(seen->client, seen->name, &facts);
+    if (status == STATUS_NOT_FOUND && !seen->settings->is_read_only) {
+        char capacity[32], rate[32];
+        snprintf(capacity, sizeof capacity, "%" PRIu64, spec->capacity);
+        snprintf(rate, sizeof rate, "%.17g", spec->error_rate);
+        struct short_text type = key_type_name(seen->format);
+        const char *args[] = {"FD.RESERVE", seen->name, "BLOOM", "CAPACITY", capacity,
+                              "ERROR",      rate,       "KEYS",  type.text};
+        status =
+            (enum status)filterd_client_command(seen->client, COUNT_OF(args), args, NULL, NULL);
+        if (status == STATUS_OK)
+            log_info("made the filter %s on the server, for %s keys", seen->name, capacity);
+        if (status == STATUS_OK || status == STATUS_EXISTS) /* another worker was first */
+            status = facts_of_name(seen->client, seen->name, &facts);
+    }
+    if (status == STATUS_OK)
+        status = check_filter(seen, facts);
+    return status == STATUS_OK ? remote_assume_keys(seen->client, seen->name, seen->format)
+                               : status;
+}
+
+static enum status check_file(struct seen *seen)
+{
+    struct facts facts;
+    enum status status = facts_of_file(seen->name, &facts);
+    return status == STATUS_OK ? check_filter(seen, facts) : status;
+}
+
+static enum status open_engine(struct seen *seen, uint64_t text_bytes)
+{
+    struct engine_options options = {.choice = seen->settings->engine};
+    if (options.choice == ENGINE_AUTO && text_bytes < MIN_CARD_TEXT_BYTES)
+        options.choice = ENGINE_CPU;
+    struct bytes name = bytes_of("filter");
+    enum status status = check_file(seen);
+    if (status == STATUS_OK)
+        status = engine_open(&options, &seen->engine);
+    if (status == STATUS_OK)
+        status = engine_load_file(seen->engine, name, seen->name);
+    if (status == STATUS_OK)
+        seen->entry = engine_find(&(struct access){.engine = seen->engine}, name);
+    return status;
+}
+
+static uint64_t count_keys(const struct seen *seen)
+{
+    struct filter_stats stats;
+    filter_stats(seen->filter, &stats);
+    return stats.n_keys;
+}
+
+static enum status load(struct seen *seen)
+{
+    filter_free(seen->filter);
+    seen->filter = NULL;
+    enum status status = check_file(seen);
+    if (status == STATUS_OK)
+        status = filter_file_load(seen->name, filter_files_memory(), &seen->filter);
+    if (status == STATUS_OK)
+        seen->n_saved_keys = count_keys(seen);
+    return status;
+}
+
+/* An empty file stands in for a filter that is yet to be saved, so that there is one to lock. */
+static enum status lock_file(struct seen *seen)
+{
+    enum status status = filter_files_check_output(seen->name);
+    while (status == STATUS_OK &&
+           (status = file_lock_take(&seen->lock, seen->name)) == STATUS_NOT_FOUND) {
+        int fd = open(seen->name, O_WRONLY | O_CREAT | O_CLOEXEC, MODE_BY_UMASK);
+        status = fd < 0 || close(fd) < 0 ? fail_errno("cannot create %s", seen->name) : STATUS_OK;
+    }
+    if (status == STATUS_OK)
+        seen->lock.size_bytes = (uint64_t)lseek(seen->lock.fd, 0, SEEK_END);
+    else
+        disk_close(&seen->lock);
+    return status;
+}
+
+static void plan_checkpoint(struct seen *seen, uint64_t save_ns)
+{
+    seen->next_save_ns =
+        clock_read_ns(CLOCK_BOOTTIME) + WORK_PER_SAVE * max_u64(save_ns, MIN_SAVE_NS);
+}
+
+static enum status open_local(struct seen *seen, const struct filter_spec *spec)
+{
+    enum status status = seen->settings->filter_path ? lock_file(seen) : STATUS_OK;
+    if (status != STATUS_OK)
+        return status;
+    status = seen->lock.size_bytes > 0 ? load(seen)
+                                       : filter_new(spec, filter_files_memory(), &seen->filter);
+    if (status == STATUS_NO_MEMORY && seen->lock.size_bytes == 0)
+        return fail_with(status, "a filter for %" PRIu64 " keys: %s; see --capacity and --error",
+                         spec->capacity, status_message());
+    if (status == STATUS_OK)
+        plan_checkpoint(seen, filter_layer(seen->filter, 0)->size_bytes * SAVE_NS_PER_BYTE);
+    return status;
+}
+
+enum status seen_open(struct seen *seen, struct invocation *call, uint64_t text_bytes)
+{
+    const struct dedup_settings *settings = call->settings;
+    *seen = (struct seen){.settings = settings,
+                          .call = call,
+                          .name = settings->name ? settings->name : settings->filter_path,
+                          .format = {.type = KEY_WORDS, .span = settings->ngram},
+                          .lock.fd = -1};
+    seen->name = seen->name ? seen->name : "the filter";
+    struct filter_spec spec = settings->spec;
+    spec.key_format = seen->format;
+    spec.expansion = FILTER_DEFAULT_EXPANSION;
+    if (spec.capacity == 0)
+        spec.capacity = max_u64(text_bytes / BYTES_PER_KEY, MIN_CAPACITY);
+    return settings->name           ? open_server(seen, &spec)
+           : settings->is_read_only ? open_engine(seen, text_bytes)
+                                    : open_local(seen, &spec);
+}
+
+void seen_close(struct seen *seen)
+{
+    if (seen->lock.fd >= 0 && seen->lock.size_bytes == 0 && file_lock_is_current(&seen->lock))
+        unlink(seen->name);
+    disk_close(&seen->lock);
+    filterd_client_close(seen->client);
+    filter_free(seen->filter);
+    if (seen->entry)
+        entry_release(seen->entry);
+    if (seen->engine)
+        engine_close(seen->engine);
+}
+
+/* ---- Asking ---- */
+
+static enum status blame(const struct seen *seen, enum status status)
+{
+    if (status == STATUS_OK)
+        return STATUS_OK;
+    return fail_with(status, "%s: %s%s", seen->name, status_message(),
+                     status == STATUS_FULL ? " (a filter that dedup makes by itself can grow)"
+                                           : "");
+}
+
+static struct filterd_keys records_of(const struct batch *batch)
+{
+    return filterd_keys_offsets(batch->text.data, (const uint32_t *)batch->text_offsets.data,
+                                batch->tally.n_records);
+}
+
+enum status seen_judge(struct seen *seen, struct batch *batch)
+{
+    if (batch->tally.n_records == 0)
+        return STATUS_OK;
+    struct group_add add = {.n_groups = batch->tally.n_records,
+                            .offsets = batch->key_offsets.data,
+                            .digests = (const uint64_t *)batch->digests.data,
+                            .max_seen_share = seen->settings->max_seen_share,
+                            .receipts = batch->receipts.data,
+                            .n_threads = seen->settings->n_threads,
+                            .added = (uint8_t *)batch->kept.data,
+                            .hits = batch->counts.data};
+    struct filterd_keys records = records_of(batch);
+    return blame(seen, seen->filter ? filter_add_groups(seen->filter, &add, NULL)
+                                    : (enum status)filterd_client_add_records(
+                                          seen->client, seen->name, &records, add.max_seen_share,
+                                          add.receipts, add.added, add.hits, NULL));
+}
+
+static enum status count_on_server(const struct seen *seen, struct filterd_client **client,
+                                   struct batch *batch)
+{
+    enum status status =
+        *client ? STATUS_OK : remote_open(&seen->settings->remote, seen->call, client);
+    if (status == STATUS_OK)
+        status = remote_assume_keys(*client, seen->name, seen->format);
+    if (status != STATUS_OK)
+        return status;
+    struct filterd_keys records = records_of(batch);
+    return (enum status)filterd_client_query_records(*client, seen->name, &records,
+                                                     (uint32_t *)batch->counts.data);
+}
+
+enum status seen_screen(const struct seen *seen, struct filterd_client **client,
+                        struct batch *batch)
+{
+    struct keys records = {.form = KEYS_OFFSETS,
+                           .n_keys = batch->tally.n_records,
+                           .data = batch->text.data,
+                           .offsets = batch->text_offsets.data};
+    enum status status =
+        seen->client ? count_on_server(seen, client, batch)
+                     : engine_query_records(&(struct access){.engine = seen->engine}, seen->entry,
+                                            &records, NULL, batch->counts.data);
+    for (size_t i = 0; status == STATUS_OK && i < records.n_keys; i++) {
+        double n_hits = u32_at(&batch->counts, 2 * i), n_keys = u32_at(&batch->counts, 2 * i + 1);
+        bitmap_put((uint8_t *)batch->kept.data, i,
+                   n_hits == 0 || n_hits / n_keys <= seen->settings->max_seen_share);
+    }
+    return blame(seen, status);
+}
+
+enum status seen_query(struct seen *seen, const uint64_t *digests, size_t n_keys, uint8_t *bits)
+{
+    struct filterd_keys keys = filterd_keys_digests(digests, n_keys);
+    if (seen->client)
+        return blame(seen,
+                     (enum status)filterd_client_query(seen->client, seen->name, &keys, bits));
+    filter_query(seen->filter, digests, n_keys, bits);
+    return STATUS_OK;
+}
+
+enum status seen_add(struct seen *seen, const uint64_t *digests, size_t n_keys, uint8_t *bits)
+{
+    struct filterd_keys keys = filterd_keys_digests(digests, n_keys);
+    size_t n_applied;
+    return blame(seen, seen->filter ? filter_add(seen->filter, digests, n_keys, ADD_IF_ABSENT, bits,
+                                                 &n_applied, NULL)
+                                    : (enum status)filterd_client_add(seen->client, seen->name,
+                                                                      &keys, bits, &n_applied));
+}
+
+/* ---- Saving ---- */
+
+static bool is_unsaved(const struct seen *seen)
+{
+    return seen->lock.fd >= 0 && count_keys(seen) != seen->n_saved_keys;
+}
+
+static enum status save(struct seen *seen)
+{
+    if (!file_lock_is_current(&seen->lock))
+        return fail_with(STATUS_BUSY, "another program replaced or removed %s meanwhile",
+                         seen->name);
+    seen->n_saved_keys = count_keys(seen);
+    return filter_file_save(seen->filter, seen->name);
+}
+
+bool seen_wants_checkpoint(const struct seen *seen)
+{
+    return is_unsaved(seen) && clock_read_ns(CLOCK_BOOTTIME) >= seen->next_save_ns;
+}
+
+/* The new file has no lock at first. A writer that gets there sooner adds to what was saved. */
+enum status seen_checkpoint(struct seen *seen)
+{
+    uint64_t start_ns = clock_read_ns(CLOCK_BOOTTIME);
+    struct disk_file earlier = seen->lock;
+    struct facts facts;
+    enum status status = save(seen);
+    if (status != STATUS_OK)
+        return status;
+    plan_checkpoint(seen, clock_read_ns(CLOCK_BOOTTIME) - start_ns);
+    status = lock_file(seen);
+    disk_close(&earlier);
+    if (status == STATUS_OK)
+        status = facts_of_file(seen->name, &facts);
+    return status == STATUS_OK && facts.n_keys != facts_of_filter(seen->filter).n_keys ? load(seen)
+                                                                                       : status;
+}
+
+static double real_in(const struct filterd_reply *info, const char *name)
+{
+    const struct filterd_reply *field = filterd_reply_field(info, name);
+    return field && field->text ? strtod(field->text, NULL) : 0;
+}
+
+enum status seen_finish(struct seen *seen)
+{
+    struct entry_info info = {0};
+    enum status status = is_unsaved(seen) ? save(seen) : STATUS_OK;
+    if (seen->filter) {
+        filter_stats(seen->filter, &info.stats);
+        info.spec = *filter_spec(seen->filter);
+    } else if (seen->entry) {
+        entry_info(&(struct access){.engine = seen->engine}, seen->entry, &info, NULL);
+    } else {
+        const char *args[] = {"FD.INFO", seen->name};
+        const struct filterd_reply *reply;
+        status = (enum status)filterd_client_command(seen->client, 2, args, NULL, &reply);
+        if (status != STATUS_OK)
+            return blame(seen, status);
+        info.stats.fill = real_in(reply, "fill");
+        info.stats.estimated_error_rate = real_in(reply, "estimated_error_rate");
+        info.spec.error_rate = real_in(reply, "error_rate");
+    }
+    if (status != STATUS_OK)
+        return status;
+    log_info("%s is %.1f%% full, with an error rate of %.2g", seen->name, 100 * info.stats.fill,
+             info.stats.estimated_error_rate);
+    if (info.stats.estimated_error_rate > 2 * info.spec.error_rate)
+        log_warning("that is well above the %g that it was made for", info.spec.error_rate);
+    return STATUS_OK;
+}
