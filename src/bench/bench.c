@@ -21,9 +21,9 @@ struct bench_settings {
 static const struct option_spec options[] = {
     {"suite", 0, OPTION_CHOICE(SETTINGS, suite, SUITE_NAMES),
      .default_help = "quick, unless an axis, --cross or --port is given",
-     .help =
-         "A named set of cells: a few seconds' worth, each placement, filters that do not fit "
-         "the card, bystanders beside each heavy neighbour, de-duplicating text, or every axis."},
+     .help = "A named set of cells: a few seconds' worth, each placement, filters that do not fit "
+             "the card, bystanders beside each heavy neighbour, records and conditional adds, runs "
+             "of dedup, or every axis."},
     {"cross", 0, OPTION_LIST(SETTINGS, crosses), .value_name = "'AXIS=A,B ...'",
      .help = "Run every combination of these values."},
     {"seconds", 0, OPTION_REAL(SETTINGS, setup.seconds), .value_name = "S", .default_value = "0.5",
@@ -37,7 +37,7 @@ static const struct option_spec options[] = {
              "Each gets a temporary filter. The base case becomes form=multi capacity=1M "
              "batch=1000."},
     {"daemon", 0, OPTION_PATH(SETTINGS, setup.daemon_program), .value_name = "FILE",
-     .default_help = "this program", .help = "The filterd that serves cells with a neighbour."},
+     .default_help = "this program", .help = "The filterd for cells with a neighbour or a corpus."},
     {"max-memory", 0, OPTION_SIZE(SETTINGS, setup.max_memory_bytes), .min = 1,
      .default_help = "80% of the machine's", .help = "Skip cells whose filter is larger."},
     {"dir", 0, OPTION_PATH(SETTINGS, setup.dir), .value_name = "DIR",

@@ -93,6 +93,8 @@ enum status cell_set(struct cell *cell, struct bytes axis_name, struct bytes val
 
 void cell_settle(struct cell *cell)
 {
+    if (cell->corpus)
+        cell->shape = SHAPE_PROSE;
     if (cell->form == FORM_WIDTH && cell->shape >= SHAPE_URL)
         cell->form = FORM_OFFSETS;
     if (cell_has_records(cell) && cell->op != OP_DELETE)
@@ -138,6 +140,9 @@ enum status cell_check(const struct cell *cell, bool is_remote, bool has_card)
          "a neighbour brings its own daemon and clients"},
         {cell->backup && (is_remote || cell->path != PATH_TCP || cell->neighbour),
          "a backup runs beside the timed load of the benchmark's own server"},
+        {cell->corpus && (is_remote || cell->kind != KIND_BLOOM || cell->backup || cell->fsync ||
+                          cell->tls || places_table || cell->n_server_threads),
+         "dedup runs on a plain Bloom filter, with no server"},
         {cell->neighbour && cell->scale == 0, "the neighbour has nothing to do"},
         {is_remote && (cell->path != PATH_TCP || cell->engine != ENGINE_AUTO || cell->tls ||
                        places_table || cell->fsync || cell->n_server_threads),

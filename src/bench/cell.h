@@ -21,6 +21,7 @@ enum cell_neighbour {
     NEIGHBOUR_GROUP,
     NEIGHBOUR_CLEAR
 };
+enum cell_corpus { CORPUS_NONE, CORPUS_PLAIN, CORPUS_ZSTD, CORPUS_GZIP };
 enum cell_switch { SWITCH_OFF, SWITCH_ON };
 
 enum { KEYS_A_GROUP = 128 };
@@ -45,13 +46,14 @@ struct cell {
     enum cell_switch lend, tls, probe, backup;
     uint64_t writer_keys_per_s;
     enum cell_neighbour neighbour;
+    enum cell_corpus corpus;
     double scale;
 };
 
 /* What has to be made anew when an axis changes. */
 enum axis_scope { SCOPE_FILTER = 1, SCOPE_ENGINE = 2, SCOPE_LOAD = 4, SCOPE_ALL = 7 };
 
-enum { N_AXES = 27 };
+enum { N_AXES = 28 };
 
 /* As options of struct cell, and as options that take a list into a `const char *[N_AXES]`. */
 extern const struct option_spec cell_axes[N_AXES], cell_axis_lists[N_AXES + 1];

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "bench/corpus.h"
 #include "bench/discard.h"
 #include "bench/neighbour.h"
 #include "bench/report.h"
@@ -81,9 +82,11 @@ static enum status run_cell(struct series *series, size_t index)
 {
     const struct cell *cell = &series->sweep->cells[index];
     struct trial *trial = &series->trials[index];
-    if (cell->neighbour) {
+    if (cell->neighbour || cell->corpus) {
         enum status status = stage_clear(&series->stage);
-        return status == STATUS_OK ? neighbour_run(series->setup, cell, trial) : status;
+        return status == STATUS_OK
+                   ? (cell->corpus ? corpus_run : neighbour_run)(series->setup, cell, trial)
+                   : status;
     }
     bool wants_ceilings = !series->setup->no_ceilings && !setup_is_remote(series->setup);
     enum status status =

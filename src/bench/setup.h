@@ -22,7 +22,7 @@ struct bench_setup {
     double seconds; /* timed, in each cell */
     uint64_t max_memory_bytes;
     const char *dir;            /* for temporary files */
-    const char *daemon_program; /* that serves cells with a neighbour */
+    const char *daemon_program; /* for cells with a neighbour or a corpus */
     int device;
     bool no_ceilings;
     struct target remote; /* has ports only if the servers are another's */

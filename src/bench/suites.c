@@ -43,6 +43,12 @@ static const char *const text[] = {
     NULL,
 };
 
+static const char *const dedup[] = {
+    "present=0.25 op=add corpus=plain,zstd,gzip",
+    "present=0.25 corpus=plain,zstd",
+    NULL,
+};
+
 static const char *const all[] = {
     "engine=auto,cpu,gpu",
     "engine=auto,cpu,gpu batch=100,1000,8192",
@@ -79,4 +85,5 @@ static const char *const all[] = {
 
 const char *const *const suite_lines[] = {[SUITE_QUICK] = quick, [SUITE_PLACEMENTS] = placements,
                                           [SUITE_SIEVE] = sieve, [SUITE_BYSTANDERS] = bystanders,
-                                          [SUITE_TEXT] = text,   [SUITE_ALL] = all};
+                                          [SUITE_TEXT] = text,   [SUITE_DEDUP] = dedup,
+                                          [SUITE_ALL] = all};

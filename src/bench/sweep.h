@@ -3,9 +3,17 @@
 
 #include "bench/cell.h"
 
-enum suite { SUITE_QUICK, SUITE_PLACEMENTS, SUITE_SIEVE, SUITE_BYSTANDERS, SUITE_TEXT, SUITE_ALL };
+enum suite {
+    SUITE_QUICK,
+    SUITE_PLACEMENTS,
+    SUITE_SIEVE,
+    SUITE_BYSTANDERS,
+    SUITE_TEXT,
+    SUITE_DEDUP,
+    SUITE_ALL
+};
 
-#define SUITE_NAMES "quick", "placements", "sieve", "bystanders", "text", "all"
+#define SUITE_NAMES "quick", "placements", "sieve", "bystanders", "text", "dedup", "all"
 
 /* Each suite's lines for sweep_cross(), ending with NULL. */
 extern const char *const *const suite_lines[];

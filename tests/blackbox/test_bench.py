@@ -87,6 +87,15 @@ def test_durable_adds_are_held_against_the_disk_and_leave_no_files(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_dedup_must_remove_exactly_the_copies(tmp_path):
+    args = ["--suite", "dedup", "--dir", tmp_path]
+    cells = bench(*args)["cells"]
+    assert [4 < cell["text_bytes_per_s"] / cell["keys_per_s"] < 5 for cell in cells] == [True] * 5
+    for cell in bench(*args, "--daemon", "/bin/true", status=1)["cells"]:
+        assert "dedup should have removed" in cell["failed"]
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_each_placement_is_reported_as_it_was_and_managed_only_if_asked():
     def placements(*args):
         args = ["--suite", "placements", "--no-ceilings", *args]
@@ -108,7 +117,7 @@ def test_kernel_and_library_paths():
     assert all(cell["keys_per_s"] > 0 and cell["gpu_share"] > 0 for cell in cells)
 
 
-@pytest.mark.parametrize("suite", ["quick", "sieve", "bystanders", "text", "all"])
+@pytest.mark.parametrize("suite", ["quick", "sieve", "bystanders", "text", "dedup", "all"])
 def test_suites_name_valid_cells_and_skip_what_does_not_fit(suite):
     result = bench("--suite", suite, "--max-memory", "1KiB", "--no-ceilings", status=1)
     assert len(result["cells"]) >= 5
