@@ -13,7 +13,7 @@ struct target {
     uint16_t ports[TARGET_MAX_PORTS]; /* on loopback; each server holds the same keys */
     size_t n_ports;
     const char *tls_ca_file; /* NULL for plain TCP */
-    bool takes_key_format;   /* in packed requests, which another server may not know */
+    const char *key_format;  /* to state; NULL for another server, which may not know how */
     struct engine *engine;   /* both NULL if the filter is in another process */
     struct entry *entry;
 };
@@ -22,7 +22,7 @@ struct bench_setup {
     double seconds; /* timed, in each cell */
     uint64_t max_memory_bytes;
     const char *dir;            /* for temporary files */
-    const char *daemon_program; /* that serves cells with a neighbour */
+    const char *daemon_program; /* for cells with a neighbour or a corpus */
     int device;
     bool no_ceilings;
     struct target remote; /* has ports only if the servers are another's */

@@ -35,6 +35,20 @@ static const char *const bystanders[] = {
     NULL,
 };
 
+static const char *const text[] = {
+    "keys=prose present=0.25 engine=auto,cpu",
+    "keys=prose present=0.25 op=add-groups fsync=none,always",
+    "op=add-groups present=0 fsync=none,always",
+    "op=add-groups present=0.25",
+    NULL,
+};
+
+static const char *const dedup[] = {
+    "present=0.25 op=add corpus=plain,zstd,gzip",
+    "present=0.25 corpus=plain,zstd",
+    NULL,
+};
+
 static const char *const all[] = {
     "engine=auto,cpu,gpu",
     "engine=auto,cpu,gpu batch=100,1000,8192",
@@ -51,6 +65,7 @@ static const char *const all[] = {
     "form=single batch=1 depth=1 connections=1",
     "probe=on",
     "writer=1M",
+    "fsync=always backup=off,on",
     "tls=on",
     "path=library batch=1048576",
     "path=kernel",
@@ -68,8 +83,7 @@ static const char *const all[] = {
     NULL,
 };
 
-const char *const *const suite_lines[] = {[SUITE_QUICK] = quick,
-                                          [SUITE_PLACEMENTS] = placements,
-                                          [SUITE_SIEVE] = sieve,
-                                          [SUITE_BYSTANDERS] = bystanders,
+const char *const *const suite_lines[] = {[SUITE_QUICK] = quick, [SUITE_PLACEMENTS] = placements,
+                                          [SUITE_SIEVE] = sieve, [SUITE_BYSTANDERS] = bystanders,
+                                          [SUITE_TEXT] = text,   [SUITE_DEDUP] = dedup,
                                           [SUITE_ALL] = all};

@@ -7,6 +7,7 @@
 #include "base/bitmap.h"
 #include "base/clock.h"
 #include "bench/answers.h"
+#include "bench/backups.h"
 #include "bench/load.h"
 #include "engine/info.h"
 #include "gpu/measure.h"
@@ -37,6 +38,8 @@ void trial_note_tally(struct trial *trial, const struct tally *tally)
     trial->seconds = (double)tally->elapsed_ns / 1e9;
     trial->keys_per_s = tally_keys_per_s(tally);
     trial->requests_per_s = (double)tally->n_requests / trial->seconds;
+    if (tally->text_bytes > 0)
+        trial->text_bytes_per_s = (double)tally->text_bytes / trial->seconds;
     trial->p50_us = tally_latency_us(tally, 0.5);
     trial->p99_us = tally_latency_us(tally, 0.99);
 }
@@ -122,6 +125,7 @@ static enum status conclude(struct workload *done)
     struct load load = {.limits.max_requests = SAMPLE_REQUESTS, .workload = beside(done)};
     struct workload *sample = &load.workload;
     sample->range = workload_written(done);
+    sample->copied_share = done->copied_share;
     sample->n_distinct_keys = SAMPLE_REQUESTS * SAMPLE_BATCH_KEYS;
     sample->cell.shape = done->cell.shape;
     sample->cell.present_share = 1;
@@ -175,6 +179,8 @@ static enum status run_loads(struct stage *stage, struct load *loads, struct tri
         load->limits.duration_ns = duration_ns;
         load_start(load);
     }
+    if (stage->cell.backup)
+        status = backups_run(stage, duration_ns, &trial->backup_bytes_per_s);
     for (struct load *load = loads; load < loads + N_ROLES; load++) {
         enum status result = load_finish(load);
         status = result == STATUS_OK ? status : result;

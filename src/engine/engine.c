@@ -6,8 +6,10 @@
 #include <sys/random.h>
 
 #include "base/log.h"
+#include "base/thread.h"
 #include "engine/catalog/restores.h"
 #include "engine/catalog/steps.h"
+#include "engine/dumps.h"
 #include "engine/lookup/batcher.h"
 #include "engine/maintenance.h"
 #include "engine/parts.h"
@@ -108,11 +110,14 @@ enum status engine_open(const struct engine_options *options, struct engine **ou
     rwlock_init(&whole->registry.names_lock);
     rwlock_init(&whole->registry.catalog_lock);
     struct engine *engine = &whole->engine;
+    dumps_init(engine, options->commit_memory);
     engine->choice = options->choice;
     engine->read_only = options->read_only;
     engine->is_following = options->starts_following;
     engine->gpu_options = options->gpu;
     engine->fsync = options->fsync;
+    engine->buffers = options->commit_memory;
+    engine->n_cores = thread_usable_cores();
     engine->memory.name = "--max-memory";
     engine->memory.limit_bytes =
         options->max_memory_bytes ? options->max_memory_bytes : budget_default_filter_bytes();

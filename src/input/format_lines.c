@@ -1,4 +1,4 @@
-/* format_lines.c: a key on each line. */
+/* format_lines.c: a key or a record on each line. */
 #include "input/format.h"
 
 /* Lends the slow path a copy, so that the loop can keep its own record in registers. */
@@ -105,8 +105,73 @@ static inline enum status read_text(struct block *block, struct record *record, 
     return format_take_key(block, record, line);
 }
 
+/* ---- Records, in which commas, tabs, quotes and spaces are all prose ---- */
+
+static inline enum status read_prose(struct block *block, struct record *record, void *context)
+{
+    (void)context;
+    const char *marker = block->options->comment;
+    struct bytes line = line_trim_wide(record->line.content);
+    if (line.size == 0)
+        return STATUS_OK;
+    if (marker && (line = line_before_comment(line, marker)).size == 0)
+        return format_skip(block, SKIP_COMMENT);
+    return format_take_record(block, record, line);
+}
+
+static bool is_named_as_table(const char *path)
+{
+    const char *slash = strrchr(path, '/'), *name = slash ? slash : path;
+    return strcasestr(name, ".csv") || strcasestr(name, ".tsv");
+}
+
+/* What to say of a file whose first line, not empty, shows that it is not prose; otherwise NULL. */
+static const char *name_other_format(const char *path, struct bytes line)
+{
+    struct bytes inner = line_after(line, line_span(line, "[ "));
+    if (line_span(line, "[{ ") == line.size ||
+        (inner.size < line.size && (inner.data[0] == '"' || doubts_name_document(inner))))
+        return "opens JSON: give --field NAME for an object on each line, as jq -c '.[]' writes "
+               "them";
+    const char *document = doubts_name_document(line);
+    if (!document && is_named_as_table(path))
+        return "opens a table, by the file's name: give --column NAME or NUMBER";
+    return document;
+}
+
+static bool may_precede_data(const struct keyfile_options *options, struct bytes line)
+{
+    return line.size == 0 || line.data[0] == '#' || line_starts_with(line, "//") ||
+           line_starts_with(line, "```") ||
+           (options->comment && line_before_comment(line, options->comment).size == 0);
+}
+
+/* Prose may quote JSON, so only the line that opens a file counts. */
+static enum status check_opening(const struct keyfile_options *options,
+                                 const struct file_head *head, struct columns *out)
+{
+    if (!key_format_has_records(options->format) || options->file_format_is_given)
+        return STATUS_OK;
+    for (size_t at = 0; at < head->text.size;) {
+        struct line line = line_at(head->text.data + at, head->text.data + head->text.size);
+        struct bytes text = line_trim(line.content);
+        at = (size_t)(line.next - head->text.data);
+        if (may_precede_data(options, text))
+            continue;
+        const char *cause = name_other_format(head->name, text);
+        return cause ? fail_with(STATUS_INVALID,
+                                 "%s %s, or --format lines if each whole line is a record",
+                                 text_quote(text).text, cause)
+                     : STATUS_OK;
+    }
+    out->needs_more_lines = true;
+    return STATUS_OK;
+}
+
 static enum status parse_lines(struct block *block)
 {
+    if (key_format_has_records(block->format))
+        return format_walk(block, read_prose, NULL);
     if (block->format.type != KEY_TEXT)
         return format_walk(block, read_number, NULL);
     const char *text = block->text.data, *marker = block->options->comment;
@@ -122,4 +187,4 @@ static enum status parse_lines(struct block *block)
     return format_walk(block, read_text, &lookout);
 }
 
-const struct format format_lines = {.parse = parse_lines};
+const struct format format_lines = {.find_columns = check_opening, .parse = parse_lines};

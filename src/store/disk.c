@@ -234,12 +234,20 @@ enum status draft_append(struct draft *draft, const void *from, size_t size)
     return status == STATUS_OK ? write_behind(draft) : status;
 }
 
+void draft_path(const struct draft *draft, char *to)
+{
+    if (draft->has_temporary_name)
+        memcpy(to, draft->temporary_path, PATH_MAX);
+    else
+        snprintf(to, PATH_MAX, OPEN_FILES "/%d", draft->file.fd);
+}
+
 /* A link cannot replace a file, as a rename can. The slow sync comes first, to keep the temporary
  * name's life short. */
 static enum status give_temporary_name(struct draft *draft)
 {
-    char link[64];
-    snprintf(link, sizeof link, OPEN_FILES "/%d", draft->file.fd);
+    char link[PATH_MAX];
+    draft_path(draft, link);
     enum status status = disk_sync(&draft->file);
     if (status != STATUS_OK)
         return status;
@@ -256,7 +264,12 @@ enum status draft_publish(struct draft *draft)
         return status;
     if (fsync(draft->file.fd) < 0)
         return fail_errno("cannot sync %s", draft->file.path);
-    if (rename(draft->temporary_path, draft->file.path) < 0)
+    const char *from = draft->temporary_path, *to = draft->file.path;
+    int result = draft->keeps_existing ? renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE)
+                                       : rename(from, to);
+    if (result < 0 && errno == EINVAL && access(to, F_OK) < 0) /* NFS knows no flags */
+        result = rename(from, to);
+    if (result < 0)
         return fail_errno("cannot create %s", draft->file.path);
     draft->has_temporary_name = false;
     disk_close(&draft->file);
@@ -267,6 +280,7 @@ void draft_close(struct draft *draft)
 {
     if (draft->has_temporary_name)
         unlink(draft->temporary_path);
+    draft->has_temporary_name = false;
     disk_close(&draft->file);
 }
 

@@ -55,6 +55,7 @@ struct draft {
     struct disk_file file; /* its path is the final one; its size grows */
     mode_t mode;
     uint64_t flushed_bytes, flushing_bytes;
+    bool keeps_existing; /* set after draft_open(): fail rather than replace a file */
     bool has_temporary_name;
     char temporary_path[PATH_MAX];
 };
@@ -63,6 +64,8 @@ struct draft {
  * MODE_BY_UMASK that replaces a file takes its mode, owner, group and access list. */
 enum status draft_open(struct draft *draft, const char *path, mode_t mode);
 enum status draft_append(struct draft *draft, const void *from, size_t size);
+/* Until it is published or closed, it can be opened by this path, which goes in PATH_MAX bytes. */
+void draft_path(const struct draft *draft, char *to);
 enum status draft_publish(struct draft *draft);
 void draft_close(struct draft *draft);
 

@@ -267,8 +267,8 @@ static void visit_lines(const struct layer *layer, struct bytes body, effects_li
 }
 
 static const struct effect_row effects[N_EFFECT_TYPES] = {
-    [EFFECT_BLOOM_KEYS] = {0, sizeof(uint64_t), replay_keys, visit_keys},
-    [EFFECT_BLOOM_LINES] = {sizeof(uint64_t), LINE_BYTES, replay_lines, visit_lines},
+    [EFFECT_BLOOM_KEYS] = {0, sizeof(uint64_t), replay_keys, visit_keys, true},
+    [EFFECT_BLOOM_LINES] = {sizeof(uint64_t), LINE_BYTES, replay_lines, visit_lines, true},
 };
 
 static const struct layout_sample samples[] = {
@@ -296,6 +296,7 @@ const struct layout bloom_layout = {
     .room = bloom_room,
     .add = bloom_add,
     .add_whole = bloom_add_whole,
+    .add_groups = bloom_add_groups,
     .merge_lines = bloom_merge_lines,
     .effects = effects,
     .parallel = &bloom_parallel,
