@@ -138,8 +138,8 @@ static enum status pull_log(struct link *link, uint64_t end)
 static enum status greet(struct link *link, struct holding *leader, bool *copies)
 {
     struct replication *self = link->self;
-    struct greeting greeting = {PROTOCOL_VERSION, self->node, self->options.is_async,
-                                self->wants_copy, .port = self->options.own.port};
+    struct introduction greeting = {PROTOCOL_VERSION, self->node, self->options.is_async,
+                                    self->wants_copy, .port = self->options.own.port};
     memcpy(greeting.host, self->options.own.host, sizeof greeting.host);
     pthread_mutex_lock(&self->mutex);
     greeting.may_lose = self->record.may_lose;

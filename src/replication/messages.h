@@ -14,7 +14,7 @@
 
 enum { PROTOCOL_VERSION = 1 };
 
-struct greeting {
+struct introduction {
     uint64_t version;
     uint64_t node; /* differs for each process */
     uint64_t is_async, wants_copy, may_lose;

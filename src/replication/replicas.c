@@ -136,7 +136,7 @@ static struct replica *free_place(struct replication *self, uint64_t now_ns)
                                                                                         : NULL;
 }
 
-static enum status enlist(struct replication *self, const struct greeting *greeting,
+static enum status enlist(struct replication *self, const struct introduction *greeting,
                           const struct address *address, bool copies)
 {
     uint64_t now_ns = lease_clock_ns(), end = store_logged(self->store);
@@ -167,7 +167,7 @@ static enum status enlist(struct replication *self, const struct greeting *greet
     return STATUS_OK;
 }
 
-static enum status judge(struct replication *self, const struct greeting *greeting,
+static enum status judge(struct replication *self, const struct introduction *greeting,
                          const struct address *address, struct holding *own)
 {
     if (node_is_replica(self))
@@ -196,7 +196,7 @@ static enum status judge(struct replication *self, const struct greeting *greeti
 enum status replicas_greet(struct replication *self, struct bytes bytes, const char *peer_host,
                            struct holding *out)
 {
-    struct greeting greeting;
+    struct introduction greeting;
     struct address address;
     if (!self->store)
         return fail_with(STATUS_UNSUPPORTED, "this server has no data directory to replicate");
