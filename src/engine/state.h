@@ -65,7 +65,7 @@ struct engine {
     struct store *store;
     struct store_options store_options;
     atomic_bool is_following, is_torn; /* see following.h */
-    struct budget *buffers; /* for what large writes need meanwhile; may be NULL */
+    struct budget *buffers;            /* for what large writes need meanwhile; may be NULL */
     unsigned n_cores;
 
     OWN_LINE struct gate gate;
