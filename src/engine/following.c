@@ -5,6 +5,7 @@
 #include "engine/catalog/restores.h"
 #include "engine/catalog/steps.h"
 #include "engine/memory.h"
+#include "store/incoming.h"
 
 struct store *engine_store(struct engine *engine)
 {

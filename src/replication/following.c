@@ -5,6 +5,7 @@
 #include "client/client.h"
 #include "replication/backup_fetch.h"
 #include "replication/pulse.h"
+#include "store/incoming.h"
 
 enum { GREETING_TIMEOUT_MS = 2000, LOG_TIMEOUT_MS = 60000 };
 

@@ -4,7 +4,6 @@
 #pragma once
 
 #include "store/commit.h"
-#include "store/directory.h"
 
 enum fsync_policy { FSYNC_ALWAYS, FSYNC_EVERYSEC, FSYNC_NO };
 enum durability { DURABILITY_PENDING, DURABILITY_DONE, DURABILITY_FAILED };
@@ -140,7 +139,7 @@ enum status store_snapshot_in_background(struct store *store); /* STATUS_BUSY du
  * Any locks may be held. */
 void store_restart_snapshot(struct store *store);
 
-/* ---- For replicas: trail.c, incoming.c, and the above ---- */
+/* ---- For replicas: trail.c, and the above ---- */
 
 /* Lock-free: the end of the last commit, and of the last that is DURABILITY_DONE. */
 uint64_t store_appended(struct store *store);
@@ -168,12 +167,6 @@ enum status store_enrol_as(struct store *store, uint64_t id, struct stored *out)
 
 bool store_was_salvaged(const struct store *store); /* at this start */
 const char *store_path(const struct store *store);
-
-/* A whole data directory is written at this path, and then discarded or accepted. Once accepted, it
- * is what the next store_reload() or start finds. */
-struct path store_incoming_path(const struct store *store);
-void store_discard_copy(struct store *store);
-enum status store_accept_copy(struct store *store);
 
 /* Between these two, nothing may be appended, and the catalog must be emptied. The second recovers
  * it as store_open() does, and may be tried again. Positions may go back. */
