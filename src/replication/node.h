@@ -8,6 +8,7 @@
 #include "engine/following.h"
 #include "replication/record.h"
 #include "replication/replication.h"
+#include "store/disk.h"
 
 #define MS_NS UINT64_C(1000000)
 #define PULSE_NS (100 * MS_NS)
