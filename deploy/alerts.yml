@@ -79,6 +79,40 @@ groups:
         annotations:
           summary: "The last snapshot failed, so the log keeps growing."
 
+      - alert: FilterdReplicasMissing
+        expr: filterd_out_of_step == 1 and filterd_replica == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The primary has fewer replicas than --min-replicas, so it serves nothing."
+
+      - alert: FilterdReplicaLinkDown
+        expr: filterd_replica == 1 unless filterd_replica_link_up + filterd_replica_copying > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica cannot follow its primary. INFO replication says why."
+
+      - alert: FilterdReplicaOutOfStep
+        expr: filterd_out_of_step == 1 and filterd_replica == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica has not caught up, and refuses lookups."
+
+      - alert: FilterdReplicaLagging
+        expr: filterd_replication_lag_bytes > 32 * 2^20 and filterd_replica == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica of this primary lacks more than 32 MiB of the log."
+
+      - alert: FilterdReplicaFlapping
+        expr: increase(filterd_replicas_dropped_total[10m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "Replicas keep falling out of step, and hold up writes each time."
+
       - alert: FilterdReloadFailed
         expr: filterd_stale_files > 0
         labels: {severity: warning}

@@ -4,6 +4,17 @@
 #include <uv.h>
 
 #include "engine/info.h"
+#include "replication/report.h"
+
+/* A replica's own, or that of a primary's slowest replica. */
+static uint64_t lag_bytes(const struct replication_report *node)
+{
+    uint64_t least = node->position;
+    for (size_t i = 0; i < node->n_replicas; i++)
+        if (!node->replicas[i].is_copying)
+            least = min_u64(least, node->replicas[i].position);
+    return node->is_replica ? node->lag_bytes : node->position - least;
+}
 
 void figures_each(struct server *server, struct engine *engine, figure_visit_fn *visit,
                   void *context)
@@ -13,6 +24,8 @@ void figures_each(struct server *server, struct engine *engine, figure_visit_fn 
     struct engine_stats data;
     engine_stats(engine, &data);
     struct lookup_stats *lookups = engine_lookup_stats(engine);
+    struct replication_report node;
+    replication_report(server_replication(server), &node);
     size_t resident_bytes = 0;
     uv_resident_set_memory(&resident_bytes);
 
@@ -77,6 +90,31 @@ void figures_each(struct server *server, struct engine *engine, figure_visit_fn 
          net.sent_bytes},
         {"Stats", "keys_cpu", NULL, "Keys looked up by the CPU.", lookups->cpu.keys.sum},
         {"Stats", "keys_gpu", NULL, "Keys looked up by the GPU.", lookups->gpu.keys.sum},
+
+        {"Replication", "is_replica", "filterd_replica", "1 on a replica.", node.is_replica},
+        {"Replication", "out_of_step", "filterd_out_of_step",
+         "1 while lookups are refused, since an answer could be stale.", !node.answers_lookups},
+        {"Replication", "link_up", "filterd_replica_link_up",
+         "1 while this replica follows its primary's log.",
+         node.is_replica && node.link == LINK_UP},
+        {"Replication", "master_sync_in_progress", "filterd_replica_copying",
+         "1 while this replica takes a whole copy.", node.is_replica && node.link == LINK_COPYING},
+        {"Replication", "connected_slaves", "filterd_replicas", "Replicas connected.",
+         node.n_replicas},
+        {"Replication", "replicas_in_step", "filterd_replicas_in_step",
+         "Replicas that writes wait for.", node.n_in_step},
+        {"Replication", "min_replicas", "filterd_replicas_required", "The value of --min-replicas.",
+         node.min_replicas},
+        {"Replication", "master_repl_offset", "filterd_replication_position_bytes",
+         "This node's place in the log.", node.position},
+        {"Replication", "lag_bytes", "filterd_replication_lag_bytes",
+         "Log that this replica lacks, or that this primary's slowest does.", lag_bytes(&node)},
+        {"Replication", "copies_taken", "filterd_replica_copies_total", "Whole copies taken.",
+         node.n_copies},
+        {"Replication", "links_resumed", "filterd_replica_resumes_total",
+         "Links resumed without a new copy.", node.n_resumes},
+        {"Replication", "replicas_dropped", "filterd_replicas_dropped_total",
+         "Times that writes stopped waiting for a replica.", node.n_dropped},
 
         {"GPU", "gpu_up", "filterd_gpu_up", "1 if a card is in use.",
          data.has_gpu && !data.gpu.faulted},

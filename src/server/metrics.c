@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "engine/info.h"
+#include "replication/report.h"
 #include "server/listener.h"
 #include "server/metrics_page.h"
 
@@ -22,6 +23,12 @@ static unsigned write_health(const struct metrics_source *source, struct buffer 
 {
     if (!server_responsive(source->server, HEALTH_TIMEOUT_MS)) {
         buffer_printf(body, "stalled\n");
+        return MHD_HTTP_SERVICE_UNAVAILABLE;
+    }
+    struct replication_report node;
+    replication_report(server_replication(source->server), &node);
+    if (!node.answers_lookups) {
+        buffer_printf(body, "out of step\n");
         return MHD_HTTP_SERVICE_UNAVAILABLE;
     }
     /* Lookups are still right, so a probe should not take the daemon out of service. */

@@ -33,6 +33,27 @@ tests:
       - {series: 'filterd_filter_growable{filter="reloaded"}', values: 0x20}
       - {series: 'filterd_filter_info{filter="reloaded",read_only="1"}', values: 1x20}
 
+      - {series: 'filterd_replica{instance="alone"}', values: 0x20}
+      - {series: 'filterd_out_of_step{instance="alone"}', values: 0x5 1x15}
+      - {series: 'filterd_replica_link_up{instance="alone"}', values: 0x20}
+      - {series: 'filterd_replica_copying{instance="alone"}', values: 0x20}
+
+      - {series: 'filterd_replica{instance="cut"}', values: 1x20}
+      - {series: 'filterd_out_of_step{instance="cut"}', values: 0x5 1x15}
+      - {series: 'filterd_replica_link_up{instance="cut"}', values: 1x5 0x15}
+      - {series: 'filterd_replica_copying{instance="cut"}', values: 0x20}
+
+      - {series: 'filterd_replica{instance="copying"}', values: 1x20}
+      - {series: 'filterd_out_of_step{instance="copying"}', values: 0x14 1x5}
+      - {series: 'filterd_replica_link_up{instance="copying"}', values: 1x14 0x5}
+      - {series: 'filterd_replica_copying{instance="copying"}', values: 0x14 1x5}
+
+      - {series: 'filterd_replica{instance="busy"}', values: 0x20}
+      - {series: 'filterd_replication_lag_bytes{instance="busy"}', values: 4096x5 60000000x15}
+      - {series: 'filterd_replicas_dropped_total{instance="busy"}', values: 0x5 1+1x15}
+
+      - {series: 'filterd_replicas_dropped_total{instance="calm"}', values: 0x14 1x5}
+
       - {series: 'up{job="filterd"}', values: 1x5 0x15}
       - {series: 'up{job="other"}', values: 0x20}
       - {series: filterd_writes_failed, values: 0x5 1x15}
@@ -65,6 +86,11 @@ tests:
           - {labels: '{alertname="FilterdLogLarge"}', value: 1}
           - {labels: '{alertname="FilterdLogLagging"}', value: 1}
           - {labels: '{alertname="FilterdSnapshotFailing"}', value: 1}
+          - {labels: '{alertname="FilterdReplicasMissing"}', value: 1}
+          - {labels: '{alertname="FilterdReplicaLinkDown"}', value: 1}
+          - {labels: '{alertname="FilterdReplicaOutOfStep"}', value: 1}
+          - {labels: '{alertname="FilterdReplicaLagging"}', value: 1}
+          - {labels: '{alertname="FilterdReplicaFlapping"}', value: 1}
           - {labels: '{alertname="FilterdReloadFailed"}', value: 1}
           - {labels: '{alertname="FilterdGpuFaulted"}', value: 1}
           - {labels: '{alertname="FilterdMemoryNearLimit"}', value: 1}

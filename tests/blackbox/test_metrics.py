@@ -137,6 +137,32 @@ def test_a_gpu_fault_shows_and_leaves_the_daemon_in_service(serve, tmp_path):
     assert request(daemon.log(), "/health") == (200, "degraded\nthe GPU has failed\n")
 
 
+def test_the_state_of_a_replica_and_its_link_shows(serve, tmp_path):
+    def node(name, *args):
+        return serve("--engine", "cpu", "--metrics-port", 0, "--data-dir", tmp_path / name, *args)
+
+    def await_series(daemon, **wanted):
+        deadline = time.monotonic() + TIMEOUT_S
+        while not {(f"filterd_{k}", v) for k, v in wanted.items()} <= scrape(daemon).items():
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+
+    primary = node("primary")
+    primary.connect()("BF.ADD", "seen", "a")
+    replica = node("replica", "--replicaof", primary.address)
+    await_series(primary, replica=0, replicas=1, replicas_in_step=1, replication_lag_bytes=0)
+    await_series(replica, replica=1, replica_link_up=1, out_of_step=0, replica_copies_total=1)
+    leader, follower = primary.connect().info(), replica.connect().info()
+    assert leader["slave0"].startswith(f"ip=127.0.0.1,port={replica.port},state=online,")
+    assert follower["slave_repl_offset"] == leader["master_repl_offset"] != "0"
+    assert len(leader["run_id"]) == 40 and leader["run_id"] != follower["run_id"]
+
+    primary.kill()
+    await_series(replica, replica_link_up=0, out_of_step=1)
+    assert request(replica.log(), "/health") == (503, "out of step\n")
+    assert "master_link_down_since_seconds" in replica.connect().info()
+
+
 @needs_promtool
 def test_alerts_fire_for_their_causes():
     run("test", "rules", HERE / "alerts_test.yml", binary="promtool")

@@ -1,4 +1,5 @@
 /* connection.c: greeting, logging in and leaving. */
+#include "replication/report.h"
 #include "server/commands/call.h"
 
 static void run_echo(struct call *call)
@@ -95,6 +96,8 @@ static bool parse_hello(struct call *call, struct greeting *out)
 
 static void reply_greeting(struct call *call)
 {
+    struct replication_report node;
+    replication_report(server_replication(call->session->server), &node);
     resp_map(&call->reply, 7);
     reply_field(call, "server", "redis");
     reply_field(call, "version", COMPATIBLE_REDIS_VERSION);
@@ -103,7 +106,7 @@ static void reply_greeting(struct call *call)
     reply_text(call, "id");
     reply_count(call, call->session->id);
     reply_field(call, "mode", "standalone");
-    reply_field(call, "role", "master");
+    reply_field(call, "role", node.is_replica ? "replica" : "master");
     reply_text(call, "modules");
     describe_modules(call);
 }

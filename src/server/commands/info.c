@@ -1,7 +1,9 @@
 /* info.c: INFO, in Redis's sections. The numbers come from figures.c, and the words from here. */
 #include <inttypes.h>
+#include <sys/random.h>
 #include <unistd.h>
 
+#include "replication/report.h"
 #include "server/commands/call.h"
 #include "server/figures.h"
 
@@ -23,6 +25,15 @@ static void add_number(struct report *report, const char *name, uint64_t value)
     buffer_printf(&report->lines, "%s:%" PRIu64 "\r\n", name, value);
 }
 
+/* Sentinel tells a restart by it. Constant once main() starts. */
+static uint32_t run_id[5];
+
+__attribute__((constructor)) static void draw_run_id(void)
+{
+    if (getentropy(run_id, sizeof run_id) != 0)
+        run_id[0] = (uint32_t)getpid();
+}
+
 static void add_server(struct report *report)
 {
     add_line(report, "filterd_version", FILTERD_VERSION);
@@ -30,6 +41,8 @@ static void add_server(struct report *report)
     add_line(report, "redis_mode", "standalone");
     add_number(report, "arch_bits", 8 * sizeof(void *));
     add_number(report, "process_id", (uint64_t)getpid());
+    buffer_printf(&report->lines, "run_id:%08x%08x%08x%08x%08x\r\n", run_id[0], run_id[1],
+                  run_id[2], run_id[3], run_id[4]);
     add_number(report, "tcp_port", server_port(report->server));
 }
 
@@ -51,6 +64,38 @@ static void add_persistence(struct report *report)
     add_line(report, "aof_last_write_status", stats->writes_failed ? "err" : "ok");
     if (stats->writes_failed)
         add_line(report, "write_failure", stats->write_failure);
+}
+
+static void add_link(struct report *report, const struct replication_report *node)
+{
+    bool is_up = node->link == LINK_UP;
+    add_line(report, "master_host", node->primary.host);
+    add_number(report, "master_port", node->primary.port);
+    add_line(report, "master_link_status", is_up ? "up" : "down");
+    add_number(report, is_up ? "master_last_io_seconds_ago" : "master_link_down_since_seconds",
+               node->silent_ms / 1000);
+    add_number(report, "slave_repl_offset", node->position);
+    add_number(report, "slave_priority", node->priority);
+}
+
+static void add_replication(struct report *report)
+{
+    struct replication_report node;
+    replication_report(server_replication(report->server), &node);
+    add_line(report, "role", node.is_replica ? "slave" : "master");
+    if (node.is_replica)
+        add_link(report, &node);
+    for (size_t i = 0; i < node.n_replicas; i++) {
+        const struct replica_report *replica = &node.replicas[i];
+        buffer_printf(&report->lines,
+                      "slave%zu:ip=%s,port=%u,state=%s,offset=%" PRIu64 ",lag=%" PRIu64
+                      ",in_step=%d\r\n",
+                      i, replica->address.host, replica->address.port,
+                      replica->is_copying ? "send_bulk" : "online", replica->position,
+                      replica->silent_ms / 1000, replica->is_in_step);
+    }
+    if (node.problem[0])
+        add_line(report, "replication_problem", node.problem);
 }
 
 static void add_gpu(struct report *report)
@@ -85,7 +130,7 @@ static const struct {
     {"Memory", .add_words = add_memory},
     {"Persistence", .add_words = add_persistence},
     {"Stats", .add_words = NULL},
-    {"Replication", .fixed_lines = "role:master\r\nconnected_slaves:0\r\n"},
+    {"Replication", .add_words = add_replication},
     {"GPU", .add_words = add_gpu},
     {"Modules", .add_words = add_modules},
     {"Cluster", .fixed_lines = "cluster_enabled:0\r\n"},
