@@ -10,6 +10,7 @@ from ._errors import (
     WriteError,
 )
 from ._interface import BaseClient, BaseFilter, GroupAnswers, Info, RecordAnswers, RecordCounts
+from ._sentinel import SentinelClient
 
 __all__ = [
     "BaseClient",
@@ -24,6 +25,7 @@ __all__ = [
     "NoSuchFilterError",
     "RecordAnswers",
     "RecordCounts",
+    "SentinelClient",
     "ShardError",
     "WriteError",
 ]
