@@ -7,13 +7,12 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import filterd
 import pytest
 import redis
 from cluster import PASSWORD, SECRET, Cluster
 from harness import TIMEOUT_S
 from network import Loopback
-
-import filterd
 
 
 @pytest.fixture
