@@ -42,34 +42,35 @@ class Cluster:
         self.processes = {}
         (folder / "password").write_text(PASSWORD)
         for i in NODES:
-            daemon = self.block("min-replicas") + (self.block("replicaof") if i > 0 else "")
-            sentinel = self.block("sentinel monitor", i)
+            daemon, sentinel = self.block("min-replicas", i), self.block("sentinel monitor", i)
             if tls:
-                daemon, sentinel = (
-                    daemon + self.block("tls-primary-ca"),
-                    sentinel + self.block("tls-port", i),
-                )
-            daemon = daemon.replace(f"port = {network.ports[0]}", f"port = {network.ports[i]}")
+                daemon += self.block("tls-primary-ca", i)
+                sentinel += self.block("tls-port", i)
             self.path("daemon", i, ".conf").write_text(daemon)
             self.path("sentinel", i, ".conf").write_text(sentinel)
 
-    def block(self, words, node=0):
+    def block(self, words, node):
         """The one block that holds `words`, with this cluster's paths and addresses."""
         (text,) = [text for text in BLOCKS if words in text]
         network = self.network
         changes = {
             r"/etc/(filterd|redis)": self.folder,
             r"0\.0\.0\.0": network.bind,
-            r"10\.0\.0\.1": network.hosts[0],
-            r"10\.0\.0\.2": network.hosts[1],
+            r"(port =|-p) 7379": rf"\1 {network.ports[node]}",
+            r"10\.0\.0\.1 7379": f"{network.hosts[0]} {network.ports[0]}",
             r"\b26379\b": network.sentinel_ports[node],
-            r"\b7379\b": network.ports[0],
+            "redis-cli": "redis-cli --tls --cacert ca.crt" if self.tls else "redis-cli",
             "PASSWORD": PASSWORD,
             "SECRET": SECRET,
         }
         for pattern, value in changes.items():
             text = re.sub(pattern, str(value), text)
         return text
+
+    def shell(self, words, node):
+        command = ["bash", "-c", self.block(words, node)]
+        with self.network.at(node):
+            return subprocess.check_output(command, cwd=self.folder, text=True, timeout=TIMEOUT_S)
 
     def path(self, program, node, suffix):
         return self.folder / f"{program}{node}{suffix}"
@@ -98,10 +99,11 @@ class Cluster:
     def start_all(self):
         for i in NODES:
             self.start("daemon", i)
+        assert [self.shell("REPLICAOF", i) for i in NODES[1:]] == ["OK\n"] * 2
         wait_until("the replicas follow", lambda: self.are_in_step(0))
         for i in NODES:
             self.start("sentinel", i)
-        self.settle()
+        assert self.settle() == self.node_at(*self.shell("GET-MASTER", 1).split()) == 0
 
     def kill(self, program, node):
         process = self.processes.pop((program, node))

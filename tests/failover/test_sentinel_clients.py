@@ -38,14 +38,6 @@ def cluster(tmp_path):
 def test_clients_leave_a_frozen_primary_and_repeat_no_write(cluster):
     tls = {"ssl": True, "ssl_ca_certs": str(cluster.folder / "ca.crt")}
     primary = cluster.settle()
-    asking = [
-        "bash",
-        "-c",
-        cluster.block("redis-cli").strip().replace("-p", "--tls --cacert ca.crt -p"),
-    ]
-    named = subprocess.check_output(asking, cwd=cluster.folder, timeout=TIMEOUT_S).split()
-    assert cluster.node_at(named[0].decode(), named[1]) == primary
-
     sentinels = redis.Sentinel(
         cluster.sentinel_addresses(), sentinel_kwargs={"password": SECRET, **tls}
     )

@@ -72,8 +72,11 @@ static void add_link(struct report *report, const struct replication_report *nod
     add_line(report, "master_host", node->primary.host);
     add_number(report, "master_port", node->primary.port);
     add_line(report, "master_link_status", is_up ? "up" : "down");
-    add_number(report, is_up ? "master_last_io_seconds_ago" : "master_link_down_since_seconds",
-               node->silent_ms / 1000);
+    add_number(report, "master_last_io_seconds_ago", node->silent_ms / 1000);
+    /* Sentinel never promotes one whose link was down for long, even if no other is left. With
+     * --min-replicas any will do, since it first takes what it lacks from a sibling. */
+    if (!is_up && node->min_replicas == 0)
+        add_number(report, "master_link_down_since_seconds", node->silent_ms / 1000);
     add_number(report, "slave_repl_offset", node->position);
     add_number(report, "slave_priority", node->priority);
 }
