@@ -25,6 +25,8 @@ struct known {
 
 struct applier {
     struct access access;
+    void (*on_torn)(void *context);
+    void *context;
     struct known *known;
     bool lacks_memory;
 
@@ -80,12 +82,13 @@ static void take_over(void *context, struct bytes name, struct entry *entry)
     applier->lacks_memory |= remember(applier, entry) != STATUS_OK;
 }
 
-enum status applier_new(struct engine *engine, struct applier **out)
+enum status applier_new(struct engine *engine, void (*on_torn)(void *context), void *context,
+                        struct applier **out)
 {
     struct applier *applier = calloc(1, sizeof *applier);
     if (!applier)
         return fail_no_memory();
-    applier->access.engine = engine;
+    *applier = (struct applier){{.engine = engine}, on_torn, .context = context};
     registry_lock(engine, TRANSACTION_LISTS);
     registry_scan(engine, 0, UINT64_MAX, (struct instant){0}, take_over, applier);
     registry_unlock(engine, TRANSACTION_LISTS);
@@ -307,6 +310,7 @@ static enum status apply_all(struct applier *applier, struct bytes commits)
         status = fail_with(STATUS_DAMAGED, "an operation is not as filterd writes it");
     if (status != STATUS_OK) {
         applier->access.engine->is_torn = true;
+        applier->on_torn(applier->context);
         transaction->commit.size = 0;
     }
     return status;

@@ -32,8 +32,10 @@ enum status engine_reload(struct engine *engine);
 
 struct applier;
 
-/* Returns once the writes that began before engine_set_following() are in the log. */
-enum status applier_new(struct engine *engine, struct applier **out);
+/* Returns once the writes that began before engine_set_following() are in the log. `on_torn` is
+ * called before any lookup can see a change that failed half way. */
+enum status applier_new(struct engine *engine, void (*on_torn)(void *context), void *context,
+                        struct applier **out);
 void applier_free(struct applier *applier); /* NULL is fine */
 
 /* Gives a filter that the other engine has in a file. */

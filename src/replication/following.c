@@ -11,10 +11,12 @@ enum { GREETING_TIMEOUT_MS = 2000, LOG_TIMEOUT_MS = 60000 };
 
 #define KEPT_RUN_BYTES (32 * MiB)
 
-static void set_copying(struct replication *self, bool is_copying)
+static void on_torn(void *context)
 {
+    struct replication *self = context;
     pthread_mutex_lock(&self->mutex);
-    node_set_copying(self, is_copying);
+    standing_extend(&self->standing, 0);
+    self->is_told_behind = true;
     pthread_mutex_unlock(&self->mutex);
 }
 
@@ -30,7 +32,7 @@ enum status following_prepare(struct replication *self)
 {
     enum status status = engine_is_torn(self->engine) ? reload(self) : STATUS_OK;
     if (status == STATUS_OK && !self->applier)
-        status = applier_new(self->engine, &self->applier);
+        status = applier_new(self->engine, on_torn, self, &self->applier);
     if (status == STATUS_OK && store_logged(self->store) < store_appended(self->store))
         status = store_sync(self->store);
     return status == STATUS_OK ? store_writable(self->store) : status;
@@ -129,8 +131,6 @@ static enum status pull_log(struct link *link, uint64_t end)
     }
     buffer_free(&run);
     self->wants_copy = status == STATUS_LOST;
-    if (engine_is_torn(self->engine))
-        set_copying(self, false);
     return status;
 }
 

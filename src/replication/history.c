@@ -10,7 +10,7 @@ bool history_is_valid(const struct history *history)
     if (history->n_terms > HISTORY_MAX_TERMS || (history->n_terms > 0 && history->lineage == 0))
         return false;
     for (size_t i = 0; i < history->n_terms; i++)
-        if (history->terms[i].epoch > INT64_MAX ||
+        if (history->terms[i].epoch > UINT64_MAX / 2 ||
             (i > 0 && history->terms[i].start < history->terms[i - 1].start))
             return false;
     return true;
@@ -25,18 +25,19 @@ static size_t n_begun_by(const struct history *history, uint64_t position)
     return n_terms;
 }
 
-static uint64_t epoch_at(const struct history *history, uint64_t position)
+uint64_t history_epoch_at(const struct history *history, uint64_t position)
 {
     size_t n_terms = n_begun_by(history, position);
     return n_terms > 0 ? history->terms[n_terms - 1].epoch : 0;
 }
 
 /* The clock orders two terms of which neither primary had heard of the other. */
-void history_begin_term(struct history *history, uint64_t position, bool is_chosen)
+void history_begin_term(struct history *history, uint64_t position, bool is_chosen,
+                        uint64_t other_epoch)
 {
-    uint64_t epoch = epoch_at(history, position);
+    uint64_t epoch = history_epoch_at(history, position);
     if (is_chosen || history->lineage == 0)
-        epoch = max_u64(epoch + 1, (uint64_t)clock_unix_ms());
+        epoch = max_u64(max_u64(epoch, other_epoch) + 1, (uint64_t)clock_unix_ms());
     if (history->lineage == 0)
         history->lineage = disk_unique_number() | 1;
     history->n_terms = n_begun_by(history, position);
@@ -69,7 +70,7 @@ enum verdict history_judge(const struct holding *follower, const struct holding 
         return VERDICT_COPY;
     if (is_prefix(follower, leader))
         return VERDICT_RESUME;
-    return epoch_at(own, follower->position) < epoch_at(other, leader->position) ||
+    return history_epoch_at(own, follower->position) < history_epoch_at(other, leader->position) ||
                    may_lose & MAY_LOSE_LATER
                ? VERDICT_COPY
                : VERDICT_LATER;

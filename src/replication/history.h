@@ -28,7 +28,11 @@ struct holding {
 };
 
 bool history_is_valid(const struct history *history);
-void history_begin_term(struct history *history, uint64_t position, bool is_chosen);
+uint64_t history_epoch_at(const struct history *history, uint64_t position);
+
+/* If it is chosen, its epoch is later than its own last, and than `other_epoch`. */
+void history_begin_term(struct history *history, uint64_t position, bool is_chosen,
+                        uint64_t other_epoch);
 
 /* What an operator's REPLICAOF lets a replica give up. */
 enum { MAY_LOSE_UNRELATED = 1, MAY_LOSE_LATER = 2 };

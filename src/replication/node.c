@@ -41,6 +41,24 @@ void node_set_copying(struct replication *self, bool is_copying)
         standing_extend(&self->standing, FOR_GOOD);
 }
 
+void node_begin_turn(struct replication *self)
+{
+    self->turn++;
+    self->turn_ns = self->heard_ns = lease_clock_ns();
+    self->token = disk_unique_number();
+    self->quiet_until_ns = self->gave_until_ns;
+    self->is_open = self->has_source = self->is_linked = false;
+    self->problem[0] = '\0';
+    memset(self->replicas, 0, sizeof self->replicas);
+    engine_set_following(self->engine, true);
+    self->standing.takes_writes = false;
+    self->standing.unconfirmed = 0;
+    standing_extend(&self->standing, 0);
+    node_set_copying(self, self->is_copying && node_is_replica(self));
+    node_break_links(self);
+    pthread_cond_broadcast(&self->changed);
+}
+
 enum status node_save_history(struct replication *self, uint64_t turn,
                               const struct history *history)
 {

@@ -20,11 +20,11 @@ struct replica {
     uint64_t node; /* 0 if the place is free */
     struct address address;
     bool is_async, is_copying, is_replaced, is_blank;
-    bool is_awaited; /* writes wait for it */
-    bool is_late;    /* it gets no lease, and goes when its last has ended */
-    uint64_t position;
-    uint64_t joined_at;     /* what may have been acknowledged before it was awaited */
-    uint64_t goal, goal_ns; /* where the log was at that time, for telling how far it lags */
+    bool is_awaited;          /* writes wait for it */
+    bool is_late;             /* it gets no lease, and goes when its last has ended */
+    uint64_t position, epoch; /* the second as it greeted */
+    uint64_t joined_at;       /* what may have been acknowledged before it was awaited */
+    uint64_t goal, goal_ns;   /* where the log was at that time, for telling how far it lags */
     uint64_t heard_ns, leased_until_ns, promised_until_ns;
 };
 
@@ -46,8 +46,8 @@ struct replication {
     pthread_mutex_t mutex;        /* guards the rest, and is never held for the disk or a peer */
     pthread_cond_t changed;
     struct record record;
-    uint64_t turn, turn_ns, settled_turn;
-    _Atomic uint64_t token;
+    _Atomic uint64_t turn, token;
+    uint64_t turn_ns, settled_turn;
     bool is_stopping;
     int links[MAX_LINKS];    /* sockets to shut down when the turn ends, or -1 */
     uint64_t gave_until_ns;  /* when every lease and promise that it has given is over */
@@ -56,6 +56,7 @@ struct replication {
     char problem[sizeof(struct replication_report){0}.problem];
 
     /* A primary's. */
+    uint64_t opened_ns;
     bool is_open;     /* its term has begun */
     bool is_promoted; /* in this run */
     bool has_source;  /* a replica that has what it lacks */
@@ -78,6 +79,7 @@ static inline bool node_is_replica(const struct replication *self)
 bool node_is_whole(const struct replication *self);
 struct holding node_holding(const struct replication *self);
 void node_wait(struct replication *self, uint64_t for_ns); /* or until anything changes */
+void node_begin_turn(struct replication *self);            /* call store_notify() afterwards */
 void node_break_links(struct replication *self);
 void node_set_copying(struct replication *self, bool is_copying);
 
@@ -98,6 +100,7 @@ void node_note_problem(struct replication *self, uint64_t turn, const struct add
 /* Drops those that are due, and brings the standing up to date. True if replies may be decided. */
 bool replicas_review(struct replication *self);
 bool replicas_allow_term(const struct replication *self);
+uint64_t replicas_last_epoch(const struct replication *self);
 void replicas_report(const struct replication *self, struct replication_report *out);
 
 /* ---- following.c: for the thread, without it ---- */

@@ -5,7 +5,7 @@
 #define JOINING_LAG_NS (500 * MS_NS)
 #define MAX_LAG_NS (1000 * MS_NS)
 #define MAX_NEEDED_LAG_NS (30000 * MS_NS) /* of one without which no write is taken at all */
-#define BLANK_WAIT_NS (4000 * MS_NS)
+#define BLANK_WAIT_NS (15000 * MS_NS) /* Sentinel demotes a primary that returns in about 11 s */
 #define LISTED_NS (10000 * MS_NS)
 
 #define EACH_REPLICA(each, self)                                                                   \
@@ -29,11 +29,10 @@ static uint64_t since(uint64_t then_ns, uint64_t now_ns)
 static uint64_t backed_until_ns(const struct replication *self)
 {
     uint64_t until_ns = self->options.min_replicas == 0 ? FOR_GOOD : 0;
-    EACH_REPLICA(each, self)
-    {
+    EACH_REPLICA (each, self) {
         uint64_t n_as_long = 0;
-        EACH_REPLICA(other, self)
-        n_as_long += other->promised_until_ns >= each->promised_until_ns;
+        EACH_REPLICA (other, self)
+            n_as_long += other->promised_until_ns >= each->promised_until_ns;
         if (n_as_long >= self->options.min_replicas)
             until_ns = max_u64(until_ns, each->promised_until_ns);
     }
@@ -43,8 +42,8 @@ static uint64_t backed_until_ns(const struct replication *self)
 static void drop_if_due(struct replication *self, struct replica *replica, uint64_t now_ns)
 {
     uint64_t n_others = 0;
-    EACH_REPLICA(other, self)
-    n_others += other != replica && is_in_step(other) && !other->is_late;
+    EACH_REPLICA (other, self)
+        n_others += other != replica && is_in_step(other) && !other->is_late;
     uint64_t max_lag_ns = n_others >= self->options.min_replicas ? MAX_LAG_NS : MAX_NEEDED_LAG_NS;
     bool is_silent = since(replica->heard_ns, now_ns) >= LEASE_NS;
     replica->is_late =
@@ -62,21 +61,29 @@ static void drop_if_due(struct replication *self, struct replica *replica, uint6
 static uint64_t keep_position(const struct replication *self)
 {
     uint64_t end = store_logged(self->store), position = end;
-    EACH_REPLICA(each, self)
-    if (!each->is_replaced && each->position + engine_max_kept_log_bytes(self->engine) >= end)
-        position = min_u64(position, each->position);
+    EACH_REPLICA (each, self)
+        if (!each->is_replaced && each->position + engine_max_kept_log_bytes(self->engine) >= end)
+            position = min_u64(position, each->position);
     return position;
 }
 
-bool replicas_review(struct replication *self)
+/* Once its backing has lapsed another may have been primary, so it must be vouched for anew. */
+static bool close_if_lapsed(struct replication *self)
+{
+    uint64_t until_ns = max_u64(self->standing.until_ns, self->opened_ns + LEASE_NS);
+    if (!self->is_open || self->options.min_replicas == 0 || lease_clock_ns() < until_ns)
+        return false;
+    log_warning("too few replicas are heard, so lookups and writes are refused");
+    node_begin_turn(self);
+    return true;
+}
+
+static bool review(struct replication *self)
 {
     struct standing *standing = &self->standing;
-    if (!self->is_open)
-        return false;
     uint64_t now_ns = lease_clock_ns(), n_in_step = 0, unconfirmed = FOR_GOOD;
     bool has_any = false;
-    EACH_REPLICA(each, self)
-    {
+    EACH_REPLICA (each, self) {
         has_any = true;
         if (each->is_awaited)
             drop_if_due(self, each, now_ns);
@@ -97,14 +104,26 @@ bool replicas_review(struct replication *self)
     return atomic_exchange(&standing->takes_writes, takes_writes) != takes_writes || has_news;
 }
 
-/* One with no data vouches for nothing, so a promoted node gives the others time to come. */
+bool replicas_review(struct replication *self)
+{
+    return close_if_lapsed(self) || (self->is_open && review(self));
+}
+
+uint64_t replicas_last_epoch(const struct replication *self)
+{
+    uint64_t epoch = 0;
+    EACH_REPLICA (each, self)
+        epoch = max_u64(epoch, each->epoch);
+    return epoch;
+}
+
+/* One with no data vouches for nothing, so the others and Sentinel are first given time. */
 bool replicas_allow_term(const struct replication *self)
 {
     uint64_t now_ns = lease_clock_ns(), n_greeted = 0, n_vouching = 0;
-    bool takes_blank = self->record.history.lineage == 0 || !self->is_promoted ||
-                       since(self->turn_ns, now_ns) >= BLANK_WAIT_NS;
-    EACH_REPLICA(each, self)
-    {
+    bool takes_blank =
+        self->record.history.lineage == 0 || since(self->turn_ns, now_ns) >= BLANK_WAIT_NS;
+    EACH_REPLICA (each, self) {
         bool is_there = !each->is_replaced && since(each->heard_ns, now_ns) < JOINING_LAG_NS;
         n_greeted += is_there;
         n_vouching += is_there && !each->is_async && (takes_blank || !each->is_blank);
@@ -119,9 +138,9 @@ bool replicas_allow_term(const struct replication *self)
 
 static struct replica *find(struct replication *self, uint64_t node)
 {
-    EACH_REPLICA(each, self)
-    if (each->node == node)
-        return each;
+    EACH_REPLICA (each, self)
+        if (each->node == node)
+            return each;
     return NULL;
 }
 
@@ -148,8 +167,7 @@ static enum status enlist(struct replication *self, const struct introduction *g
         *replica = (struct replica){greeting->node, *address, .is_async = greeting->is_async};
     }
     /* A node that restarted must not count twice. */
-    EACH_REPLICA(each, self)
-    {
+    EACH_REPLICA (each, self) {
         if (each != replica && address_equal(&each->address, address)) {
             each->is_replaced = true;
             each->promised_until_ns = 0;
@@ -157,6 +175,7 @@ static enum status enlist(struct replication *self, const struct introduction *g
     }
     replica->is_replaced = false;
     replica->is_copying = copies;
+    replica->epoch = history_epoch_at(&greeting->holding.history, greeting->holding.position);
     replica->is_blank = greeting->holding.history.n_terms == 0;
     replica->heard_ns = now_ns;
     if (replica->is_awaited)
@@ -208,9 +227,12 @@ enum status replicas_greet(struct replication *self, struct bytes bytes, const c
         !address_set(&address, host, strnlen(host, sizeof greeting.host), greeting.port))
         return fail_bad_message();
     pthread_mutex_lock(&self->mutex);
+    bool has_news = close_if_lapsed(self);
     enum status status = judge(self, &greeting, &address, out);
     pthread_cond_broadcast(&self->changed);
     pthread_mutex_unlock(&self->mutex);
+    if (has_news)
+        store_notify(self->store);
     return status;
 }
 
@@ -222,7 +244,7 @@ static void join(struct replication *self, struct replica *replica)
 {
     replica->is_awaited = true;
     replica->joined_at = FOR_GOOD;
-    replicas_review(self);
+    review(self);
     replica->joined_at = store_logged(self->store);
     log_info("the replica at %s port %u has caught up", replica->address.host,
              replica->address.port);
@@ -264,17 +286,17 @@ enum status replicas_hear(struct replication *self, struct bytes bytes, struct g
     if (message_read(bytes, &pulse, sizeof pulse) != STATUS_OK)
         return STATUS_DAMAGED;
     pthread_mutex_lock(&self->mutex);
+    bool has_news = close_if_lapsed(self);
     uint64_t now_ns = lease_clock_ns();
     struct replica *replica = find(self, pulse.node);
     enum status status = STATUS_OK;
-    bool has_news = false;
     if (!replica || !self->is_open || pulse.token != self->token) {
         status = fail_turn_over();
     } else if (pulse.promise_ns > now_ns || pulse.position > store_logged(self->store)) {
         status = fail_bad_message();
     } else {
         note_pulse(self, replica, &pulse, now_ns);
-        has_news = replicas_review(self);
+        has_news = review(self);
         *out = (struct grant){now_ns, lease_to(self, replica, now_ns), store_logged(self->store),
                               keep_position(self)};
     }
@@ -313,9 +335,10 @@ size_t replicas_count_at(struct replication *self, uint64_t position)
 {
     size_t n_replicas = 0;
     pthread_mutex_lock(&self->mutex);
-    EACH_REPLICA(each, self)
-    n_replicas += self->is_open && !each->is_replaced && !each->is_copying &&
-                  each->position >= position && since(each->heard_ns, lease_clock_ns()) < LEASE_NS;
+    EACH_REPLICA (each, self)
+        n_replicas += self->is_open && !each->is_replaced && !each->is_copying &&
+                      each->position >= position &&
+                      since(each->heard_ns, lease_clock_ns()) < LEASE_NS;
     pthread_mutex_unlock(&self->mutex);
     return n_replicas;
 }
@@ -323,8 +346,7 @@ size_t replicas_count_at(struct replication *self, uint64_t position)
 void replicas_report(const struct replication *self, struct replication_report *out)
 {
     uint64_t now_ns = lease_clock_ns();
-    EACH_REPLICA(each, self)
-    {
+    EACH_REPLICA (each, self) {
         uint64_t silent_ns = since(each->heard_ns, now_ns);
         if (each->is_replaced || silent_ns >= LISTED_NS)
             continue;

@@ -14,27 +14,11 @@ enum { PRIORITY_NEVER = 0, PRIORITY_USUAL = 100, PRIORITY_ASYNC = 200 };
 
 /* ---- Turns: with the mutex held ---- */
 
-static void begin_turn(struct replication *self)
-{
-    self->turn++;
-    self->turn_ns = self->heard_ns = lease_clock_ns();
-    self->token = disk_unique_number();
-    self->quiet_until_ns = self->gave_until_ns;
-    self->is_open = self->has_source = self->is_linked = false;
-    self->problem[0] = '\0';
-    memset(self->replicas, 0, sizeof self->replicas);
-    engine_set_following(self->engine, true);
-    self->standing.takes_writes = false;
-    self->standing.unconfirmed = 0;
-    standing_extend(&self->standing, 0);
-    node_set_copying(self, self->is_copying && node_is_replica(self));
-    node_break_links(self);
-    pthread_cond_broadcast(&self->changed);
-}
-
 static void open_term(struct replication *self)
 {
     self->is_open = true;
+    self->has_source = false;
+    self->opened_ns = lease_clock_ns();
     self->problem[0] = '\0';
     engine_set_following(self->engine, false);
     replicas_review(self);
@@ -52,13 +36,15 @@ static enum status begin_term(struct replication *self, uint64_t turn)
 {
     struct history history = self->record.history;
     bool was_open = self->is_open;
+    uint64_t last_epoch = replicas_last_epoch(self);
     bool is_chosen = self->is_promoted || self->options.min_replicas > 0;
     pthread_mutex_unlock(&self->mutex);
     enum status status =
         self->applier || engine_is_torn(self->engine) ? following_prepare(self) : STATUS_OK;
     if (status == STATUS_OK && !was_open)
         status = store_sync(self->store);
-    history_begin_term(&history, history.lineage ? store_logged(self->store) : 0, is_chosen);
+    history_begin_term(&history, history.lineage ? store_logged(self->store) : 0, is_chosen,
+                       last_epoch);
     if (status == STATUS_OK)
         status = node_save_history(self, turn, &history);
     if (status == STATUS_IO && !is_chosen && !was_open) { /* a full disk stops no start */
@@ -66,9 +52,7 @@ static enum status begin_term(struct replication *self, uint64_t turn)
         status = STATUS_OK;
     }
     pthread_mutex_lock(&self->mutex);
-    /* A replica may have come meanwhile with more. The term has no writes, so it stands for none.
-     */
-    if (status != STATUS_OK || self->turn != turn || self->has_source)
+    if (status != STATUS_OK || self->turn != turn)
         return status;
     open_term(self);
     pthread_mutex_unlock(&self->mutex);
@@ -191,7 +175,7 @@ static enum status change_role(struct replication *self, const struct address *p
         record.history.n_terms > 0)
         self->gave_until_ns = lease_clock_ns() + LEASE_DEBT_NS;
     if (changes)
-        begin_turn(self);
+        node_begin_turn(self);
     pthread_mutex_unlock(&self->mutex);
     store_notify(self->store);
     if (!primary)
@@ -234,7 +218,8 @@ static enum status load_role(struct replication *self)
     if (status != STATUS_OK && status != STATUS_NOT_FOUND)
         return status;
     /* What the last run gave was not stored, and a directory that is empty may have been wiped. */
-    bool may_have_given = status == STATUS_OK || self->options.min_replicas > 0;
+    bool has_record = status == STATUS_OK;
+    bool may_have_given = has_record || self->options.min_replicas > 0;
     struct record stored = *record;
     if (option->port != 0 && !address_equal(option, &record->option)) {
         record->option = *option;
@@ -249,9 +234,9 @@ static enum status load_role(struct replication *self)
     if (!may_have_given && !node_is_replica(self))
         return STATUS_OK;
     self->gave_until_ns = may_have_given ? lease_clock_ns() + LEASE_DEBT_NS : 0;
-    begin_turn(self);
-    if (node_is_replica(self) &&
-        (address_equal(&stored.primary, &record->primary) || stored.history.lineage == 0))
+    node_begin_turn(self);
+    /* A replica that has followed this primary since it was last pointed owes no other anything. */
+    if (node_is_replica(self) && (!has_record || record->may_lose == 0))
         self->quiet_until_ns = 0;
     if (node_is_replica(self))
         log_info("this server is a replica of %s port %u", record->primary.host,

@@ -96,8 +96,8 @@ bool dispatch_request(struct connection *connection)
     enum reliance reliance = RELIES_ON_NOTHING;
     if (command_admit(&call)) {
         const struct command *command = call.command;
-        if (command->batched != BATCHED_NEVER && size <= LOOP_MAX_LOOKUP_BYTES &&
-            lookups_batch(connection, &call))
+        if (command->batched != BATCHED_NEVER && connection->replies.tenure != 0 &&
+            size <= LOOP_MAX_LOOKUP_BYTES && lookups_batch(connection, &call))
             return true;
         reliance = command_reliance(&call);
         if (is_refused(connection, &call, reliance)) {
