@@ -146,6 +146,12 @@ void copies_free(struct copies *copies)
     copies->shards = NULL;
 }
 
+static int compare_stored(const void *left, const void *right)
+{
+    return memcmp(left, right, COPY_COUNT_BYTES);
+}
+
+/* Sorted, so that equal filters are stored as equal bytes, whatever their pasts. */
 bool copies_next_piece(const struct copies *copies, uint64_t *cursor, struct buffer *out)
 {
     if (!copies->shards)
@@ -165,6 +171,9 @@ bool copies_next_piece(const struct copies *copies, uint64_t *cursor, struct buf
                                                  (uint32_t)counter.name, counter.n_further});
         to += COPY_COUNT_BYTES;
     }
+    if (to)
+        qsort(to - shard->n_used * COPY_COUNT_BYTES, shard->n_used, COPY_COUNT_BYTES,
+              compare_stored);
     return true;
 }
 
