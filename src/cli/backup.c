@@ -17,7 +17,9 @@ static enum status run_backup(struct invocation *call)
     struct filterd_client *client = NULL;
     struct backup_point point;
     struct progress progress = progress_start("copying");
-    enum status status = remote_open(call->settings, call, &client);
+    enum status status = backup_prepare(path);
+    if (status == STATUS_OK)
+        status = remote_open(call->settings, call, &client);
     if (status == STATUS_OK)
         status = backup_fetch(client, path, show, &progress, &point);
     progress_end(&progress);

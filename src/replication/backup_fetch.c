@@ -1,7 +1,7 @@
 /* backup_fetch.c: the reader of FD.BACKUP.
  *
- * The log comes first, then the snapshot, then the filter files that those two name. Each file
- * appears whole, and a start needs them all, so the directory is refused until the last is in. */
+ * The log comes first, then the snapshot, then the filter files that those two name. A mark
+ * has the directory refused until the last is in. */
 #include "replication/backup_fetch.h"
 
 #include <inttypes.h>
@@ -143,20 +143,49 @@ static enum status check_empty(const struct directory *directory)
     return status;
 }
 
+static enum status open_and_mark(struct directory *directory, const char *path)
+{
+    struct draft draft;
+    enum status status = directory_open(directory, path, true);
+    if (status == STATUS_OK)
+        status = check_empty(directory);
+    if (status != STATUS_OK)
+        return status;
+    status = draft_open(&draft, directory_path(directory, ROLE_UNFINISHED, 0).text, MODE_PRIVATE);
+    if (status == STATUS_OK)
+        status = draft_publish(&draft);
+    draft_close(&draft);
+    return status;
+}
+
+static enum status unmark(const struct directory *directory)
+{
+    struct path mark = directory_path(directory, ROLE_UNFINISHED, 0);
+    enum status status = disk_delete(mark.text);
+    return status == STATUS_OK ? disk_sync_parent(mark.text) : status;
+}
+
+enum status backup_prepare(const char *path)
+{
+    struct directory directory;
+    enum status status = open_and_mark(&directory, path);
+    directory_close(&directory);
+    return status;
+}
+
 enum status backup_fetch(struct filterd_client *client, const char *path,
                          void (*show)(void *context, uint64_t size_bytes), void *context,
                          struct backup_point *out)
 {
     struct fetch fetch = {client, .show = show, .context = context};
-    enum status status = directory_open(&fetch.directory, path, true);
-    if (status == STATUS_OK)
-        status = check_empty(&fetch.directory);
+    enum status status = open_and_mark(&fetch.directory, path);
     if (status != STATUS_OK) {
         directory_close(&fetch.directory);
         return status;
     }
     struct failure failure = {0};
-    failure_note(&failure, fetch_directory(&fetch, out));
+    status = fetch_directory(&fetch, out);
+    failure_note(&failure, status == STATUS_OK ? unmark(&fetch.directory) : status);
     if (failure.status != STATUS_OK) {
         unlink(directory_path(&fetch.directory, ROLE_SNAPSHOT, 0).text);
         directory_sweep(&fetch.directory, &(struct files_in_use){.first_segment = UINT64_MAX,

@@ -11,6 +11,9 @@ struct backup_point {
     uint64_t size_bytes;        /* of all that came */
 };
 
+/* Does early what backup_fetch() does first, so that no start takes `path` for a new directory. */
+enum status backup_prepare(const char *path);
+
 /* Blocks. `path` is created if need be, and must hold no data. The copy is the server as it was at
  * one moment of this call, with every checksum verified. A failure leaves no data in `path`, and a
  * crash none that a start would take; after either, close the client. `show`, unless NULL, is told

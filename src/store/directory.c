@@ -14,11 +14,9 @@
 #include "base/log.h"
 #include "base/text.h"
 
-static const char *const stems[] = {[ROLE_SNAPSHOT] = "snapshot",
-                                    [ROLE_LOG] = "log-",
-                                    [ROLE_FILTER] = "filter-",
-                                    [ROLE_LOCK] = ".lock",
-                                    [ROLE_ASIDE] = "damaged-"};
+static const char *const stems[] = {[ROLE_SNAPSHOT] = "snapshot",     [ROLE_LOG] = "log-",
+                                    [ROLE_FILTER] = "filter-",        [ROLE_LOCK] = ".lock",
+                                    [ROLE_UNFINISHED] = "unfinished", [ROLE_ASIDE] = "damaged-"};
 
 static enum status make_with_parents(const char *path)
 {
@@ -102,7 +100,7 @@ struct path directory_path(const struct directory *directory, enum file_role rol
 {
     struct path path;
     int size = snprintf(path.text, sizeof path.text, "%s/%s", directory->path, stems[role]);
-    if (role != ROLE_SNAPSHOT && role != ROLE_LOCK)
+    if (role != ROLE_SNAPSHOT && role != ROLE_LOCK && role != ROLE_UNFINISHED)
         snprintf(path.text + size, sizeof path.text - (size_t)size, "%010" PRIu64, number);
     return path;
 }

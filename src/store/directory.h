@@ -4,6 +4,7 @@
  *   log-N        the log from there on, in segments
  *   filter-N     a large or pushed filter that one of those two refers to
  *   .lock        empty, with some room allocated (room.h)
+ *   unfinished   empty; a backup is being written here, or never ended
  *   damaged-N/   all of the first three, as a salvage found them
  *
  * The lock is on `.lock`, since NFS keeps one on a directory to one machine. It is also on the open
@@ -19,7 +20,15 @@ struct directory {
     char path[PATH_MAX - 64];
 };
 
-enum file_role { ROLE_SNAPSHOT, ROLE_LOG, ROLE_FILTER, ROLE_LOCK, ROLE_ASIDE, ROLE_DRAFT };
+enum file_role {
+    ROLE_SNAPSHOT,
+    ROLE_LOG,
+    ROLE_FILTER,
+    ROLE_LOCK,
+    ROLE_UNFINISHED,
+    ROLE_ASIDE,
+    ROLE_DRAFT
+};
 
 /* A writer makes the directory if need be, and shares it with nobody (STATUS_BUSY). Call
  * directory_close() whatever follows. */

@@ -247,6 +247,8 @@ enum status recovery_read(struct recovery *recovery, const struct directory *dir
 {
     *recovery = (struct recovery){.replay = {directory, memory, salvages, .snapshot.fd = -1},
                                   .segment.file.fd = -1};
+    if (disk_stamp(directory_path(directory, ROLE_UNFINISHED, 0).text) != 0)
+        return fail_with(STATUS_INVALID, "%s is a backup that did not finish", directory->path);
     struct reading reading = {.recovery = recovery};
     enum status status = read_snapshot(&reading);
     if (replay_survives(&recovery->replay, status)) {

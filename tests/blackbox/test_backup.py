@@ -1,6 +1,8 @@
 """`filterd backup`, and FD.BACKUP beneath it."""
 
 import shutil
+import socket
+import subprocess
 import time
 
 import pytest
@@ -9,7 +11,7 @@ from cli_support import build
 from crash_model import FAR_FUTURE_MS, packed, transact
 from fake_clock import FakeClock
 from faults import SmallDisk
-from harness import TIMEOUT_S, ReplyError, run
+from harness import FILTERD, TIMEOUT_S, ReplyError, run
 
 MIB = 1 << 20
 
@@ -170,7 +172,21 @@ def test_damage_on_the_servers_disk_is_not_backed_up(daemon, call, tmp_path, pat
         file.seek(path.stat().st_size - 60)
         file.write(b"damage")
     assert "damaged at offset" in back_up(daemon, tmp_path / "backup", status=1)
-    assert files(tmp_path / "backup") == {}
+    assert files(tmp_path / "backup") == {"unfinished": b""}
+
+
+def test_a_backup_that_is_killed_before_any_data_is_refused(daemon, tmp_path):
+    path = tmp_path / "backup"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        process = subprocess.Popen([FILTERD, "backup", "--server", address, path])
+        with silent.accept()[0]:
+            process.kill()
+            process.wait()
+    for command in (("check", path), ("serve", "--data-dir", path, "--port", 0, "--salvage")):
+        assert b"did not finish" in run(*command, status=1).stderr
+    back_up(daemon, path)
+    run("check", path)
 
 
 def test_loaded_files_are_left_out_and_lost_names_stay_lost(serve, daemon, call, tmp_path):
