@@ -1,9 +1,10 @@
-/* seeds.c: writes good inputs for each fuzz target into file/, dump/, log/, packed/, records/,
- * request/ and keys/ below the working directory, which should be empty. */
+/* seeds.c: writes good inputs for each fuzz target into file/, dump/, log/, follow/, packed/,
+ * records/, request/ and keys/ below the working directory, which should be empty. */
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "replication/messages.h"
 #include "store/dump.h"
 #include "support.h"
 #include "tests/unit/store/shelf.h"
@@ -98,6 +99,37 @@ static void seed_from_directory(enum filter_kind kind)
     put_seed("log", &input);
 }
 
+static void seed_follow(struct filter *filter)
+{
+    struct introduction greeting = {PROTOCOL_VERSION, .node = 1, .port = 1};
+    struct pulse pulse = {.node = 1};
+    struct stored stored = {.id = 1}, pushed = {.id = 2, .file.number = 3};
+    struct buffer input = {0}, run = {0};
+    size_t mark = 0;
+    fuzz_put_part(&input, MESSAGE_BYTES(greeting));
+    fuzz_put_part(&input, MESSAGE_BYTES(pulse));
+    assert_ok(commit_add_create(&run, &stored, bytes_of("f"), filter));
+    assert_ok(commit_add_adopt(&run, &pushed, bytes_of("p")));
+    fuzz_put_part(&input, buffer_bytes(&run));
+    run.size = 0;
+    assert_ok(commit_begin_effects(&run, &stored, &mark));
+    if (filter_spec(filter)->window_ms)
+        rotate_window(filter, &run);
+    else
+        churn(filter, &(uint64_t){1}, 16, &run);
+    commit_end_effects(&run, &stored, mark);
+    assert_ok(commit_add_drop(&run, &pushed));
+    assert_ok(commit_add_rename(&run, &stored, bytes_of("p")));
+    assert_ok(commit_add_expiry(&run, &stored, 1));
+    fuzz_put_part(&input, buffer_bytes(&run));
+    run.size = 0;
+    assert_ok(commit_add_flush(&run));
+    fuzz_put_part(&input, buffer_bytes(&run));
+    put_seed("follow", &input);
+    buffer_free(&run);
+    filter_free(filter);
+}
+
 static void seed_packed(enum key_type type)
 {
     const uint64_t format[] = {8, type};
@@ -133,7 +165,9 @@ int main(void)
         seed_from_filter(sample_filter(kind, 1, 0));
         seed_from_filter(sample_filter(kind, 10, 100));
         seed_from_directory(kind);
+        seed_follow(sample_filter(kind, 4, 0));
     }
+    seed_follow(new_windowed_filter());
     struct filter *windowed = new_windowed_filter();
     rotate_window(windowed, NULL);
     seed_from_filter(windowed);
