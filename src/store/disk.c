@@ -242,34 +242,40 @@ void draft_path(const struct draft *draft, char *to)
         snprintf(to, PATH_MAX, OPEN_FILES "/%d", draft->file.fd);
 }
 
-/* A link cannot replace a file, as a rename can. The slow sync comes first, to keep the temporary
+/* A link cannot replace a file, as a rename can. The slow sync comes first, to keep a temporary
  * name's life short. */
-static enum status give_temporary_name(struct draft *draft)
+static enum status give_name(struct draft *draft)
 {
-    char link[PATH_MAX];
-    draft_path(draft, link);
+    char link[64];
+    snprintf(link, sizeof link, OPEN_FILES "/%d", draft->file.fd);
     enum status status = disk_sync(&draft->file);
     if (status != STATUS_OK)
         return status;
-    if (linkat(AT_FDCWD, link, AT_FDCWD, draft->temporary_path, AT_SYMLINK_FOLLOW) < 0)
+    const char *name = draft->keeps_existing ? draft->file.path : draft->temporary_path;
+    if (linkat(AT_FDCWD, link, AT_FDCWD, name, AT_SYMLINK_FOLLOW) < 0)
         return fail_errno("cannot create %s", draft->file.path);
-    draft->has_temporary_name = true;
+    draft->has_temporary_name = !draft->keeps_existing;
     return STATUS_OK;
+}
+
+static int move_into_place(const struct draft *draft)
+{
+    const char *from = draft->temporary_path, *to = draft->file.path;
+    if (!draft->keeps_existing)
+        return rename(from, to);
+    int result = renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE);
+    bool has_no_flags = result < 0 && errno == EINVAL; /* as on NFS */
+    return has_no_flags && access(to, F_OK) < 0 ? rename(from, to) : result;
 }
 
 enum status draft_publish(struct draft *draft)
 {
-    enum status status = draft->has_temporary_name ? STATUS_OK : give_temporary_name(draft);
+    enum status status = draft->has_temporary_name ? STATUS_OK : give_name(draft);
     if (status != STATUS_OK)
         return status;
     if (fsync(draft->file.fd) < 0)
         return fail_errno("cannot sync %s", draft->file.path);
-    const char *from = draft->temporary_path, *to = draft->file.path;
-    int result = draft->keeps_existing ? renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE)
-                                       : rename(from, to);
-    if (result < 0 && errno == EINVAL && access(to, F_OK) < 0) /* NFS knows no flags */
-        result = rename(from, to);
-    if (result < 0)
+    if (draft->has_temporary_name && move_into_place(draft) < 0)
         return fail_errno("cannot create %s", draft->file.path);
     draft->has_temporary_name = false;
     disk_close(&draft->file);

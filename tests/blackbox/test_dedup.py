@@ -114,7 +114,7 @@ def read(path):
 
 
 def files(folder):
-    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
+    return {path.name: path.read_bytes() for path in folder.glob("*")}
 
 
 def dedup(*args, **options):
@@ -243,7 +243,8 @@ def test_a_done_input_is_never_emptied(tmp_path, place):
         shutil.rmtree(out)
     for option in (["--unit", "document"], ["--max-seen", 0.5]):
         assert "another --unit or --max-seen" in dedup(path, *args, *option, status=1)
-    for edited in (shard[1:], shard[::-1], shard[:-1], shard + stranger[:1], shard[:9]):
+    indented = [{"text": " " + one["text"]} for one in shard]
+    for edited in (indented, shard[1:], shard[::-1], shard[:-1], shard + stranger[:1], shard[:9]):
         assert "another version" in dedup(write(path, edited), *args, status=1)
     assert not files(out)
 
@@ -337,3 +338,19 @@ def test_a_killed_job_is_finished_by_the_same_command(tmp_path, place):
         dedup(*args)
         assert files(out) == whole
         shutil.rmtree(out)
+
+
+def test_a_job_outlives_its_server(tmp_path, serve):
+    disk, shards = SmallDisk(tmp_path), make_shards(14, 4)
+    paths, state = write_all(tmp_path / "in", shards), ["--data-dir", tmp_path / "state"]
+    args = [*paths, "-o", disk.root, "--name", "f", *EXACT, "--threads", 1, "--server"]
+    disk.root.mkdir()
+    disk.stall_file.touch()
+    daemon = serve(*state)
+    with started("dedup", *args, daemon.address, env=disk.environment()) as process:
+        assert any(b"stalled" in line for line in process.stderr)
+        daemon.kill()
+        disk.stall_file.unlink()
+        assert process.wait(TIMEOUT_S) == 1
+    dedup(*args, serve(*state).address)
+    assert [read(disk.root / path.name) for path in paths] == list(map(Model().take, shards))

@@ -6,6 +6,8 @@
 
 enum { MARK_KEYS = 32 }; /* too many to be all present by chance */
 
+#define STRANGER_MAX_SEEN 0.9
+
 /* A batch's marks, in the order of adding, so that an add that stops early misleads nobody. */
 enum { MARK_RULE, MARK_TEXT, MARK_PLACE, N_MARKS };
 
@@ -54,12 +56,15 @@ static size_t follow(struct shard *shard, struct batch *batch, uint64_t *keys)
 }
 
 /* Other text was at this place before. At the start, that may have been a stranger of this name. */
-static enum status check_stranger(struct seen *seen, const struct shard *shard,
+static enum status check_stranger(struct seen *seen, const struct shard *shard, struct batch *batch,
                                   const uint64_t *keys, size_t n_keys, uint8_t *bits)
 {
+    double share = 0;
     enum status status = seen_query(seen, keys, n_keys, bits);
-    if (status != STATUS_OK ||
-        (shard->n_batches == 1 && 2 * bitmap_count(bits, 0, n_keys) <= n_keys))
+    if (status == STATUS_OK)
+        status = seen_share(seen, batch, &share);
+    bool is_alike = 2 * bitmap_count(bits, 0, n_keys) > n_keys || share > STRANGER_MAX_SEEN;
+    if (status != STATUS_OK || (shard->n_batches == 1 && !is_alike))
         return status;
     return fail_with(STATUS_EXISTS,
                      "%s has taken another version of this file, so all that they share would be "
@@ -91,7 +96,9 @@ enum status history_enter(struct seen *seen, struct shard *shard, struct batch *
                          "%s has taken this file with another --unit or --max-seen, so it would "
                          "be emptied: give those again, or use a new filter",
                          seen->name);
-    if (has[MARK_PLACE] && (status = check_stranger(seen, shard, keys, n_keys, bits)) != STATUS_OK)
+    if (has[MARK_PLACE])
+        status = check_stranger(seen, shard, batch, keys, n_keys, bits);
+    if (status != STATUS_OK)
         return status;
     shard->is_new = true;
     for (size_t i = 0; i < N_MARKS; i++, n_keys += MARK_KEYS)

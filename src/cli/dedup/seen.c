@@ -167,8 +167,16 @@ enum status seen_open(struct seen *seen, struct invocation *call, uint64_t text_
                                     : open_local(seen, &spec);
 }
 
+static bool is_unsaved(const struct seen *seen)
+{
+    return seen->lock.fd >= 0 && seen->filter && count_keys(seen) != seen->n_saved_keys;
+}
+
 void seen_close(struct seen *seen)
 {
+    if (is_unsaved(seen))
+        log_info("%s lacks some of this run's n-grams until the same command is finished",
+                 seen->name);
     if (seen->lock.fd >= 0 && seen->lock.size_bytes == 0 && file_lock_is_current(&seen->lock))
         unlink(seen->name);
     disk_close(&seen->lock);
@@ -249,6 +257,27 @@ enum status seen_screen(const struct seen *seen, struct filterd_client **client,
     return blame(seen, status);
 }
 
+enum status seen_share(struct seen *seen, struct batch *batch, double *share)
+{
+    size_t n_hits = 0, n_keys = batch->digests.size / sizeof(uint64_t);
+    uint8_t *bits = refill(&batch->output, bitmap_bytes(n_keys));
+    if (!bits)
+        return fail_no_memory();
+    enum status status = STATUS_OK;
+    if (seen->filter) {
+        filter_query(seen->filter, (const uint64_t *)batch->digests.data, n_keys, bits);
+        n_hits = bitmap_count(bits, 0, n_keys);
+    } else {
+        status = count_on_server(seen, &seen->client, batch);
+        for (size_t i = 0; status == STATUS_OK && i < batch->tally.n_records; i++) {
+            n_hits += u32_at(&batch->counts, 2 * i);
+            n_keys += u32_at(&batch->counts, 2 * i + 1);
+        }
+    }
+    *share = (double)n_hits / (double)max_u64(n_keys, 1);
+    return blame(seen, status);
+}
+
 enum status seen_query(struct seen *seen, const uint64_t *digests, size_t n_keys, uint8_t *bits)
 {
     struct filterd_keys keys = filterd_keys_digests(digests, n_keys);
@@ -271,18 +300,15 @@ enum status seen_add(struct seen *seen, const uint64_t *digests, size_t n_keys, 
 
 /* ---- Saving ---- */
 
-static bool is_unsaved(const struct seen *seen)
-{
-    return seen->lock.fd >= 0 && count_keys(seen) != seen->n_saved_keys;
-}
-
 static enum status save(struct seen *seen)
 {
     if (!file_lock_is_current(&seen->lock))
         return fail_with(STATUS_BUSY, "another program replaced or removed %s meanwhile",
                          seen->name);
-    seen->n_saved_keys = count_keys(seen);
-    return filter_file_save(seen->filter, seen->name);
+    enum status status = filter_file_save(seen->filter, seen->name);
+    if (status == STATUS_OK)
+        seen->n_saved_keys = count_keys(seen);
+    return status;
 }
 
 bool seen_wants_checkpoint(const struct seen *seen)

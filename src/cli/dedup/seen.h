@@ -31,6 +31,9 @@ enum status seen_judge(struct seen *seen, struct batch *batch);
 enum status seen_screen(const struct seen *seen, struct filterd_client **client,
                         struct batch *batch);
 
+/* How much of a batch for seen_judge() is in the filter already, by n-grams. */
+enum status seen_share(struct seen *seen, struct batch *batch, double *share);
+
 /* Plain keys; not with --read-only. `bits` is a bitmap for them, and scratch space for an add. */
 enum status seen_query(struct seen *seen, const uint64_t *digests, size_t n_keys, uint8_t *bits);
 enum status seen_add(struct seen *seen, const uint64_t *digests, size_t n_keys, uint8_t *bits);
