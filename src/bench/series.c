@@ -51,6 +51,8 @@ static enum status measure_write_ceilings(struct series *series, size_t index)
         status = ceilings_measure_disk(series->setup, &series->disk_bytes_per_s);
     trial->disk_bytes_per_s = series->disk_bytes_per_s;
     trial->disk_keys_per_s = series->disk_bytes_per_s / series->log_bytes_per_key;
+    if (cell->op == OP_ADD_GROUPS) /* copies are not logged */
+        trial->disk_keys_per_s /= 1 - cell->present_share;
     return status;
 }
 

@@ -4,10 +4,10 @@
 #include "base/bitmap.h"
 #include "engine/entry.h"
 #include "engine/write/write.h"
+#include "filter/groups.h"
 #include "filter/keys/records.h"
 
-/* Enough for the conditional add to run at full speed, and few enough to stay in a core's cache. */
-enum { MAX_SLICE_RECORDS = 4096, AMPLE_SLICE_KEYS = 1 << 17 };
+enum { MAX_SLICE_RECORDS = 4096 };
 
 struct slice {
     size_t n_records;
@@ -45,7 +45,7 @@ static enum status cut_slice(const struct record_add *add, struct key_format for
 {
     size_t n_left = min_u64(add->records->n_keys - add->n_applied, MAX_SLICE_RECORDS);
     slice->n_records = slice->digests.size = slice->offsets[0] = 0;
-    while (slice->n_records < n_left && slice->offsets[slice->n_records] < AMPLE_SLICE_KEYS) {
+    while (slice->n_records < n_left && slice->offsets[slice->n_records] < GROUPS_AMPLE_KEYS) {
         struct bytes record = keys_item(add->records, add->n_applied + slice->n_records);
         enum status status = record_append_digests(format, record, &slice->digests);
         if (status != STATUS_OK)
