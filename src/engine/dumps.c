@@ -198,10 +198,12 @@ int64_t dumps_end_idle(struct engine *engine)
     struct dumps *dumps = ENGINE_PART(engine);
     int64_t now_ms = filter_clock_ms();
     pthread_mutex_lock(&dumps->mutex);
-    while (dumps->all && dumps->all->used_ms + IDLE_MS <= now_ms)
-        end(dumps->all);
-    int64_t due_ms =
-        dumps->all ? clock_unix_ms() + dumps->all->used_ms + IDLE_MS - now_ms : INT64_MAX;
+    struct dump *dump = dumps->all;
+    for (struct dump *next; dump && dump->used_ms + IDLE_MS <= now_ms; dump = next) {
+        next = dump->next;
+        end(dump);
+    }
+    int64_t due_ms = dump ? clock_unix_ms() + dump->used_ms + IDLE_MS - now_ms : INT64_MAX;
     pthread_mutex_unlock(&dumps->mutex);
     return due_ms;
 }
