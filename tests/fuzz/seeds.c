@@ -54,7 +54,7 @@ static void rotate_window(struct filter *filter, struct buffer *effects)
 
 static struct filter *new_windowed_filter(void)
 {
-    struct filter_spec spec = {.key_format = {KEY_HEX, 20},
+    struct filter_spec spec = {.key_format = {KEY_HEX, 20, 0},
                                .capacity = 8,
                                .error_rate = 0.1,
                                .expansion = 2,
