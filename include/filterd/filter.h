@@ -2,7 +2,8 @@
  *
  * Any thread may call, also on one filter at once, but for the calls that close. A lookup that
  * starts after an add has returned sees it. Nothing reaches the disk but by filterd_filter_save().
- * An engine runs threads of its own, so a forked child cannot use it. */
+ * A large batch runs on all cores. A forked child may read the filters as they were at the fork,
+ * unless they are in managed memory; to write or make any, it needs an engine of its own. */
 #ifndef FILTERD_FILTER_H
 #define FILTERD_FILTER_H
 
@@ -93,6 +94,11 @@ FILTERD_API enum filterd_status filterd_filter_query(struct filterd_filter *filt
                                                      const struct filterd_keys *keys,
                                                      uint8_t *present);
 
+/* The same for one key, as a struct filterd_text spells it, in a fraction of the time. */
+FILTERD_API enum filterd_status filterd_filter_contains(struct filterd_filter *filter,
+                                                        const char *key, size_t size_bytes,
+                                                        bool *present);
+
 /* Keys are applied in order. *n_applied says how many were, also on failure, and the bitmap is
  * valid for those. Either may be NULL. Only a cuckoo filter deletes. */
 FILTERD_API enum filterd_status filterd_filter_add(struct filterd_filter *filter,
@@ -117,6 +123,27 @@ FILTERD_API enum filterd_status filterd_filter_add_records(struct filterd_filter
                                                            double max_seen, uint8_t *added,
                                                            uint32_t *counts, size_t *n_applied);
 
+/* With a number for each record that no other shares, a repeated call gives the same `added`. */
+FILTERD_API enum filterd_status filterd_filter_add_records_with_receipts(
+    struct filterd_filter *filter, const struct filterd_keys *records, double max_seen,
+    const uint64_t *receipts, uint8_t *added, uint32_t *counts, size_t *n_applied);
+
+/* The same for groups of keys. Group i is keys [offsets[i], offsets[i + 1]), and the offsets go
+ * from 0 to the number of keys. hits[i] gets how many were present. Only `n_applied` may be NULL.
+ */
+FILTERD_API enum filterd_status filterd_filter_add_groups(struct filterd_filter *filter,
+                                                          const struct filterd_keys *keys,
+                                                          const uint32_t *offsets, size_t n_groups,
+                                                          double max_seen, uint8_t *added,
+                                                          uint32_t *hits, size_t *n_applied);
+
+/* Adds every key of `source`, which has the same engine and was made with the same spec. */
+FILTERD_API enum filterd_status filterd_filter_merge(struct filterd_filter *filter,
+                                                     struct filterd_filter *source);
+
+/* Removes every key, once the calls under way on the filter have returned. */
+FILTERD_API enum filterd_status filterd_filter_clear(struct filterd_filter *filter);
+
 /* Replaces `path` in one step. A write waits until it is done, and lookups wait behind a write. */
 FILTERD_API enum filterd_status filterd_filter_save(struct filterd_filter *filter,
                                                     const char *path);
@@ -136,6 +163,19 @@ struct filterd_filter_info {
 
 FILTERD_API void filterd_filter_get_info(struct filterd_filter *filter,
                                          struct filterd_filter_info *out);
+
+/* ---- Digests, for keys that go to several filters or daemons ---- */
+
+/* Gives what a filter of this key type would make of each key. */
+FILTERD_API enum filterd_status filterd_digest_keys(enum filterd_key_type key_type,
+                                                    const struct filterd_keys *keys,
+                                                    uint64_t *digests);
+
+/* Record i's keys become digests [offsets[i], offsets[i + 1]). There are at most as many as the
+ * records have bytes, and `digests` needs room for that. */
+FILTERD_API enum filterd_status filterd_digest_records(enum filterd_key_type key_type,
+                                                       const struct filterd_keys *records,
+                                                       uint64_t *digests, uint64_t *offsets);
 
 #ifdef __cplusplus
 }

@@ -12,7 +12,14 @@
 enum filterd_keys_form {
     FILTERD_KEYS_WIDTH,   /* `data` holds keys of `width_bytes` each, back to back */
     FILTERD_KEYS_OFFSETS, /* key i is data[offsets[i], offsets[i + 1]), as in Arrow */
-    FILTERD_KEYS_DIGESTS  /* `data` holds the keys' XXH3-64 digests, seed 0 */
+    FILTERD_KEYS_DIGESTS, /* `data` holds the keys' XXH3-64 digests, seed 0 */
+    FILTERD_KEYS_TEXTS    /* `data` holds a struct filterd_text for each. Not for the client */
+};
+
+/* A key as a file spells it: decimal for an `int` filter, and hex digits for a `hex` filter. */
+struct filterd_text {
+    const char *data;
+    size_t size_bytes;
 };
 
 /* Borrows what it points to. */
@@ -41,6 +48,13 @@ static inline struct filterd_keys filterd_keys_offsets(const void *data, const u
 static inline struct filterd_keys filterd_keys_digests(const uint64_t *digests, size_t n_keys)
 {
     struct filterd_keys keys = {FILTERD_KEYS_DIGESTS, n_keys, digests, sizeof *digests, NULL};
+    return keys;
+}
+
+static inline struct filterd_keys filterd_keys_texts(const struct filterd_text *texts,
+                                                     size_t n_keys)
+{
+    struct filterd_keys keys = {FILTERD_KEYS_TEXTS, n_keys, texts, 0, NULL};
     return keys;
 }
 

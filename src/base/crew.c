@@ -26,6 +26,19 @@ static struct {
     _Alignas(64) _Atomic unsigned n_unfinished;
 } crew = {PTHREAD_MUTEX_INITIALIZER, .n_started = 1};
 
+/* A forked child has none of the helpers, nor whoever had hired them. */
+static void forget_helpers(void)
+{
+    memset(&crew, 0, sizeof crew);
+    pthread_mutex_init(&crew.hired, NULL);
+    crew.n_started = 1;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_helpers);
+}
+
 /* Each wakes two more, since a wake-up takes as long as a task. One that is missed costs time. */
 static void wake_others(unsigned self)
 {

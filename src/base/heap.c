@@ -41,6 +41,22 @@ static struct {
     _Atomic uint64_t waste_bytes, reusable_bytes; /* the second is part of the first */
 } heap = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
+static void lock(void)
+{
+    pthread_mutex_lock(&heap.mutex);
+}
+
+static void unlock(void)
+{
+    pthread_mutex_unlock(&heap.mutex);
+}
+
+/* Before any other, so that a fork takes this mutex last. */
+__attribute__((constructor(101))) static void watch_forks(void)
+{
+    pthread_atfork(lock, unlock, unlock);
+}
+
 static size_t whole_pages(size_t size_bytes)
 {
     return round_up(size_bytes, (size_t)getpagesize());

@@ -23,7 +23,7 @@ static size_t start_of(const struct filterd_keys *keys, size_t i)
 static enum status check_keys(const struct filterd_keys *keys)
 {
     if ((unsigned)keys->form > FILTERD_KEYS_DIGESTS)
-        return fail_with(STATUS_INVALID, "the keys have no known form");
+        return fail_with(STATUS_INVALID, "the client takes keys by width, offsets or digests");
     if (keys->form == FILTERD_KEYS_OFFSETS) {
         if (!keys->offsets && keys->n_keys > 0)
             return fail_with(STATUS_INVALID, "the keys have no offsets");

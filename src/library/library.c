@@ -1,14 +1,18 @@
 /* library.c: the public in-process API, as unnamed filters in an engine that keeps no state. */
 #include "filterd/filter.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/bitmap.h"
 #include "base/log.h"
 #include "engine/catalog/catalog.h"
 #include "engine/info.h"
-#include "engine/locking.h"
 #include "engine/write/records.h"
+#include "filter/keys/records.h"
+#include "library/cores.h"
+#include "library/handles.h"
 #include "store/file.h"
 
 _Static_assert((int)FILTERD_USE_CPU == (int)ENGINE_CPU && (int)FILTERD_USE_GPU == (int)ENGINE_GPU &&
@@ -17,17 +21,9 @@ _Static_assert((int)FILTERD_USE_CPU == (int)ENGINE_CPU && (int)FILTERD_USE_GPU =
                    (int)FILTERD_CUCKOO == (int)FILTER_CUCKOO &&
                    (int)FILTERD_KEY_HEX == (int)KEY_HEX && (int)FILTERD_KEY_INT == (int)KEY_INT,
                "the public constants are cast to ours");
-
-struct filterd_engine {
-    struct engine *engine;
-    _Atomic uint64_t n_filters_made;
-};
-
-struct filterd_filter {
-    struct filterd_engine *owner;
-    uint64_t number; /* its bytes are the name */
-    struct entry *entry;
-};
+_Static_assert(sizeof(struct filterd_text) == sizeof(struct bytes) &&
+                   offsetof(struct filterd_text, size_bytes) == offsetof(struct bytes, size),
+               "and so are texts");
 
 static enum filterd_status public_status(enum status status)
 {
@@ -73,6 +69,7 @@ enum filterd_status filterd_engine_open(const struct filterd_engine_options *opt
     enum status status = engine_open(&own, &engine->engine);
     if (status == STATUS_OK) {
         engine->engine->memory.name = "max_memory_bytes";
+        engine->n_forks = handles_n_forks;
         *out = engine;
     } else {
         free(engine);
@@ -82,16 +79,24 @@ enum filterd_status filterd_engine_open(const struct filterd_engine_options *opt
 
 void filterd_engine_close(struct filterd_engine *engine)
 {
-    if (engine)
+    if (engine && !handles_are_inherited(engine))
         engine_close(engine->engine); /* only a log can make it fail */
     free(engine);
+}
+
+static enum status check_own(const struct filterd_engine *engine)
+{
+    if (handles_are_inherited(engine))
+        return fail_with(STATUS_READ_ONLY, "a forked process may only read the filters that it "
+                                           "inherited, and none in managed memory");
+    return STATUS_OK;
 }
 
 /* ---- A filter's life ---- */
 
 static struct bytes name_of(const struct filterd_filter *filter)
 {
-    return (struct bytes){(const char *)&filter->number, sizeof filter->number};
+    return bytes_of(filter->name);
 }
 
 static struct access access_to(const struct filterd_filter *filter)
@@ -108,16 +113,30 @@ static enum status wrap(struct filterd_engine *engine, struct filter *contents,
         filter_free(contents);
         return fail_no_memory();
     }
-    *filter = (struct filterd_filter){.owner = engine, .number = engine->n_filters_made++};
+    *filter = (struct filterd_filter){.owner = engine};
+    snprintf(filter->name, sizeof filter->name, "filter %" PRIu64, ++engine->n_filters_made);
     struct access access = access_to(filter);
-    enum status status = engine_install(&access, name_of(filter), contents, 0);
+    enum status status = check_own(engine);
+    if (status == STATUS_OK)
+        status = engine_install(&access, name_of(filter), contents, 0);
+    else
+        filter_free(contents);
     if (status == STATUS_OK) {
         filter->entry = engine_find(&access, name_of(filter));
+        rwlock_init(&filter->lock);
+        handles_enlist(filter);
         *out = filter;
     } else {
         free(filter);
     }
     return status;
+}
+
+static enum status take_format(unsigned type, struct key_format *out)
+{
+    *out = type < FILTERD_KEY_WORDS_BASE ? key_format_of(type, 0)
+                                         : key_format_of(KEY_WORDS, type - FILTERD_KEY_WORDS_BASE);
+    return key_format_check(*out);
 }
 
 enum filterd_status filterd_filter_create(struct filterd_engine *engine,
@@ -131,12 +150,11 @@ enum filterd_status filterd_filter_create_with_flags(struct filterd_engine *engi
                                                      const struct filterd_filter_spec *spec,
                                                      unsigned flags, struct filterd_filter **out)
 {
-    unsigned type = spec->key_type;
-    struct key_format format = type < FILTERD_KEY_WORDS_BASE
-                                   ? key_format_of(type, 0)
-                                   : key_format_of(KEY_WORDS, type - FILTERD_KEY_WORDS_BASE);
-    if ((unsigned)spec->kind > FILTERD_CUCKOO || key_format_check(format) != STATUS_OK)
-        return public_status(fail_with(STATUS_INVALID, "unknown kind of filter or key type"));
+    struct key_format format;
+    if (take_format(spec->key_type, &format) != STATUS_OK)
+        return FILTERD_INVALID;
+    if ((unsigned)spec->kind > FILTERD_CUCKOO)
+        return public_status(fail_with(STATUS_INVALID, "unknown kind of filter"));
     if (flags & ~(unsigned)FILTERD_NORENEW)
         return public_status(fail_with(STATUS_INVALID, "unknown flags %#x", flags));
     struct filter_spec own = {.kind = (enum filter_kind)spec->kind,
@@ -164,8 +182,12 @@ void filterd_filter_close(struct filterd_filter *filter)
     if (!filter)
         return;
     struct access access = access_to(filter);
-    engine_drop(&access, name_of(filter)); /* if refused, the engine frees it when it closes */
-    entry_release(filter->entry);
+    handles_delist(filter);
+    if (!handles_are_inherited(filter->owner)) {
+        engine_drop(&access, name_of(filter)); /* if refused, the engine frees it when it closes */
+        entry_release(filter->entry);
+    }
+    rwlock_destroy(&filter->lock);
     free(filter);
 }
 
@@ -173,6 +195,10 @@ void filterd_filter_close(struct filterd_filter *filter)
 
 static enum status take_keys(const struct filterd_keys *keys, struct keys *out)
 {
+    if (keys->form == FILTERD_KEYS_TEXTS) {
+        *out = (struct keys){KEYS_TEXT, keys->n_keys, .items = keys->data};
+        return STATUS_OK;
+    }
     if (keys->form == FILTERD_KEYS_OFFSETS) {
         struct bytes offsets = {(const char *)keys->offsets,
                                 (keys->n_keys + 1) * sizeof *keys->offsets};
@@ -188,124 +214,231 @@ static enum status take_keys(const struct filterd_keys *keys, struct keys *out)
                                               : keys_from_width(width_bytes, data, out);
 }
 
-enum filterd_status filterd_filter_query(struct filterd_filter *filter,
-                                         const struct filterd_keys *keys, uint8_t *present)
-{
-    struct access access = access_to(filter);
-    struct keys own;
-    enum status status = take_keys(keys, &own);
-    if (status == STATUS_OK)
-        status = engine_query(&access, filter->entry, &own, present);
-    return public_status(status);
-}
-
-static enum status write_keys(struct filterd_filter *filter, const struct filterd_keys *keys,
-                              bool deletes, uint8_t *answers, size_t *n_applied)
-{
-    struct access access = access_to(filter);
-    struct keys own;
-    size_t n_done = 0;
-    enum status status = engine_check_tables(access.engine);
-    if (status == STATUS_OK)
-        status = take_keys(keys, &own);
-    if (status == STATUS_OK)
-        status = deletes ? engine_delete(&access, filter->entry, &own, answers, &n_done)
-                         : engine_add(&access, filter->entry, &own, ADD_ALWAYS, answers, &n_done);
-    if (n_applied)
-        *n_applied = n_done;
-    return status == STATUS_OK ? engine_check_tables(access.engine) : status;
-}
-
-enum filterd_status filterd_filter_add(struct filterd_filter *filter,
-                                       const struct filterd_keys *keys, uint8_t *was_new,
-                                       size_t *n_applied)
-{
-    return public_status(write_keys(filter, keys, false, was_new, n_applied));
-}
-
-enum filterd_status filterd_filter_delete(struct filterd_filter *filter,
-                                          const struct filterd_keys *keys, uint8_t *removed,
-                                          size_t *n_applied)
-{
-    return public_status(write_keys(filter, keys, true, removed, n_applied));
-}
-
 static enum status take_records(const struct filterd_keys *records, struct keys *out)
 {
     enum status status = take_keys(records, out);
-    if (status == STATUS_OK && out->n_keys * out->width_bytes > UINT32_MAX)
+    uint64_t size_bytes = status == STATUS_OK ? out->n_keys * out->width_bytes : 0;
+    for (size_t i = 0; status == STATUS_OK && out->form == KEYS_TEXT && i < out->n_keys; i++)
+        size_bytes += out->items[i].size;
+    if (size_bytes > UINT32_MAX)
         return fail_with(STATUS_INVALID, "the records of one call must have under 4 GiB");
     return status;
+}
+
+static enum status check_share(double max_seen)
+{
+    return max_seen >= 0 && max_seen <= 1
+               ? STATUS_OK
+               : fail_with(STATUS_INVALID, "max_seen must be a share from 0 to 1");
+}
+
+/* Keeps the entry until end_use(), which must follow even a failure. */
+static enum status begin_use(struct filterd_filter *filter, bool writes)
+{
+    struct engine *engine = filter->owner->engine;
+    rwlock_read(&filter->lock);
+    /* A child gets no copy of managed memory. */
+    bool needs_parent = writes || engine->gpu_options.memory == GPU_MEMORY_MANAGED;
+    enum status status = needs_parent ? check_own(filter->owner) : STATUS_OK;
+    return status == STATUS_OK ? engine_check_tables(engine) : status;
+}
+
+static enum filterd_status end_use(struct filterd_filter *filter, enum status status)
+{
+    rwlock_end_read(&filter->lock);
+    return public_status(status == STATUS_OK ? engine_check_tables(filter->owner->engine) : status);
+}
+
+static enum filterd_status query(struct filterd_filter *filter, const struct filterd_keys *keys,
+                                 bool are_records, void *answers)
+{
+    struct keys own;
+    enum status status = begin_use(filter, false);
+    if (status == STATUS_OK)
+        status = (are_records ? take_records : take_keys)(keys, &own);
+    if (status == STATUS_OK)
+        status = cores_query(filter->entry, &own, are_records, answers);
+    return end_use(filter, status);
+}
+
+enum filterd_status filterd_filter_query(struct filterd_filter *filter,
+                                         const struct filterd_keys *keys, uint8_t *present)
+{
+    return query(filter, keys, false, present);
 }
 
 enum filterd_status filterd_filter_query_records(struct filterd_filter *filter,
                                                  const struct filterd_keys *records,
                                                  uint32_t *counts)
 {
+    return query(filter, records, true, counts);
+}
+
+enum filterd_status filterd_filter_contains(struct filterd_filter *filter, const char *key,
+                                            size_t size_bytes, bool *present)
+{
+    struct access access = access_to(filter);
+    uint64_t n_copies = 0;
+    enum status status = begin_use(filter, false);
+    if (status == STATUS_OK)
+        status = entry_count(&access, filter->entry, (struct bytes){key, size_bytes}, &n_copies);
+    *present = n_copies > 0;
+    return end_use(filter, status);
+}
+
+static enum filterd_status write_keys(struct filterd_filter *filter,
+                                      const struct filterd_keys *keys, bool deletes,
+                                      uint8_t *answers, size_t *n_applied)
+{
     struct access access = access_to(filter);
     struct keys own;
-    enum status status = take_records(records, &own);
+    size_t n_done = 0;
+    enum status status = begin_use(filter, true);
     if (status == STATUS_OK)
-        status = engine_query_records(&access, filter->entry, &own, NULL, counts);
-    return public_status(status);
+        status = take_keys(keys, &own);
+    if (status == STATUS_OK)
+        status = deletes ? engine_delete(&access, filter->entry, &own, answers, &n_done)
+                         : cores_add(filter->entry, &own, answers, &n_done);
+    if (n_applied)
+        *n_applied = n_done;
+    return end_use(filter, status);
+}
+
+enum filterd_status filterd_filter_add(struct filterd_filter *filter,
+                                       const struct filterd_keys *keys, uint8_t *was_new,
+                                       size_t *n_applied)
+{
+    return write_keys(filter, keys, false, was_new, n_applied);
+}
+
+enum filterd_status filterd_filter_delete(struct filterd_filter *filter,
+                                          const struct filterd_keys *keys, uint8_t *removed,
+                                          size_t *n_applied)
+{
+    return write_keys(filter, keys, true, removed, n_applied);
 }
 
 static enum status add_records(struct filterd_filter *filter, struct record_add *add)
 {
-    if (!(add->max_seen_share >= 0 && add->max_seen_share <= 1))
-        return fail_with(STATUS_INVALID, "max_seen must be a share from 0 to 1");
     size_t n_records = add->records->n_keys;
     void *spare_added = add->added ? NULL : (add->added = malloc(bitmap_bytes(n_records) + 1));
     void *spare_counts =
         add->counts ? NULL : (add->counts = calloc(n_records + 1, GROUP_PAIR_BYTES));
     struct access access = access_to(filter);
     enum status status =
-        add->added && add->counts ? engine_check_tables(access.engine) : fail_no_memory();
+        add->added && add->counts ? check_share(add->max_seen_share) : fail_no_memory();
     if (status == STATUS_OK)
         status = engine_add_records(&access, filter->entry, add);
     free(spare_added);
     free(spare_counts);
-    return status == STATUS_OK ? engine_check_tables(access.engine) : status;
+    return status;
 }
 
 enum filterd_status filterd_filter_add_records(struct filterd_filter *filter,
                                                const struct filterd_keys *records, double max_seen,
                                                uint8_t *added, uint32_t *counts, size_t *n_applied)
 {
+    return filterd_filter_add_records_with_receipts(filter, records, max_seen, NULL, added, counts,
+                                                    n_applied);
+}
+
+enum filterd_status filterd_filter_add_records_with_receipts(
+    struct filterd_filter *filter, const struct filterd_keys *records, double max_seen,
+    const uint64_t *receipts, uint8_t *added, uint32_t *counts, size_t *n_applied)
+{
     struct keys own;
-    struct record_add add = {&own, max_seen, .added = added, .counts = counts};
-    enum status status = take_records(records, &own);
+    struct record_add add = {&own, max_seen, receipts, .added = added, .counts = counts};
+    enum status status = begin_use(filter, true);
+    if (status == STATUS_OK)
+        status = take_records(records, &own);
     if (status == STATUS_OK)
         status = add_records(filter, &add);
     if (n_applied)
         *n_applied = add.n_applied;
+    return end_use(filter, status);
+}
+
+enum filterd_status filterd_filter_add_groups(struct filterd_filter *filter,
+                                              const struct filterd_keys *keys,
+                                              const uint32_t *offsets, size_t n_groups,
+                                              double max_seen, uint8_t *added, uint32_t *hits,
+                                              size_t *n_applied)
+{
+    struct access access = access_to(filter);
+    struct bytes bounds = {(const char *)offsets, (n_groups + 1) * sizeof *offsets};
+    struct keys own;
+    struct groups groups;
+    size_t n_done = 0;
+    enum status status = begin_use(filter, true);
+    if (status == STATUS_OK)
+        status = check_share(max_seen);
+    if (status == STATUS_OK)
+        status = take_keys(keys, &own);
+    if (status == STATUS_OK)
+        status = groups_from_offsets(bounds, own.n_keys, &groups);
+    if (status == STATUS_OK)
+        status = engine_add_groups(&access, filter->entry, &own, groups, max_seen, NULL, added,
+                                   hits, &n_done);
+    if (n_applied)
+        *n_applied = n_done;
+    return end_use(filter, status);
+}
+
+enum filterd_status filterd_filter_merge(struct filterd_filter *filter,
+                                         struct filterd_filter *source)
+{
+    struct access access = access_to(filter);
+    struct bytes source_name = name_of(source);
+    enum status status = check_own(filter->owner);
+    if (status == STATUS_OK && source->owner != filter->owner)
+        status = fail_with(STATUS_INVALID, "filters of different engines cannot be merged");
+    if (status == STATUS_OK)
+        status = engine_merge(&access, name_of(filter), &source_name, 1, &(double){0});
+    return public_status(status);
+}
+
+enum filterd_status filterd_filter_clear(struct filterd_filter *filter)
+{
+    struct access access = access_to(filter);
+    enum status status = check_own(filter->owner);
+    rwlock_write(&filter->lock);
+    if (status == STATUS_OK && (status = engine_clear(&access, name_of(filter))) == STATUS_OK) {
+        entry_release(filter->entry);
+        filter->entry = engine_find(&access, name_of(filter));
+    }
+    rwlock_end_write(&filter->lock);
     return public_status(status);
 }
 
 enum filterd_status filterd_filter_save(struct filterd_filter *filter, const char *path)
 {
     struct access access = access_to(filter);
+    enum status status = begin_use(filter, false);
     entry_begin_read(&access, filter->entry);
-    enum status status = engine_check_tables(filter->owner->engine);
-    if (status == STATUS_OK)
+    if (status == STATUS_OK && (status = engine_check_tables(access.engine)) == STATUS_OK)
         status = filter_file_save(filter->entry->filter, path);
     entry_end_read(&access, filter->entry);
-    return public_status(status);
+    return end_use(filter, status);
+}
+
+static struct entry_info info_of(struct filterd_filter *filter)
+{
+    struct access access = access_to(filter);
+    struct entry_info info;
+    rwlock_read(&filter->lock);
+    entry_info(&access, filter->entry, &info, NULL);
+    rwlock_end_read(&filter->lock);
+    return info;
 }
 
 unsigned filterd_filter_get_flags(struct filterd_filter *filter)
 {
-    struct access access = access_to(filter);
-    struct entry_info info;
-    entry_info(&access, filter->entry, &info, NULL);
-    return info.spec.no_renew ? FILTERD_NORENEW : 0;
+    return info_of(filter).spec.no_renew ? FILTERD_NORENEW : 0;
 }
 
 void filterd_filter_get_info(struct filterd_filter *filter, struct filterd_filter_info *out)
 {
-    struct access access = access_to(filter);
-    struct entry_info info;
-    entry_info(&access, filter->entry, &info, NULL);
+    struct entry_info info = info_of(filter);
     struct key_format format = info.spec.key_format;
     *out = (struct filterd_filter_info){
         .spec = {.kind = (enum filterd_kind)info.spec.kind,
@@ -325,4 +458,37 @@ void filterd_filter_get_info(struct filterd_filter *filter, struct filterd_filte
         .host_bytes = info.stats.host_bytes,
         .card_bytes = info.card_bytes,
         .placement = gpu_placement_name(info.placement)};
+}
+
+/* ---- Digests ---- */
+
+enum filterd_status filterd_digest_keys(enum filterd_key_type key_type,
+                                        const struct filterd_keys *keys, uint64_t *digests)
+{
+    struct key_format format;
+    struct keys own;
+    enum status status = take_format(key_type, &format);
+    if (status == STATUS_OK)
+        status = take_keys(keys, &own);
+    if (status == STATUS_OK && (status = keys_check(&own, &format)) == STATUS_OK)
+        keys_digest(&own, format, 0, own.n_keys, digests);
+    return public_status(status);
+}
+
+enum filterd_status filterd_digest_records(enum filterd_key_type key_type,
+                                           const struct filterd_keys *records, uint64_t *digests,
+                                           uint64_t *offsets)
+{
+    struct key_format format;
+    struct keys own;
+    enum status status = take_format(key_type, &format);
+    if (status == STATUS_OK)
+        status = take_keys(records, &own);
+    if (status == STATUS_OK)
+        status = keys_check_records(&own, format);
+    offsets[0] = 0;
+    for (size_t i = 0; status == STATUS_OK && i < own.n_keys; i++)
+        offsets[i + 1] =
+            offsets[i] + record_digests(format, keys_item(&own, i), digests + offsets[i]);
+    return public_status(status);
 }

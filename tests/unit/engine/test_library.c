@@ -159,11 +159,82 @@ TEST(records_are_judged_in_order_and_are_not_keys)
     filterd_engine_close(engine);
 }
 
+/* Across two growths, with repeats, and with the card's copy where there is one. */
+TEST(a_large_batch_gets_the_answers_of_small_ones)
+{
+    enum { N_MANY = 700003, N_FEW = 8000 };
+    static uint64_t many[N_MANY];
+    static uint8_t bits[2][N_MANY / 8 + 1];
+    for (size_t i = 0; i < N_MANY; i++)
+        many[i] = i % 5 ? i : mix64(i) % N_MANY;
+    struct filterd_filter_spec spec = {
+        .key_type = FILTERD_KEY_INT, .capacity = 200000, .error_rate = 1e-9};
+    struct filterd_engine *engine;
+    struct filterd_filter *filters[2];
+    struct filterd_filter_info infos[2];
+    assert_ok(filterd_engine_open(NULL, &engine));
+    for (size_t side = 0, step = N_MANY; side < 2; side++, step = N_FEW) {
+        assert_ok(filterd_filter_create(engine, &spec, &filters[side]));
+        for (size_t at = 0; at < N_MANY; at += step) {
+            struct filterd_keys keys = filterd_keys_width(many + at, 8, min_u64(step, N_MANY - at));
+            assert_ok(filterd_filter_add(filters[side], &keys, bits[side] + at / 8, NULL));
+        }
+        filterd_filter_get_info(filters[side], &infos[side]);
+    }
+    assert_memory_equal(bits[0], bits[1], sizeof bits[0]);
+    assert_int_equal(infos[0].n_keys, infos[1].n_keys);
+    assert_true(infos[0].n_layers > 1);
+
+    for (size_t i = 0; i < N_MANY; i += 3)
+        many[i] += N_MANY;
+    struct filterd_keys keys = filterd_keys_width(many, 8, N_MANY);
+    assert_ok(filterd_filter_query(filters[0], &keys, bits[0]));
+    for (size_t i = 0; i < N_MANY; i++)
+        assert_int_equal(filterd_bit(bits[0], i), i % 3 != 0);
+    filterd_filter_close(filters[0]);
+    filterd_filter_close(filters[1]);
+    filterd_engine_close(engine);
+}
+
+TEST(texts_go_in_as_groups_and_are_merged_and_cleared)
+{
+    struct filterd_filter_spec spec = {
+        .key_type = FILTERD_KEY_INT, .capacity = 100, .error_rate = 1e-9};
+    struct filterd_engine *engine;
+    struct filterd_filter *filter, *source;
+    assert_ok(filterd_engine_open(NULL, &engine));
+    assert_ok(filterd_filter_create(engine, &spec, &filter));
+    assert_ok(filterd_filter_create(engine, &spec, &source));
+    struct filterd_text texts[] = {{"17", 2}, {"+17", 3}, {"5", 1}};
+    struct filterd_keys keys = filterd_keys_texts(texts, 3);
+    uint32_t offsets[] = {0, 1, 3}, hits[2];
+    assert_ok(filterd_filter_add_groups(source, &keys, offsets, 2, 0.4, answers, hits, NULL));
+    assert_int_equal(answers[0], 1);
+    assert_int_equal(hits[1], 1);
+
+    bool present;
+    assert_ok(filterd_filter_merge(filter, source));
+    assert_ok(filterd_filter_clear(source));
+    assert_ok(filterd_filter_contains(source, "17", 2, &present));
+    assert_false(present);
+    assert_int_equal(filterd_filter_contains(filter, "oak", 3, &present), FILTERD_INVALID);
+    uint64_t digests[3];
+    assert_ok(filterd_digest_keys(FILTERD_KEY_INT, &keys, digests));
+    keys = filterd_keys_digests(digests, 3);
+    assert_ok(filterd_filter_query(filter, &keys, answers));
+    assert_int_equal(answers[0], 3);
+    filterd_filter_close(filter);
+    filterd_filter_close(source);
+    filterd_engine_close(engine);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_filter_is_built_saved_and_opened_on_either_processor),
         cmocka_unit_test(every_form_of_a_key_is_the_same_key_and_a_misfit_is_an_error),
+        cmocka_unit_test(a_large_batch_gets_the_answers_of_small_ones),
+        cmocka_unit_test(texts_go_in_as_groups_and_are_merged_and_cleared),
         cmocka_unit_test(records_are_judged_in_order_and_are_not_keys),
         cmocka_unit_test(a_missing_card_is_one_line_to_the_sink_and_nothing_to_standard_error),
     };

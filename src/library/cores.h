@@ -1,0 +1,14 @@
+/* cores.h: one caller's large batch on all cores, with the answers that one core would give.
+ *
+ * Any thread may call. A small batch, or one that finds the crew taken, runs on the caller's. */
+#pragma once
+
+#include "engine/access.h"
+
+/* As engine_query(), or with `are_records` as engine_query_records(). */
+enum status cores_query(struct entry *entry, const struct keys *keys, bool are_records,
+                        void *answers);
+
+/* As engine_add() with ADD_ALWAYS. */
+enum status cores_add(struct entry *entry, const struct keys *keys, uint8_t *was_new,
+                      size_t *n_applied);
