@@ -1,5 +1,4 @@
-/* json.c: yajl checks a line and says where its names end, so values are taken as they were
- * written.
+/* json.c: yajl checks a line and says where its names end, so values are taken as written.
  *
  * yajl's own unescaping is not used: after half a surrogate pair it swallows the next character,
  * and it does not tell where in the line a character came from. */

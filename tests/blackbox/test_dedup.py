@@ -278,6 +278,8 @@ def test_a_filter_that_does_not_fit_is_refused(tmp_path, daemon):
     for name, words, cause in [("n", ["NONSCALING"], "is full"), ("w", ["WINDOW", 60], "window")]:
         daemon.connect()("FD.RESERVE", name, *reserve, *words)
         assert cause in dedup(*args, "--server", daemon.address, "--name", name, status=1)
+    huge = write(tmp_path / "b.jsonl", [{"text": SAID}, {"text": "!" * 4_200_000}])
+    assert "line 2: a server" in dedup(huge, *args[1:], "-s", daemon.address, "--name=h", status=1)
     assert not files(tmp_path / "out")
 
 

@@ -20,29 +20,42 @@ static uint32_t place_of(const struct batch *batch, const char *at)
     return (uint32_t)(at - batch->lines.data);
 }
 
+/* A server cuts its own keys, but would refuse too many only after the batch was marked. */
+static enum status cut_keys(const struct seen *seen, struct batch *batch, struct bytes record)
+{
+    if (seen->settings->is_read_only ||
+        (seen->client && record_max_keys(record.size) <= GROUP_MAX_ADDED_KEYS))
+        return STATUS_OK;
+    enum status status = record_append_digests(seen->format, record, &batch->digests);
+    size_t n_keys = batch->digests.size / sizeof(uint64_t);
+    append_u32(&batch->key_offsets, n_keys);
+    if (!seen->client)
+        return status;
+    batch->digests.size = 0;
+    return n_keys <= GROUP_MAX_ADDED_KEYS
+               ? status
+               : fail_with(STATUS_INVALID, "a server takes %d n-grams as one unit, not %zu",
+                           GROUP_MAX_ADDED_KEYS, n_keys);
+}
+
 /* As in bff, a line feed belongs to the paragraph after it. */
-static enum status cut_text(struct batch *batch, const struct key_format *format, enum unit unit,
-                            struct bytes *raw)
+static enum status cut_text(const struct seen *seen, struct batch *batch, struct bytes *raw)
 {
     enum status status = STATUS_OK;
     while (status == STATUS_OK && raw->data[0] != '"') {
         size_t start = batch->text.size;
         append_u32(&batch->raw_starts, place_of(batch, raw->data));
-        json_unescape(raw, unit == UNIT_PARAGRAPH, &batch->text);
+        json_unescape(raw, seen->settings->unit == UNIT_PARAGRAPH, &batch->text);
         if (batch->text.failed)
             return fail_no_memory();
         append_u32(&batch->text_offsets, batch->text.size);
         batch->tally.n_records++;
-        if (!format)
-            continue;
-        struct bytes record = line_after(buffer_bytes(&batch->text), start);
-        status = record_append_digests(*format, record, &batch->digests);
-        append_u32(&batch->key_offsets, batch->digests.size / sizeof(uint64_t));
+        status = cut_keys(seen, batch, line_after(buffer_bytes(&batch->text), start));
     }
     return status;
 }
 
-static enum status cut_line(struct batch *batch, const struct key_format *format, enum unit unit,
+static enum status cut_line(const struct seen *seen, struct batch *batch,
                             struct json_reader *reader, const char *start, struct line line)
 {
     struct bytes object = line_trim(line.content);
@@ -65,7 +78,7 @@ static enum status cut_line(struct batch *batch, const struct key_format *format
         .closing_brace = place_of(batch, field.closing_brace),
         .first_record = (uint32_t)batch->tally.n_records};
     if (field.type == JSON_STRING)
-        status = cut_text(batch, format, unit, &field.raw);
+        status = cut_text(seen, batch, &field.raw);
     document.text_end = place_of(batch, field.raw.data);
     document.end_record = (uint32_t)batch->tally.n_records;
     document.hash = XXH3_64bits(batch->text.data + text_start, batch->text.size - text_start);
@@ -74,9 +87,9 @@ static enum status cut_line(struct batch *batch, const struct key_format *format
     return status;
 }
 
-enum status documents_cut(const struct dedup_settings *settings, const struct key_format *format,
-                          struct batch *batch)
+enum status documents_cut(const struct seen *seen, struct batch *batch)
 {
+    const struct dedup_settings *settings = seen->settings;
     batch->tally = (struct tally){0};
     batch->documents.size = batch->text.size = batch->text_offsets.size = 0;
     batch->digests.size = batch->key_offsets.size = batch->raw_starts.size = 0;
@@ -90,7 +103,7 @@ enum status documents_cut(const struct dedup_settings *settings, const struct ke
     while (status == STATUS_OK && at < end) {
         struct line line = line_at(at, end + 1);
         batch->tally.n_lines++;
-        status = cut_line(batch, format, settings->unit, &reader, at, line);
+        status = cut_line(seen, batch, &reader, at, line);
         at = line.next;
     }
     json_reader_free(&reader);

@@ -147,9 +147,7 @@ static enum status cut(struct worker *worker, struct slot *slot)
     if (!slot->batch && !(slot->batch = calloc(1, sizeof *slot->batch)))
         return fail_no_memory();
     slot->batch->lines = buffer_bytes(&slot->lines);
-    bool needs_keys = !is_read_only && !seen->client;
-    enum status status =
-        documents_cut(seen->settings, needs_keys ? &seen->format : NULL, slot->batch);
+    enum status status = documents_cut(seen, slot->batch);
     if (status != STATUS_OK)
         slot->bad_line = slot->batch->tally.n_lines;
     return status == STATUS_OK && is_read_only ? seen_screen(seen, &worker->client, slot->batch)
