@@ -11,6 +11,7 @@ from pathlib import Path
 import filterd
 from harness import FILTERD, TIMEOUT_S, Connection, ReplyError
 from network import NODES
+from nodes import tables
 
 PAGE = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
 SECTION = re.search(r"(?ms)^## Three nodes.*?^## ", PAGE)[0]
@@ -216,10 +217,4 @@ class Cluster:
 
     def tables(self, node):
         with closing(self.connect("daemon", node)) as call:
-            tables = {}
-            for name in call("KEYS", "*"):
-                cursor, tables[name] = call("FD.DUMP", name, 0)
-                while cursor:
-                    cursor, chunk = call("FD.DUMP", name, cursor)
-                    tables[name] += chunk
-            return tables
+            return tables(call)
