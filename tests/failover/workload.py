@@ -174,7 +174,7 @@ class Workload:
 
     def write(self, node, rng):
         writes = [self.add, self.add_singly, self.add_cuckoo, self.delete, self.add_groups] * 3
-        writes += [self.add_to_two, self.add_to_two, self.create]
+        writes += [self.add_to_two, self.add_to_two, self.create, self.churn, self.churn]
         with closing(self.cluster.connect("daemon", node, WRITE_TIMEOUT_S)) as call:
 
             def step():
@@ -250,6 +250,26 @@ class Workload:
         if surplus:
             with suppress(ReplyError):
                 call("DEL", *surplus)
+
+    def churn(self, call, node, rng):
+        """The other kinds of write, of which only the equality of the tables is checked."""
+        name, other = rng.sample(["spare0", "spare1", "spare2"], 2)
+        reserve = ["FD.RESERVE", name, "BLOOM", "CAPACITY", 100, "ERROR", 0.01]
+        if rng.random() < 0.1:
+            cursor = 0
+            while cursor := (piece := call("FD.DUMP", other, cursor))[0]:
+                call("FD.RESTORE", name, *piece)
+            return
+        commands = [["BF.MADD", name, *self.fresh_keys(60)]] * 3 + [
+            reserve,
+            [*reserve, "WINDOW", 3],
+            ["FD.MERGE", name, other],
+            ["FD.CLEAR", name],
+            ["RENAME", name, other],
+            ["PEXPIRE", name, rng.randrange(5000)],
+            ["DEL", name],
+        ]
+        call(*rng.choice(commands))
 
     def read(self, node, rng):
         with closing(self.cluster.connect("daemon", node, READ_TIMEOUT_S)) as call:
