@@ -103,7 +103,7 @@ void cell_settle(struct cell *cell)
         cell->batch_keys = round_up(cell->batch_keys, KEYS_A_GROUP);
     if (cell->form == FORM_MULTI && cell->op == OP_DELETE)
         cell->form = FORM_SINGLE; /* CF.DEL takes one key */
-    if ((cell->neighbour || cell->backup) && cell->fsync == CELL_LOG_NONE)
+    if ((cell->neighbour || cell->backup || cell->replica) && cell->fsync == CELL_LOG_NONE)
         cell->fsync = CELL_LOG_ALWAYS; /* a daemon that takes writes has a log */
     if (cell->path == PATH_KERNEL)
         cell->engine = ENGINE_GPU;
@@ -138,6 +138,8 @@ enum status cell_check(const struct cell *cell, bool is_remote, bool has_card)
              (is_remote || cell->path != PATH_TCP || cell->op != OP_LOOKUP || cell->tls ||
               cell->gpu_share || cell->writer_keys_per_s || cell->probe),
          "a neighbour brings its own daemon and clients"},
+        {cell->replica && (is_remote || cell->path != PATH_TCP || cell->neighbour || cell->tls),
+         "a replica follows the benchmark's own server, without TLS"},
         {cell->backup && (is_remote || cell->path != PATH_TCP || cell->neighbour),
          "a backup runs beside the timed load of the benchmark's own server"},
         {cell->corpus && (is_remote || cell->kind != KIND_BLOOM || cell->backup || cell->fsync ||

@@ -51,10 +51,13 @@ static void let_sync_go_on(struct daemon *daemon, int syncs_fd)
 static pid_t spawn(const struct daemon *daemon)
 {
     const struct bench_setup *setup = daemon->setup;
-    struct short_text flags[2 + COUNT_OF(passed_axes)];
+    struct short_text flags[3 + COUNT_OF(passed_axes)];
     snprintf(flags[0].text, sizeof flags->text, "--max-memory=%" PRIu64, setup->max_memory_bytes);
     snprintf(flags[1].text, sizeof flags->text, "--device=%d", setup->device);
     size_t n_flags = 2;
+    if (daemon->primary_port)
+        snprintf(flags[n_flags++].text, sizeof flags->text, "--replicaof=127.0.0.1:%u",
+                 daemon->primary_port);
     for (size_t axis = 0; axis < N_AXES; axis++)
         for (size_t i = 0; i < COUNT_OF(passed_axes); i++)
             if (strcmp(cell_axes[axis].name, passed_axes[i]) == 0 &&

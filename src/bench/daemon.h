@@ -9,10 +9,11 @@
 #include "bench/scratch.h"
 #include "bench/setup.h"
 
-/* Set the first two fields, and leave the rest zero. */
+/* Set the first three fields, and leave the rest zero. */
 struct daemon {
     const struct bench_setup *setup;
     const struct cell *cell;
+    uint16_t primary_port; /* on loopback; 0 unless it is to be a replica */
 
     uint16_t port;
     struct scratch_path scratch;

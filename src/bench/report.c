@@ -31,6 +31,8 @@ static const struct figure {
     {FIGURE(text_bytes_per_s), UNIT_COUNT, NULL},
     {FIGURE(passed_share), UNIT_SHARE, NULL},
     {FIGURE(writer_keys_per_s), UNIT_COUNT, NULL},
+    {FIGURE(copy_bytes_per_s), UNIT_COUNT, NULL},
+    {FIGURE(copy_s), UNIT_HIDDEN, NULL},
     {FIGURE(backup_bytes_per_s), UNIT_COUNT, NULL},
     {FIGURE(probe_p50_us), UNIT_MICROSECONDS, NULL},
     {FIGURE(probe_p99_us), UNIT_MICROSECONDS, NULL},

@@ -93,7 +93,8 @@ static enum status run_cell(struct series *series, size_t index)
     bool wants_ceilings = !series->setup->no_ceilings && !setup_is_remote(series->setup);
     enum status status =
         wants_ceilings && cell_adds(cell) ? measure_write_ceilings(series, index) : STATUS_OK;
-    if (status == STATUS_OK && wants_ceilings && cell->backup)
+    if (status == STATUS_OK && wants_ceilings &&
+        (cell->backup || (cell->replica && !cell_adds(cell))))
         status = ceilings_measure_disk(series->setup, &trial->disk_bytes_per_s);
     if (status == STATUS_OK)
         status = stage_prepare(&series->stage, cell, n_spare_keys(series, index));

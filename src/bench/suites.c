@@ -66,6 +66,7 @@ static const char *const all[] = {
     "probe=on",
     "writer=1M",
     "fsync=always backup=off,on",
+    "replica=on op=lookup,add",
     "tls=on",
     "path=library batch=1048576",
     "path=kernel",

@@ -9,6 +9,7 @@
 #include "bench/answers.h"
 #include "bench/backups.h"
 #include "bench/load.h"
+#include "bench/replica.h"
 #include "engine/info.h"
 #include "gpu/measure.h"
 
@@ -226,8 +227,15 @@ enum status trial_run(struct stage *stage, struct trial *trial)
     trial->fill_s = stage->fill_s;
     trial->fill_keys_per_s = trial->n_members / stage->fill_s;
     struct load loads[N_ROLES] = {0};
+    struct bench_replica replica = {0};
     enum status status =
-        stage->cell.path == PATH_KERNEL ? run_kernel(stage, trial) : run_loads(stage, loads, trial);
+        stage->cell.replica ? replica_start(&replica, stage, &trial->copy_s) : STATUS_OK;
+    if (status == STATUS_OK)
+        status = stage->cell.path == PATH_KERNEL ? run_kernel(stage, trial)
+                                                 : run_loads(stage, loads, trial);
+    if (status == STATUS_OK && stage->cell.replica)
+        status = replica_check(stage);
+    daemon_stop(&replica.daemon);
     for (struct load *load = loads; load < loads + N_ROLES; load++)
         load_close(load);
     if (status != STATUS_OK || !stage->target.entry)
@@ -237,6 +245,7 @@ enum status trial_run(struct stage *stage, struct trial *trial)
     entry_info(&(struct access){.engine = stage->target.engine}, stage->target.entry, &info, NULL);
     trial->placement = gpu_placement_name(info.placement);
     trial->filter_bytes = (double)info.stats.table_bytes;
+    trial->copy_bytes_per_s = cell_adds(&stage->cell) ? NAN : trial->filter_bytes / trial->copy_s;
     trial->card_bytes = (double)info.card_bytes;
     trial->place_s = cell_adds(&stage->cell) ? NAN : stage->place_s;
 

@@ -87,6 +87,13 @@ def test_durable_adds_are_held_against_the_disk_and_leave_no_files(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_replica_copies_and_follows(tmp_path):
+    lookups, adds = bench("--replica", "on", "--op", "lookup,add", "--dir", tmp_path)["cells"]
+    assert lookups["copy_bytes_per_s"] > 0 and lookups["disk_bytes_per_s"] > 0
+    assert adds["keys_per_s"] > 0 and adds["ceiling_keys_per_s"] == adds["disk_keys_per_s"]
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_dedup_must_remove_exactly_the_copies(tmp_path):
     args = ["--suite", "dedup", "--dir", tmp_path]
     cells = bench(*args)["cells"]
