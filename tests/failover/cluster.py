@@ -156,7 +156,8 @@ class Cluster:
         return filterd.SentinelClient(
             self.sentinel_addresses(),
             password=PASSWORD,
-            sentinel_options={"password": SECRET, **options},
+            sentinel_password=SECRET,
+            **{f"sentinel_{name}": value for name, value in options.items()},
             **options,
         )
 

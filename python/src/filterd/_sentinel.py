@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ class SentinelClient(Client):
 
     For up to `failover_seconds`, it sends again a lookup that failed, and a write that certainly
     changed nothing. Any other write fails, since a second try could call its new keys seen.
-    `sentinel_options` go to redis.Redis for each Sentinel, and `options` to Client.
+    `options` go to Client, but those like `sentinel_password` go to redis.Redis for each Sentinel.
     """
 
     def __init__(
@@ -41,15 +41,17 @@ class SentinelClient(Client):
         name: str = "filterd",
         *,
         failover_seconds: float = 60,
-        sentinel_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(**options)
+        given = {"failover_seconds": failover_seconds, **options}
         asking = {"socket_timeout": 1, "socket_connect_timeout": 1, "retry": Retry(NoBackoff(), 0)}
+        for option in given:
+            if option.startswith("sentinel_"):
+                asking[option.removeprefix("sentinel_")] = options.pop(option)
+        super().__init__(**options)
+        self._settings: Any = ((sentinels, name), given)
         sentinel_class: Any = redis.Sentinel
-        self._sentinels = sentinel_class(
-            sentinels, sentinel_kwargs={**asking, **(sentinel_options or {})}
-        )
+        self._sentinels = sentinel_class(sentinels, sentinel_kwargs=asking)
         self._group = name
         self._failover_seconds = failover_seconds
         self._options = {**options, "redis_connect_func": _greet_primary}
