@@ -109,7 +109,9 @@ static void clear_problem(struct replication *self)
 static enum status pull_log(struct link *link, uint64_t end)
 {
     struct replication *self = link->self;
-    struct buffer run = {0};
+    struct budget memory = {.limit_bytes = self->options.buffers ? KEPT_RUN_BYTES : UINT64_MAX,
+                            .overflow = self->options.buffers};
+    struct buffer run = {.budget = &memory};
     uint64_t position = store_appended(self->store);
     bool is_cut = false;
     enum status status = link_ask_for_log(link, position);

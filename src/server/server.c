@@ -134,6 +134,7 @@ static enum status start_replication(struct server *server)
 {
     const struct server_options *options = &server->setup.options;
     struct replication_options replication = options->replication;
+    replication.buffers = options->shared_buffers;
     replication.own.port = server->listener.port;
     if (strspn(options->bind, "0.:") < strlen(options->bind)) /* it is no wildcard */
         address_set(&replication.own, options->bind, strlen(options->bind), server->listener.port);

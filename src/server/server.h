@@ -23,7 +23,7 @@ struct server_options {
     const char *tls_cert_file, *tls_key_file;
     const char *tls_client_ca_file; /* if given, clients must show a certificate that it signed */
     const char *tls_primary_ca_file;
-    struct replication_options replication; /* the server fills in `own` and `access` */
+    struct replication_options replication; /* the server fills in its last three */
 };
 
 struct server_stats {

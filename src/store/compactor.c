@@ -253,6 +253,9 @@ enum status store_save_filter(struct store *store, struct stored *stored,
                               const struct filter *filter)
 {
     struct compactor *compactor = store->compactor;
+    enum status status = store_enter(store); /* a new copy may have a file of the same number */
+    if (status != STATUS_OK)
+        return status;
     pthread_mutex_lock(&compactor->mutex);
     stored->file =
         (struct stored_file){.number = ++store->last_number, .n_changes = stored->n_changes};
@@ -261,8 +264,9 @@ enum status store_save_filter(struct store *store, struct stored *stored,
     compactor->saving = stored;
     pthread_mutex_unlock(&compactor->mutex);
 
-    enum status status = snapshot_save_filter(
-        &store->directory, &(struct image_writer){.filter = filter}, &stored->file);
+    status = snapshot_save_filter(&store->directory, &(struct image_writer){.filter = filter},
+                                  &stored->file);
+    store_leave(store);
     stored->saving.size_bytes = status == STATUS_OK ? stored->file.size_bytes : 0;
     if (status != STATUS_OK)
         store_end_save(store, stored);

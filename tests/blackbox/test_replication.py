@@ -429,3 +429,15 @@ def test_replicas_and_their_backups_use_the_passwords_and_tls(serve, pem, tmp_pa
     password = ("--password-file", tmp_path / "admin")
     run("backup", "--server", replica.address, *tls, *password, tmp_path / "backup")
     assert Node(serve, tmp_path / "backup")("BF.EXISTS", "f", "x") == 1
+
+
+def test_a_replica_whose_disk_hangs_is_dropped_and_loses_its_priority(node, serve, tmp_path):
+    primary, disk = node(), SmallDisk(tmp_path)
+    replica = Node(serve, disk.root, "--replicaof", primary.address, env=disk.environment())
+    replica.await_step()
+    with disk.stalled():
+        assert primary("BF.ADD", "f", "x") == 1
+        primary("SAVE")
+        assert code(replica, "BF.EXISTS", "f", "x") == "MASTERDOWN"
+        assert replica.info("slave_priority") == "0"
+    assert eventually(lambda: [replica("BF.EXISTS", "f", "x")]) == [1]
