@@ -79,6 +79,13 @@ FILTERD_API enum filterd_status filterd_filter_open(struct filterd_engine *engin
                                                     struct filterd_filter **out);
 FILTERD_API void filterd_filter_close(struct filterd_filter *filter); /* NULL is fine */
 
+/* Reads and checks each MiB of the file only when a lookup first needs it, so a lookup may block,
+ * or give FILTERD_DAMAGED or FILTERD_IO. With a card it reads all. Writes give FILTERD_READ_ONLY.
+ */
+FILTERD_API enum filterd_status filterd_filter_open_read_only(struct filterd_engine *engine,
+                                                              const char *path,
+                                                              struct filterd_filter **out);
+
 enum filterd_filter_flags {
     FILTERD_NORENEW = 1 /* the window counts from a key's first add, not its last */
 };

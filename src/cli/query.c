@@ -4,11 +4,12 @@
 
 #include "base/bitmap.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "cli/filter_files.h"
 #include "cli/key_options.h"
 #include "cli/line_output.h"
 #include "cli/remote.h"
-#include "store/file.h"
+#include "store/lazy_file.h"
 
 enum { EXIT_NO_LINES = 1, EXIT_TROUBLE = 2, MAX_IN_FLIGHT = 4 };
 
@@ -27,6 +28,9 @@ struct query {
     const char *name;
     struct filter *filter; /* one of these two */
     struct filterd_client *client;
+    struct lazy_file *file;
+    struct rwlock lock;
+    struct failure unread; /* why one of the reader's threads left a batch unanswered */
     struct keyfile *keyfile;
     double min_share;
     uint64_t n_selected;
@@ -50,6 +54,8 @@ static struct key_batch judge_records(const struct query *query, struct key_batc
 static enum status select_lines(void *context, const struct key_batch *answered)
 {
     struct query *query = context;
+    if (query->unread.status != STATUS_OK)
+        return query->unread.status;
     struct key_batch judged = answered->n_records ? judge_records(query, *answered) : *answered;
     const struct key_batch *batch = &judged;
     const struct query_settings *settings = query->settings;
@@ -62,9 +68,14 @@ static enum status select_lines(void *context, const struct key_batch *answered)
     return status;
 }
 
-static void answer_from_filter(const void *filter, struct key_batch *batch)
+static void answer_from_filter(void *context, struct key_batch *batch)
 {
-    filter_query(filter, batch->digests, batch->n_keys, batch->answers);
+    struct query *query = context;
+    if (query->unread.status == STATUS_OK)
+        failure_note(&query->unread,
+                     lazy_file_read(query->file, &query->lock, batch->digests, batch->n_keys));
+    if (query->unread.status == STATUS_OK)
+        filter_query(query->filter, batch->digests, batch->n_keys, batch->answers);
 }
 
 static enum status send_batch(struct query *query, const struct key_batch *batch)
@@ -133,11 +144,12 @@ static enum status open_filter_and_keys(struct query *query, struct invocation *
         if (status == STATUS_OK)
             status = facts_of_name(query->client, query->name, &facts);
     } else {
-        status = filter_file_load(query->name, filter_files_memory(), &query->filter);
+        status =
+            lazy_file_open(query->name, filter_files_memory(), false, &query->filter, &query->file);
         if (status == STATUS_OK)
             facts = facts_of_filter(query->filter);
         input->answer = answer_from_filter;
-        input->context = query->filter;
+        input->context = query;
     }
     if (status != STATUS_OK)
         return status;
@@ -177,6 +189,7 @@ static enum status run_query(struct invocation *call)
     const struct query_settings *settings = call->settings;
     struct query query = {.settings = settings, .name = call->arguments.items[0]};
     struct keyfile_options input;
+    rwlock_init(&query.lock);
     enum status status = key_settings_resolve(&settings->keys, call, 1, &input);
     input.wants_lines = input.prints_lines = !settings->counts;
     if (status == STATUS_OK)
@@ -192,7 +205,10 @@ static enum status run_query(struct invocation *call)
     keyfile_close(query.keyfile);
     filterd_client_close(query.client);
     filter_free(query.filter);
-    return status;
+    lazy_file_close(query.file);
+    rwlock_destroy(&query.lock);
+    return status != STATUS_OK && query.unread.status != STATUS_OK ? failure_report(&query.unread)
+                                                                   : status;
 }
 
 static const struct option_spec query_options[] = {

@@ -50,6 +50,8 @@ struct layout {
     void (*query)(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
                   size_t n_keys, struct chunk_bits *passed);
     uint64_t (*count)(const struct filter *filter, uint64_t digest); /* if it counts copies */
+    /* Lists every line that a lookup or a count of the key may read. */
+    size_t (*probed_lines)(const struct layer_shape *shape, uint64_t digest, uint64_t *lines);
     /* Lists lines that suffice to find a key, and what each might hold for it to be found. */
     size_t (*key_lines)(const struct table_view *view, uint64_t digest, uint64_t *lines,
                         char (*planted)[LINE_BYTES]);

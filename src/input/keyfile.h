@@ -40,8 +40,8 @@ struct keyfile_options {
     bool wants_lines;         /* without, the batches of several inputs may come mixed */
     bool wants_large_batches; /* for a caller that waits for a disk after each */
     /* Optional: fills batch->answers on one of the reader's threads. May run twice on a batch. */
-    void (*answer)(const void *context, struct key_batch *batch);
-    const void *context;
+    void (*answer)(void *context, struct key_batch *batch);
+    void *context;
 };
 
 /* A key's or record's whole line within its batch's text, with its line end. */

@@ -13,7 +13,8 @@ struct filterd_filter {
     struct filterd_engine *owner;
     char name[32];
     struct entry *entry;
-    struct rwlock lock; /* guards `entry`, which a clear replaces. Taken before the entry's */
+    struct lazy_file *file; /* NULL unless it is read-only */
+    struct rwlock lock;     /* guards `entry`, which a clear replaces. Taken before the entry's */
     struct filterd_filter *prev, *next;
 };
 

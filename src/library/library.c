@@ -14,6 +14,7 @@
 #include "library/cores.h"
 #include "library/handles.h"
 #include "store/file.h"
+#include "store/lazy_file.h"
 
 _Static_assert((int)FILTERD_USE_CPU == (int)ENGINE_CPU && (int)FILTERD_USE_GPU == (int)ENGINE_GPU &&
                    (int)FILTERD_MANAGED == (int)GPU_MEMORY_MANAGED &&
@@ -177,6 +178,29 @@ enum filterd_status filterd_filter_open(struct filterd_engine *engine, const cha
     return public_status(status == STATUS_OK ? wrap(engine, contents, out) : status);
 }
 
+/* Any call that may read all of a filter's tables does this first. */
+static enum status read_all(const struct filterd_filter *filter)
+{
+    return filter->file ? lazy_file_read_all(filter->file, &filter->entry->lock) : STATUS_OK;
+}
+
+enum filterd_status filterd_filter_open_read_only(struct filterd_engine *engine, const char *path,
+                                                  struct filterd_filter **out)
+{
+    struct filter_memory memory = engine_filter_memory(engine->engine);
+    struct lazy_file *file = NULL;
+    struct filter *contents;
+    bool for_card = engine_gpu(engine->engine) != NULL; /* which copies whole tables */
+    enum status status = lazy_file_open(path, memory, for_card, &contents, &file);
+    if (status == STATUS_OK)
+        status = wrap(engine, contents, out);
+    if (status == STATUS_OK)
+        (*out)->file = file;
+    else
+        lazy_file_close(file);
+    return public_status(status);
+}
+
 void filterd_filter_close(struct filterd_filter *filter)
 {
     if (!filter)
@@ -187,6 +211,7 @@ void filterd_filter_close(struct filterd_filter *filter)
         engine_drop(&access, name_of(filter)); /* if refused, the engine frees it when it closes */
         entry_release(filter->entry);
     }
+    lazy_file_close(filter->file);
     rwlock_destroy(&filter->lock);
     free(filter);
 }
@@ -232,15 +257,54 @@ static enum status check_share(double max_seen)
                : fail_with(STATUS_INVALID, "max_seen must be a share from 0 to 1");
 }
 
-/* Keeps the entry until end_use(), which must follow even a failure. */
-static enum status begin_use(struct filterd_filter *filter, bool writes)
+static enum status check_writable(const struct filterd_filter *filter)
+{
+    return filter->file ? fail_with(STATUS_READ_ONLY, "the filter was opened read-only")
+                        : check_own(filter->owner);
+}
+
+/* Keeps the entry until end_use(), which must follow even a failure. read_for() comes next. */
+static enum status begin_lookup(struct filterd_filter *filter)
 {
     struct engine *engine = filter->owner->engine;
     rwlock_read(&filter->lock);
     /* A child gets no copy of managed memory. */
-    bool needs_parent = writes || engine->gpu_options.memory == GPU_MEMORY_MANAGED;
+    bool needs_parent = engine->gpu_options.memory == GPU_MEMORY_MANAGED;
     enum status status = needs_parent ? check_own(filter->owner) : STATUS_OK;
     return status == STATUS_OK ? engine_check_tables(engine) : status;
+}
+
+/* The same for any other use. */
+static enum status begin_use(struct filterd_filter *filter, bool writes)
+{
+    enum status status = begin_lookup(filter);
+    return status == STATUS_OK ? (writes ? check_writable : read_all)(filter) : status;
+}
+
+/* Reads what a lookup needs of a read-only filter's file. */
+static enum status read_for(struct filterd_filter *filter, const struct keys *keys,
+                            bool are_records)
+{
+    if (!filter->file || lazy_file_is_whole(filter->file) || keys->n_keys == 0)
+        return STATUS_OK;
+    if (keys->n_keys > lazy_file_max_keys(filter->file))
+        return read_all(filter);
+    struct key_format format = entry_key_format(filter->entry);
+    struct buffer digests = {0};
+    enum status status = are_records ? keys_check_records(keys, format) : keys_check(keys, &format);
+    for (size_t i = 0; status == STATUS_OK && are_records && i < keys->n_keys; i++)
+        status = record_append_digests(format, keys_item(keys, i), &digests);
+    if (status == STATUS_OK && !are_records) {
+        if (buffer_extend(&digests, keys->n_keys * sizeof(uint64_t)))
+            keys_digest(keys, format, 0, keys->n_keys, (uint64_t *)digests.data);
+        else
+            status = fail_no_memory();
+    }
+    if (status == STATUS_OK)
+        status = lazy_file_read(filter->file, &filter->entry->lock, (uint64_t *)digests.data,
+                                digests.size / sizeof(uint64_t));
+    buffer_free(&digests);
+    return status;
 }
 
 static enum filterd_status end_use(struct filterd_filter *filter, enum status status)
@@ -253,9 +317,11 @@ static enum filterd_status query(struct filterd_filter *filter, const struct fil
                                  bool are_records, void *answers)
 {
     struct keys own;
-    enum status status = begin_use(filter, false);
+    enum status status = begin_lookup(filter);
     if (status == STATUS_OK)
         status = (are_records ? take_records : take_keys)(keys, &own);
+    if (status == STATUS_OK)
+        status = read_for(filter, &own, are_records);
     if (status == STATUS_OK)
         status = cores_query(filter->entry, &own, are_records, answers);
     return end_use(filter, status);
@@ -279,9 +345,12 @@ enum filterd_status filterd_filter_contains(struct filterd_filter *filter, const
 {
     struct access access = access_to(filter);
     uint64_t n_copies = 0;
-    enum status status = begin_use(filter, false);
+    struct bytes text = {key, size_bytes};
+    enum status status = begin_lookup(filter);
+    if (status == STATUS_OK && filter->file)
+        status = read_for(filter, &(struct keys){KEYS_TEXT, 1, .items = &text}, false);
     if (status == STATUS_OK)
-        status = entry_count(&access, filter->entry, (struct bytes){key, size_bytes}, &n_copies);
+        status = entry_count(&access, filter->entry, text, &n_copies);
     *present = n_copies > 0;
     return end_use(filter, status);
 }
@@ -389,9 +458,11 @@ enum filterd_status filterd_filter_merge(struct filterd_filter *filter,
 {
     struct access access = access_to(filter);
     struct bytes source_name = name_of(source);
-    enum status status = check_own(filter->owner);
+    enum status status = check_writable(filter);
     if (status == STATUS_OK && source->owner != filter->owner)
         status = fail_with(STATUS_INVALID, "filters of different engines cannot be merged");
+    if (status == STATUS_OK)
+        status = read_all(source);
     if (status == STATUS_OK)
         status = engine_merge(&access, name_of(filter), &source_name, 1, &(double){0});
     return public_status(status);
@@ -400,7 +471,7 @@ enum filterd_status filterd_filter_merge(struct filterd_filter *filter,
 enum filterd_status filterd_filter_clear(struct filterd_filter *filter)
 {
     struct access access = access_to(filter);
-    enum status status = check_own(filter->owner);
+    enum status status = check_writable(filter);
     rwlock_write(&filter->lock);
     if (status == STATUS_OK && (status = engine_clear(&access, name_of(filter))) == STATUS_OK) {
         entry_release(filter->entry);

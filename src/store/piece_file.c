@@ -171,6 +171,7 @@ enum status piece_reader_open(struct piece_reader *reader, const char *path)
         return status;
     piece_plan(reader->outline, &reader->plan);
     step_past(reader);
+    reader->tables_offset = reader->offset;
     return read_trailer(reader);
 }
 
@@ -210,8 +211,11 @@ static enum status load_table(struct loading *loading, uint64_t number, char *di
                               struct buffer *buffer)
 {
     const struct piece_reader *reader = loading->reader;
+    struct deferred_piece *deferred = reader->deferred ? &reader->deferred[number] : NULL;
+    if (deferred && deferred->is_loaded)
+        return STATUS_OK;
     struct table_piece table = piece_plan_table(&reader->plan, number);
-    uint64_t offset = reader->offset + table.offset;
+    uint64_t offset = reader->tables_offset + table.offset;
     struct bytes direct = {.size = table.size_bytes};
     if (direct_room)
         direct.data = disk_read_direct(&loading->direct, offset, direct_room, direct.size);
@@ -222,8 +226,22 @@ static enum status load_table(struct loading *loading, uint64_t number, char *di
     if (status != STATUS_OK)
         return status;
     loading->sum += piece.checksum;
-    return disk_blame_at(&reader->file, offset,
-                         piece_load(&piece, &reader->plan, table.place, loading->filter));
+    status = deferred && piece.checksum != deferred->checksum
+                 ? fail_with(STATUS_DAMAGED, "the file was overwritten while it was open")
+                 : piece_load(&piece, &reader->plan, table.place, loading->filter);
+    if (deferred)
+        deferred->is_loaded = status == STATUS_OK;
+    return disk_blame_at(&reader->file, offset, status);
+}
+
+enum status piece_reader_load_table(struct piece_reader *reader, struct filter *filter,
+                                    uint64_t number)
+{
+    struct buffer buffer = {0};
+    enum status status =
+        load_table(&(struct loading){reader, .filter = filter}, number, NULL, &buffer);
+    buffer_free(&buffer);
+    return status;
 }
 
 static void *run_loader(void *argument)
@@ -245,7 +263,7 @@ static void *run_loader(void *argument)
     return NULL;
 }
 
-static enum status load_tables(struct piece_reader *reader, struct filter *filter)
+enum status piece_reader_load_tables(struct piece_reader *reader, struct filter *filter)
 {
     struct loading loading = {.reader = reader, .direct.fd = -1, .filter = filter};
     struct table_piece after = piece_plan_table(&reader->plan, reader->plan.n_table_pieces);
@@ -265,10 +283,26 @@ static enum status load_tables(struct piece_reader *reader, struct filter *filte
         pthread_join(helpers[i], NULL);
     disk_close(&loading.direct);
 
-    reader->offset += after.offset;
-    reader->place = after.place;
     reader->sum += loading.sum;
     return failure_report(&loading.failure);
+}
+
+static enum status note_checksums(struct piece_reader *reader)
+{
+    size_t n_pieces = reader->plan.n_table_pieces;
+    /* Asked for all at once, a cold disk serves them in parallel. */
+    for (size_t i = 0; i < n_pieces; i++)
+        posix_fadvise(reader->file.fd,
+                      (off_t)(reader->tables_offset + piece_plan_table(&reader->plan, i).offset),
+                      sizeof(uint64_t), POSIX_FADV_WILLNEED);
+    enum status status = STATUS_OK;
+    for (size_t i = 0; status == STATUS_OK && i < n_pieces; i++) {
+        uint64_t *checksum = &reader->deferred[i].checksum;
+        uint64_t offset = reader->tables_offset + piece_plan_table(&reader->plan, i).offset;
+        status = disk_read(&reader->file, offset, checksum, sizeof *checksum);
+        reader->sum += *checksum;
+    }
+    return status;
 }
 
 enum status piece_reader_load(struct piece_reader *reader, struct filter_memory memory,
@@ -278,7 +312,11 @@ enum status piece_reader_load(struct piece_reader *reader, struct filter_memory 
     enum status status =
         disk_blame(&reader->file, piece_new_filter(&reader->piece, memory, &filter));
     if (status == STATUS_OK)
-        status = load_tables(reader, filter);
+        status =
+            reader->deferred ? note_checksums(reader) : piece_reader_load_tables(reader, filter);
+    struct table_piece after = piece_plan_table(&reader->plan, reader->plan.n_table_pieces);
+    reader->offset += after.offset;
+    reader->place = after.place;
     while (status == STATUS_OK && reader->place != PLACE_NONE)
         status = piece_reader_next(reader, filter);
     if (status == STATUS_OK)

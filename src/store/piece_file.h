@@ -35,6 +35,12 @@ enum status piece_copier_put(struct piece_copier *copier, struct bytes bytes);
 enum status piece_copier_publish(struct piece_copier *copier, uint64_t expected_sum);
 void piece_copier_close(struct piece_copier *copier);
 
+/* A table piece that is to be loaded later, from a file that may have changed by then. */
+struct deferred_piece {
+    uint64_t checksum;
+    _Atomic bool is_loaded;
+};
+
 struct piece_reader {
     struct disk_file file;
     uint32_t format_version;
@@ -43,7 +49,9 @@ struct piece_reader {
     struct piece piece; /* the latest read, at first the description; it lies in `buffer` */
     struct buffer buffer;
     uint64_t offset, place; /* of the next piece */
+    uint64_t tables_offset;
     uint64_t sum, expected_sum;
+    struct deferred_piece *deferred; /* the caller's: NULL, or zeros for each table piece */
     bool uncached; /* the caller sets it for a file that is not cached, and is read only once */
 };
 
@@ -56,6 +64,12 @@ void piece_reader_close(struct piece_reader *reader);
  * if the file as a whole does. */
 enum status piece_reader_next(struct piece_reader *reader, struct filter *filter);
 
-/* Loads all that follows the description. */
+/* Loads all that follows the description. Of deferred pieces it only notes the checksums, which
+ * must add up to the file's. */
 enum status piece_reader_load(struct piece_reader *reader, struct filter_memory memory,
                               struct filter **out);
+
+/* After that, these load one deferred piece, or all that are left. */
+enum status piece_reader_load_table(struct piece_reader *reader, struct filter *filter,
+                                    uint64_t number);
+enum status piece_reader_load_tables(struct piece_reader *reader, struct filter *filter);

@@ -209,6 +209,24 @@ def test_info_refuses_a_damaged_file(tmp_path):
     assert str(path) in run("info", path, "--quick", status=1).stderr.decode()
 
 
+def test_query_reads_what_it_needs_and_never_takes_damage_for_absence(tmp_path):
+    path = build(tmp_path / "f", range(5000), "--capacity", 10_000_000)
+    with path.open("r+b") as file:
+        for mib in range(10, 19):
+            file.seek(mib * 2**20 + 70_000)
+            file.write(b"damage")
+    statuses = set()
+    for key in range(12):
+        with started("query", path) as process:
+            printed, said = process.communicate(lines([key]), timeout=TIMEOUT_S)
+        statuses.add(process.returncode)
+        assert printed == lines([key]) or b"wrong checksum" in said
+    assert statuses == {0, 2}
+    failed = run("query", path, "-v", stdin=lines(range(5000)), status=2)
+    assert not failed.stdout
+    assert f"{path}: damaged at offset" in failed.stderr.decode()
+
+
 def test_merge(tmp_path):
     shape = ["--capacity", 30_000, "--error", "0.01"]
     parts = [build(tmp_path / f"{i}", range(i, 30_000, 3), *shape) for i in range(3)]

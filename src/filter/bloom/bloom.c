@@ -193,6 +193,13 @@ static inline uint64_t key_line(uint64_t n_cells, uint64_t fold, uint64_t digest
 
 _Static_assert((int)BLOOM_MAX_STAGES <= (int)LAYOUT_MAX_KEY_LINES, "a line for each stage");
 
+static size_t probed_lines(const struct layer_shape *shape, uint64_t digest, uint64_t *lines)
+{
+    for (unsigned stage = 0; stage < shape->n_stages; stage++)
+        lines[stage] = key_line(shape->n_cells, 1, digest, stage);
+    return shape->n_stages;
+}
+
 static size_t key_lines(const struct table_view *view, uint64_t digest, uint64_t *lines,
                         char (*planted)[LINE_BYTES])
 {
@@ -290,6 +297,7 @@ const struct layout bloom_layout = {
     .rate = rate_of,
     .add_stats = add_stats,
     .query = query,
+    .probed_lines = probed_lines,
     .key_lines = key_lines,
     .plan_sieve = plan_sieve,
     .fold_lines = fold_lines,

@@ -116,6 +116,14 @@ static inline uint64_t slot_line(const struct layer_shape *shape, uint64_t slot)
     return slot * (shape->tag_bits / 8) / LINE_BYTES;
 }
 
+static size_t probed_lines(const struct layer_shape *shape, uint64_t digest, uint64_t *lines)
+{
+    struct cuckoo_place place = cuckoo_place_of(shape, digest);
+    for (int side = 0; side < 2; side++)
+        lines[side] = slot_line(shape, place.buckets[side] * CUCKOO_BUCKET_SLOTS);
+    return 2;
+}
+
 static size_t key_lines(const struct table_view *view, uint64_t digest, uint64_t *lines,
                         char (*planted)[LINE_BYTES])
 {
@@ -213,6 +221,7 @@ const struct layout cuckoo_layout = {
     .add_stats = add_stats,
     .query = query,
     .count = cuckoo_count,
+    .probed_lines = probed_lines,
     .key_lines = key_lines,
     .plan_sieve = plan_sieve,
     .fold_lines = fold_lines,

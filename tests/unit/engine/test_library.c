@@ -228,6 +228,62 @@ TEST(texts_go_in_as_groups_and_are_merged_and_cleared)
     filterd_engine_close(engine);
 }
 
+/* Each use is the first of a newly opened filter. */
+TEST(every_use_of_a_read_only_file_finds_its_keys)
+{
+    struct path folder = make_folder(), file = path_in(&folder, "large.flt");
+    struct filterd_keys record = filterd_keys_width("a b c d e f g", 13, 1);
+    struct filterd_keys key = filterd_keys_texts(&(struct filterd_text){"17", 2}, 1);
+    enum { CONTAINS, QUERY, QUERY_MANY, MERGE, SAVE, ON_CARD, RECORDS };
+    run_of(numbers, 0, COUNT_OF(numbers));
+    for (int use = CONTAINS; use <= RECORDS; use++) {
+        struct filterd_filter_spec spec = {FILTERD_BLOOM,
+                                           use == RECORDS ? FILTERD_KEY_WORDS(7) : FILTERD_KEY_INT,
+                                           5000000, .error_rate = 1e-6};
+        struct filterd_engine_options options = {.processor = use == ON_CARD ? FILTERD_USE_GPU
+                                                                             : FILTERD_USE_CPU};
+        struct filterd_engine *engine;
+        struct filterd_filter *built, *opened;
+        assert_ok(filterd_engine_open(&options, &engine));
+        assert_ok(filterd_filter_create(engine, &spec, &built));
+        assert_ok(use == RECORDS ? filterd_filter_add_records(built, &record, 1, NULL, NULL, NULL)
+                                 : filterd_filter_add(built, &key, NULL, NULL));
+        assert_ok(filterd_filter_save(built, file.text));
+        assert_ok(filterd_filter_open_read_only(engine, file.text, &opened));
+        assert_int_equal(filterd_filter_add(opened, &key, NULL, NULL), FILTERD_READ_ONLY);
+        assert_int_equal(filterd_filter_merge(opened, built), FILTERD_READ_ONLY);
+        assert_int_equal(filterd_filter_clear(opened), FILTERD_READ_ONLY);
+
+        bool present = false;
+        uint32_t counts[2];
+        if (use == CONTAINS) {
+            assert_ok(filterd_filter_contains(opened, "17", 2, &present));
+        } else if (use == QUERY) {
+            assert_ok(filterd_filter_query(opened, &key, answers));
+            present = answers[0];
+        } else if (use == RECORDS) {
+            assert_ok(filterd_filter_query_records(opened, &record, counts));
+            present = counts[0] == 1;
+        } else if (use == MERGE) {
+            assert_ok(filterd_filter_clear(built));
+            assert_ok(filterd_filter_merge(built, opened));
+            present = count_found(built) == 1;
+        } else if (use == SAVE) {
+            assert_ok(filterd_filter_save(opened, file.text));
+            filterd_filter_close(built);
+            assert_ok(filterd_filter_open(engine, file.text, &built));
+            present = count_found(built) == 1;
+        } else {
+            present = count_found(opened) == 1;
+        }
+        assert_true(present);
+        filterd_filter_close(built);
+        filterd_filter_close(opened);
+        filterd_engine_close(engine);
+    }
+    remove_folder(&folder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -235,6 +291,7 @@ int main(void)
         cmocka_unit_test(every_form_of_a_key_is_the_same_key_and_a_misfit_is_an_error),
         cmocka_unit_test(a_large_batch_gets_the_answers_of_small_ones),
         cmocka_unit_test(texts_go_in_as_groups_and_are_merged_and_cleared),
+        cmocka_unit_test(every_use_of_a_read_only_file_finds_its_keys),
         cmocka_unit_test(records_are_judged_in_order_and_are_not_keys),
         cmocka_unit_test(a_missing_card_is_one_line_to_the_sink_and_nothing_to_standard_error),
     };
