@@ -170,6 +170,7 @@ static enum status start(struct daemon *daemon, bool with_metrics)
 
     settings->engine.restore_timeout_ms = settings->restore_timeout_s * 1000;
     settings->engine.starts_following =
+        status == STATUS_OK &&
         replication_may_follow(&settings->server.replication, settings->engine.data_dir);
     settings->engine.gpu.on_tables_lost = on_tables_lost;
     settings->engine.gpu.context = daemon->supervisor;

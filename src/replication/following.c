@@ -64,11 +64,11 @@ static enum status take_copy(struct link *link, const struct holding *leader)
     enum status status = fetch_copy(link);
     if (status == STATUS_OK)
         status = node_save_history(self, link->turn,
-                                   &(struct history){.lineage = leader->history.lineage});
+                                   &(struct history){.lineage = leader->history.lineage}, false);
     if (status == STATUS_OK)
         status = engine_accept_copy(self->engine);
     if (status == STATUS_OK)
-        status = node_save_history(self, link->turn, &leader->history);
+        status = node_save_history(self, link->turn, &leader->history, true);
     if (status != STATUS_OK) {
         store_discard_copy(self->store);
         self->has_toiled = true;
@@ -82,8 +82,8 @@ static enum status attach(struct link *link, const struct holding *leader, bool 
 {
     struct replication *self = link->self;
     self->token = disk_unique_number();
-    enum status status =
-        copies ? take_copy(link, leader) : node_save_history(self, link->turn, &leader->history);
+    enum status status = copies ? take_copy(link, leader)
+                                : node_save_history(self, link->turn, &leader->history, true);
     if (status != STATUS_OK)
         return status;
     pthread_mutex_lock(&self->mutex);
@@ -138,6 +138,26 @@ static enum status pull_log(struct link *link, uint64_t end)
 
 /* ---- The two ways in ---- */
 
+/* STATUS_BUSY until the primary has begun. Its next greeting then carries an offer, if one is due.
+ */
+static enum status greet_once(struct link *link, struct introduction *greeting,
+                              struct holding *leader)
+{
+    enum status status =
+        link_call(link, "FD.FOLLOW", MESSAGE_BYTES(*greeting), leader, sizeof *leader);
+    if (status == STATUS_OK && !history_is_valid(&leader->history))
+        return fail_bad_message();
+    if (status != STATUS_OK || leader->token != 0)
+        return status;
+    struct history *own = &greeting->holding.history;
+    if (greeting->offer <= leader->history.last_epoch) {
+        own->last_epoch = history_epoch_after(max_u64(own->last_epoch, leader->history.last_epoch));
+        greeting->offer = own->last_epoch;
+        status = node_save_history(link->self, link->turn, own, false);
+    }
+    return status == STATUS_OK ? fail_with(STATUS_BUSY, "the primary has not begun") : status;
+}
+
 static enum status greet(struct link *link, struct holding *leader, bool *copies)
 {
     struct replication *self = link->self;
@@ -149,18 +169,14 @@ static enum status greet(struct link *link, struct holding *leader, bool *copies
     greeting.holding = node_holding(self);
     pthread_mutex_unlock(&self->mutex);
 
-    enum status status;
-    for (unsigned n_tries = 1;; n_tries++) {
-        status = link_call(link, "FD.FOLLOW", MESSAGE_BYTES(greeting), leader, sizeof *leader);
-        if (status != STATUS_BUSY || n_tries == 100)
-            break;
+    enum status status = greet_once(link, &greeting, leader);
+    for (unsigned n_tries = 1; status == STATUS_BUSY && n_tries < 100; n_tries++) {
         nanosleep(&(struct timespec){.tv_nsec = 25 * MS_NS}, NULL);
+        status = greet_once(link, &greeting, leader);
     }
     if (status != STATUS_OK)
         return status;
-    enum verdict verdict = history_is_valid(&leader->history)
-                               ? history_judge(&greeting.holding, leader, greeting.may_lose)
-                               : VERDICT_UNRELATED;
+    enum verdict verdict = history_judge(&greeting.holding, leader, greeting.may_lose);
     if (verdict == VERDICT_UNRELATED)
         return fail_with(STATUS_EXISTS, "the primary has none of the data here, which is kept");
     if (verdict == VERDICT_LATER)

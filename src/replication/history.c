@@ -7,10 +7,11 @@
 
 bool history_is_valid(const struct history *history)
 {
-    if (history->n_terms > HISTORY_MAX_TERMS || (history->n_terms > 0 && history->lineage == 0))
+    if (history->last_epoch > INT64_MAX || history->n_terms > HISTORY_MAX_TERMS ||
+        (history->n_terms > 0 && history->lineage == 0))
         return false;
     for (size_t i = 0; i < history->n_terms; i++)
-        if (history->terms[i].epoch > UINT64_MAX / 2 ||
+        if (history->terms[i].epoch > history->last_epoch ||
             (i > 0 && history->terms[i].start < history->terms[i - 1].start))
             return false;
     return true;
@@ -31,13 +32,15 @@ uint64_t history_epoch_at(const struct history *history, uint64_t position)
     return n_terms > 0 ? history->terms[n_terms - 1].epoch : 0;
 }
 
-/* The clock orders two terms of which neither primary had heard of the other. */
-void history_begin_term(struct history *history, uint64_t position, bool is_chosen,
-                        uint64_t other_epoch)
+/* The clock orders two epochs that no one node had a part in. */
+uint64_t history_epoch_after(uint64_t epoch)
 {
-    uint64_t epoch = history_epoch_at(history, position);
-    if (is_chosen || history->lineage == 0)
-        epoch = max_u64(max_u64(epoch, other_epoch) + 1, (uint64_t)clock_unix_ms());
+    return min_u64(max_u64(epoch + 1, (uint64_t)clock_unix_ms()), INT64_MAX);
+}
+
+void history_begin_term(struct history *history, uint64_t position, uint64_t epoch)
+{
+    history->last_epoch = max_u64(history->last_epoch, epoch);
     if (history->lineage == 0)
         history->lineage = disk_unique_number() | 1;
     history->n_terms = n_begun_by(history, position);

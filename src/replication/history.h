@@ -15,8 +15,9 @@ struct term {
 };
 
 struct history {
-    uint64_t lineage; /* 0 until the data is first replicated */
-    uint64_t n_terms; /* 0 also if the data has come apart from its terms */
+    uint64_t lineage;    /* 0 until the data is first replicated */
+    uint64_t n_terms;    /* 0 also if the data has come apart from its terms */
+    uint64_t last_epoch; /* the latest that the node has had or offered */
     struct term terms[HISTORY_MAX_TERMS];
 };
 
@@ -30,9 +31,8 @@ struct holding {
 bool history_is_valid(const struct history *history);
 uint64_t history_epoch_at(const struct history *history, uint64_t position);
 
-/* If it is chosen, its epoch is later than its own last, and than `other_epoch`. */
-void history_begin_term(struct history *history, uint64_t position, bool is_chosen,
-                        uint64_t other_epoch);
+uint64_t history_epoch_after(uint64_t epoch);
+void history_begin_term(struct history *history, uint64_t position, uint64_t epoch);
 
 /* What an operator's REPLICAOF lets a replica give up. */
 enum { MAY_LOSE_UNRELATED = 1, MAY_LOSE_LATER = 2 };

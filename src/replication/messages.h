@@ -1,6 +1,6 @@
 /* messages.h: what a replica and its primary tell each other. Each is one bulk string.
  *
- *   FD.FOLLOW greeting            the primary's holding, or TRYAGAIN
+ *   FD.FOLLOW greeting            the primary's holding, with token 0 if it needs an offer
  *   FD.ACK pulse                  a grant
  *   FD.LOG token position         whether it ends within a commit, and the log from there
  *   FD.FILE token number offset   one piece of a filter file that the log names
@@ -18,6 +18,7 @@ struct introduction {
     uint64_t version;
     uint64_t node; /* differs for each process */
     uint64_t is_async, wants_copy, may_lose;
+    uint64_t offer; /* an epoch that it has stored, for a term that has not begun; or 0 */
     struct holding holding;
     uint64_t port;
     char host[sizeof(struct address){0}.host]; /* empty if it listens on every address */

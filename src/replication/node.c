@@ -60,12 +60,13 @@ void node_begin_turn(struct replication *self)
 }
 
 enum status node_save_history(struct replication *self, uint64_t turn,
-                              const struct history *history)
+                              const struct history *history, bool is_primarys)
 {
     pthread_mutex_lock(&self->record_mutex);
     struct record record = self->record;
     record.history = *history;
-    record.may_lose = history->n_terms > 0 ? 0 : record.may_lose;
+    record.history.last_epoch = max_u64(history->last_epoch, self->record.history.last_epoch);
+    record.may_lose = is_primarys ? 0 : record.may_lose;
     enum status status = self->turn == turn ? STATUS_OK : fail_turn_over();
     if (status == STATUS_OK && memcmp(&record, &self->record, sizeof record) != 0)
         status = record_save(store_path(self->store), &record);

@@ -20,11 +20,11 @@ struct replica {
     uint64_t node; /* 0 if the place is free */
     struct address address;
     bool is_async, is_copying, is_replaced, is_blank;
-    bool is_awaited;          /* writes wait for it */
-    bool is_late;             /* it gets no lease, and goes when its last has ended */
-    uint64_t position, epoch; /* the second as it greeted */
-    uint64_t joined_at;       /* what may have been acknowledged before it was awaited */
-    uint64_t goal, goal_ns;   /* where the log was at that time, for telling how far it lags */
+    bool is_awaited; /* writes wait for it */
+    bool is_late;    /* it gets no lease, and goes when its last has ended */
+    uint64_t position, offer;
+    uint64_t joined_at;     /* what may have been acknowledged before it was awaited */
+    uint64_t goal, goal_ns; /* where the log was at that time, for telling how far it lags */
     uint64_t heard_ns, leased_until_ns, promised_until_ns;
 };
 
@@ -90,17 +90,17 @@ static inline enum status fail_turn_over(void)
     return fail_with(STATUS_BUSY, "the role has changed");
 }
 
-/* Blocks while it stores the history, unless the turn is over. */
+/* Blocks while it stores the history, unless the turn is over. Taking its primary's uses up what
+ * REPLICAOF allowed. */
 enum status node_save_history(struct replication *self, uint64_t turn,
-                              const struct history *history);
+                              const struct history *history, bool is_primarys);
 void node_note_problem(struct replication *self, uint64_t turn, const struct address *peer);
 
 /* ---- replicas.c: with the mutex held ---- */
 
 /* Drops those that are due, and brings the standing up to date. True if replies may be decided. */
 bool replicas_review(struct replication *self);
-bool replicas_allow_term(const struct replication *self);
-uint64_t replicas_last_epoch(const struct replication *self);
+bool replicas_allow_term(const struct replication *self, uint64_t *epoch); /* whether one is due */
 void replicas_report(const struct replication *self, struct replication_report *out);
 
 /* ---- following.c: for the thread, without it ---- */

@@ -13,7 +13,7 @@ struct record_file {
     struct record record;
 };
 
-_Static_assert(sizeof(struct record_file) == 1312, "it is stored, and has no padding");
+_Static_assert(sizeof(struct record_file) == 1320, "it is stored, and has no padding");
 
 bool address_set(struct address *address, const char *host, size_t host_bytes, uint64_t port)
 {

@@ -109,29 +109,43 @@ bool replicas_review(struct replication *self)
     return close_if_lapsed(self) || (self->is_open && review(self));
 }
 
-uint64_t replicas_last_epoch(const struct replication *self)
+static bool has_just_greeted(const struct replica *replica)
 {
-    uint64_t epoch = 0;
-    EACH_REPLICA (each, self)
-        epoch = max_u64(epoch, each->epoch);
-    return epoch;
+    return !replica->is_replaced && since(replica->heard_ns, lease_clock_ns()) < JOINING_LAG_NS;
 }
 
 /* One with no data vouches for nothing, so the others and Sentinel are first given time. */
-bool replicas_allow_term(const struct replication *self)
+static uint64_t offer_of(const struct replication *self, const struct replica *replica)
 {
-    uint64_t now_ns = lease_clock_ns(), n_greeted = 0, n_vouching = 0;
-    bool takes_blank =
-        self->record.history.lineage == 0 || since(self->turn_ns, now_ns) >= BLANK_WAIT_NS;
+    bool takes_blank = self->record.history.lineage == 0 ||
+                       since(self->turn_ns, lease_clock_ns()) >= BLANK_WAIT_NS;
+    return has_just_greeted(replica) && !replica->is_async && (takes_blank || !replica->is_blank)
+               ? replica->offer
+               : 0;
+}
+
+/* With --min-replicas the epoch is a replica's offer. However stale that is, the term then ranks
+ * below all that the replica has had a part in since. */
+bool replicas_allow_term(const struct replication *self, uint64_t *epoch)
+{
+    const struct history *history = &self->record.history;
+    bool is_asked = false;
+    *epoch = 0;
     EACH_REPLICA (each, self) {
-        bool is_there = !each->is_replaced && since(each->heard_ns, now_ns) < JOINING_LAG_NS;
-        n_greeted += is_there;
-        n_vouching += is_there && !each->is_async && (takes_blank || !each->is_blank);
+        uint64_t offer = offer_of(self, each), n_as_late = 0;
+        EACH_REPLICA (other, self)
+            n_as_late += offer_of(self, other) >= offer;
+        if (n_as_late >= self->options.min_replicas)
+            *epoch = max_u64(*epoch, offer);
+        is_asked |= has_just_greeted(each);
     }
     if (self->options.min_replicas > 0)
-        return !self->is_open && n_vouching >= self->options.min_replicas &&
-               now_ns >= self->quiet_until_ns;
-    return !self->is_open || (self->record.history.n_terms == 0 && n_greeted > 0);
+        return !self->is_open && *epoch > history->last_epoch &&
+               lease_clock_ns() >= self->quiet_until_ns;
+    *epoch = self->is_promoted || history->lineage == 0
+                 ? history_epoch_after(history->last_epoch)
+                 : history_epoch_at(history, store_logged(self->store));
+    return !self->is_open || (history->n_terms == 0 && is_asked);
 }
 
 /* ---- Greetings ---- */
@@ -175,7 +189,7 @@ static enum status enlist(struct replication *self, const struct introduction *g
     }
     replica->is_replaced = false;
     replica->is_copying = copies;
-    replica->epoch = history_epoch_at(&greeting->holding.history, greeting->holding.position);
+    replica->offer = greeting->offer;
     replica->is_blank = greeting->holding.history.n_terms == 0;
     replica->heard_ns = now_ns;
     if (replica->is_awaited)
@@ -199,7 +213,9 @@ static enum status judge(struct replication *self, const struct introduction *gr
     if (verdict_follows(verdict)) {
         enum status status =
             enlist(self, greeting, address, verdict == VERDICT_COPY || greeting->wants_copy);
-        if (status != STATUS_OK || (self->is_open && own->history.n_terms > 0))
+        own->token = self->is_open ? own->token : 0;
+        if (status != STATUS_OK ||
+            (self->is_open ? own->history.n_terms > 0 : self->options.min_replicas > 0))
             return status;
     } else if (self->is_open || self->options.min_replicas == 0 || other->history.n_terms == 0 ||
                !verdict_follows(history_judge(own, other, 0))) {
@@ -222,7 +238,7 @@ enum status replicas_greet(struct replication *self, struct bytes bytes, const c
     if (message_read(bytes, &greeting, sizeof greeting) != STATUS_OK)
         return STATUS_DAMAGED;
     const char *host = greeting.host[0] ? greeting.host : peer_host;
-    if (greeting.version != PROTOCOL_VERSION || greeting.node == 0 ||
+    if (greeting.version != PROTOCOL_VERSION || greeting.node == 0 || greeting.offer > INT64_MAX ||
         !history_is_valid(&greeting.holding.history) ||
         !address_set(&address, host, strnlen(host, sizeof greeting.host), greeting.port))
         return fail_bad_message();

@@ -32,21 +32,19 @@ static void rest(struct replication *self, uint64_t turn, uint64_t until_ns)
 
 /* ---- The thread. These are called with the mutex held, and let it go while they work. ---- */
 
-static enum status begin_term(struct replication *self, uint64_t turn)
+static enum status begin_term(struct replication *self, uint64_t turn, uint64_t epoch)
 {
     struct history history = self->record.history;
     bool was_open = self->is_open;
-    uint64_t last_epoch = replicas_last_epoch(self);
     bool is_chosen = self->is_promoted || self->options.min_replicas > 0;
     pthread_mutex_unlock(&self->mutex);
     enum status status =
         self->applier || engine_is_torn(self->engine) ? following_prepare(self) : STATUS_OK;
     if (status == STATUS_OK && !was_open)
         status = store_sync(self->store);
-    history_begin_term(&history, history.lineage ? store_logged(self->store) : 0, is_chosen,
-                       last_epoch);
+    history_begin_term(&history, history.lineage ? store_logged(self->store) : 0, epoch);
     if (status == STATUS_OK)
-        status = node_save_history(self, turn, &history);
+        status = node_save_history(self, turn, &history, false);
     if (status == STATUS_IO && !is_chosen && !was_open) { /* a full disk stops no start */
         log_warning("%s", status_message());
         status = STATUS_OK;
@@ -79,10 +77,11 @@ static enum status catch_up(struct replication *self, uint64_t turn)
 
 static enum status lead(struct replication *self, uint64_t turn)
 {
+    uint64_t epoch;
     if (self->has_source)
         return catch_up(self, turn);
-    if (replicas_allow_term(self))
-        return begin_term(self, turn);
+    if (replicas_allow_term(self, &epoch))
+        return begin_term(self, turn, epoch);
     self->settled_turn = turn;
     pthread_cond_broadcast(&self->changed);
     if (replicas_review(self)) {
@@ -241,8 +240,10 @@ static enum status load_role(struct replication *self)
     if (node_is_replica(self))
         log_info("this server is a replica of %s port %u", record->primary.host,
                  record->primary.port);
-    return !node_is_replica(self) && replicas_allow_term(self) ? begin_term(self, self->turn)
-                                                               : STATUS_OK;
+    uint64_t epoch;
+    return !node_is_replica(self) && replicas_allow_term(self, &epoch)
+               ? begin_term(self, self->turn, epoch)
+               : STATUS_OK;
 }
 
 enum status replication_start(const struct replication_options *options, struct engine *engine,

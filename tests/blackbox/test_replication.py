@@ -219,6 +219,30 @@ def test_a_replica_keeps_its_promise_to_a_primary_that_lives_on(node):
     assert code(old, "BF.EXISTS", "f", "x") == "NOREPLICAS"
 
 
+def test_a_term_that_began_on_stale_greetings_outranks_no_later_one(node, tmp_path):
+    clock = FakeClock(tmp_path)
+    clock.set_error(3600)
+    old = node(*GUARDED, env=clock.env())
+    cable = Cable(old)
+    first, second = node("--replicaof", cable.address, *GUARDED), replica_of(node, old, *GUARDED)
+    first.await_step()
+    second.daemon.kill(), cable.cut()
+    assert code(old, "BF.ADD", "f", "unconfirmed") == "UNCONFIRMED"
+    old.restart()
+    cable.mend()
+    eventually(lambda: old.info("connected_slaves") == "1")
+    time.sleep(0.1)
+    with old.stopped():  # with a greeting in its socket
+        second.start()
+        second("REPLICAOF", "NO", "ONE")
+        first.follow(second)
+        eventually(lambda: second("BF.ADD", "f", "x"))
+    time.sleep(0.2)
+    second.daemon.kill()
+    first.follow(old)
+    assert eventually(lambda: old("BF.MEXISTS", "f", "x", "unconfirmed")) == [1, 0]
+
+
 def test_a_promoted_replica_waits_out_its_sibling(node):
     old = node()
     first, second = replica_of(node, old), replica_of(node, old)
