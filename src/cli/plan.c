@@ -25,6 +25,7 @@ static enum status run_plan(struct invocation *call)
     const struct report_row rows[] = {
         {"kind", REPORT_TEXT, .text = filter_kind_name(spec.kind)},
         {"capacity", REPORT_COUNT, .count = spec.capacity},
+        {"max_keys", REPORT_COUNT, .count = filter_max_keys(&spec)},
         {"error_rate", REPORT_REAL, .real = spec.error_rate},
         {"bits_per_key", REPORT_REAL,
          .real = 8.0 * (double)layer.size_bytes / (double)spec.capacity},

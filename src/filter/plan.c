@@ -68,3 +68,17 @@ enum status plan_next_layer(const struct filter *filter, struct layer_state *con
         return fail_with(STATUS_FULL, "the filter is full: %s", status_message());
     return status;
 }
+
+uint64_t filter_max_keys(const struct filter_spec *spec)
+{
+    const struct filter outline = {.spec = *spec, .layout = layout_of(spec->kind)};
+    struct layer_state states[FILTER_MAX_LAYERS], *layers[FILTER_MAX_LAYERS];
+    uint64_t n_keys = 0;
+    struct layer next;
+    for (size_t i = 0; plan_next_layer(&outline, layers, i, &next) == STATUS_OK; i++) {
+        states[i].layer = next;
+        layers[i] = &states[i];
+        n_keys += next.capacity;
+    }
+    return n_keys;
+}

@@ -28,3 +28,10 @@ static inline double plan_floor(uint64_t n_keys)
 {
     return ldexp((double)n_keys, -64);
 }
+
+/* What a layer adds to its filter's rate once it is full. */
+static inline double plan_full_rate(const struct layer *layer)
+{
+    return layout_of(layer->shape.kind)->rate(&layer->shape, (double)layer->capacity) +
+           plan_floor(layer->capacity);
+}

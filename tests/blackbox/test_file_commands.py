@@ -258,6 +258,12 @@ def test_plan_gives_the_size_that_build_makes(tmp_path, kind):
     assert plan(*shape)["host_bytes"] == info(build(tmp_path / "f", [1], *shape))["table_bytes"]
 
 
+def test_plan_and_info_say_how_far_a_filter_grows(tmp_path):
+    shape = ["--capacity", "1M", "--error", "1e-12"]
+    assert plan(*shape, "--growing")["max_keys"] == 4_611_687
+    assert plan(*shape)["max_keys"] == info(build(tmp_path / "f", [1], *shape))["max_keys"] == 10**6
+
+
 def test_plan_places_a_filter_larger_than_any_machine():
     shape = ["--capacity", "1e13", "--error", "1e-3"]
     whole = plan(*shape)

@@ -204,6 +204,8 @@ def test_info_has_the_specified_fields(call):
     assert info["fill"] == pytest.approx(0.5, abs=0.01)
     assert 0 < info["estimated_error_rate"] < 1e-7
     assert info["host_bytes"] > 40_000 and info["card_bytes"] == 0
+    call("BF.RESERVE", "g", "1e-9", 1000)
+    assert call.fields("FD.INFO", "g")["max_keys"] == 4_611_686_019
 
 
 def test_selftest_skips_what_needs_a_card(serve):

@@ -129,6 +129,27 @@ static uint64_t capacity_at(const struct filter_spec *spec, struct layer_state *
     return plan_capacity(spec, index, &layers[index - 1]->layer);
 }
 
+/* For a layer whose share does not cover its own digests' collisions. Those of all layers then get
+ * a quarter of the whole rate, or what is left of it, and the last layer is cut to fit. */
+static enum status plan_near_floor(const struct filter_spec *spec,
+                                   struct layer_state *const *layers, size_t index, bool is_ended,
+                                   struct layer *out)
+{
+    double left = spec->error_rate / (spec->window_ms ? WINDOW_GENERATIONS : 1);
+    double room = ceil(ldexp(left / 4, 64));
+    for (size_t i = 0; i < index; i++) {
+        left -= plan_full_rate(&layers[i]->layer);
+        room -= (double)layers[i]->layer.capacity;
+    }
+    double rate = left / 128; /* halving a table's rate costs only 1.5 bits a key */
+    room = fmin(room, ldexp(left - rate, 64));
+    if (is_ended || room < 1)
+        return fail_with(STATUS_FULL,
+                         "with 64-bit digests, more keys would pass its error rate of %g",
+                         spec->error_rate);
+    return size_layer(min_u64(capacity_at(spec, layers, index), (uint64_t)room), rate, out);
+}
+
 static enum status plan(const struct filter_spec *spec, struct layer_state *const *layers,
                         size_t index, struct layer *out)
 {
@@ -136,13 +157,17 @@ static enum status plan(const struct filter_spec *spec, struct layer_state *cons
     double share = spec->window_ms ? generation_share(spec, index) / WINDOW_GENERATIONS
                                    : growth_share(spec, index);
     double rate = spec->error_rate * share, floor = plan_floor(capacity);
-    if (rate > floor)
+    bool follows_cut =
+        index > 1 && layers[index - 1]->layer.capacity < capacity_at(spec, layers, index - 1);
+    if (rate > floor && !follows_cut)
         return size_layer(capacity, rate - floor, out);
+    if (index > 0)
+        return plan_near_floor(spec, layers, index, follows_cut, out);
 
     /* With an absurd capacity, the size is the more useful complaint. */
     if (rate > plan_floor(1) && size_layer(capacity, rate, out) != STATUS_OK)
         return STATUS_NO_MEMORY;
-    return fail_with(index == 0 ? STATUS_INVALID : STATUS_FULL,
+    return fail_with(STATUS_INVALID,
                      "an error rate of %g is out of reach for %" PRIu64
                      " keys with 64-bit digests: the floor is %.3g",
                      spec->error_rate, capacity, floor / share);

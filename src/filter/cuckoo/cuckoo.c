@@ -14,11 +14,6 @@ static double rate_of(const struct layer_shape *shape, double n_keys)
     return fmin(1, 2 * (n_keys / (double)shape->n_cells) / ldexp(255, shape->tag_bits - 8));
 }
 
-static double full_rate(const struct layer *layer)
-{
-    return rate_of(&layer->shape, (double)layer->capacity) + plan_floor(layer->capacity);
-}
-
 static void finish_shape(struct layer *layer)
 {
     struct layer_shape *shape = &layer->shape;
@@ -50,8 +45,8 @@ static double buckets_for(uint64_t capacity)
 
 /* Takes the narrowest tag that keeps the sum of the layers' rates within the spec's, and that
  * leaves enough of it for all further layers to follow at 32 bits. */
-static enum status plan(const struct filter_spec *spec, struct layer_state *const *layers,
-                        size_t index, struct layer *out)
+static enum status plan_tags(const struct filter_spec *spec, struct layer_state *const *layers,
+                             size_t index, struct layer *out)
 {
     uint64_t capacity = spec->capacity;
     double n_buckets = buckets_for(capacity);
@@ -66,7 +61,7 @@ static enum status plan(const struct filter_spec *spec, struct layer_state *cons
 
     double spent = 0;
     for (size_t i = 0; i < index; i++)
-        spent += full_rate(&layers[i]->layer);
+        spent += plan_full_rate(&layers[i]->layer);
     const struct layer_shape widest = {.n_cells = 1, .tag_bits = 32};
     double kept = spec->expansion ? FILTER_MAX_LAYERS * rate_of(&widest, 4) : 0;
 
@@ -82,7 +77,7 @@ static enum status plan(const struct filter_spec *spec, struct layer_state *cons
                               .capacity = capacity};
         finish_shape(out);
         bool final = given || bits == 32;
-        if (spent + full_rate(out) + (final ? 0 : kept) <= spec->error_rate)
+        if (spent + plan_full_rate(out) + (final ? 0 : kept) <= spec->error_rate)
             return STATUS_OK;
         if (final)
             break;
@@ -93,7 +88,18 @@ static enum status plan(const struct filter_spec *spec, struct layer_state *cons
     return fail_with(STATUS_INVALID,
                      "an error rate of %g is out of reach for a cuckoo filter with %u-bit tags: "
                      "the floor is %.3g",
-                     spec->error_rate, bits, full_rate(out));
+                     spec->error_rate, bits, plan_full_rate(out));
+}
+
+/* A smaller step has fewer digests to collide with, and may still fit the rate. */
+static enum status plan(const struct filter_spec *spec, struct layer_state *const *layers,
+                        size_t index, struct layer *out)
+{
+    struct filter_spec tried = *spec;
+    enum status status = plan_tags(&tried, layers, index, out);
+    while (status == STATUS_FULL && (tried.expansion /= 2) > 0)
+        status = plan_tags(&tried, layers, index, out);
+    return status;
 }
 
 /* ---- Reading ---- */

@@ -69,6 +69,7 @@ static void reply_info(struct call *call, const struct entry_info *info)
         {"passed_share", .real = &info->passed_share},
         {"read_only", .count = info->read_only},
         {"window_norenew", .count = info->spec.no_renew},
+        {"max_keys", .count = filter_max_keys(&info->spec)},
     };
     resp_map(&call->reply, COUNT_OF(fields));
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
@@ -102,7 +103,7 @@ const struct command filter_commands[] = {
     {"FD.MERGE", run_merge, 2, ARGS_ANY, CMD_WRITES | CMD_SLOW, .names = NAMES_ALL,
      .usage = "name source [source ...]",
      .summary = "Adds all the keys of Bloom filters of the same shape."},
-    {"FD.INFO", run_info, 1, 1, CMD_LOOKUP, .names = NAMES_FIRST, .usage = "name",
+    {"FD.INFO", run_info, 1, 1, CMD_LOOKUP | CMD_SLOW, .names = NAMES_FIRST, .usage = "name",
      .summary = "Describes a filter."},
     {0},
 };

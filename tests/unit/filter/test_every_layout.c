@@ -87,6 +87,28 @@ TEST(a_key_is_found_once_its_lines_are_planted)
     for_each_sample(check_key_lines);
 }
 
+static void check_probed_lines(const struct layout *layout, struct filter_spec spec)
+{
+    struct filter *full = make_filter(spec), *sparse = make_filter(spec);
+    const struct layer *from = filter_layer(full, 0), *to = filter_layer(sparse, 0);
+    add_keys(full, 0, CAPACITY, NULL);
+    for (uint64_t key = 0; layout->probed_lines && key < CAPACITY; key += 10) {
+        uint64_t lines[LAYOUT_MAX_KEY_LINES];
+        memset(to->table, 0, to->size_bytes);
+        for (size_t i = layout->probed_lines(&to->shape, digest_of(key), lines); i-- > 0;)
+            memcpy((char *)to->table + lines[i] * LINE_BYTES,
+                   (char *)from->table + lines[i] * LINE_BYTES, LINE_BYTES);
+        assert_int_equal(count_present(sparse, key, 1), 1);
+    }
+    filter_free(full);
+    filter_free(sparse);
+}
+
+TEST(a_lookup_needs_only_its_probed_lines)
+{
+    for_each_sample(check_probed_lines);
+}
+
 /* The first keys go in twice, since copies are where two ideas of room would part. */
 static void check_room(const struct layout *layout, struct filter_spec spec)
 {
@@ -163,6 +185,7 @@ int main(void)
         cmocka_unit_test(rows_are_whole_and_have_names_of_their_own),
         cmocka_unit_test(a_planned_shape_is_valid_for_its_layout_alone),
         cmocka_unit_test(a_key_is_found_once_its_lines_are_planted),
+        cmocka_unit_test(a_lookup_needs_only_its_probed_lines),
         cmocka_unit_test(every_way_of_adding_sees_the_same_room),
         cmocka_unit_test(a_layout_with_no_writes_answers_lookups_and_refuses_the_rest),
     };
