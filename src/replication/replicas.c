@@ -9,7 +9,7 @@
 #define LISTED_NS (10000 * MS_NS)
 
 #define EACH_REPLICA(each, self)                                                                   \
-    for (__typeof__(&(self)->replicas[0]) each = (self)->replicas;                                 \
+    for (__typeof__ (&(self)->replicas[0])(each) = (self)->replicas;                               \
          (each) < (self)->replicas + REPLICATION_MAX_REPLICAS; (each)++)                           \
         if ((each)->node != 0)
 

@@ -23,28 +23,28 @@ bool replication_may_follow(const struct replication_options *options, const cha
 /* Borrows the engine and the strings. A node that has never replicated writes no file. */
 enum status replication_start(const struct replication_options *options, struct engine *engine,
                               struct replication **out);
-void replication_stop(struct replication *replication); /* NULL is fine */
+void replication_stop(struct replication *self); /* NULL is fine */
 
-const struct standing *replication_standing(const struct replication *replication);
+const struct standing *replication_standing(const struct replication *self);
 
 /* Why a lookup or a write is refused, as an error that starts with its code. */
-const char *replication_refusal(struct replication *replication, bool writes);
+const char *replication_refusal(struct replication *self, bool writes);
 
 /* Blocks until the role is stored, and with `awaits` briefly for it to take hold. NULL makes this
  * node a primary. */
-enum status replication_set_primary(struct replication *replication, const struct address *primary,
+enum status replication_set_primary(struct replication *self, const struct address *primary,
                                     bool awaits);
 
 /* ---- What replicas ask: replicas.c. STATUS_BUSY asks them to greet again. ---- */
 
 /* `peer_host` is where the greeting came from. */
-enum status replicas_greet(struct replication *replication, struct bytes greeting,
-                           const char *peer_host, struct holding *out);
-enum status replicas_hear(struct replication *replication, struct bytes pulse, struct grant *out);
-size_t replicas_count_at(struct replication *replication, uint64_t position);
+enum status replicas_greet(struct replication *self, struct bytes greeting, const char *peer_host,
+                           struct holding *out);
+enum status replicas_hear(struct replication *self, struct bytes pulse, struct grant *out);
+size_t replicas_count_at(struct replication *self, uint64_t position);
 
 /* Both block, the first for a moment even if there is nothing new. `out` must be empty. */
-enum status replicas_read_log(struct replication *replication, uint64_t token, uint64_t position,
+enum status replicas_read_log(struct replication *self, uint64_t token, uint64_t position,
                               struct buffer *out, bool *is_cut);
-enum status replicas_read_piece(struct replication *replication, uint64_t token,
-                                uint64_t file_number, uint64_t offset, struct buffer *out);
+enum status replicas_read_piece(struct replication *self, uint64_t token, uint64_t file_number,
+                                uint64_t offset, struct buffer *out);

@@ -47,4 +47,4 @@ struct replication_report {
 struct replication;
 
 /* Any thread may call, and it waits for nothing. */
-void replication_report(struct replication *replication, struct replication_report *out);
+void replication_report(struct replication *self, struct replication_report *out);
