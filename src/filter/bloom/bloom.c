@@ -184,9 +184,28 @@ static void add_stats(const struct layer_state *state, struct filter_stats *stat
 
 /* The last stage goes first: keys that come from a sieve are known to pass the first one, so only
  * the others can rule them out. */
+/* A lone key has no others to hide its waits for memory, so it asks for all its blocks at once. */
+static bool has_key(const struct layer *layer, uint64_t digest)
+{
+    uint64_t passes = 1;
+    for (unsigned stage = 0; stage < layer->shape.n_stages; stage++) {
+        uint64_t hash = bloom_stage_hash(digest, stage), pattern = bloom_pattern(hash);
+        const uint64_t *block = (const void *)layer_stage(layer, stage);
+        block += bloom_block(hash, layer->shape.n_cells) * BLOOM_BLOCK_WORDS;
+#pragma GCC unroll 8
+        for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)
+            passes &= block[word] >> bloom_bit(pattern, word);
+    }
+    return passes;
+}
+
 static void query(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
                   size_t n_keys, struct chunk_bits *passed)
 {
+    if (n_keys == 1) {
+        passed->words[0] = has_key(layer, *digests);
+        return;
+    }
     uint64_t hashes[CHUNK_KEYS];
     unsigned stage = layer->shape.n_stages - 1U;
     for (size_t i = 0; stage > 0 && i < n_keys; i++)
