@@ -5,6 +5,7 @@ project(filterd VERSION 0.1.0 LANGUAGES C
 option(FILTERD_CUDA "Use CUDA if nvcc is found" ON)
 option(FILTERD_TESTS "Build the tests if cmocka is found" ON)
 option(FILTERD_TEST_MANAGED "Let tests allocate managed memory on a real card" OFF)
+option(FILTERD_WHEEL "Insist on the Python extension, which is otherwise built if it can be" OFF)
 option(FILTERD_WERROR "Treat warnings as errors" OFF)
 set(FILTERD_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
@@ -31,6 +32,10 @@ add_subdirectory(src/input)
 add_subdirectory(src/cli)
 
 include(cmake/install.cmake)
+# Python cannot load a sanitizer's code unless its runtime is preloaded.
+if(FILTERD_WHEEL OR NOT FILTERD_SANITIZE)
+  add_subdirectory(python/native)
+endif()
 
 if(FILTERD_TESTS AND CMOCKA_FOUND)
   enable_testing()

@@ -8,8 +8,11 @@ import pytest
 ROOT = Path(__file__).parents[2]
 sys.path[:0] = [str(ROOT / "python" / "src"), str(ROOT / "tests" / "blackbox")]
 
+from harness import BUILD, Daemon  # noqa: E402
+
+sys.path.insert(0, str(BUILD / "python" / "native"))
+
 import filterd  # noqa: E402
-from harness import Daemon  # noqa: E402
 
 
 @pytest.fixture(scope="session")

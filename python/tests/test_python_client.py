@@ -242,6 +242,13 @@ def test_no_key_is_deleted_twice_when_the_first_filter_comes_back(client, shared
     assert client.filter("f").contains([1, 2]).all()
 
 
+def test_a_refused_connection_says_how_to_start_a_daemon():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        with pytest.raises(redis.ConnectionError, match="refused.*`filterd serve`"):
+            filterd.Client(port=unheard.getsockname()[1]).filter("f")
+
+
 def test_a_password_over_tls(tmp_path):
     command = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=server"

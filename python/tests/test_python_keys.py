@@ -1,11 +1,18 @@
 """Every form of a key is the key that BF.* and `filterd build` mean, or is refused."""
 
 import hashlib
+import io
+import itertools
 import random
+import sys
+import tracemalloc
 import uuid
+from collections.abc import Iterator
 
 import filterd
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from harness import ReplyError, run
@@ -15,6 +22,15 @@ DIGESTS = [hashlib.sha1(b"%d" % i).digest() for i in range(5)] + [
     b"\xfe" * 18 + bytes(2),
     bytes(20),
 ]
+
+
+@pytest.fixture(params=["daemon", "in process"])
+def make(request, client, raw):
+    """Makes an empty filter of a key type."""
+    if request.param == "daemon":
+        return lambda **more: client.reserve(str(raw("DBSIZE")), 1000, 1e-8, **more)
+    pytest.importorskip("filterd_native", reason="this build has no Python extension")
+    return lambda **more: filterd.create(1000, 1e-8, **more)
 
 
 def sliced(values, type):
@@ -42,6 +58,12 @@ def text_forms(words):
     yield from (np.array(encoded), np.array(encoded, "S400"), np.repeat(np.array(words), 2)[::2])
     yield from arrow_forms(words, pa.string(), pa.large_string(), pa.string_view())
     yield from arrow_forms(encoded, pa.binary(), pa.large_binary(), pa.binary_view())
+    for type in (pa.string_view(), pa.binary_view()):
+        yield pa.DictionaryArray.from_arrays(range(len(words)), pa.array(words, type))
+    for dtype in (object, "string[python]", "string[pyarrow]", "category"):
+        yield pd.Series(words, dtype=dtype)
+    yield from (pl.Series(["", *words])[1:], pl.Series(words, dtype=pl.Categorical))
+    yield pl.Series(encoded)
 
 
 def binary_forms(keys):
@@ -55,10 +77,17 @@ def check_forms(client, raw, key_type, texts, forms):
     """BF.MADD adds every other key, from its text."""
     keys = client.reserve(f"{key_type}{raw('DBSIZE')}", 1000, 1e-9, key_type=key_type)
     raw("BF.MADD", keys.name, *texts[::2])
+    targets = [keys]
+    if filterd._native.core:
+        targets.append(filterd.create(1000, 1e-9, key_type=key_type))
+        for text in texts[::2]:
+            targets[1].add(text)
     for form in forms:
-        present = keys.contains(form)
-        assert present.dtype == bool
-        assert present.tolist() == [i % 2 == 0 for i in range(len(texts))], form
+        copies = itertools.tee(form) if isinstance(form, Iterator) else [form] * 2
+        for target, copy in zip(targets, copies, strict=False):
+            present = target.contains(copy)
+            assert present.dtype == bool
+            assert present.tolist() == [i % 2 == 0 for i in range(len(texts))], form
 
 
 @pytest.mark.parametrize("words", [WORDS, WORDS[:3], ["ab", "cd", "ef"]])
@@ -167,8 +196,8 @@ def test_a_list_that_no_numpy_type_holds(client, raw):
         ("int", [True], "bool"),
         ("int", [0, 2**64], r"keys\[1\] is not from"),
         ("int", [-(2**63) - 1], r"keys\[0\] is not from"),
-        ("int", ["1", "1_0"], r"keys\[1\].*not a decimal"),
-        ("int", ["1", "17.5"], r"keys\[1\].*not a decimal"),
+        ("int", ["1", "1_0"], r"(keys\[1\]|key 2).*not a decimal"),
+        ("int", ["1", "17.5"], r"(keys\[1\]|key 2).*not a decimal"),
         ("int", [f"{2**53}.0"], "rounded"),
         ("int", [bytes(8)], "not a decimal"),
         ("int", np.zeros((2, 2), int), "one dimension"),
@@ -181,22 +210,81 @@ def test_a_list_that_no_numpy_type_holds(client, raw):
         ("text", ["\ud800"], "surrogate"),
         ("text", np.zeros(2, "i4,i4"), "cannot be keys"),
         ("text", np.arange(3), "has text keys"),
-        ("text", "oak", "single key"),
+        ("text", memoryview(b"oak"), "single key"),
+        ("text", io.StringIO("oak\n"), r"line ends.*read\(\).splitlines"),
+        ("text", io.BytesIO(b"oak\n"), "line ends"),
+        ("text", ["a", b"b"], "bytes, str"),
+        ("text", pd.Series(["a", None], dtype=object), "null"),
+        ("text", pd.Series(["a", None]), "null"),
+        ("text", pl.Series(["a", None]), "null"),
+        ("text", 7, "has text keys"),
+        ("int", True, "bool"),
+        ("int", 2**64, "is not from"),
+        ("int", pd.Series([1, None], dtype="Int64"), "null"),
+        ("int", pl.Series([1, None]), "null"),
+        ("int", [uuid.UUID(int=1)], "not a decimal"),
         ("hex", [1], "has hex keys"),
-        ("hex", ["abcd", "abcg"], r"keys\[1\].*not hex"),
-        ("hex", ["abcd", "ab", "abcdef"], "one length"),
+        ("hex", ["abcd", "abcg"], r"(keys\[1\]|key 2).*not hex"),
+        ("hex", ["abcd", "ab", "abcdef"], "one length|keys have 4"),
         ("hex", ["abc", "def"], "even number"),
-        ("hex", [""], "empty"),
+        ("hex", [""], "empty|0 hex digits"),
         ("hex", [b"abcd"], "digits or binary"),
         ("hex", [b"0xab"], "digits or binary"),
     ],
 )
-def test_a_misfit_is_refused_before_anything_is_added(client, key_type, keys, message):
-    target = client.reserve("f", 100, 1e-6, key_type=key_type)
+def test_a_misfit_is_refused_before_anything_is_added(make, key_type, keys, message):
+    target = make(key_type=key_type)
     for call in (target.contains, target.add):
         with pytest.raises((TypeError, ValueError), match=message):
             call(keys)
     assert target.info().keys == 0
+
+
+def test_one_key_gets_a_bool(make):
+    for key_type, keys in [
+        ("text", ["oak", b"ash", bytearray(b"elm"), np.str_("fir"), ""]),
+        ("int", [7, -1, 2**63, np.uint8(9), "12"]),
+        ("hex", ["ab" * 16, bytes(16), uuid.UUID(int=1)]),
+    ]:
+        target = make(key_type=key_type, kind="cuckoo")
+        for key in keys:
+            assert key not in target and target.add(key) is True
+            assert key in target and target.contains(key) is True and target.contains([key])[0]
+            assert target.delete(key) is True and target.contains(key) is False
+        with pytest.raises(TypeError):
+            keys in target  # noqa: B015
+
+
+@pytest.mark.parametrize("key_type", ["text", "hex"])
+def test_a_uuid_is_the_key_that_it_spells(make, key_type):
+    uuids = [uuid.UUID(bytes=digest[:16]) for digest in DIGESTS]
+    target = make(key_type=key_type)
+    target.add([str(each) for each in uuids[::2]])
+    arrow = pa.array([each.bytes for each in uuids[:1] + uuids], pa.uuid())[1:]
+    for form in (uuids, arrow, pd.Series(uuids), pl.Series(uuids, dtype=pl.Object)):
+        assert target.contains(form).tolist() == [i % 2 == 0 for i in range(len(uuids))]
+
+
+@pytest.mark.parametrize("has_arrow", [True, False])
+def test_series_are_neither_padded_nor_taken_for_floats(make, monkeypatch, has_arrow):
+    words = ["a\0", "x" * 100_000, *map(str, range(500))]
+    series, with_null, target = pl.Series(words), pd.Series([1, None], dtype="Int64"), make()
+    if not has_arrow:
+        monkeypatch.setitem(sys.modules, "pyarrow", None)
+    tracemalloc.start()
+    target.add(series)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 5e6
+    assert target.contains(words).all() and "a" not in target
+    with pytest.raises((TypeError, ValueError), match="null"):
+        make(key_type="int").add(with_null)
+
+
+def test_a_window_may_be_a_numpy_number(make):
+    assert make(window_seconds=np.int64(60)).info().window_seconds == 60
+    with pytest.raises(ValueError, match="whole number"):
+        make(window_seconds=0.5)
 
 
 def test_digests_of_another_length_are_refused(client):

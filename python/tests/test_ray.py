@@ -1,5 +1,6 @@
 """Shards on a local Ray cluster of three nodes."""
 
+import itertools
 import os
 import random
 import shutil
@@ -236,8 +237,37 @@ def test_digests_are_not_sent_to_a_filter_of_another_key_type(cluster, monkeypat
     assert target.contains(keys).all()
 
 
+def test_records_are_judged_as_on_one_daemon_and_receipts_outlast_a_cut_add(
+    cluster, client, monkeypatch
+):
+    pytest.importorskip("filterd_native", reason="this build has no Python extension")
+    monkeypatch.setattr("filterd.ray._sharded._SLICE_RECORD_BYTES", 4000)
+    rng = random.Random(6)
+    texts = [" ".join(rng.choices("abcdefghij", k=rng.randrange(15))) for _ in range(500)]
+    sharded, whole = (c.reserve("texts", 1e4, 1e-9, key_type="words:3") for c in (cluster, client))
+    expected = whole.add_records(texts, 0.5)
+    assert np.array_equal(sharded.add_records(pa.array(texts), 0.5), expected)
+    assert np.array_equal(sharded.count_records(texts), whole.count_records(texts))
+
+    apply, n_adds = sharded._apply_digests, itertools.count()
+
+    def fail_amid_keys(command, digests, key_format):
+        if command == "FD.MADD" and next(n_adds) == 1:
+            apply(command, digests[: len(digests) * 3 // 4], key_format)
+            raise filterd.ShardError("down")
+        return apply(command, digests, key_format)
+
+    sharded.clear()
+    monkeypatch.setattr(sharded, "_apply_digests", fail_amid_keys)
+    with pytest.raises(filterd.ShardError):
+        sharded.add_records(texts, 0.5, receipts=range(500))
+    for _ in range(2):
+        assert np.array_equal(sharded.add_records(texts, 0.5, range(500)).added, expected.added)
+
+
 def test_a_filter_is_made_on_all_shards_or_none(cluster):
-    with pytest.raises(ValueError, match="cannot have words:13 keys"):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ImportError, match="filterd-native"):
+        patch.setattr("filterd._native.core", None)
         cluster.reserve("once", 100, 0.01, key_type="words:13")
     cluster.reserve("once", 100, 0.01)
     with pytest.raises(filterd.Error, match="exists"):

@@ -1,4 +1,4 @@
-"""A client for filterd: arrays of keys go in, and NumPy arrays of answers come out."""
+"""Filters in this process or on a daemon: keys go in, and NumPy arrays of answers come out."""
 
 from ._client import Client, Filter
 from ._errors import (
@@ -10,7 +10,11 @@ from ._errors import (
     WriteError,
 )
 from ._interface import BaseClient, BaseFilter, GroupAnswers, Info, RecordAnswers, RecordCounts
+from ._local import LocalFilter, create
+from ._local import open as open  # not in __all__, where it would hide the built-in
+from ._native import VERSION
 
+__version__ = VERSION
 __all__ = [
     "BaseClient",
     "BaseFilter",
@@ -21,9 +25,11 @@ __all__ = [
     "FilterReplacedError",
     "GroupAnswers",
     "Info",
+    "LocalFilter",
     "NoSuchFilterError",
     "RecordAnswers",
     "RecordCounts",
     "ShardError",
     "WriteError",
+    "create",
 ]

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from multiprocessing.context import get_spawning_popen
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +15,6 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from ._errors import FilterLostError, FilterReplacedError, NoSuchFilterError, WriteError
-from ._inputs import Keys, read
 from ._interface import (
     BaseClient,
     BaseFilter,
@@ -22,9 +23,7 @@ from ._interface import (
     Info,
     RecordAnswers,
     RecordCounts,
-    check_share,
 )
-from ._key_types import pack_records
 from ._packed import (
     Argument,
     Bools,
@@ -32,7 +31,6 @@ from ._packed import (
     Packed,
     Records,
     Varied,
-    join,
     spans,
     split,
     unpack_bits,
@@ -62,6 +60,19 @@ def in_parallel(
         return list(threads.map(work, items))
 
 
+def pickle_recipe(
+    kind: type, arguments: tuple[Any, ...], options: dict[str, Any]
+) -> tuple[Any, ...]:
+    """A pickle may end up in a file, so a password goes only to a child that is being started."""
+    secrets = [name for name, value in options.items() if "password" in name and value]
+    if secrets and get_spawning_popen() is None:
+        raise TypeError(
+            f"a pickle of this client would hold its {secrets[0]}: pass it to a worker as that "
+            "starts, make a client there, or use a credential_provider that looks the password up"
+        )
+    return partial(kind, **options), arguments
+
+
 class Client(BaseClient["Filter"]):
     """A pool of connections to one daemon. Threads may share it.
 
@@ -81,10 +92,15 @@ class Client(BaseClient["Filter"]):
     ) -> None:
         if connections < 1 or request_bytes < 1:
             raise ValueError("connections and request_bytes must be 1 or more")
+        sizes = {"connections": connections, "request_bytes": request_bytes}
+        self._settings = (host, port), {**sizes, **options}
         options = {"protocol": 2, "socket_timeout": 300, "retry": Retry(NoBackoff(), 0), **options}
         self._redis = redis.Redis(host, port, **options)
         self._n_connections = connections
         self._request_bytes = request_bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle_recipe(type(self), *self._settings)
 
     def close(self) -> None:
         self._redis.close()
@@ -104,7 +120,15 @@ class Client(BaseClient["Filter"]):
     def _send(self, command: Sequence[Argument]) -> Any:
         """Sends it once. Redis.execute_command would resend it after a failure."""
         pool: Any = self._redis.connection_pool
-        connection = pool.get_connection()
+        try:
+            connection = pool.get_connection()
+        except redis.ConnectionError as error:
+            if not isinstance(error.__context__, ConnectionRefusedError):
+                raise
+            raise redis.ConnectionError(
+                f"{error} Start a daemon with `filterd serve`, or use filterd.create(), "
+                "which needs none."
+            ) from error.__context__
         try:
             connection.send_packed_command(connection.pack_commands([command]))
             return connection.read_response(disable_decoding=True)
@@ -132,9 +156,7 @@ class Filter(BaseFilter):
     def clear(self) -> None:
         self._client._send(["FD.CLEAR", self.name])
 
-    def count_records(self, records: Keys) -> RecordCounts:
-        """The daemon cuts each text into keys, as the filter's type says, and counts them."""
-        parts = pack_records(read(records))
+    def _count_records(self, parts: Sequence[Packed]) -> RecordCounts:
         counts = np.empty((2, sum(map(len, parts))), np.int64)
 
         def count(piece: tuple[slice, Packed]) -> None:
@@ -146,23 +168,21 @@ class Filter(BaseFilter):
         in_parallel(count, split(parts, limit_bytes) or _NO_RECORDS, self._client._n_connections)
         return RecordCounts(*counts)
 
-    def add_records(
-        self, records: Keys, max_seen: float = 1.0, receipts: Keys | None = None
+    def _add_records(
+        self, parts: Sequence[Packed], max_seen: float, receipts: Packed | None
     ) -> RecordAnswers:
-        """Takes the texts in order, and adds one if at most `max_seen` of its keys are present.
-
-        `receipts` has an integer for each, such as a hash of where it came from. A record that was
-        added with its receipt is reported as added whenever the two come again.
-        """
-        share = check_share(max_seen)
-        parts = pack_records(read(records))
         n_records = sum(map(len, parts))
-        numbers = None if receipts is None else _pack_receipts(receipts, n_records)
         added, counts = np.empty(n_records, np.bool_), np.empty((2, n_records), np.int64)
         for place, texts in split(parts, self._client._request_bytes) or _NO_RECORDS:
-            command: list[Argument] = ["FD.MADD", self.name, *texts.arguments(), "MAXSEEN", share]
-            if numbers is not None:
-                command += ["RECEIPTS", numbers.cut(place.start, place.stop).data.data]
+            command: list[Argument] = [
+                "FD.MADD",
+                self.name,
+                *texts.arguments(),
+                "MAXSEEN",
+                max_seen,
+            ]
+            if receipts is not None:
+                command += ["RECEIPTS", receipts.cut(place.start, place.stop).data.data]
             with _writing(place.start, n_records, "records"):
                 bitmap, pairs = self._client._send(command)
             added[place] = unpack_bits(bitmap, len(texts))
@@ -222,16 +242,6 @@ class Filter(BaseFilter):
             answers.added[start:end] = unpack_bits(added, end - start)
             answers.hits[start:end] = np.frombuffer(hits, "<u4")
         return answers
-
-
-def _pack_receipts(receipts: Keys, n_records: int) -> Packed:
-    column = read(receipts)
-    if column.parts and column.form != "int":
-        raise TypeError("receipts must be integers")
-    numbers = join(column.parts)
-    if len(numbers) != n_records:
-        raise ValueError(f"there are {len(numbers)} receipts for {n_records} records")
-    return numbers
 
 
 def _parse_info(reply: Any) -> Info:

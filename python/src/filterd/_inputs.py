@@ -1,17 +1,23 @@
 """Reading lists, NumPy arrays and Arrow arrays, without regard to any filter."""
 
 import array
+import binascii
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._packed import Fixed, Packed, Varied, join
+from ._packed import Fixed, Packed, Varied, Views, join
 
+Key = str | bytes | bytearray | int | np.integer[Any] | UUID
 Keys = Iterable[Any]
+
+_KEY_CLASSES = (str, bytes, bytearray, int, np.integer, UUID)
+_NULLS = "some keys are null: drop or fill them first"
 
 # Arrow chunks shorter than this, on average, cost less to copy than to send one by one.
 _MIN_CHUNK_KEYS = 16384
@@ -28,15 +34,60 @@ class Column:
 _NO_KEYS = Column("bytes", [])
 
 
-def read(keys: Keys) -> Column:
-    if isinstance(keys, str | bytes | bytearray | memoryview):
-        raise TypeError("keys must be an array or a list: put a single key in a list")
-    arrow = sys.modules.get("pyarrow")  # whoever has an Arrow array has imported it
+def is_single(keys: object) -> bool:
+    return isinstance(keys, _KEY_CLASSES)
+
+
+def plain(keys: Keys) -> Any:
+    """The same keys as a list, a NumPy array or an Arrow array."""
+    if is_single(keys) or isinstance(keys, memoryview):
+        raise TypeError("this call takes an array or a list: put a single key or record in a list")
+    if isinstance(keys, list):
+        return keys
+    if hasattr(keys, "readline"):
+        raise TypeError(
+            "a file's lines would keep their line ends: "
+            "pass file.read().splitlines(), or use `filterd build` or `filterd add`"
+        )
+    # Whoever has an array of one of these has imported it.
+    arrow, polars = sys.modules.get("pyarrow"), sys.modules.get("polars")
     if arrow and isinstance(keys, arrow.Array | arrow.ChunkedArray):
-        return _read_arrow(arrow, keys)
-    if hasattr(keys, "__array__"):
-        return _read_numpy(np.asanyarray(keys))
-    return _read_list(keys if isinstance(keys, list) else list(keys))
+        return keys
+    if polars and isinstance(keys, polars.Series):
+        return _from_polars(polars, keys)
+    values: Any = getattr(keys, "array", keys)  # of a pandas series or index
+    if arrow and hasattr(values, "__arrow_array__"):
+        return values.__arrow_array__()
+    if not hasattr(keys, "__array__"):
+        return list(keys)
+    found = np.asanyarray(keys)
+    if isinstance(found, np.ma.MaskedArray) and np.any(found.mask):
+        raise ValueError("some keys are masked: drop or fill them first")
+    if found.dtype.kind == "f" and np.isnan(found).any():  # as pandas gives integers with nulls
+        raise ValueError(_NULLS)
+    return found.tolist() if found.dtype.kind == "O" and found.ndim == 1 else np.asarray(found)
+
+
+def _from_polars(polars: Any, series: Any) -> Any:
+    """NumPy would pad its strings to the longest, and take their last NULs for padding."""
+    if series.null_count() > 0:
+        raise ValueError(_NULLS)
+    if series.dtype not in (polars.String, polars.Binary, polars.Categorical, polars.Enum):
+        return plain(series.to_numpy())
+    try:
+        import pyarrow
+    except ImportError:
+        return series.to_list()
+    return pyarrow.chunked_array(series)
+
+
+def read(keys: Keys) -> Column:
+    found = plain(keys)
+    if isinstance(found, list):
+        return _read_list(found)
+    if isinstance(found, np.ndarray):
+        return _read_numpy(found)
+    return _read_arrow(sys.modules["pyarrow"], found)
 
 
 def pack_ints(numbers: list[int]) -> Fixed:
@@ -82,14 +133,24 @@ def _read_list(keys: list[Any]) -> Column:
         (bool, np.timedelta64)
     ):
         return Column("int", [pack_ints(keys if types == {int} else list(map(int, keys)))])
-    names = ", ".join(sorted(each.__name__ for each in types))
-    raise TypeError(f"keys must be all str, all bytes or all int, but these are: {names}")
+    if all(issubclass(each, UUID) for each in types):
+        return _read_uuids(Fixed(np.frombuffer(b"".join(key.bytes for key in keys), np.uint8), 16))
+    names = sorted(each.__name__ for each in types)
+    has_nan = any(isinstance(key, float) and key != key for key in keys)
+    hint = f"; {_NULLS}" if has_nan or {"NoneType", "NAType"}.intersection(names) else ""
+    raise TypeError(
+        f"keys must be all str, all bytes, all int or all UUID, but these are: "
+        f"{', '.join(names)}{hint}"
+    )
+
+
+def _read_uuids(uuids: Fixed) -> Column:
+    """A UUID is the key that its usual spelling is, on a text filter and on a hex filter."""
+    digits = np.frombuffer(binascii.hexlify(uuids.data.data), np.uint8).reshape(-1, 32)
+    return Column("str", [Fixed(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).ravel(), 36)])
 
 
 def _read_numpy(keys: NDArray[Any]) -> Column:
-    if isinstance(keys, np.ma.MaskedArray) and np.any(keys.mask):
-        raise ValueError("some keys are masked: drop or fill them first")
-    keys = np.asarray(keys)
     if keys.ndim == 2 and keys.dtype == np.uint8 and keys.shape[1] > 0:
         keys = np.ascontiguousarray(keys).view(f"V{keys.shape[1]}")[:, 0]
     if keys.ndim != 1:
@@ -106,7 +167,7 @@ def _read_numpy(keys: NDArray[Any]) -> Column:
         if points.max() < 128:
             narrow = Fixed(points.astype(np.uint8), keys.itemsize // 4)
             return Column("str", [strip_padding(narrow)])
-    if kind in "SUTO":
+    if kind in "SUT":
         return _read_list(keys.tolist())
     raise _not_keys(keys.dtype)
 
@@ -128,21 +189,25 @@ def _read_arrow(arrow: Any, keys: Any) -> Column:
 def _read_chunk(arrow: Any, chunk: Any) -> Column:
     name = str(chunk.type)
     if chunk.null_count > 0:
-        raise ValueError("some keys are null: drop or fill them first")
+        raise ValueError(_NULLS)
     if arrow.types.is_dictionary(chunk.type):
-        return _read_chunk(arrow, chunk.dictionary_decode())
-    if name in ("string_view", "binary_view"):
-        return _read_chunk(arrow, chunk.cast("large_" + name.removesuffix("_view")))
+        values, value_name = chunk.dictionary, str(chunk.type.value_type)
+        if value_name in ("string_view", "binary_view"):  # Arrow cannot take from views
+            values = values.cast("large_" + value_name.removesuffix("_view"))
+        return _read_chunk(arrow, values.take(chunk.indices))
     if arrow.types.is_integer(chunk.type):
         return Column("int", [_widen(chunk.to_numpy())])
-
-    start, end = chunk.offset, chunk.offset + len(chunk)
+    if name == "extension<arrow.uuid>":
+        return _read_uuids(_fixed_binary(chunk.storage))
     if name.startswith("fixed_size_binary") and chunk.type.byte_width > 0:
-        whole = Fixed(np.frombuffer(chunk.buffers()[1], np.uint8), chunk.type.byte_width)
-        return Column("bytes", [whole.cut(start, end)])
-    if name not in ("string", "binary", "large_string", "large_binary"):
+        return Column("bytes", [_fixed_binary(chunk)])
+    base = name.removeprefix("large_").removesuffix("_view")
+    if base not in ("string", "binary"):
         raise _not_keys(name)
-    _, offsets, data = chunk.buffers()
-    offsets = np.frombuffer(offsets, np.int64 if name.startswith("large") else np.int32, end + 1)
-    keys = Varied(np.frombuffer(data or b"", np.uint8), offsets[start:])
-    return Column("str" if name.endswith("string") else "bytes", [keys])
+    keys = Views(chunk) if name.endswith("_view") else Varied.of_arrow(chunk)
+    return Column("str" if base == "string" else "bytes", [keys])
+
+
+def _fixed_binary(chunk: Any) -> Fixed:
+    whole = Fixed(np.frombuffer(chunk.buffers()[1], np.uint8), chunk.type.byte_width)
+    return whole.cut(chunk.offset, chunk.offset + len(chunk))

@@ -1,17 +1,17 @@
-"""What one daemon and a set of shards both offer."""
+"""What filters offer, whether in this process, on one daemon or on a set of shards."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._errors import Error, FilterReplacedError
-from ._inputs import Column, Keys, read
-from ._key_types import format_of, pack
+from ._inputs import Column, Key, Keys, is_single, plain, read
+from ._key_types import format_of, pack, pack_records
 from ._packed import Argument, Bools, Indices, Packed, join
 
 Command = Literal["FD.MEXISTS", "FD.MADD", "FD.MDEL"]
@@ -64,7 +64,7 @@ class RecordAnswers(NamedTuple):
 
 
 class BaseFilter(ABC):
-    """A named filter. Threads may share it.
+    """A filter. Threads may share it. One key gets a bool, and many get an array.
 
     Each call reads the filter's key type afresh. Keys that do not fit it raise TypeError or
     ValueError, before any is sent. Each request states the type, and the daemon checks it.
@@ -78,21 +78,36 @@ class BaseFilter(ABC):
     def clear(self) -> None:
         """Removes every key."""
 
-    def contains(self, keys: Keys) -> Bools:
+    def __contains__(self, key: Key) -> bool:
+        return self._apply_one("FD.MEXISTS", key)
+
+    @overload
+    def contains(self, keys: Key) -> bool: ...
+    @overload
+    def contains(self, keys: Keys) -> Bools: ...
+    def contains(self, keys: Key | Keys) -> Any:
         """Whether each key may be present. False proves that it is absent."""
-        return self._with_packed(keys, partial(self._apply, "FD.MEXISTS"))
+        return self._answer("FD.MEXISTS", keys)
 
-    def add(self, keys: Keys) -> Bools:
+    @overload
+    def add(self, keys: Key) -> bool: ...
+    @overload
+    def add(self, keys: Keys) -> Bools: ...
+    def add(self, keys: Key | Keys) -> Any:
         """Adds the keys in order, and says which were new."""
-        return self._with_packed(keys, partial(self._apply, "FD.MADD"))
+        return self._answer("FD.MADD", keys)
 
-    def delete(self, keys: Keys) -> Bools:
+    @overload
+    def delete(self, keys: Key) -> bool: ...
+    @overload
+    def delete(self, keys: Keys) -> Bools: ...
+    def delete(self, keys: Key | Keys) -> Any:
         """Removes a copy of each key from a cuckoo filter, and says which were found."""
-        return self._with_packed(keys, partial(self._apply, "FD.MDEL"))
+        return self._answer("FD.MDEL", keys)
 
     def count_groups(self, keys: Keys, offsets: ArrayLike) -> NDArray[np.int64]:
         """How many keys of each group are present. Group i is keys[offsets[i]:offsets[i + 1]]."""
-        present = self.contains(keys)
+        present = self.contains(plain(keys))
         return count_by_group(present, _check_offsets(offsets, len(present)))
 
     def add_groups(self, keys: Keys, offsets: ArrayLike, max_seen: float = 1.0) -> GroupAnswers:
@@ -105,6 +120,30 @@ class BaseFilter(ABC):
             return self._add_groups(packed, bounds, share, key_format)
 
         return self._with_packed(keys, add)
+
+    def count_records(self, records: Keys) -> RecordCounts:
+        """Cuts each text into keys, as the filter's type says, and counts them."""
+        return self._count_records(pack_records(read(records)))
+
+    def add_records(
+        self, records: Keys, max_seen: float = 1.0, receipts: Keys | None = None
+    ) -> RecordAnswers:
+        """Takes the texts in order, and adds one if at most `max_seen` of its keys are present.
+
+        `receipts` has an integer for each, such as a hash of where it came from. A record that was
+        added with its receipt is reported as added whenever the two come again.
+        """
+        share, parts = check_share(max_seen), pack_records(read(records))
+        numbers = None if receipts is None else _pack_receipts(receipts, sum(map(len, parts)))
+        return self._add_records(parts, share, numbers)
+
+    def _answer(self, command: Command, keys: Any) -> Any:
+        if is_single(keys):
+            return self._apply_one(command, keys)
+        return self._with_packed(keys, partial(self._apply, command))
+
+    def _apply_one(self, command: Command, key: Key) -> bool:
+        return bool(self._with_packed([key], partial(self._apply, command))[0])
 
     def _pack(self, column: Column) -> tuple[Sequence[Packed], str]:
         info = self.info()
@@ -126,8 +165,16 @@ class BaseFilter(ABC):
                 raise  # the first filter may be back, with part of a write already applied
             return work(parts, next_format)
 
+    def _drop(self) -> None:
+        raise TypeError("only a client's filter has a name to drop")
+
     @abstractmethod
-    def _drop(self) -> None: ...
+    def _count_records(self, parts: Sequence[Packed]) -> RecordCounts: ...
+
+    @abstractmethod
+    def _add_records(
+        self, parts: Sequence[Packed], max_seen: float, receipts: Packed | None
+    ) -> RecordAnswers: ...
 
     @abstractmethod
     def _apply(self, command: Command, parts: Sequence[Packed], key_format: str) -> Bools: ...
@@ -183,14 +230,14 @@ class BaseClient(ABC, Generic[FilterT]):
         `key_type` is "text", "hex", "int", or "words:N" for the runs of N words in records.
         A window counts from a key's last add, or from its first if `renew` is false.
         """
-        if capacity != int(capacity):
-            raise ValueError(f"the capacity must be a whole number, not {capacity}")
+        capacity = whole_number("the capacity", capacity)
+        window_seconds = whole_number("window_seconds", window_seconds)
         options: list[Argument] = ["ERROR", float(error_rate), "KEYS", key_type]
         options += [] if scaling else ["NONSCALING"]
         options += ["WINDOW", window_seconds] if window_seconds else []
         options += [] if renew else ["NORENEW"]
         named = self._named(name)
-        if self._create(name, kind, int(capacity), options):
+        if self._create(name, kind, capacity, options):
             return named
         if not exist_ok:
             raise Error(f"the filter {name!r} exists")
@@ -207,6 +254,22 @@ class BaseClient(ABC, Generic[FilterT]):
     @abstractmethod
     def _create(self, name: str, kind: str, capacity: int, options: list[Argument]) -> bool:
         """False if the name is taken."""
+
+
+def whole_number(name: str, value: float) -> int:
+    if not 0 <= value < 2**64 or value != int(value):
+        raise ValueError(f"{name} must be a whole number from 0 to 2^64 - 1, not {value}")
+    return int(value)
+
+
+def _pack_receipts(receipts: Keys, n_records: int) -> Packed:
+    column = read(receipts)
+    if column.parts and column.form != "int":
+        raise TypeError("receipts must be integers")
+    numbers = join(column.parts)
+    if len(numbers) != n_records:
+        raise ValueError(f"there are {len(numbers)} receipts for {n_records} records")
+    return numbers
 
 
 def check_share(max_seen: float) -> float:

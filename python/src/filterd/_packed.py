@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,13 @@ class Varied:
         np.cumsum(lengths, out=offsets[1:])
         return Varied(data, offsets)
 
+    @staticmethod
+    def of_arrow(array: Any) -> "Varied":
+        _, offsets, data = array.buffers()
+        offset_type = np.int64 if str(array.type).startswith("large") else np.int32
+        bounds: Any = np.frombuffer(offsets, offset_type, array.offset + len(array) + 1)
+        return Varied(np.frombuffer(data or b"", np.uint8), bounds[array.offset :])
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -92,6 +100,31 @@ class Records(Varied):
 
     def arguments(self) -> list[Argument]:
         return ["RECORDS", *super().arguments()[1:]]
+
+
+class Views(Varied):
+    """Arrow's string views. The library reads them in place, and a request needs a copy."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    @cached_property
+    def _copy(self) -> Varied:
+        return Varied.of_arrow(self.array.cast("large_binary"))
+
+    @property
+    def buffer(self) -> Bytes:
+        return self._copy.buffer
+
+    @property
+    def offsets(self) -> Indices:
+        return self._copy.offsets
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def cut(self, start: int, end: int) -> Varied:
+        return self._copy.cut(start, end)
 
 
 Packed = Fixed | Varied
@@ -149,7 +182,7 @@ def unpack_counts(reply: bytes, n_records: int) -> NDArray[np.uint32]:
     return np.frombuffer(reply, "<u4").reshape(n_records, 2).T
 
 
-def unpack_bits(bitmap: bytes, n_bits: int) -> Bools:
+def unpack_bits(bitmap: bytes | memoryview, n_bits: int) -> Bools:
     if len(bitmap) != (n_bits + 7) // 8:  # NumPy would pad it with "absent"
         raise ValueError(f"a reply of {len(bitmap)} bytes cannot answer {n_bits} keys")
     bits = np.unpackbits(np.frombuffer(bitmap, np.uint8), count=n_bits, bitorder="little")

@@ -17,6 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from .._errors import ShardError
 from .._interface import BaseClient
 from .._key_types import has_records
+from .._native import require
 from .._packed import Argument
 from ._shard import Shard
 from ._sharded import ShardedFilter
@@ -63,7 +64,7 @@ class Cluster(BaseClient[ShardedFilter]):
     def _create(self, name: str, kind: str, capacity: int, options: list[Argument]) -> bool:
         key_type = str(options[options.index("KEYS") + 1])
         if has_records(key_type):
-            raise ValueError(f"a sharded filter cannot have {key_type} keys: use one daemon")
+            require(f"a sharded {key_type} filter")
         if self._named(name)._find_parts():
             return False
         mean = max(capacity, 0) / len(self._shards)

@@ -1,5 +1,6 @@
 """One filter, made of a part on each shard."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -7,13 +8,26 @@ import numpy as np
 
 from .._client import Filter, in_parallel
 from .._errors import FilterReplacedError, NoSuchFilterError, ShardError
-from .._interface import BaseFilter, Command, GroupAnswers, Info, count_by_group
-from .._packed import Bools, Digests, Fixed, Indices, Packed
-from ._routing import Words, digest, route
+from .._interface import (
+    BaseFilter,
+    Command,
+    GroupAnswers,
+    Info,
+    RecordAnswers,
+    RecordCounts,
+    count_by_group,
+)
+from .._key_types import has_records
+from .._native import cut_records
+from .._packed import Bools, Digests, Fixed, Indices, Packed, split
+from ._routing import Words, digest, mix, route
 from ._shard import Shard
 
 # Routing takes about 40 bytes a key, so a larger input goes a slice at a time.
 _SLICE_KEYS = 1 << 20
+_SLICE_RECORD_BYTES = 16 << 20
+# A record has a receipt by chance once in 2^39 times, as on one daemon.
+_RECEIPT_BITS, _MAX_RECEIPT_KEYS, _RECEIPT_SALT = 39, 64, np.uint64(0x5245434549505453)
 
 Result = TypeVar("Result")
 
@@ -120,22 +134,75 @@ class ShardedFilter(BaseFilter):
         self, keys: Packed, offsets: Indices, max_seen: float, key_format: str
     ) -> GroupAnswers:
         self._fix_hex_length(key_format)
-        digests = digest([keys])
+        return self._add_digest_groups(digest([keys]), offsets, max_seen, key_format)
+
+    def _add_digest_groups(
+        self,
+        digests: Words,
+        offsets: Indices,
+        max_seen: float,
+        key_format: str,
+        receipts: Words | None = None,
+    ) -> GroupAnswers:
+        """`receipts` has a row of digests for each group.
+
+        They go in before any key. So a group whose add was cut short is added again by a repeat,
+        whatever share of it got in.
+        """
+        is_repeat = np.zeros(len(offsets) - 1, np.bool_)
+        if receipts is not None:
+            found = self._apply_digests("FD.MEXISTS", receipts.ravel(), key_format)
+            is_repeat[:] = found.reshape(receipts.shape).all(axis=1)
         present = self._apply_digests("FD.MEXISTS", digests, key_format)
-        answers = _choose_groups(digests, present, offsets, max_seen)
+        answers = _choose_groups(digests, present, offsets, max_seen, is_repeat)
+        if receipts is not None:
+            self._apply_digests("FD.MADD", receipts[answers.added].ravel(), key_format)
         self._apply_digests(
             "FD.MADD", digests[np.repeat(answers.added, np.diff(offsets))], key_format
         )
         return answers
 
+    def _records_info(self) -> Info:
+        info = self.info()
+        if not has_records(info.key_type):
+            raise TypeError(f"a {info.key_type} filter takes keys, not records")
+        return info
+
+    def _count_records(self, parts: Sequence[Packed]) -> RecordCounts:
+        key_type = self._records_info().key_type
+        counts = np.empty((2, sum(map(len, parts))), np.int64)
+        for place, records in split(parts, _SLICE_RECORD_BYTES):
+            digests, offsets = cut_records(records, key_type)
+            present = self._apply_digests("FD.MEXISTS", digests, key_type)
+            counts[:, place] = count_by_group(present, offsets), np.diff(offsets)
+        return RecordCounts(*counts)
+
+    def _add_records(
+        self, parts: Sequence[Packed], max_seen: float, receipts: Packed | None
+    ) -> RecordAnswers:
+        info, n_records = self._records_info(), sum(map(len, parts))
+        added, counts = np.empty(n_records, np.bool_), np.empty((2, n_records), np.int64)
+        for place, records in split(parts, _SLICE_RECORD_BYTES):
+            digests, offsets = cut_records(records, info.key_type)
+            own = _receipt_digests(receipts.data.view("<u8")[place], info) if receipts else None
+            answers = self._add_digest_groups(digests, offsets, max_seen, info.key_type, own)
+            added[place], counts[:, place] = answers.added, (answers.hits, np.diff(offsets))
+        return RecordAnswers(added, *counts)
+
+
+def _receipt_digests(receipts: Words, info: Info) -> Words:
+    """Stored shards depend on every bit."""
+    n_keys = min(math.ceil(_RECEIPT_BITS / -math.log2(info.error_rate)), _MAX_RECEIPT_KEYS)
+    return mix((mix(receipts) ^ _RECEIPT_SALT)[:, None] + np.arange(n_keys, dtype=np.uint64))
+
 
 def _choose_groups(
-    digests: Words, present: Bools, offsets: Indices, max_seen: float
+    digests: Words, present: Bools, offsets: Indices, max_seen: float, is_repeat: Bools
 ) -> GroupAnswers:
     """As one daemon would: a group also sees the keys of the groups added before it."""
     sizes = np.maximum(np.diff(offsets), 1)
     hits = count_by_group(present, offsets)
-    added = hits / sizes <= max_seen
+    added = (hits / sizes <= max_seen) | is_repeat
 
     _, key_ids, n_copies = np.unique(digests, return_inverse=True, return_counts=True)
     is_shared = (n_copies[key_ids] > 1) & ~present
@@ -144,6 +211,6 @@ def _choose_groups(
         span = slice(offsets[group], offsets[group + 1])
         shared = key_ids[span][is_shared[span]]
         hits[group] += np.count_nonzero(is_taken[shared])
-        added[group] = hits[group] / sizes[group] <= max_seen
+        added[group] = hits[group] / sizes[group] <= max_seen or is_repeat[group]
         is_taken[shared] |= added[group]
     return GroupAnswers(added, hits)

@@ -1,0 +1,18 @@
+# The extension module, laid out in the build folder as the package that the tests import.
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(FILTERD_WHEEL AND NOT Python_FOUND)
+  message(FATAL_ERROR "The wheel needs the headers of Python 3.11 or later")
+elseif(NOT Python_FOUND)
+  return()
+endif()
+
+add_library(filterd_python MODULE core.c)
+target_link_libraries(filterd_python PRIVATE libfilterd Python::Module)
+set_target_properties(filterd_python PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFIX .abi3.so
+                      LIBRARY_OUTPUT_DIRECTORY filterd_native INSTALL_RPATH $ORIGIN)
+configure_file(filterd_native/__init__.py filterd_native/__init__.py COPYONLY)
+
+# A wheel holds no links, so the library goes in under the name that the module asks for.
+set(in_wheel DESTINATION filterd_native COMPONENT wheel EXCLUDE_FROM_ALL)
+install(TARGETS filterd filterd_python ${in_wheel})
+install(PROGRAMS $<TARGET_FILE:libfilterd> ${in_wheel} RENAME $<TARGET_SONAME_FILE_NAME:libfilterd>)

@@ -1,0 +1,225 @@
+"""Filters in this process, which libfilterd holds."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from . import _native
+from ._errors import Error
+from ._inputs import Column, is_single, plain
+from ._interface import (
+    BaseFilter,
+    Command,
+    GroupAnswers,
+    Info,
+    RecordAnswers,
+    RecordCounts,
+    whole_number,
+)
+from ._key_types import has_records, pack
+from ._native import NativeKeys, core, native_keys, translating
+from ._packed import (
+    Bools,
+    Digests,
+    Fixed,
+    Indices,
+    Packed,
+    Varied,
+    join,
+    split,
+    unpack_bits,
+    wire_offsets,
+)
+
+Engine = Literal["auto", "cpu", "gpu"]
+FilePath = str | os.PathLike[str]
+
+# As in include/filterd/filter.h.
+_ENGINES, _KINDS = ("auto", "cpu", "gpu"), ("bloom", "cuckoo")
+# Enough for 64 cores, and few enough that Ctrl-C is seen and that texts take little memory.
+_SLICE_KEYS, _SLICE_RECORD_BYTES = 1 << 20, 1 << 26
+
+_Handle: Any = core.Handle if core else type("NoHandle", (), {})
+_engines: dict[Engine, object] = {}
+if core:
+    os.register_at_fork(after_in_child=_engines.clear)
+
+
+class LocalFilter(_Handle, BaseFilter):  # type: ignore[misc]
+    """From create() or open(). Threads may share it, and a forked child may read it."""
+
+    _engine: Engine
+    _key_type: str
+    _file: tuple[str, tuple[int, ...]] | None  # the path and stamp of one that is read-only
+
+    def info(self) -> Info:
+        kind, _, *middle, flags = self._c_describe()
+        last: list[Any] = [0.0, self._file is not None, bool(flags)]
+        return Info(_KINDS[kind], self._key_type, *middle, *last)
+
+    def clear(self) -> None:
+        with translating():
+            self._c_clear()
+
+    def save(self, path: FilePath) -> None:
+        """Replaces the file in one step. `filterd query` and `filterd serve --load` read it."""
+        with translating():
+            self._c_save(os.fsencode(path))
+
+    def merge(self, *sources: "LocalFilter") -> None:
+        """Adds the keys of filters that were made with the same arguments."""
+        for source in sources:
+            with translating():
+                self._c_merge(source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._file:
+            return _reopen, (*self._file, self._engine)
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(path := Path(folder, "filter"))
+            return _from_bytes, (path.read_bytes(), self._engine)
+
+    def _answer(self, command: Command, keys: Any) -> Any:
+        if command == "FD.MADD" and (was_new := self._c_add_one(keys)) is not None:
+            return was_new
+        if is_single(keys):
+            return keys in self if command == "FD.MEXISTS" else self._apply_one(command, keys)
+        keys = plain(keys)
+        if isinstance(keys, list) and self._c_read_list(keys, words := np.empty(len(keys), "u8")):
+            form = Digests if self._key_type == "text" else Fixed
+            return self._apply(command, [form(words.view(np.uint8), 8)], self._key_type)
+        return BaseFilter._answer(self, command, keys)
+
+    def _pack(self, column: Column) -> tuple[Sequence[Packed], str]:
+        if column.form == "str" and column.parts and self._key_type in ("hex", "int"):
+            texts = join(column.parts)  # which the library decodes
+            return [Varied(texts.data, texts.offsets) if isinstance(texts, Fixed) else texts], ""
+        key_bytes = self.info().key_bytes if self._key_type == "hex" else 0
+        return pack(column, self._key_type, key_bytes), ""
+
+    def _apply(self, command: Command, parts: Sequence[Packed], key_format: str) -> Bools:
+        # Texts to decode go in one call, which checks all before it applies any.
+        is_whole = self._key_type != "text" and parts and isinstance(parts[0], Varied)
+        n_keys, answers = sum(map(len, parts)), []
+        for place, keys in _slices(parts, n_keys if is_whole else _SLICE_KEYS):
+            bits = np.empty((place.stop - place.start + 7) // 8, np.uint8)
+            with translating("" if command == "FD.MEXISTS" else "keys", place.start, n_keys):
+                self._c_apply(command, keys, bits)
+            answers.append(unpack_bits(bits.data, place.stop - place.start))
+        return answers[0] if len(answers) == 1 else np.concatenate([np.empty(0, bool), *answers])
+
+    def _add_groups(
+        self, keys: Packed, offsets: Indices, max_seen: float, key_format: str
+    ) -> GroupAnswers:
+        n_groups = len(offsets) - 1
+        bits, hits = np.empty((n_groups + 7) // 8, np.uint8), np.empty(n_groups, np.uint32)
+        with translating("groups", 0, n_groups):
+            whole = native_keys(keys, 0, len(keys))
+            self._c_add_groups(whole, wire_offsets(offsets), n_groups, max_seen, bits, hits)
+        return GroupAnswers(unpack_bits(bits.data, n_groups), hits.astype(np.int64))
+
+    def _record_slices(self, parts: Sequence[Packed]) -> Iterator[tuple[slice, NativeKeys]]:
+        if not has_records(self._key_type):
+            raise TypeError(f"a {self._key_type} filter takes keys, not records")
+        for place, records in split(parts, _SLICE_RECORD_BYTES):
+            yield place, native_keys(records, 0, len(records))
+
+    def _count_records(self, parts: Sequence[Packed]) -> RecordCounts:
+        counts = np.empty((sum(map(len, parts)), 2), np.uint32)
+        for place, records in self._record_slices(parts):
+            with translating():
+                self._c_query_records(records, counts[place])
+        return RecordCounts(*counts.T.astype(np.int64))
+
+    def _add_records(
+        self, parts: Sequence[Packed], max_seen: float, receipts: Packed | None
+    ) -> RecordAnswers:
+        n_records = sum(map(len, parts))
+        added, counts = np.empty(n_records, np.bool_), np.empty((n_records, 2), np.uint32)
+        for place, records in self._record_slices(parts):
+            bits = np.empty((len(added[place]) + 7) // 8, np.uint8)
+            own = receipts.cut(place.start, place.stop).data if receipts else None
+            with translating("records", place.start, n_records):
+                self._c_add_records(records, max_seen, own, bits, counts[place])
+            added[place] = unpack_bits(bits.data, len(added[place]))
+        return RecordAnswers(added, *counts.T.astype(np.int64))
+
+
+def create(
+    capacity: float,
+    error_rate: float,
+    *,
+    key_type: str = "text",
+    kind: Literal["bloom", "cuckoo"] = "bloom",
+    scaling: bool = True,
+    window_seconds: int = 0,
+    renew: bool = True,
+    engine: Engine = "auto",
+) -> LocalFilter:
+    """Makes an empty filter in this process. The arguments are those of Client.reserve."""
+    window_ms = min(1000 * whole_number("window_seconds", window_seconds), 2**63)
+    kind_number, type_number = _choice("kind", kind, _KINDS), _native.key_type_number(key_type)
+    spec = (whole_number("capacity", capacity), float(error_rate), not scaling, window_ms)
+    return _make(engine, None, not renew, kind_number, type_number, *spec)
+
+
+def open(path: FilePath, *, read_only: bool = False, engine: Engine = "auto") -> LocalFilter:
+    """Reads a file from save(), `filterd build` or `filterd pull`. Only save() changes a file."""
+    stamp = _stamp(path)
+    opened = _make(engine, os.fsencode(path), read_only)
+    opened._file = (os.path.abspath(path), stamp) if read_only else None
+    return opened
+
+
+def _make(engine: Engine, *arguments: Any) -> LocalFilter:
+    _native.require("a filter in this process")
+    with translating():
+        made = LocalFilter(_open_engine(engine), *arguments)
+    made._engine, made._file = engine, None
+    made._key_type = _native.key_type_name(made._c_describe()[1])
+    return made
+
+
+def _open_engine(engine: Engine) -> object:
+    """A forked child needs its own. Of two threads that race here, both get the first."""
+    if engine not in _engines:
+        _engines.setdefault(engine, core.open_engine(_choice("engine", engine, _ENGINES)))
+    return _engines[engine]
+
+
+def _choice(name: str, value: str, choices: tuple[str, ...]) -> int:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    return choices.index(value)
+
+
+def _slices(parts: Sequence[Packed], max_keys: int) -> Iterator[tuple[slice, NativeKeys]]:
+    n_before = 0
+    for part in parts:
+        for start in range(0, len(part), max_keys):
+            end = min(start + max_keys, len(part))
+            yield slice(n_before + start, n_before + end), native_keys(part, start, end)
+        n_before += len(part)
+
+
+def _stamp(path: FilePath) -> tuple[int, ...]:
+    found = os.stat(path)
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+def _reopen(path: str, stamp: tuple[int, ...], engine: Engine) -> LocalFilter:
+    opened = open(path, read_only=True, engine=engine)
+    if _stamp(path) != stamp:
+        raise Error(f"{path} is no longer the file of the filter that was pickled")
+    return opened
+
+
+def _from_bytes(contents: bytes, engine: Engine) -> LocalFilter:
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(contents)
+        file.flush()
+        return open(file.name, engine=engine)
