@@ -15,9 +15,11 @@ struct adding {
     uint64_t n_new;
 };
 
-/* Opens the inputs for a filter of this format. */
-static inline enum status adding_open(struct adding *adding, struct key_format format)
+/* Opens the inputs for this filter. */
+static inline enum status adding_open(struct adding *adding, const struct facts *facts)
 {
+    struct key_format format = facts->format;
+    adding->input.wants_keys = facts->is_imported;
     if (adding->unprinted && key_format_has_records(format))
         return fail_usage(adding->call,
                           "--print-new is for single keys, but this filter has %s keys, of which "

@@ -9,6 +9,7 @@
 #include "cli/filter_files.h"
 #include "cli/held_lines.h"
 #include "cli/replace.h"
+#include "filter/foreign/imported.h"
 #include "store/file.h"
 
 struct add_file {
@@ -43,8 +44,11 @@ static enum status put(void *context, const struct key_batch *batch)
         if (status != STATUS_OK)
             return status;
         size_t n_applied;
-        status = filter_add(file->filter, batch->digests, batch->n_keys, ADD_ALWAYS, batch->answers,
-                            &n_applied, NULL);
+        status = batch->keys.offsets && filter_n_frozen_layers(file->filter) > 0
+                     ? imported_add(file->filter, &batch->keys, 0, batch->n_keys, ADD_ALWAYS,
+                                    batch->answers, &n_applied, NULL)
+                     : filter_add(file->filter, batch->digests, batch->n_keys, ADD_ALWAYS,
+                                  batch->answers, &n_applied, NULL);
         if (status != STATUS_OK)
             return fail_with(status, "%s: line %" PRIu64 ": %s%s", batch->file_name,
                              key_batch_line_number(batch, n_applied), status_message(),
@@ -109,7 +113,7 @@ enum status add_to_file(struct adding *adding, const char *path)
     if (adding->unprinted)
         status = filter_files_open_scratch(path, &file.held.file);
     if (status == STATUS_OK)
-        status = adding_open(adding, facts.format);
+        status = adding_open(adding, &facts);
     if (status == STATUS_OK)
         status = key_files_read(adding->keyfile, adding->verb, put, &file);
     if (status != STATUS_OK)

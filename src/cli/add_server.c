@@ -38,7 +38,7 @@ static bool is_refusal(enum status status)
 static enum status send_keys(struct add_server *server, const struct key_batch *batch,
                              size_t *n_applied)
 {
-    struct filterd_keys keys = filterd_keys_digests(batch->digests, batch->n_keys);
+    struct filterd_keys keys = remote_keys(batch);
     enum status status = (enum status)filterd_client_add(server->client, server->name, &keys,
                                                          batch->answers, n_applied);
     if (status == STATUS_OK)
@@ -97,7 +97,7 @@ static enum status add_and_print(struct add_server *server, const struct key_bat
         return fail_from(part, 0, status);
 
     size_t n_applied = 0;
-    struct filterd_keys keys = filterd_keys_digests(part->digests, part->n_keys);
+    struct filterd_keys keys = remote_keys(part);
     status = (enum status)filterd_client_query(server->client, server->name, &keys,
                                                server->present_before);
     if (status == STATUS_OK)
@@ -131,6 +131,8 @@ static enum status put(void *context, const struct key_batch *batch)
         part.n_keys = min_u64(server->request_keys, batch->n_keys - first);
         part.digests += first;
         part.lines += first;
+        if (part.keys.offsets)
+            part.keys.offsets += first * sizeof(uint32_t);
         part.answers += first / 8;
         status = add_and_print(server, &part);
         first += part.n_keys;
@@ -149,7 +151,7 @@ enum status add_to_server(struct adding *adding, const struct remote_settings *r
     if (status == STATUS_NOT_FOUND && server.client)
         status = fail_with(status, "%s: create it with FD.RESERVE, or push one", status_message());
     if (status == STATUS_OK)
-        status = adding_open(adding, facts.format);
+        status = adding_open(adding, &facts);
     if (status == STATUS_OK)
         status = key_files_read(adding->keyfile, adding->verb, put, &server);
     filterd_client_close(server.client);

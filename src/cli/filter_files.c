@@ -79,7 +79,8 @@ struct facts facts_of_filter(const struct filter *filter)
     return (struct facts){.format = spec->key_format,
                           .n_keys = stats.estimated_distinct_keys,
                           .window_s = spec->window_ms / 1000,
-                          .no_renew = spec->no_renew};
+                          .no_renew = spec->no_renew,
+                          .is_imported = stats.n_frozen_layers > 0};
 }
 
 enum status facts_of_file(const char *path, struct facts *out)

@@ -27,6 +27,7 @@ struct facts {
     uint64_t n_keys; /* distinct, by estimate */
     uint64_t window_s;
     bool no_renew;
+    bool is_imported; /* it needs keys, and refuses digests */
 };
 
 struct facts facts_of_filter(const struct filter *filter);

@@ -26,6 +26,7 @@ static enum status report(const struct filter_file_info *file, bool is_json)
         {"capacity", REPORT_COUNT, .count = stats.capacity},
         {"max_keys", REPORT_COUNT, .count = filter_max_keys(spec)},
         {"layers", REPORT_COUNT, .count = stats.n_layers},
+        {"frozen_layers", REPORT_COUNT, .count = stats.n_frozen_layers},
         {"error_rate", REPORT_REAL, .real = spec->error_rate},
         {"keys", REPORT_COUNT, .count = stats.n_keys},
         {"estimated_keys", REPORT_COUNT, .count = n_distinct},

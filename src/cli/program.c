@@ -14,13 +14,9 @@
 
 /* In the order that --help lists them. */
 static const struct subcommand *const subcommands[] = {
-    &build_subcommand,  &query_subcommand,
-    &add_subcommand,    &dedup_subcommand,
-    &info_subcommand,   &plan_subcommand,
-    &merge_subcommand,  &serve_subcommand,
-    &push_subcommand,   &pull_subcommand,
-    &backup_subcommand, &check_subcommand,
-    &bench_subcommand,  NULL,
+    &build_subcommand,  &query_subcommand,  &add_subcommand,   &dedup_subcommand, &info_subcommand,
+    &plan_subcommand,   &merge_subcommand,  &serve_subcommand, &push_subcommand,  &pull_subcommand,
+    &import_subcommand, &backup_subcommand, &check_subcommand, &bench_subcommand, NULL,
 };
 
 struct program_settings {

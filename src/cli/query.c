@@ -9,6 +9,7 @@
 #include "cli/key_options.h"
 #include "cli/line_output.h"
 #include "cli/remote.h"
+#include "filter/foreign/imported.h"
 #include "store/lazy_file.h"
 
 enum { EXIT_NO_LINES = 1, EXIT_TROUBLE = 2, MAX_IN_FLIGHT = 4 };
@@ -74,13 +75,15 @@ static void answer_from_filter(void *context, struct key_batch *batch)
     if (query->unread.status == STATUS_OK)
         failure_note(&query->unread,
                      lazy_file_read(query->file, &query->lock, batch->digests, batch->n_keys));
-    if (query->unread.status == STATUS_OK)
+    if (batch->keys.offsets) /* such a file is read whole when it is opened */
+        imported_query(query->filter, &batch->keys, 0, batch->n_keys, batch->answers);
+    else if (query->unread.status == STATUS_OK)
         filter_query(query->filter, batch->digests, batch->n_keys, batch->answers);
 }
 
 static enum status send_batch(struct query *query, const struct key_batch *batch)
 {
-    struct filterd_keys keys = filterd_keys_digests(batch->digests, batch->n_keys);
+    struct filterd_keys keys = remote_keys(batch);
     enum status status =
         remote_assume_keys(query->client, query->name, keyfile_totals(query->keyfile)->format);
     if (status != STATUS_OK)
@@ -92,7 +95,7 @@ static enum status send_batch(struct query *query, const struct key_batch *batch
 static enum status ask_about_records(void *context, const struct key_batch *batch)
 {
     struct query *query = context;
-    struct filterd_keys keys = filterd_keys_digests(batch->digests, batch->n_keys);
+    struct filterd_keys keys = remote_keys(batch);
     enum status status =
         remote_assume_keys(query->client, query->name, keyfile_totals(query->keyfile)->format);
     if (status == STATUS_OK)
@@ -157,6 +160,7 @@ static enum status open_filter_and_keys(struct query *query, struct invocation *
         (option_given(call, "min-share") || option_given(call, "min-hits")))
         return fail_usage(call, "--min-share and --min-hits need words:N keys, not %s keys",
                           key_type_name(facts.format).text);
+    input->wants_keys = facts.is_imported;
     return key_files_open_for(facts.format, *input, &query->keyfile);
 }
 

@@ -40,7 +40,8 @@ static bool split_address(const char *address, char host[NI_MAXHOST], uint16_t *
     uint64_t number = 0;
     if (has_port && (!text_to_u64(bytes_of(colon + 1), &number) || number - 1 >= UINT16_MAX))
         return false;
-    *port = (uint16_t)number;
+    if (has_port)
+        *port = (uint16_t)number;
     return snprintf(host, NI_MAXHOST, "%.*s", (int)name.size, name.data) < NI_MAXHOST;
 }
 
@@ -50,7 +51,8 @@ enum status remote_open(const struct remote_settings *settings, struct invocatio
     struct filterd_client_options options = settings->client;
     char host[NI_MAXHOST] = "";
     if (settings->server && !split_address(settings->server, host, &options.port))
-        return fail_usage(call, "--server takes HOST:PORT with a port from 1 to 65535, not %s",
+        return fail_usage(call, "%s takes HOST:PORT with a port from 1 to 65535, not %s",
+                          settings->option ? settings->option : "--server",
                           text_quote(bytes_of(settings->server)).text);
     options.host = host[0] ? host : NULL;
     if (settings->timeout_s < 0.001 || settings->timeout_s > MAX_TIMEOUT_S)
@@ -73,6 +75,14 @@ enum status remote_assume_keys(struct filterd_client *client, const char *name,
     return (enum status)filterd_client_assume_keys(client, name, key_format_name(format).text);
 }
 
+struct filterd_keys remote_keys(const struct key_batch *batch)
+{
+    const struct keys *keys = &batch->keys;
+    return keys->offsets
+               ? filterd_keys_offsets(keys->data, (const void *)keys->offsets, batch->n_keys)
+               : filterd_keys_digests(batch->digests, batch->n_keys);
+}
+
 static uint64_t count_in(const struct filterd_reply *info, const char *name)
 {
     const struct filterd_reply *field = filterd_reply_field(info, name);
@@ -89,7 +99,8 @@ enum status facts_of_name(struct filterd_client *client, const char *name, struc
         return status;
     *out = (struct facts){.n_keys = count_in(info, "estimated_keys"),
                           .window_s = count_in(info, "window_seconds"),
-                          .no_renew = count_in(info, "window_norenew") != 0};
+                          .no_renew = count_in(info, "window_norenew") != 0,
+                          .is_imported = count_in(info, "frozen_layers") != 0};
     const struct filterd_reply *type = filterd_reply_field(info, "key_type");
     if (!type || type->type != FILTERD_REPLY_STRING ||
         !key_type_from_name((struct bytes){type->text, type->size}, &out->format))

@@ -4,9 +4,11 @@
 #include "cli/filter_files.h"
 #include "cli/subcommand.h"
 #include "filterd/client.h"
+#include "input/keyfile.h"
 
 struct remote_settings {
     const char *server; /* NULL: the default port on this machine */
+    const char *option; /* that gave it, if not --server */
     const char *password_file;
     double timeout_s;
     struct filterd_client_options client;
@@ -20,5 +22,8 @@ enum status remote_open(const struct remote_settings *settings, struct invocatio
 /* From now on the server refuses batches for `name` unless its filter has this format. */
 enum status remote_assume_keys(struct filterd_client *client, const char *name,
                                struct key_format format);
+
+/* The keys themselves if the batch has them, and otherwise their digests. */
+struct filterd_keys remote_keys(const struct key_batch *batch);
 
 enum status facts_of_name(struct filterd_client *client, const char *name, struct facts *out);

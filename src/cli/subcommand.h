@@ -54,7 +54,7 @@ extern const struct subcommand program_subcommand;
 
 extern const struct subcommand build_subcommand, query_subcommand, add_subcommand, dedup_subcommand,
     info_subcommand, plan_subcommand, merge_subcommand, serve_subcommand, push_subcommand,
-    pull_subcommand, backup_subcommand, check_subcommand, bench_subcommand;
+    pull_subcommand, import_subcommand, backup_subcommand, check_subcommand, bench_subcommand;
 
 /* serve's --device and --memory, which --selftest shares. The fields lie in a struct gpu_options.
  */

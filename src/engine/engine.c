@@ -64,7 +64,8 @@ static enum status recover(struct engine *engine, const struct engine_options *o
 static void settle(void *context, struct bytes name, struct entry *entry)
 {
     (void)context, (void)name;
-    gpu_settle(entry->placed);
+    if (entry->placed)
+        gpu_settle(entry->placed);
 }
 
 static enum status start(struct engine *engine, const struct engine_options *options)

@@ -7,9 +7,12 @@
 #include "engine/agenda.h"
 #include "engine/dumps.h"
 #include "engine/parts.h"
+#include "filter/foreign/imported.h"
 
 /* The first write to a huge page clears it, which takes up to a millisecond. */
 #define SLOW_UNWRITTEN_BYTES (32 * MiB)
+
+enum { SLOW_FROZEN_LAYERS = 64 }; /* a miss reads each, and RedisBloom can make thousands */
 
 enum status entry_new(struct engine *engine, struct filter *filter, unsigned flags,
                       struct entry **out)
@@ -29,6 +32,7 @@ enum status entry_new(struct engine *engine, struct filter *filter, unsigned fla
     entry->key_span = spec->key_format.span;
     entry->hex_bytes = spec->key_format.hex_bytes;
     entry->windowed = spec->window_ms != 0;
+    entry->imported = filter_n_frozen_layers(filter) > 0;
     entry->read_only = flags & INSTALL_READ_ONLY;
     entry->borrowed = flags & INSTALL_BORROWED;
     entry->n_references = 1;
@@ -37,8 +41,9 @@ enum status entry_new(struct engine *engine, struct filter *filter, unsigned fla
     entry_note_slowness(entry);
     rwlock_init(&entry->lock);
 
-    enum status status =
-        engine->gpu ? gpu_attach(engine->gpu, filter, &entry->lock, &entry->placed) : STATUS_OK;
+    enum status status = engine->gpu && !entry->imported
+                             ? gpu_attach(engine->gpu, filter, &entry->lock, &entry->placed)
+                             : STATUS_OK;
     if (status == STATUS_OK)
         *out = entry;
     else
@@ -79,6 +84,13 @@ struct key_format entry_key_format(const struct entry *entry)
     return (struct key_format){entry->key_type, entry->hex_bytes, entry->key_span};
 }
 
+enum status entry_check_keys(const struct entry *entry, const struct keys *keys,
+                             struct key_format *format)
+{
+    return entry->imported && keys->form == KEYS_DIGESTS ? fail_imported_digests()
+                                                         : keys_check(keys, format);
+}
+
 struct gpu_filter *entry_gpu_filter(const struct entry *entry)
 {
     return entry->placed;
@@ -87,6 +99,8 @@ struct gpu_filter *entry_gpu_filter(const struct entry *entry)
 bool entry_is_slow(const struct entry *entry, bool writes)
 {
     if (entry->placed && (writes ? gpu_write_may_stall : gpu_read_may_stall)(entry->placed))
+        return true;
+    if (entry->imported && filter_n_frozen_layers(entry->filter) > SLOW_FROZEN_LAYERS)
         return true;
     int64_t from_ms = writes ? entry->slow_from_ms : INT64_MAX;
     return from_ms != INT64_MAX && from_ms <= filter_clock_ms();

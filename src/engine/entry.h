@@ -10,7 +10,7 @@ void entry_release(struct entry *entry); /* NULL is fine; freeing happens on ano
 
 enum filter_kind entry_kind(const struct entry *entry);
 struct key_format entry_key_format(const struct entry *entry);
-struct gpu_filter *entry_gpu_filter(const struct entry *entry); /* NULL without a card */
+struct gpu_filter *entry_gpu_filter(const struct entry *entry); /* NULL if no card has it */
 
 enum install_flags {
     INSTALL_READ_ONLY = 1, /* takes no writes, and is not stored in the data directory */
@@ -24,6 +24,10 @@ enum install_flags {
 enum status entry_new(struct engine *engine, struct filter *filter, unsigned flags,
                       struct entry **out);
 void entry_free(struct entry *entry); /* blocks */
+
+/* As keys_check(), from the entry's format. An imported filter refuses digests. */
+enum status entry_check_keys(const struct entry *entry, const struct keys *keys,
+                             struct key_format *format);
 
 /* Whether touching its tables may take long, even with the lock free. */
 bool entry_is_slow(const struct entry *entry, bool writes);

@@ -7,6 +7,7 @@
 #include "engine/catalog/deadline.h"
 #include "engine/catalog/registry.h"
 #include "engine/locking.h"
+#include "filter/foreign/imported.h"
 
 void entry_info(struct access *access, struct entry *entry, struct entry_info *out,
                 struct layer *layers)
@@ -43,6 +44,14 @@ void entry_query(struct access *access, struct entry *entry, const uint64_t *dig
     }
 }
 
+void entry_query_imported(struct access *access, struct entry *entry, const struct keys *keys,
+                          size_t first, size_t n_keys, uint8_t *present)
+{
+    entry_begin_read(access, entry);
+    imported_query(entry->filter, keys, first, n_keys, present);
+    entry_end_read(access, entry);
+}
+
 enum status entry_count(struct access *access, struct entry *entry, struct bytes key,
                         uint64_t *n_copies)
 {
@@ -56,7 +65,8 @@ enum status entry_count(struct access *access, struct entry *entry, struct bytes
     if (status != STATUS_OK)
         return status;
     entry_begin_read(access, entry);
-    *n_copies = filter_count(entry->filter, digest);
+    *n_copies =
+        entry->imported ? imported_count(entry->filter, key) : filter_count(entry->filter, digest);
     entry_end_read(access, entry);
     return engine_check_tables(access->engine);
 }

@@ -22,6 +22,10 @@ void entry_info(struct access *access, struct entry *entry, struct entry_info *o
 void entry_query(struct access *access, struct entry *entry, const uint64_t *digests, size_t n_keys,
                  uint8_t *present);
 
+/* As imported_query(), under one hold of the read lock. */
+void entry_query_imported(struct access *access, struct entry *entry, const struct keys *keys,
+                          size_t first, size_t n_keys, uint8_t *present);
+
 /* As filter_count(), for one key in text form. */
 enum status entry_count(struct access *access, struct entry *entry, struct bytes key,
                         uint64_t *n_copies);

@@ -43,6 +43,7 @@ struct entry {
     enum key_type key_type;
     uint32_t key_span;
     bool windowed, read_only, borrowed;
+    bool imported;       /* it needs keys' bytes, so it is never placed on a card */
     atomic_bool dropped; /* steps.c's: it had a name and lost it, so it takes no more writes */
     _Atomic uint32_t hex_bytes;
     _Atomic int64_t slow_from_ms;                  /* when writes will meet many untouched pages */

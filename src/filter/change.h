@@ -21,6 +21,7 @@ enum effect_type {
     EFFECT_RETIRE,        /* nothing */
     EFFECT_REPLACE_LAYER, /* a stored shape, which retires the layer before it */
     EFFECT_SHED,          /* a stored age; the serial is 0 */
+    EFFECT_FROZEN_SLOTS,  /* see foreign/frozen.h; the serial is 0 */
     N_EFFECT_TYPES,
 };
 

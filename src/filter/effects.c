@@ -4,6 +4,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "filter/foreign/frozen.h"
 #include "filter/window.h"
 
 struct effect {
@@ -26,6 +27,7 @@ static const struct {
     [EFFECT_RETIRE_BEFORE] = {.made = BY_WINDOW},
     [EFFECT_REPLACE_LAYER] = {BY_WINDOW, {.head_bytes = STORED_SHAPE_BYTES}},
     [EFFECT_SHED] = {BY_WINDOW, {.head_bytes = STORED_AGE_BYTES}},
+    [EFFECT_FROZEN_SLOTS] = {BY_ANY_FILTER, {.item_bytes = FROZEN_SLOT_BYTES}},
 };
 
 static inline const struct effect_row *find_row(const struct filter *filter, unsigned type)
@@ -84,6 +86,8 @@ static enum status replay(struct filter *filter, const struct effect *effect)
     enum effect_type type = effect->type;
     if (type == EFFECT_FILTER_COUNTS)
         return stored_load_filter_counts(effect->body.data, filter);
+    if (type == EFFECT_FROZEN_SLOTS)
+        return frozen_replay(filter->frozen, effect->body);
     if (type == EFFECT_SHED)
         return stored_load_age(effect->body.data, &filter->spec, &filter->shed);
     if (type == EFFECT_NEW_LAYER || type == EFFECT_REPLACE_LAYER)

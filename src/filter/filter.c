@@ -5,6 +5,8 @@
 #include <inttypes.h>
 
 #include "base/bitmap.h"
+#include "filter/foreign/frozen.h"
+#include "filter/foreign/imported.h"
 #include "filter/growth.h"
 #include "filter/plan.h"
 #include "filter/window.h"
@@ -63,6 +65,13 @@ void filter_stats(const struct filter *filter, struct filter_stats *out)
                                  .n_layers = filter->n_layers,
                                  .host_bytes = state_own_bytes(filter),
                                  .estimated_error_rate = shown.everything};
+    const struct frozen *frozen = filter->frozen;
+    if (frozen) {
+        stats.capacity = stats.n_keys = stats.estimated_distinct_keys = frozen->n_keys;
+        stats.table_bytes = frozen->whole.size_bytes;
+        stats.n_frozen_layers = frozen->n_layers;
+        stats.estimated_error_rate = frozen->error_rate;
+    }
     for (size_t i = 0; i < filter->n_layers; i++) {
         const struct layer *layer = &filter->layers[i]->layer;
         stats.capacity += layer->capacity;
@@ -126,6 +135,8 @@ enum status filter_add(struct filter *filter, const uint64_t *digests, size_t n_
                        struct buffer *effects)
 {
     clear_answers(was_new, n_keys, n_applied);
+    if (filter->frozen)
+        return fail_imported_digests();
     if (!filter->layout->add)
         return fail_adds(filter->layout);
     struct change change = {.filter = filter, .effects = effects};
@@ -138,6 +149,8 @@ enum status filter_add_whole(struct filter *filter, const uint64_t *digests, siz
                              uint8_t *was_new, struct buffer *effects)
 {
     clear_answers(was_new, n_keys, &(size_t){0});
+    if (filter->frozen)
+        return fail_imported_digests();
     if (!filter->layout->add)
         return fail_adds(filter->layout);
     struct change change = {.filter = filter, .effects = effects};
@@ -150,6 +163,8 @@ enum status filter_delete(struct filter *filter, const uint64_t *digests, size_t
                           uint8_t *removed, size_t *n_applied, struct buffer *effects)
 {
     clear_answers(removed, n_keys, n_applied);
+    if (filter->frozen)
+        return fail_imported_digests();
     if (!filter->layout->delete_keys)
         return fail_deletes();
     struct change change = {.filter = filter, .effects = effects};

@@ -51,8 +51,8 @@ struct filter_stats {
     uint64_t estimated_distinct_keys;
     uint64_t n_buckets; /* cuckoo, in all layers */
     uint64_t table_bytes, host_bytes;
-    size_t n_layers;
-    double fill; /* share of the capacity that is used */
+    size_t n_layers, n_frozen_layers; /* its own, and imported ones (foreign/imported.h) */
+    double fill;                      /* share of the capacity that is used */
     double estimated_error_rate;
 };
 

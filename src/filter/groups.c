@@ -75,6 +75,8 @@ static enum status add_group(struct filter *filter, struct group_run *run, struc
 enum status filter_add_some_groups(struct filter *filter, struct group_add *add,
                                    struct buffer *effects)
 {
+    if (filter->frozen)
+        return fail_with(STATUS_WRONG_KIND, "an imported filter takes no conditional adds");
     struct group_run run = {
         *add, .n_receipt = add->receipts ? filter_receipt_keys(filter->spec.error_rate) : 0};
     enum status status = filter_check_adds(filter->spec.kind);

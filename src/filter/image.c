@@ -10,13 +10,15 @@
  *
  * Each layer's stored shape and counts (stored.h) follow, oldest first. With HAS_AGES, the counts
  * are a window's and have the layer's serial after them, and the age of what was shed comes last.
+ * With HAS_FROZEN, the description of the frozen layers does (foreign/frozen.c).
  */
 #include "filter/image.h"
 
+#include "filter/foreign/frozen.h"
 #include "filter/plan.h"
 #include "filter/window.h"
 
-enum { DEFAULT_SIZED = 1, HAS_AGES = 2, NO_RENEW = 4 }; /* version 1 had only the first */
+enum { DEFAULT_SIZED = 1, HAS_AGES = 2, NO_RENEW = 4, HAS_FROZEN = 8 }; /* version 1 had only 1 */
 
 enum {
     HEAD_BYTES = 64,
@@ -45,7 +47,7 @@ void image_describe(const struct filter *filter, struct buffer *out)
     to[0] = (char)spec->kind;
     to[1] = (char)spec->key_format.type;
     to[2] = (char)(spec->default_sized * DEFAULT_SIZED | has_ages * HAS_AGES |
-                   spec->no_renew * NO_RENEW);
+                   spec->no_renew * NO_RENEW | (filter->frozen ? HAS_FROZEN : 0));
     to[3] = (char)spec->tag_bits;
     store_u32(to + 4, spec->expansion);
     store_u64(to + 8, spec->capacity);
@@ -65,10 +67,21 @@ void image_describe(const struct filter *filter, struct buffer *out)
     }
     if (has_ages)
         stored_put_age(to + layer_at(filter->n_layers, true), &filter->shed);
+    if (filter->frozen)
+        frozen_describe(filter->frozen, out);
+}
+
+const struct layer *image_layer(const struct filter *filter, size_t index)
+{
+    if (index < filter->n_layers)
+        return &filter->layers[index]->layer;
+    return index == filter->n_layers && filter->frozen ? &filter->frozen->whole : NULL;
 }
 
 const struct layer *image_find_layer(const struct filter *filter, uint64_t serial)
 {
+    if (serial == FROZEN_SERIAL)
+        return &filter->frozen->whole;
     const struct layer_state *state = state_find_layer(filter, serial);
     return state ? &state->layer : NULL;
 }
@@ -84,6 +97,7 @@ struct description {
     struct filter_spec spec;
     uint64_t n_deletes;
     struct age shed;
+    struct bytes frozen; /* NULL data if there are no such layers */
     size_t n_layers;
     struct layer_state layers[FILTER_MAX_LAYERS];
 };
@@ -103,7 +117,7 @@ static enum status parse_spec(const char *from, struct filter_spec *spec)
         .reported_max_iterations = load_u32(from + 36),
     };
     memcpy(&spec->error_rate, from + 16, sizeof spec->error_rate);
-    unsigned known_flags = DEFAULT_SIZED | (spec->window_ms ? HAS_AGES | NO_RENEW : 0);
+    unsigned known_flags = DEFAULT_SIZED | (spec->window_ms ? HAS_AGES | NO_RENEW : HAS_FROZEN);
     if (((uint8_t)from[2] & ~known_flags) != 0 || spec->capacity > FILTER_MAX_COUNT)
         return fail_with(STATUS_DAMAGED, "the filter has an impossible flag or capacity");
     return plan_check_spec(layout_of(spec->kind), spec) == STATUS_OK ? STATUS_OK : STATUS_DAMAGED;
@@ -124,7 +138,11 @@ static enum status parse(struct bytes bytes, struct description *out)
         out->n_layers > (windowed || out->spec.expansion ? FILTER_MAX_LAYERS : 1) ||
         first_serial > (windowed ? FILTER_MAX_COUNT : 0))
         return fail_with(STATUS_DAMAGED, "the filter has an impossible list of layers");
-    if (bytes.size != description_bytes(out->n_layers, has_ages))
+    size_t own_bytes = description_bytes(out->n_layers, has_ages);
+    out->frozen = (struct bytes){0};
+    if (bytes.data[2] & HAS_FROZEN && bytes.size > own_bytes)
+        out->frozen = (struct bytes){bytes.data + own_bytes, bytes.size - own_bytes};
+    else if (bytes.data[2] & HAS_FROZEN || bytes.size != own_bytes)
         return fail_with(STATUS_DAMAGED, "the description's size does not fit its %zu layers",
                          out->n_layers);
 
@@ -161,6 +179,10 @@ enum status image_new_filter(struct bytes description, struct filter_memory memo
         return status;
     filter->n_deletes = parsed.n_deletes;
     filter->shed = parsed.shed;
+    if (parsed.frozen.data && (status = frozen_load(filter, parsed.frozen)) != STATUS_OK) {
+        filter_free(filter);
+        return status;
+    }
     for (size_t i = 0; i < parsed.n_layers; i++) {
         status = state_append_layer(filter, &parsed.layers[i].layer);
         if (status != STATUS_OK) {
@@ -177,6 +199,8 @@ enum status image_new_filter(struct bytes description, struct filter_memory memo
 
 enum status image_load_copies(struct filter *filter, uint64_t serial, struct bytes copies)
 {
+    if (serial == FROZEN_SERIAL && copies.size == 0)
+        return STATUS_OK;
     struct layer_state *state = state_find_layer(filter, serial);
     if (!state || (!filter->layout->counts_copies && copies.size > 0))
         return fail_with(STATUS_DAMAGED, "copy counts name no layer that has them");

@@ -18,6 +18,9 @@
 
 void image_describe(const struct filter *filter, struct buffer *out);
 
+/* The filter's layers, then the one table of any frozen ones, and then NULL. */
+const struct layer *image_layer(const struct filter *filter, size_t index);
+
 /* NULL once the layer has left the window; zeros may then stand for the rest of its table. */
 const struct layer *image_find_layer(const struct filter *filter, uint64_t serial);
 

@@ -1,5 +1,5 @@
-/* layout.h: one kind of filter, as a table of functions. Each folder here but keys/ and simd/ fills
- * in one, and no other code knows one kind from another. What a layout cannot do is NULL or false.
+/* layout.h: one kind of filter, as a table of functions. Each folder here but foreign/, keys/ and
+ * simd/ fills in one. What a layout cannot do is NULL or false.
  *
  * Call it once a batch. Filters are in state.h, and writes in progress in change.h. */
 #pragma once

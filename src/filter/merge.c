@@ -13,6 +13,8 @@ static enum status check_kinds(const struct filter *into, const struct filter *f
                          other->title);
     if (into->spec.window_ms != 0 || from->spec.window_ms != 0)
         return fail_with(STATUS_WRONG_KIND, "a filter with a window cannot be merged");
+    if (into->frozen || from->frozen)
+        return fail_with(STATUS_WRONG_KIND, "an imported filter cannot be merged");
     struct key_format a = into->spec.key_format, b = from->spec.key_format;
     if (a.type != b.type || a.span != b.span)
         return fail_with(STATUS_INVALID, "the key types differ: %s and %s", key_type_name(a).text,

@@ -65,19 +65,21 @@ void filter_query_layers(const struct filter *filter, const uint64_t *digests, s
 void filter_query(const struct filter *filter, const uint64_t *digests, size_t n_keys,
                   uint8_t *present)
 {
-    if (filter->spec.window_ms == 0) {
+    if (filter->spec.window_ms == 0 && !filter->frozen) {
         filter_query_layers(filter, digests, n_keys, present);
         return;
     }
     struct shown shown;
     window_show(filter, filter_now(filter), &shown);
     query_all(filter, shown.layers, shown.n_layers, digests, n_keys, present);
-    for (size_t i = 0; shown.everything && i < n_keys; i++)
+    for (size_t i = 0; (shown.everything || filter->frozen) && i < n_keys; i++)
         bitmap_put(present, i, true);
 }
 
 uint64_t filter_count(const struct filter *filter, uint64_t digest)
 {
+    if (filter->frozen)
+        return FILTER_MAX_COUNT;
     if (filter->layout->count)
         return filter->layout->count(filter, digest);
     if (filter->spec.window_ms == 0) {

@@ -4,12 +4,12 @@
 #include <assert.h>
 
 #include "base/heap.h"
+#include "filter/foreign/frozen.h"
 #include "filter/simd/simd.h"
 
 #define LONG_LIST_BYTES (FILTER_MAX_LAYERS * sizeof(struct layer_state *))
 
-/* Charges `budget` with `charge_bytes` for it. */
-static void *take_memory(struct budget *budget, uint64_t charge_bytes, size_t size_bytes)
+void *state_take_memory(struct budget *budget, uint64_t charge_bytes, size_t size_bytes)
 {
     if (budget_take(budget, charge_bytes) != STATUS_OK)
         return NULL;
@@ -24,7 +24,7 @@ static void *take_memory(struct budget *budget, uint64_t charge_bytes, size_t si
 enum status state_new(const struct layout *layout, const struct filter_spec *spec,
                       struct filter_memory memory, struct filter **out)
 {
-    struct filter *filter = take_memory(memory.budget, sizeof *filter, sizeof *filter);
+    struct filter *filter = state_take_memory(memory.budget, sizeof *filter, sizeof *filter);
     if (!filter)
         return STATUS_NO_MEMORY;
     if (!memory.tables)
@@ -40,17 +40,19 @@ enum status state_new(const struct layout *layout, const struct filter_spec *spe
 
 uint64_t state_own_bytes(const struct filter *filter)
 {
-    return sizeof *filter + (filter->layers == filter->short_list ? 0 : LONG_LIST_BYTES);
+    const struct frozen *frozen = filter->frozen;
+    return sizeof *filter + (filter->layers == filter->short_list ? 0 : LONG_LIST_BYTES) +
+           (frozen ? frozen_own_bytes(frozen->n_layers) + frozen->whole.size_bytes : 0);
 }
 
 static enum status reserve_list(struct filter *filter, size_t n_layers)
 {
-    if (n_layers > FILTER_MAX_LAYERS)
+    if (n_layers + (filter->frozen != NULL) > FILTER_MAX_LAYERS) /* an image lists that table too */
         return fail_with(STATUS_FULL, "the filter is full: it has no room for a generation");
     if (n_layers <= COUNT_OF(filter->short_list) || filter->layers != filter->short_list)
         return STATUS_OK;
     struct layer_state **list =
-        take_memory(filter->memory.budget, LONG_LIST_BYTES, LONG_LIST_BYTES);
+        state_take_memory(filter->memory.budget, LONG_LIST_BYTES, LONG_LIST_BYTES);
     if (!list)
         return STATUS_NO_MEMORY;
     filter->layers = memcpy(list, filter->short_list, sizeof filter->short_list);
@@ -76,7 +78,7 @@ static enum status make_layer(struct filter_memory memory, const struct layer *p
         .copies = {.budget = memory.budget, .n_buckets = planned->shape.n_cells}};
     made.layer.allocator = memory.tables;
     uint64_t charge_bytes = state_charged_bytes(&made) - paid_bytes;
-    struct layer_state *state = take_memory(memory.budget, charge_bytes, sizeof *state);
+    struct layer_state *state = state_take_memory(memory.budget, charge_bytes, sizeof *state);
     if (!state)
         return STATUS_NO_MEMORY;
     enum status status =
@@ -211,6 +213,12 @@ void filter_free(struct filter *filter)
     while (filter->n_layers > 0)
         state_free_layer(filter->memory.budget, filter->layers[--filter->n_layers]);
     state_trim_list(filter);
-    budget_give(filter->memory.budget, sizeof *filter);
+    budget_give(filter->memory.budget, state_own_bytes(filter));
+    if (filter->frozen) {
+        const struct layer *whole = &filter->frozen->whole;
+        if (whole->table)
+            whole->allocator->free(whole->allocator->context, whole->table, whole->size_bytes);
+        heap_free(filter->frozen, frozen_own_bytes(filter->frozen->n_layers));
+    }
     heap_free(filter, sizeof *filter);
 }

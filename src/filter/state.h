@@ -26,15 +26,19 @@ struct filter {
     bool is_simulated, frees_at_once;
     bool has_opened; /* this process has added to the window */
     struct layer_state *retired;
-    size_t n_layers; /* at least 1 */
+    struct frozen *frozen; /* NULL unless imported (foreign/frozen.h) */
+    size_t n_layers;       /* at least 1 */
     struct layer_state **layers;
     struct layer_state *short_list[8]; /* what `layers` points to in most filters */
 };
 
+/* Zeroed. Charges `budget` with `charge_bytes` for it. */
+void *state_take_memory(struct budget *budget, uint64_t charge_bytes, size_t size_bytes);
+
 /* With no layer yet. */
 enum status state_new(const struct layout *layout, const struct filter_spec *spec,
                       struct filter_memory memory, struct filter **out);
-uint64_t state_own_bytes(const struct filter *filter); /* all but its layers */
+uint64_t state_own_bytes(const struct filter *filter); /* all but the list's layers */
 
 /* Makes a layer like `planned`, with a zeroed table, and room in the list for it and `n_ahead`
  * others. The caller lists or frees it. */

@@ -18,6 +18,9 @@ void block_parse(struct block *block, struct key_format format, bool is_surveyed
     block->has_marked_key = false;
     block->n_samples_wanted = is_surveyed ? SURVEY_KEYS : 0;
     block->status = STATUS_OK;
+    block->keys.size = block->key_offsets.size = 0;
+    if (options->wants_keys && buffer_reserve(&block->keys, 1))
+        block_keep_key(block, bytes_of("")); /* its end is the first offset */
 
     bool has_text = block->text.size > 0 && buffer_reserve(&block->text, ROW_PADDING_BYTES);
     enum status status = has_text ? formats[options->file_format]->parse(block) : STATUS_OK;
@@ -27,6 +30,7 @@ void block_parse(struct block *block, struct key_format format, bool is_surveyed
     size_t n_records = block->record_ends.size / sizeof(uint32_t);
     if (block->text.failed || block->digests.failed || block->record_ends.failed ||
         block->lines.failed || block->sample.failed || block->scratch.failed ||
+        block->keys.failed || block->key_offsets.failed ||
         !buffer_reserve(&block->answers, bitmap_bytes(n_keys) + bitmap_bytes(n_records))) {
         block_fail(block, fail_no_memory(), false);
         n_keys = n_records = 0;
@@ -34,6 +38,8 @@ void block_parse(struct block *block, struct key_format format, bool is_surveyed
     block->batch = (struct key_batch){
         .n_keys = n_keys,
         .digests = (const uint64_t *)block->digests.data,
+        .keys = {KEYS_OFFSETS, n_keys, .data = block->keys.data,
+                 .offsets = block->key_offsets.data},
         .answers = (uint8_t *)block->answers.data,
         .text = block->text.data,
         .lines = (const struct line_span *)block->lines.data,
@@ -46,6 +52,13 @@ void block_parse(struct block *block, struct key_format format, bool is_surveyed
         options->answer(options->context, &block->batch);
 }
 
+void block_keep_key(struct block *block, struct bytes key)
+{
+    buffer_append(&block->keys, key.data, key.size);
+    uint32_t end = (uint32_t)block->keys.size;
+    buffer_append(&block->key_offsets, &end, sizeof end);
+}
+
 void block_fail(struct block *block, enum status status, bool is_line_error)
 {
     block->status = status;
@@ -55,9 +68,10 @@ void block_fail(struct block *block, enum status status, bool is_line_error)
 
 void block_free(struct block *block)
 {
-    struct buffer *buffers[] = {&block->text,    &block->name,    &block->header,
-                                &block->sample,  &block->digests, &block->lines,
-                                &block->answers, &block->scratch, &block->record_ends};
+    struct buffer *buffers[] = {&block->text,    &block->name,       &block->header,
+                                &block->sample,  &block->digests,    &block->lines,
+                                &block->answers, &block->scratch,    &block->record_ends,
+                                &block->keys,    &block->key_offsets};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         buffer_free(buffers[i]);
 }

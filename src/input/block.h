@@ -30,11 +30,14 @@ struct block {
     char message[STATUS_MESSAGE_BYTES];
 
     struct buffer digests, record_ends, lines, answers, scratch;
+    struct buffer keys, key_offsets;
 };
 
 /* Takes the text to start outside quotes. Stops at a bad line, or at a row that the text ends in.
  * Keeps a sample of the keys only if `is_surveyed`. */
 void block_parse(struct block *block, struct key_format format, bool is_surveyed);
+
+void block_keep_key(struct block *block, struct bytes key); /* for options->wants_keys */
 
 /* Keeps this thread's status message for the thread that will report it. */
 void block_fail(struct block *block, enum status status, bool is_line_error);

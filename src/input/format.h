@@ -65,6 +65,8 @@ static inline enum status format_take_key(struct block *block, struct record *re
 {
     enum status status = key_digest_text(&block->format, key, &record->digest);
     record->has_key = status == STATUS_OK;
+    if (block->options->wants_keys)
+        block_keep_key(block, key);
     return status;
 }
 

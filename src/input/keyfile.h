@@ -37,6 +37,7 @@ struct keyfile_options {
 
     /* A record's lines that are one key each also give that key, as they would as records. */
     bool wants_line_keys;
+    bool wants_keys;          /* text keys themselves, beside their digests */
     bool wants_lines;         /* without, the batches of several inputs may come mixed */
     bool wants_large_batches; /* for a caller that waits for a disk after each */
     /* Optional: fills batch->answers on one of the reader's threads. May run twice on a batch. */
@@ -52,6 +53,7 @@ struct line_span {
 struct key_batch {
     size_t n_keys; /* may be 0 */
     const uint64_t *digests;
+    struct keys keys; /* KEYS_OFFSETS, if they were asked for; otherwise `offsets` is NULL */
     uint8_t *answers; /* room for a bit a key, for the caller's use */
     const char *text;
     const struct line_span *lines; /* if they were asked for */

@@ -7,9 +7,11 @@
  */
 #include "store/dump.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "filter/effects.h"
+#include "filter/foreign/imported.h"
 #include "store/file.h"
 #include "store/piece_file.h"
 #include "store/preamble.h"
@@ -27,9 +29,14 @@ uint64_t dump_cursor_place(uint64_t cursor)
     return cursor & ((UINT64_C(1) << PLACE_BITS) - 1);
 }
 
-bool dump_cursor_is_first(uint64_t cursor)
+static bool is_foreign(struct bytes chunk)
 {
-    return dump_cursor_place(cursor) == PLACE_FIRST_TABLE;
+    return chunk.size > 0 && !preamble_has_magic(PREAMBLE_CHUNK, chunk);
+}
+
+bool dump_chunk_is_first(uint64_t cursor, struct bytes chunk)
+{
+    return (is_foreign(chunk) ? cursor : dump_cursor_place(cursor)) == PLACE_FIRST_TABLE;
 }
 
 static enum status append_envelope(struct buffer *chunk, uint64_t id)
@@ -89,6 +96,8 @@ struct restore {
     struct piece_plan plan;
     uint64_t id, place;          /* of the next chunk */
     struct piece piece, effects; /* in the latest chunk; the second may be empty */
+    bool is_foreign;             /* RedisBloom's, whose cursor is 1 more than the bytes so far */
+    uint64_t loaded_bytes;       /* of that */
 };
 
 static enum status open_chunk(uint64_t cursor, struct bytes chunk, uint64_t *id,
@@ -122,23 +131,53 @@ enum status restore_begin(uint64_t cursor, struct bytes chunk, struct filter_mem
     struct restore *restore = calloc(1, sizeof *restore);
     if (!restore)
         return fail_no_memory();
+    restore->has_tables = memory.tables != piece_no_tables.tables;
+    restore->is_foreign = restore->has_tables && cursor == 1 && is_foreign(chunk);
     enum status status =
-        open_chunk(cursor, chunk, &restore->id, &restore->piece, &restore->effects);
-    if (status == STATUS_OK)
+        restore->is_foreign
+            ? imported_new_redisbloom(chunk, memory, &restore->filter)
+            : open_chunk(cursor, chunk, &restore->id, &restore->piece, &restore->effects);
+    if (status == STATUS_OK && !restore->is_foreign)
         status = piece_new_filter(&restore->piece, memory, &restore->filter);
     if (status != STATUS_OK) {
         free(restore);
         return status;
     }
     piece_plan(restore->filter, &restore->plan);
-    restore->has_tables = memory.tables != piece_no_tables.tables;
     restore->place = PLACE_FIRST_TABLE;
     *out = restore;
     return STATUS_OK;
 }
 
+static enum status fail_order(bool is_repeat)
+{
+    return fail_with(STATUS_INVALID, "the chunk is out of order: %s",
+                     is_repeat ? "it was already loaded" : "an earlier one is missing");
+}
+
+static enum status continue_foreign(struct restore *restore, uint64_t cursor, struct bytes chunk)
+{
+    uint64_t size_bytes, end = cursor - 1;
+    char *table = imported_table(restore->filter, &size_bytes);
+    if (end > size_bytes || chunk.size == 0 || chunk.size > end)
+        return fail_with(STATUS_INVALID,
+                         "the chunk does not fit the %" PRIu64 " bytes that the first announced: "
+                         "it is from another dump, or the filter grew during this one",
+                         size_bytes);
+    if (end - chunk.size != restore->loaded_bytes)
+        return fail_order(end - chunk.size < restore->loaded_bytes);
+    if (!piece_is_blank(&(struct piece){.payload = chunk}))
+        memcpy(table + restore->loaded_bytes, chunk.data, chunk.size);
+    restore->loaded_bytes = end;
+    if (end == size_bytes)
+        restore->place = PLACE_NONE;
+    return STATUS_OK;
+}
+
 enum status restore_continue(struct restore *restore, uint64_t cursor, struct bytes chunk)
 {
+    if (restore->is_foreign)
+        return continue_foreign(restore, cursor, chunk);
     uint64_t id;
     enum status status = open_chunk(cursor, chunk, &id, &restore->piece, &restore->effects);
     if (status != STATUS_OK)
@@ -146,9 +185,7 @@ enum status restore_continue(struct restore *restore, uint64_t cursor, struct by
     if (id != restore->id)
         return fail_with(STATUS_INVALID, "the chunk is from another dump");
     if (restore->piece.place != restore->place)
-        return fail_with(STATUS_INVALID, "the chunk is out of order: %s",
-                         restore->piece.place < restore->place ? "it was already loaded"
-                                                               : "an earlier one is missing");
+        return fail_order(restore->piece.place < restore->place);
     status = piece_load(&restore->piece, &restore->plan, restore->place,
                         restore->has_tables ? restore->filter : NULL);
     if (status == STATUS_OK && restore->has_tables && restore->effects.payload.size > 0)

@@ -34,10 +34,10 @@ uint64_t dump_cursor_id(uint64_t cursor, uint64_t highest);
 struct restore;
 
 /* Whether the chunk that came with `cursor` is a dump's first. */
-bool dump_cursor_is_first(uint64_t cursor);
+bool dump_chunk_is_first(uint64_t cursor, struct bytes chunk);
 
-/* Takes a first chunk, and allocates the whole filter. On STATUS_OK the caller owns *out. Another
- * server's dump gets STATUS_UNSUPPORTED. */
+/* Takes a first chunk, and allocates the whole filter. On STATUS_OK the caller owns *out. The dump
+ * may be RedisBloom's, whose chunks have no checksums. Any other gets STATUS_UNSUPPORTED. */
 enum status restore_begin(uint64_t cursor, struct bytes chunk, struct filter_memory memory,
                           struct restore **out);
 

@@ -43,12 +43,11 @@ static uint64_t n_table_pieces(const struct piece_plan *plan, size_t layer)
 void piece_plan(const struct filter *filter, struct piece_plan *out)
 {
     out->has_copies = layout_of(filter_spec(filter)->kind)->counts_copies;
-    out->n_layers = filter_n_layers(filter);
-    out->n_table_pieces = 0;
-    for (size_t i = 0; i < out->n_layers; i++) {
-        out->layers[i].serial = filter_layer(filter, i)->serial;
-        out->layers[i].size_bytes = filter_layer(filter, i)->size_bytes;
-        out->n_table_pieces += n_table_pieces(out, i);
+    out->n_layers = out->n_table_pieces = 0;
+    for (const struct layer *layer; (layer = image_layer(filter, out->n_layers)); out->n_layers++) {
+        out->layers[out->n_layers].serial = layer->serial;
+        out->layers[out->n_layers].size_bytes = layer->size_bytes;
+        out->n_table_pieces += n_table_pieces(out, out->n_layers);
     }
 }
 

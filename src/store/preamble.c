@@ -9,8 +9,7 @@ static const struct {
     const char *magic, *foreign;
 } kinds[] = {
     [PREAMBLE_FILTER] = {"FILTERDF", "not a filterd filter file (`filterd build` makes one)"},
-    [PREAMBLE_CHUNK] = {"FILTERDC", "not a chunk of a filterd dump: another server's dumps, such "
-                                    "as RedisBloom's, cannot be loaded, so add the keys again"},
+    [PREAMBLE_CHUNK] = {"FILTERDC", "not a chunk of a filterd dump"},
     [PREAMBLE_LOG] = {"FILTERDL", "not a filterd log"},
     [PREAMBLE_SNAPSHOT] = {"FILTERDS", "not a filterd snapshot"},
 };
@@ -22,11 +21,16 @@ void preamble_write(enum preamble_kind kind, char *to)
     store_u32(to + CHECKSUM_AT, (uint32_t)checksum(to, CHECKSUM_AT, 0));
 }
 
+bool preamble_has_magic(enum preamble_kind kind, struct bytes start)
+{
+    return memcmp(start.data, kinds[kind].magic, min_u64(start.size, MAGIC_BYTES)) == 0;
+}
+
 enum status preamble_check(enum preamble_kind kind, struct bytes start)
 {
     if (start.size == 0)
         return fail_with(STATUS_DAMAGED, "it is empty");
-    if (memcmp(start.data, kinds[kind].magic, min_u64(start.size, MAGIC_BYTES)) != 0)
+    if (!preamble_has_magic(kind, start))
         return fail_with(STATUS_UNSUPPORTED, "%s", kinds[kind].foreign);
     if (start.size < PREAMBLE_BYTES)
         return fail_with(STATUS_DAMAGED, "cut short at offset %zu", start.size);

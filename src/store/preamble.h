@@ -16,3 +16,5 @@ void preamble_write(enum preamble_kind kind, char *to);
 enum status preamble_check(enum preamble_kind kind, struct bytes start);
 enum status preamble_check_file(enum preamble_kind kind, const struct disk_file *file,
                                 uint32_t *version);
+
+bool preamble_has_magic(enum preamble_kind kind, struct bytes start); /* as far as it goes */

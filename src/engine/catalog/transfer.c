@@ -79,7 +79,7 @@ enum status engine_restore(struct access *access, struct bytes name, const enum 
     if (status != STATUS_OK)
         return status;
     struct restore *restore = restores_take(engine, name);
-    status = dump_cursor_is_first(cursor)
+    status = dump_chunk_is_first(cursor, chunk)
                  ? take_first_chunk(access, name, kind, cursor, chunk, &restore)
                  : take_later_chunk(name, kind, cursor, chunk, restore);
     if (!restore)

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "engine/info.h"
 #include "engine/lookup/batch.h"
 #include "engine/lookup/uncached.h"
 #include "engine/state.h"
@@ -224,9 +225,32 @@ void batcher_commit(struct batcher *batcher, struct ticket ticket, size_t n_keys
         batch_commit(batcher->filling, ticket, n_keys);
 }
 
+/* A slab holds no key's bytes, so these are answered while they are at hand. */
+__attribute__((noinline)) static void answer_imported(struct batcher *batcher,
+                                                      const struct lookup *lookup,
+                                                      const struct keys *keys, struct ticket ticket)
+{
+    struct engine *engine = batcher->engine;
+    struct access own = {.engine = engine};
+    uint64_t started_ns = clock_monotonic_ns();
+    for (size_t at = 0, n; at < keys->n_keys; at += n, ticket.first_key += n) {
+        uint8_t present[SLICE_KEYS / 8];
+        n = min_u64(SLICE_KEYS, keys->n_keys - at);
+        entry_query_imported(lookup->waiter ? lookup->waiter : &own, lookup->entry, keys, at, n,
+                             present);
+        batcher->hooks.deliver(ticket, (struct answers){present, 0, n});
+    }
+    histogram_add(&engine->lookup_stats.cpu.keys, keys->n_keys);
+    histogram_add(&engine->lookup_stats.cpu.latency_ns, clock_monotonic_ns() - started_ns);
+}
+
 void batcher_add(struct batcher *batcher, const struct lookup *lookup, const struct keys *keys,
                  struct ticket ticket)
 {
+    if (lookup->entry->imported) {
+        answer_imported(batcher, lookup, keys, ticket);
+        return;
+    }
     for (size_t at = 0, n; at < keys->n_keys; at += n, ticket.first_key += n) {
         uint64_t *words = batcher_room(batcher, lookup, &n);
         n = min_u64(n, keys->n_keys - at);

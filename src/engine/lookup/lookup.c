@@ -2,11 +2,13 @@
 #include "engine/lookup/lookup.h"
 
 #include "base/bitmap.h"
+#include "engine/state.h"
 #include "filter/keys/records.h"
 
 enum status lookup_prepare(struct entry *entry, const struct keys *keys, struct lookup *out)
 {
-    bool are_words = keys->form == KEYS_WIDTH && keys->width_bytes == sizeof(uint64_t);
+    bool are_words =
+        keys->form == KEYS_WIDTH && keys->width_bytes == sizeof(uint64_t) && !entry->imported;
     *out = (struct lookup){
         .entry = entry,
         .format = entry_key_format(entry),
@@ -16,7 +18,7 @@ enum status lookup_prepare(struct entry *entry, const struct keys *keys, struct 
         .output = LOOKUP_BITS,
     };
     enum status status = entry_check(entry);
-    return status == STATUS_OK ? keys_check(keys, &out->format) : status;
+    return status == STATUS_OK ? entry_check_keys(entry, keys, &out->format) : status;
 }
 
 enum status lookup_prepare_records(struct entry *entry, const struct keys *records,

@@ -7,6 +7,7 @@
 #include "engine/turning.h"
 #include "engine/write/edit.h"
 #include "engine/write/parallel_add.h"
+#include "filter/foreign/imported.h"
 #include "filter/layout.h"
 
 struct write {
@@ -55,7 +56,13 @@ static enum status apply_digests(const struct write *write, const uint64_t *dige
     enum status status = edit_begin(&edit, write->access, write->entry);
     if (status != STATUS_OK)
         return status;
-    if (write->deletes)
+    if (write->entry->imported && write->deletes)
+        status = imported_delete(filter, write->keys, write->n_applied, n_keys, answers, n_done,
+                                 edit.effects);
+    else if (write->entry->imported)
+        status = imported_add(filter, write->keys, write->n_applied, n_keys, write->mode, answers,
+                              n_done, edit.effects);
+    else if (write->deletes)
         status = filter_delete(filter, digests, n_keys, answers, n_done, edit.effects);
     else
         status = add_digests(write, digests, n_keys, answers, n_done, edit.effects);
@@ -75,21 +82,22 @@ static enum status write_slice(struct write *write)
     size_t n_keys = digest_next(write, SLICE_KEYS, digests), n_done = 0;
     memset(answers, 0, bitmap_bytes(n_keys));
     enum status status = apply_digests(write, digests, n_keys, answers, &n_done);
+    write->n_applied += n_done;
     while (status == STATUS_NO_MEMORY && turning_make_room(write->access)) {
         uint8_t later[SLICE_KEYS / 8];
         size_t n_later = 0;
         status = apply_digests(write, digests + n_done, n_keys - n_done, later, &n_later);
         bitmap_copy(answers, n_done, later, 0, n_later);
         n_done += n_later;
+        write->n_applied += n_later;
     }
-    write->n_applied += n_done;
     return status;
 }
 
 static bool wants_parallel_add(const struct write *write, struct adder *adder)
 {
     return write->keys->n_keys - write->n_applied >= PARALLEL_MIN_KEYS && !write->deletes &&
-           !write->access->transaction && parallel_add_pays(adder) &&
+           !write->entry->imported && !write->access->transaction && parallel_add_pays(adder) &&
            write->entry->hex_bytes == write->format.hex_bytes;
 }
 
@@ -117,7 +125,7 @@ static enum status write_keys(struct write *write)
     if (status == STATUS_OK)
         status = (write->deletes ? filter_check_deletes : filter_check_adds)(write->entry->kind);
     if (status == STATUS_OK)
-        status = keys_check(write->keys, &write->format);
+        status = entry_check_keys(write->entry, write->keys, &write->format);
     if (status != STATUS_OK)
         return status;
     struct adder adder = {write->access, .entry = write->entry};

@@ -109,7 +109,8 @@ static void run_info(struct call *call)
     const struct info_field fields[] = {
         {"Capacity", info.stats.capacity, .selector = "CAPACITY"},
         {"Size", info.stats.host_bytes, .selector = "SIZE"},
-        {"Number of filters", info.stats.n_layers, .selector = "FILTERS"},
+        {"Number of filters", info.stats.n_layers + info.stats.n_frozen_layers,
+         .selector = "FILTERS"},
         {"Number of items inserted", info.stats.n_keys, .selector = "ITEMS"},
         {"Expansion rate", info.spec.expansion, .is_null = info.spec.expansion == 0, "EXPANSION"},
     };

@@ -183,7 +183,7 @@ static void run_info(struct call *call)
     const struct info_field fields[] = {
         {"Size", .value = info.stats.host_bytes},
         {"Number of buckets", .value = info.stats.n_buckets},
-        {"Number of filters", .value = info.stats.n_layers},
+        {"Number of filters", .value = info.stats.n_layers + info.stats.n_frozen_layers},
         {"Number of items inserted", .value = info.stats.n_keys},
         {"Number of items deleted", .value = info.stats.n_deletes},
         {"Bucket size", .value = info.spec.reported_bucket_size},
@@ -203,8 +203,8 @@ static void run_debug(struct call *call)
              "bktsize:%" PRIu32 " buckets:%" PRIu64 " items:%" PRIu64 " deletes:%" PRIu64
              " filters:%zu max_iterations:%" PRIu32 " expansion:%" PRIu32,
              info.spec.reported_bucket_size, info.stats.n_buckets, info.stats.n_keys,
-             info.stats.n_deletes, info.stats.n_layers, info.spec.reported_max_iterations,
-             info.spec.expansion);
+             info.stats.n_deletes, info.stats.n_layers + info.stats.n_frozen_layers,
+             info.spec.reported_max_iterations, info.spec.expansion);
     reply_text(call, line);
 }
 

@@ -70,6 +70,7 @@ static void reply_info(struct call *call, const struct entry_info *info)
         {"read_only", .count = info->read_only},
         {"window_norenew", .count = info->spec.no_renew},
         {"max_keys", .count = filter_max_keys(&info->spec)},
+        {"frozen_layers", .count = info->stats.n_frozen_layers},
     };
     resp_map(&call->reply, COUNT_OF(fields));
     for (size_t i = 0; i < COUNT_OF(fields); i++) {

@@ -22,7 +22,7 @@ static struct dump take_dump(const struct filter *filter, uint64_t version)
         if (cursor == 0)
             return dump;
         assert_true(chunk->size <= MiB + 64 && cursor < UINT64_C(1) << 53);
-        assert_int_equal(dump_cursor_is_first(cursor), dump.n_chunks == 0);
+        assert_int_equal(dump_chunk_is_first(cursor, bytes_of("FILTERDC")), dump.n_chunks == 0);
         dump.cursors[dump.n_chunks] = cursor;
     }
 }

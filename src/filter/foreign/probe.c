@@ -1,0 +1,172 @@
+/* probe.c: looking keys up in frozen layers.
+ *
+ * A key's bits are scattered over the table, so a run of keys takes one bit each at a time: the
+ * reads of a round overlap, and a key that has failed costs no more. */
+#include <ctype.h>
+
+#include "base/bitmap.h"
+#include "filter/foreign/frozen.h"
+#include "filter/foreign/hashes.h"
+
+#define DCSO_PRIME (0 - UINT64_C(59))
+#define DCSO_FACTOR (0 - UINT64_C(1469))
+
+enum { SHA1_DIGITS = 40 };
+
+struct probe {
+    uint64_t hash;
+    uint64_t step; /* RedisBloom: to the next bit's hash. Cuckoo: the fingerprint */
+    size_t key;
+};
+
+static inline uint64_t dcso_next(uint64_t hash)
+{
+    return hash * DCSO_FACTOR % DCSO_PRIME;
+}
+
+static inline struct probe probe_of(enum frozen_scheme scheme, struct bytes key, size_t index)
+{
+    uint64_t hash;
+    switch (scheme) {
+    case SCHEME_REDIS_BLOOM:
+        hash = murmur_64a(key, MURMUR_64);
+        return (struct probe){hash, murmur_64a(key, hash), index};
+    case SCHEME_REDIS_BLOOM_32:
+        hash = murmur_32(key, 0x9747B28C);
+        return (struct probe){hash, murmur_32(key, (uint32_t)hash), index};
+    case SCHEME_REDIS_CUCKOO:
+        hash = murmur_64a(key, 0);
+        return (struct probe){hash, hash % 255 + 1, index};
+    default:
+        return (struct probe){dcso_next(fnv_1(key) % DCSO_PRIME), 0, index};
+    }
+}
+
+/* Whether the key is a SHA-1 in hex with a lower-case digit. If so, `upper` has it without. */
+static bool raise_sha1(struct bytes key, char upper[SHA1_DIGITS])
+{
+    if (key.size != SHA1_DIGITS)
+        return false;
+    bool is_hex = true;
+    for (size_t i = 0; i < SHA1_DIGITS; i++) {
+        is_hex &= isxdigit((unsigned char)key.data[i]) != 0;
+        upper[i] = (char)(key.data[i] - (key.data[i] >= 'a') * ('a' - 'A'));
+    }
+    return is_hex && memcmp(upper, key.data, SHA1_DIGITS) != 0;
+}
+
+/* ---- Bloom ---- */
+
+static void query_bloom(const struct frozen *frozen, const struct frozen_layer *layer,
+                        const struct probe *probes, size_t n_probes, uint8_t *present)
+{
+    const uint8_t *table = (const uint8_t *)frozen->whole.table + layer->offset;
+    uint64_t n_bits = layer->n_cells, reciprocal = UINT64_MAX / n_bits;
+    bool is_dcso = frozen->scheme >= SCHEME_DCSO;
+    uint64_t hashes[2 * FROZEN_RUN_KEYS], bits[2 * FROZEN_RUN_KEYS];
+    uint16_t left[2 * FROZEN_RUN_KEYS];
+    for (size_t i = 0; i < n_probes; i++) {
+        hashes[i] = probes[i].hash;
+        left[i] = (uint16_t)i;
+    }
+    size_t n_left = n_probes;
+    for (unsigned round = 0; round < layer->n_probes && n_left > 0; round++) {
+        for (size_t i = 0; i < n_left; i++) {
+            uint64_t hash = hashes[left[i]], bit = hash - multiply_high(hash, reciprocal) * n_bits;
+            bits[i] = min_u64(bit, bit - n_bits); /* the quotient may be 1 short */
+            __builtin_prefetch(table + bits[i] / 8, 0, 2);
+            hashes[left[i]] = is_dcso ? dcso_next(hash) : hash + probes[left[i]].step;
+        }
+        size_t n_passed = 0;
+        for (size_t i = 0; i < n_left; i++) {
+            left[n_passed] = left[i];
+            n_passed += bitmap_get(table, bits[i]);
+        }
+        n_left = n_passed;
+    }
+    for (size_t i = 0; i < n_left; i++)
+        bitmap_put(present, probes[left[i]].key, true);
+}
+
+/* ---- Cuckoo ---- */
+
+/* RedisBloom cuts the offset to 32 bits. */
+static inline uint8_t *bucket_of(const struct frozen *frozen, const struct frozen_layer *layer,
+                                 const struct probe *probe, bool is_second)
+{
+    uint64_t bucket = (probe->hash ^ is_second * probe->step * MURMUR_32) & (layer->n_cells - 1);
+    return (uint8_t *)frozen->whole.table + layer->offset + (uint32_t)(bucket * layer->n_probes);
+}
+
+/* Eight slots at a time. A borrow can mark only bytes above a true match. */
+static inline bool bucket_holds(const uint8_t *bucket, unsigned n_slots, uint64_t fingerprint)
+{
+    const uint64_t ones = UINT64_MAX / 255;
+    uint64_t matches = 0;
+    for (unsigned at = 0; at < n_slots; at += 8) {
+        uint64_t differences = load_u64(bucket + at) ^ fingerprint * ones;
+        matches |= ((differences - ones) & ~differences & ones << 7)
+                   << (64 - 8 * min_u64(n_slots - at, 8));
+    }
+    return matches != 0;
+}
+
+static void query_cuckoo(const struct frozen *frozen, const struct frozen_layer *layer,
+                         const struct probe *probes, size_t n_probes, uint8_t *present)
+{
+    const uint8_t *buckets[FROZEN_RUN_KEYS][2];
+    for (size_t i = 0; i < n_probes; i++)
+        for (int side = 0; side < 2; side++)
+            __builtin_prefetch(buckets[i][side] = bucket_of(frozen, layer, &probes[i], side), 0, 2);
+    for (size_t i = 0; i < n_probes; i++) {
+        unsigned n_held = bucket_holds(buckets[i][0], layer->n_probes, probes[i].step);
+        n_held |= bucket_holds(buckets[i][1], layer->n_probes, probes[i].step);
+        present[probes[i].key / 8] |= (uint8_t)(n_held << probes[i].key % 8);
+    }
+}
+
+/* The key whose fingerprint goes from the newest layer that matches has this key's buckets in every
+ * older one, and so takes over its copy. That fails only where cut offsets make buckets overlap. */
+struct frozen_match frozen_match(const struct frozen *frozen, struct bytes key)
+{
+    struct probe probe = probe_of(SCHEME_REDIS_CUCKOO, key, 0);
+    struct frozen_match match = {0};
+    for (size_t i = 0; i < frozen->n_layers; i++) {
+        const struct frozen_layer *layer = &frozen->layers[i];
+        bool overlaps = layer->size_bytes > 4 * GiB && 4 * GiB % layer->n_probes != 0;
+        uint8_t *buckets[] = {bucket_of(frozen, layer, &probe, false),
+                              bucket_of(frozen, layer, &probe, true)};
+        for (int side = buckets[0] == buckets[1]; side < 2; side++)
+            for (uint8_t *slot = buckets[side]; slot < buckets[side] + layer->n_probes; slot++)
+                if (*slot == probe.step)
+                    match = (struct frozen_match){match.n_slots + 1, overlaps ? NULL : slot};
+    }
+    return match;
+}
+
+/* ---- Either ---- */
+
+void frozen_query(const struct frozen *frozen, const struct keys *keys, size_t first, size_t n_keys,
+                  uint8_t *present)
+{
+    struct probe probes[2 * FROZEN_RUN_KEYS];
+    size_t n_probes = 0;
+    for (size_t i = 0; i < n_keys; i++) {
+        struct bytes key = keys_item(keys, first + i);
+        char upper[SHA1_DIGITS];
+        probes[n_probes++] = probe_of(frozen->scheme, key, i);
+        if (frozen->scheme == SCHEME_DCSO_ANY_CASE && raise_sha1(key, upper))
+            probes[n_probes++] = probe_of(SCHEME_DCSO, (struct bytes){upper, sizeof upper}, i);
+    }
+    /* Newest first, since that layer is the largest. */
+    for (size_t layer = frozen->n_layers; layer-- > 0;) {
+        size_t n_left = 0;
+        for (size_t i = 0; i < n_probes; i++) {
+            probes[n_left] = probes[i];
+            n_left += !bitmap_get(present, probes[i].key);
+        }
+        n_probes = n_left;
+        (frozen->scheme == SCHEME_REDIS_CUCKOO ? query_cuckoo : query_bloom)(
+            frozen, &frozen->layers[layer], probes, n_probes, present);
+    }
+}
