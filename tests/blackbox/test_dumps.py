@@ -172,10 +172,3 @@ def test_bad_chunks_load_nothing(call):
         with pytest.raises(ReplyError, match="^ERR"):
             call("BF.SCANDUMP", "f", cursor)
     assert call("KEYS", "*") == [b"f"]
-
-
-def test_another_servers_dump_is_named_as_such(call):
-    # The first chunk that RedisBloom 8.8 gave for a cuckoo filter with one item.
-    header = bytes.fromhex("0100000000000000 0002000000000000" + "00" * 8 + "01" + "00" * 7)
-    with pytest.raises(ReplyError, match="another server"):
-        call("CF.LOADCHUNK", "f", 1, header + bytes.fromhex("020014000100"))

@@ -1,9 +1,10 @@
 /* seeds.c: writes good inputs for each fuzz target into file/, dump/, log/, packed/, records/,
- * request/ and keys/ below the working directory, which should be empty. */
+ * request/, foreign/ and keys/ below the working directory, which should be empty. */
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "filter/foreign/imported.h"
 #include "store/dump.h"
 #include "support.h"
 #include "tests/unit/store/shelf.h"
@@ -127,8 +128,49 @@ static void seed_records(const char *script)
     put_seed("records", &input);
 }
 
+/* As a header, as RedisBloom's dump, and as what filterd stores of it. */
+static void seed_foreign(struct bytes header)
+{
+    struct buffer input = {0};
+    fuzz_put_part(&input, header);
+    fuzz_put_part(&input, bytes_of("some bits"));
+    put_seed("foreign", &input);
+    struct filter *filter;
+    if (imported_new_redisbloom(header, (struct filter_memory){0}, &filter) != STATUS_OK)
+        return;
+    uint64_t size_bytes, part[32] = {1};
+    imported_table(filter, &size_bytes);
+    memcpy(part + 1, header.data, header.size);
+    fuzz_put_part(&input, (struct bytes){(const char *)part, sizeof *part + header.size});
+    part[0] += size_bytes;
+    fuzz_put_part(&input, (struct bytes){(const char *)part, sizeof *part + size_bytes});
+    put_seed("dump", &input);
+    assert_ok(filter_file_save(filter, "filter"));
+    input = read_file("filter");
+    put_seed("file", &input);
+    filter_free(filter);
+}
+
+static void seed_headers(void)
+{
+    const uint64_t hundredth = UINT64_C(0x3F847AE147AE147B); /* as a double */
+    const uint64_t dcso[] = {1, 10, hundredth, 7, 95, 1}, cuckoo[] = {3, 8, 0, 2, 0x200140002};
+    const struct __attribute__((packed)) {
+        uint64_t n_keys;
+        uint32_t head[3];
+        uint64_t link[5];
+        uint32_t k;
+        uint64_t capacity;
+        uint8_t exponent;
+    } bloom = {3, {1, 5, 2}, {16, 128, 3, hundredth}, 7, 10, 0};
+    seed_foreign((struct bytes){(const char *)dcso, sizeof dcso});
+    seed_foreign((struct bytes){(const char *)cuckoo, 38});
+    seed_foreign((struct bytes){(const char *)&bloom, sizeof bloom});
+}
+
 int main(void)
 {
+    seed_headers();
     for (enum filter_kind kind = FILTER_BLOOM; kind <= FILTER_CUCKOO; kind++) {
         seed_from_filter(sample_filter(kind, 1, 0));
         seed_from_filter(sample_filter(kind, 10, 100));

@@ -7,6 +7,8 @@
 
 #include "base/bitmap.h"
 #include "base/random.h"
+#include "filter/effects.h"
+#include "filter/foreign/imported.h"
 #include "store/checksum.h"
 #include "store/image_writer.h"
 
@@ -70,12 +72,45 @@ static void check_present(const struct filter *filter, const uint64_t *digests, 
     assert(bitmap_count(present, 0, n_keys) == n_keys);
 }
 
+static void check_keys_present(const struct filter *filter, const struct keys *keys, size_t n_keys)
+{
+    uint8_t present[N_KEYS / 8];
+    imported_query(filter, keys, 0, n_keys, present);
+    assert(bitmap_count(present, 0, n_keys) == n_keys);
+}
+
+/* Deleting the second half of the keys must leave the first, and so must replaying it all. */
+static void use_imported(struct filter *filter, const uint64_t words[N_KEYS])
+{
+    struct keys keys = {KEYS_WIDTH, N_KEYS, .data = (const char *)words, .width_bytes = 7};
+    struct buffer image = {0}, effects = {0};
+    enum status status = image_writer_append(&(struct image_writer){.filter = filter}, &image);
+    assert(status == STATUS_OK);
+    uint8_t answers[N_KEYS / 8];
+    size_t n_added, n_deleted;
+    imported_add(filter, &keys, 0, N_KEYS, ADD_ALWAYS, answers, &n_added, &effects);
+    check_keys_present(filter, &keys, n_added);
+    imported_delete(filter, &keys, n_added / 2, n_added - n_added / 2, answers, &n_deleted,
+                    &effects);
+    check_keys_present(filter, &keys, n_added / 2);
+
+    struct filter *copy = NULL;
+    if (piece_load_image(buffer_bytes(&image), (struct filter_memory){0}, &copy) == STATUS_OK &&
+        effects_replay(copy, buffer_bytes(&effects)) == STATUS_OK)
+        check_keys_present(copy, &keys, n_added / 2);
+    filter_free(copy);
+    buffer_free(&image);
+    buffer_free(&effects);
+}
+
 void fuzz_use_filter(struct filter *filter)
 {
     uint64_t digests[N_KEYS], seed = 0;
     uint8_t answers[N_KEYS / 8];
     for (size_t i = 0; i < N_KEYS; i++)
         digests[i] = random_next(&seed);
+    if (filter_n_frozen_layers(filter) > 0)
+        use_imported(filter, digests);
     size_t n_added = 0, n_deleted;
     if (filter_advance(filter, INT64_C(1800000000000), NULL) == STATUS_OK)
         filter_add(filter, digests, N_KEYS, ADD_ALWAYS, answers, &n_added, NULL);

@@ -94,8 +94,8 @@ TEST(altered_cut_foreign_and_unfinished_dumps_are_refused)
     struct filter *filter = sample_filter(FILTER_CUCKOO, 50, 100), *copy;
     struct dump dump = take_dump(filter, VERSION);
     struct restore *restore = NULL;
-    assert_fails(restore_begin(1, bytes_of("\1 as RedisBloom's"), any_memory, &restore),
-                 STATUS_UNSUPPORTED, "another server");
+    assert_fails(restore_begin(1, bytes_of("\1 nobody's header"), any_memory, &restore),
+                 STATUS_UNSUPPORTED, "not the first chunk");
     assert_fails(restore_begin(PAIR(dump, 1), any_memory, &restore), STATUS_DAMAGED, "first piece");
     assert_ok(restore_begin(PAIR(dump, 0), any_memory, &restore));
     assert_fails(restore_finish(restore, &copy), STATUS_DAMAGED, "before its last chunk");
