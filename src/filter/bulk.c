@@ -14,8 +14,9 @@ enum status bulk_begin(struct filter *filter, uint64_t n_keys, struct bulk **out
     if (!filter->layout->parallel)
         return fail_with(STATUS_WRONG_KIND, "a %s filter cannot be filled in bulk",
                          filter->layout->title);
-    if (filter->spec.window_ms != 0 || filter->n_layers > 1)
-        return fail_with(STATUS_WRONG_KIND, "a windowed or grown filter cannot be filled in bulk");
+    if (filter->spec.window_ms != 0 || filter->n_layers > 1 || filter->frozen)
+        return fail_with(STATUS_WRONG_KIND,
+                         "a windowed, grown or imported filter cannot be filled in bulk");
     if (n_keys > growth_room(filter))
         return fail_with(STATUS_FULL, "%" PRIu64 " keys do not fit a capacity of %" PRIu64,
                          first->layer.n_keys + first->n_repeats + n_keys, first->layer.capacity);

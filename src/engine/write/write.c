@@ -97,7 +97,7 @@ static enum status write_slice(struct write *write)
 static bool wants_parallel_add(const struct write *write, struct adder *adder)
 {
     return write->keys->n_keys - write->n_applied >= PARALLEL_MIN_KEYS && !write->deletes &&
-           !write->entry->imported && !write->access->transaction && parallel_add_pays(adder) &&
+           !write->access->transaction && parallel_add_pays(adder) &&
            write->entry->hex_bytes == write->format.hex_bytes;
 }
 

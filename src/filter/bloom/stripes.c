@@ -118,8 +118,8 @@ struct sorted_add {
 
 static uint64_t room(const struct filter *filter)
 {
-    bool suits =
-        filter->spec.window_ms == 0 && state_newest(filter)->layer.size_bytes >= MIN_LAYER_BYTES;
+    bool suits = filter->spec.window_ms == 0 && !filter->frozen &&
+                 state_newest(filter)->layer.size_bytes >= MIN_LAYER_BYTES;
     return suits ? growth_room(filter) : 0;
 }
 

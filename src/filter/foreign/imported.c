@@ -13,11 +13,16 @@ size_t filter_n_frozen_layers(const struct filter *filter)
 void imported_query(const struct filter *filter, const struct keys *keys, size_t first,
                     size_t n_keys, uint8_t *present)
 {
+    bool has_own_keys = filter->n_layers > 1 || filter->layers[0]->layer.n_keys > 0;
     for (size_t at = 0; at < n_keys; at += FROZEN_RUN_KEYS) {
         size_t n_run = min_u64(n_keys - at, FROZEN_RUN_KEYS);
         uint64_t digests[FROZEN_RUN_KEYS];
-        keys_digest(keys, filter->spec.key_format, first + at, n_run, digests);
-        filter_query_layers(filter, digests, n_run, present + at / 8);
+        if (has_own_keys) {
+            keys_digest(keys, filter->spec.key_format, first + at, n_run, digests);
+            filter_query_layers(filter, digests, n_run, present + at / 8);
+        } else {
+            memset(present + at / 8, 0, bitmap_bytes(n_run));
+        }
         frozen_query(filter->frozen, keys, first + at, n_run, present + at / 8);
     }
 }
@@ -32,8 +37,12 @@ static uint64_t digest_of(const struct filter *filter, struct bytes key)
 
 uint64_t imported_count(const struct filter *filter, struct bytes key)
 {
-    return frozen_match(filter->frozen, key).n_slots +
-           filter->layout->count(filter, digest_of(filter, key));
+    if (filter->layout->count)
+        return frozen_match(filter->frozen, key).n_slots +
+               filter->layout->count(filter, digest_of(filter, key));
+    uint8_t present;
+    imported_query(filter, &(struct keys){KEYS_TEXT, 1, .items = &key}, 0, 1, &present);
+    return present;
 }
 
 /* Takes at most FROZEN_RUN_KEYS, and moves *n_applied on. */

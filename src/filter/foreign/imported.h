@@ -19,7 +19,7 @@ static inline enum status fail_imported_digests(void)
 
 void imported_query(const struct filter *filter, const struct keys *keys, size_t first,
                     size_t n_keys, uint8_t *present);
-uint64_t imported_count(const struct filter *filter, struct bytes key); /* cuckoo */
+uint64_t imported_count(const struct filter *filter, struct bytes key); /* as filter_count() */
 
 /* As filter_add(). A key that a frozen layer holds is not new. */
 enum status imported_add(struct filter *filter, const struct keys *keys, size_t first,

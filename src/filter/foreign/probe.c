@@ -19,6 +19,11 @@ struct probe {
     size_t key;
 };
 
+static inline void mark(uint8_t *present, const struct probe *probe, unsigned is_held)
+{
+    present[probe->key / 8] |= (uint8_t)(is_held << probe->key % 8);
+}
+
 static inline uint64_t dcso_next(uint64_t hash)
 {
     return hash * DCSO_FACTOR % DCSO_PRIME;
@@ -57,45 +62,63 @@ static bool raise_sha1(struct bytes key, char upper[SHA1_DIGITS])
 
 /* ---- Bloom ---- */
 
-static void query_bloom(const struct frozen *frozen, const struct frozen_layer *layer,
-                        const struct probe *probes, size_t n_probes, uint8_t *present)
+static inline uint64_t reduce(uint64_t hash, uint64_t n_bits, uint64_t reciprocal)
 {
-    const uint8_t *table = (const uint8_t *)frozen->whole.table + layer->offset;
+    uint64_t bit = hash - multiply_high(hash, reciprocal) * n_bits;
+    return min_u64(bit, bit - n_bits); /* the quotient may be 1 short */
+}
+
+/* Each step tests the bit that the round before fetched, and fetches the next if the key passed. */
+__attribute__((always_inline)) static inline void
+walk_bits(const uint8_t *table, const struct frozen_layer *layer, bool is_dcso,
+          const struct probe *probes, size_t n_left, uint8_t *present)
+{
     uint64_t n_bits = layer->n_cells, reciprocal = UINT64_MAX / n_bits;
-    bool is_dcso = frozen->scheme >= SCHEME_DCSO;
-    uint64_t hashes[2 * FROZEN_RUN_KEYS], bits[2 * FROZEN_RUN_KEYS];
-    uint16_t left[2 * FROZEN_RUN_KEYS];
-    for (size_t i = 0; i < n_probes; i++) {
-        hashes[i] = probes[i].hash;
-        left[i] = (uint16_t)i;
+    struct {
+        uint64_t bit;
+        struct probe probe;
+    } left[2 * FROZEN_RUN_KEYS];
+    for (size_t i = 0; i < n_left; i++) {
+        left[i].probe = probes[i];
+        left[i].bit = reduce(probes[i].hash, n_bits, reciprocal);
+        __builtin_prefetch(table + left[i].bit / 8, 0, 2);
     }
-    size_t n_left = n_probes;
-    for (unsigned round = 0; round < layer->n_probes && n_left > 0; round++) {
-        for (size_t i = 0; i < n_left; i++) {
-            uint64_t hash = hashes[left[i]], bit = hash - multiply_high(hash, reciprocal) * n_bits;
-            bits[i] = min_u64(bit, bit - n_bits); /* the quotient may be 1 short */
-            __builtin_prefetch(table + bits[i] / 8, 0, 2);
-            hashes[left[i]] = is_dcso ? dcso_next(hash) : hash + probes[left[i]].step;
-        }
+    for (unsigned round = 1; round < layer->n_probes && n_left > 0; round++) {
         size_t n_passed = 0;
         for (size_t i = 0; i < n_left; i++) {
-            left[n_passed] = left[i];
-            n_passed += bitmap_get(table, bits[i]);
+            uint64_t passed = bitmap_get(table, left[i].bit);
+            struct probe probe = left[i].probe;
+            probe.hash = is_dcso ? dcso_next(probe.hash) : probe.hash + probe.step;
+            uint64_t bit = reduce(probe.hash, n_bits, reciprocal);
+            __builtin_prefetch(table + (bit / 8 & -passed), 0, 2);
+            left[n_passed].bit = bit;
+            left[n_passed].probe = probe;
+            n_passed += passed;
         }
         n_left = n_passed;
     }
     for (size_t i = 0; i < n_left; i++)
-        bitmap_put(present, probes[left[i]].key, true);
+        mark(present, &left[i].probe, bitmap_get(table, left[i].bit));
+}
+
+static void query_bloom(const struct frozen *frozen, const struct frozen_layer *layer,
+                        const struct probe *probes, size_t n_probes, uint8_t *present)
+{
+    const uint8_t *table = (const uint8_t *)frozen->whole.table + layer->offset;
+    if (frozen->scheme >= SCHEME_DCSO)
+        walk_bits(table, layer, true, probes, n_probes, present);
+    else
+        walk_bits(table, layer, false, probes, n_probes, present);
 }
 
 /* ---- Cuckoo ---- */
 
 /* RedisBloom cuts the offset to 32 bits. */
-static inline uint8_t *bucket_of(const struct frozen *frozen, const struct frozen_layer *layer,
-                                 const struct probe *probe, bool is_second)
+static inline uint32_t bucket_at(const struct frozen_layer *layer, const struct probe *probe,
+                                 bool is_second)
 {
     uint64_t bucket = (probe->hash ^ is_second * probe->step * MURMUR_32) & (layer->n_cells - 1);
-    return (uint8_t *)frozen->whole.table + layer->offset + (uint32_t)(bucket * layer->n_probes);
+    return (uint32_t)(bucket * layer->n_probes);
 }
 
 /* Eight slots at a time. A borrow can mark only bytes above a true match. */
@@ -114,14 +137,22 @@ static inline bool bucket_holds(const uint8_t *bucket, unsigned n_slots, uint64_
 static void query_cuckoo(const struct frozen *frozen, const struct frozen_layer *layer,
                          const struct probe *probes, size_t n_probes, uint8_t *present)
 {
-    const uint8_t *buckets[FROZEN_RUN_KEYS][2];
-    for (size_t i = 0; i < n_probes; i++)
+    enum { AHEAD_KEYS = 24 };
+    const uint8_t *table = (const uint8_t *)frozen->whole.table + layer->offset;
+    const struct frozen_layer shape = *layer; /* which the stores below cannot alias */
+    for (size_t i = 0; i < n_probes + AHEAD_KEYS; i++) {
+        if (i < n_probes) {
+            __builtin_prefetch(table + bucket_at(&shape, &probes[i], false), 0, 2);
+            __builtin_prefetch(table + bucket_at(&shape, &probes[i], true), 0, 2);
+        }
+        if (i < AHEAD_KEYS)
+            continue;
+        const struct probe *probe = &probes[i - AHEAD_KEYS];
+        unsigned is_held = 0;
         for (int side = 0; side < 2; side++)
-            __builtin_prefetch(buckets[i][side] = bucket_of(frozen, layer, &probes[i], side), 0, 2);
-    for (size_t i = 0; i < n_probes; i++) {
-        unsigned n_held = bucket_holds(buckets[i][0], layer->n_probes, probes[i].step);
-        n_held |= bucket_holds(buckets[i][1], layer->n_probes, probes[i].step);
-        present[probes[i].key / 8] |= (uint8_t)(n_held << probes[i].key % 8);
+            is_held |=
+                bucket_holds(table + bucket_at(&shape, probe, side), shape.n_probes, probe->step);
+        mark(present, probe, is_held);
     }
 }
 
@@ -134,8 +165,9 @@ struct frozen_match frozen_match(const struct frozen *frozen, struct bytes key)
     for (size_t i = 0; i < frozen->n_layers; i++) {
         const struct frozen_layer *layer = &frozen->layers[i];
         bool overlaps = layer->size_bytes > 4 * GiB && 4 * GiB % layer->n_probes != 0;
-        uint8_t *buckets[] = {bucket_of(frozen, layer, &probe, false),
-                              bucket_of(frozen, layer, &probe, true)};
+        uint8_t *table = (uint8_t *)frozen->whole.table + layer->offset;
+        uint8_t *buckets[] = {table + bucket_at(layer, &probe, false),
+                              table + bucket_at(layer, &probe, true)};
         for (int side = buckets[0] == buckets[1]; side < 2; side++)
             for (uint8_t *slot = buckets[side]; slot < buckets[side] + layer->n_probes; slot++)
                 if (*slot == probe.step)

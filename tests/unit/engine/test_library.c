@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "filter/foreign/imported.h"
 #include "filterd/filter.h"
+#include "store/file.h"
 
 #undef assert_ok
 #define assert_ok(call) assert_int_equal(call, FILTERD_OK)
@@ -284,6 +286,46 @@ TEST(every_use_of_a_read_only_file_finds_its_keys)
     remove_folder(&folder);
 }
 
+/* The old bits let a quarter of all keys pass, and the batch is large enough for all cores. */
+TEST(an_imported_filter_is_asked_and_added_to_by_its_keys)
+{
+    struct path folder = make_folder(), file = path_in(&folder, "imported.flt");
+    const uint64_t header[] = {1, 8 * COUNT_OF(numbers), 0x3F50624DD2F1A9FC /* 0.001 */, 2, 999, 1};
+    struct filter *made;
+    uint64_t size_bytes;
+    assert_ok(imported_new_dcso((struct bytes){(const char *)header, sizeof header}, true,
+                                (struct filter_memory){0}, &made));
+    char *table = imported_table(made, &size_bytes);
+    memset(table, 0x55, size_bytes);
+    assert_ok(filter_file_save(made, file.text));
+    filter_free(made);
+
+    struct filterd_engine *engine;
+    struct filterd_filter *filter, *read_only;
+    run_of(numbers, 0, COUNT_OF(numbers));
+    assert_ok(filterd_engine_open(NULL, &engine));
+    assert_ok(filterd_filter_open(engine, file.text, &filter));
+    assert_ok(filterd_filter_open_read_only(engine, file.text, &read_only));
+    size_t n_old = count_found(read_only);
+    assert_in_range(n_old, N_KEYS / 3, N_KEYS * 2 / 3);
+    for (size_t i = 0; i < 100; i++) {
+        bool present;
+        assert_ok(filterd_filter_contains(filter, (const char *)&numbers[i], 8, &present));
+        assert_int_equal(present, bitmap_get(answers, i));
+    }
+    struct filterd_keys keys = filterd_keys_digests(numbers, COUNT_OF(numbers));
+    assert_int_equal(filterd_filter_query(filter, &keys, answers), FILTERD_WRONG_KEYS);
+    assert_int_equal(filterd_filter_add(filter, &keys, answers, NULL), FILTERD_WRONG_KEYS);
+    keys.form = FILTERD_KEYS_WIDTH;
+    assert_ok(filterd_filter_add(filter, &keys, answers, NULL));
+    assert_in_range(bitmap_count(answers, 0, keys.n_keys) + n_old, keys.n_keys - 99, keys.n_keys);
+    assert_int_equal(count_found(filter), keys.n_keys);
+    filterd_filter_close(filter);
+    filterd_filter_close(read_only);
+    filterd_engine_close(engine);
+    remove_folder(&folder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -292,6 +334,7 @@ int main(void)
         cmocka_unit_test(a_large_batch_gets_the_answers_of_small_ones),
         cmocka_unit_test(texts_go_in_as_groups_and_are_merged_and_cleared),
         cmocka_unit_test(every_use_of_a_read_only_file_finds_its_keys),
+        cmocka_unit_test(an_imported_filter_is_asked_and_added_to_by_its_keys),
         cmocka_unit_test(records_are_judged_in_order_and_are_not_keys),
         cmocka_unit_test(a_missing_card_is_one_line_to_the_sink_and_nothing_to_standard_error),
     };
