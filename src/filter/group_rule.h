@@ -70,5 +70,5 @@ static inline bool run_judge(const struct group_run *run, size_t group, size_t n
     bool is_repeat = run->n_receipt > 0 && n_absent + n_receipt_absent == 0;
     store_u32((char *)run->add.hits + group * sizeof n_hits, n_hits);
     bitmap_put(run->add.added, group - run->first_bit, wanted | is_repeat);
-    return wanted;
+    return wanted & !is_repeat; /* a cuckoo filter would store more copies */
 }

@@ -141,6 +141,15 @@ def test_groups_take_receipts(call):
         assert call("FD.MADD", "g", "GROUPS", offsets([2, 2]), *condition, *keys)[0] == added
 
 
+def test_a_repeat_stores_no_more_copies(call):
+    reserve(call, kind="CUCKOO", capacity=1000)
+    records, counts = [prose(random.Random(5), 20)], set()
+    for _ in range(3):
+        assert add(call, records, "RECEIPTS", "12345678")[0] == [True]
+        counts.add(call.fields("FD.INFO", "f")["keys"])
+    assert len(counts) == 1
+
+
 def test_a_transaction_sees_its_own_records(call):
     reserve(call)
     for n_words in (20, 20_000):
