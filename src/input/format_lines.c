@@ -125,6 +125,19 @@ static bool is_named_as_table(const char *path)
     return strcasestr(name, ".csv") || strcasestr(name, ".tsv");
 }
 
+/* As id,question,answer is. Prose has spaces, or is not ASCII. */
+static bool is_bare_header(struct bytes line)
+{
+    bool is_quoted = false, has_cells = false;
+    for (const char *at = line.data; at < line.data + line.size; at++) {
+        if (*at == ' ' || *at == '\0' || *at & 0x80)
+            return false;
+        is_quoted ^= *at == '"';
+        has_cells |= !is_quoted && strchr(COLUMNS_SEPARATORS, *at);
+    }
+    return has_cells;
+}
+
 /* What to say of a file whose first line, not empty, shows that it is not prose; otherwise NULL. */
 static const char *name_other_format(const char *path, struct bytes line)
 {
@@ -134,8 +147,8 @@ static const char *name_other_format(const char *path, struct bytes line)
         return "opens JSON: give --field NAME for an object on each line, as jq -c '.[]' writes "
                "them";
     const char *document = doubts_name_document(line);
-    if (!document && is_named_as_table(path))
-        return "opens a table, by the file's name: give --column NAME or NUMBER";
+    if (!document && (is_named_as_table(path) || is_bare_header(line)))
+        return "seems to open a table: give --column NAME or NUMBER";
     return document;
 }
 

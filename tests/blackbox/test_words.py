@@ -92,6 +92,8 @@ def test_prose_is_not_doubted_but_json_and_tables_are(tmp_path):
     assert count(build(tmp_path / "f", text, *WORDS), stdin=lines(text)) == len(text)
     for data in (b"\n// note\n" + as_jsonl(["a"]), b'[{"text": "a"}]', b'[\n{"text": "a"}\n]'):
         assert "--field NAME" in refuse(tmp_path, data, *WORDS)
+    for header in (b"id,question", b'"q"\t"a"'):
+        assert "--column NAME" in refuse(tmp_path, header + b"\n1,a b c d e\n", *WORDS)
     (tmp_path / "t.csv").write_bytes(as_csv(text[:1]))
     assert b"--column NAME" in run("query", tmp_path / "f", tmp_path / "t.csv", status=2).stderr
     assert count(tmp_path / "f", "--format", "lines", stdin=lines(text[2:])) == 2
