@@ -249,14 +249,59 @@ def test_a_done_input_is_never_emptied(tmp_path, place):
     assert not files(out)
 
 
+def test_a_copy_of_a_done_input_is_refused(tmp_path, place):
+    shard, more = make_shards(15, 2, padding=40_000)
+    out, model = tmp_path / "out", Model()
+    args, expected = ["-o", out, *place(), *EXACT], model.take(shard)
+    a, b, c, d = (write(tmp_path / name, shard) for name in ("a.jsonl", "b.gz", "c.zst", "d.jsonl"))
+    remains, nothing = model.take(shard), write(tmp_path / "none.jsonl", [])
+    dedup(a, b, nothing, *args)
+    assert [read(out / a.name), read(out / b.name)] == [expected, remains]
+    shutil.rmtree(out)
+    for paths in ([c], [c], [a, d]):
+        assert "under another name" in dedup(*paths, *args, status=1)
+    assert not files(out)
+    longer = write(tmp_path / "longer.jsonl", shard + more)
+    dedup(b, a, longer, write(tmp_path / "nor.jsonl", []), *args)
+    dedup(c, *args, "--allow-copies")
+    results = [read(out / path.name) for path in (a, b, c, longer)]
+    assert results == [expected, remains, remains, model.take(shard + more)]
+
+
+def test_a_worker_that_began_in_time_may_finish_its_copy(tmp_path, daemon):
+    (shard,), model = make_shards(16, 1), Model()
+    args = ["-o", tmp_path / "out", "--server", daemon.address, "--name", "f", *EXACT]
+    a, b = (write(tmp_path / name, shard) for name in ("a.jsonl", "b.jsonl"))
+    dedup(write(tmp_path / "first.jsonl", [{}]), b, *args, status=1)
+    for path in (a, b):
+        dedup(path, *args)
+        assert read(tmp_path / "out" / path.name) == model.take(shard)
+
+
+@pytest.mark.parametrize("padding", [0, 40_000])
+def test_an_input_with_new_texts_in_front_is_not_thinned(tmp_path, place, padding):
+    new, old = make_shards(17, 2, padding=padding)
+    old, model = [{"text": f"{SAID} {i}"} for i in range(4)] + old[:6], Model()
+    path, args = tmp_path / "a.jsonl", [*place(), *EXACT, "-o"]
+    dedup(write(path, old), *args, tmp_path / "old")
+    write(path, new + old)
+    for _ in range(2):
+        assert "another version" in dedup(path, *args, tmp_path / "new", status=1)
+    dedup(path, *args, tmp_path / "new", "--allow-copies")
+    model.take(old)
+    assert read(tmp_path / "new/a.jsonl") == model.take(new + old)
+
+
 def test_no_file_is_lost(tmp_path):
     one, other = (write(tmp_path / name / "a.jsonl", [{"text": SAID}] * 2) for name in "xy")
     with tarfile.open(tmp_path / "a.tar", "w") as archive:
         archive.add(one, "a.jsonl")
     (tmp_path / "cut.gz").write_bytes(gzip.compress(one.read_bytes())[:-4])
+    (tmp_path / "link").symlink_to(one)
     before = one.read_bytes()
     for args, cause in [
         ([one, other, "-o", "out"], "the same name"),
+        ([one, "link", "-o", "out"], "link to it"),
         ([one, "-o", "x/."], "take its place"),
         ([one, "-o", "y"], "is not what this job makes"),
         ([one, "-o", "out", "--filter", other], "a.jsonl"),

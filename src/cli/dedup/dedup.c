@@ -87,6 +87,8 @@ static enum status run_job(struct invocation *call, struct shard *shards, size_t
     uint64_t job = hash_job(&seen);
     if (status == STATUS_OK)
         status = drop_done_shards(&seen, job, shards, &n_shards);
+    if (status == STATUS_OK && !settings->is_read_only)
+        status = history_admit(&seen, shards, n_shards);
     if (status == STATUS_OK)
         status = pipeline_run(&seen, shards, n_shards, job, &total);
     if (status == STATUS_OK)
@@ -145,6 +147,9 @@ static const struct option_spec filter_options[] = {
      .help = "With --server, the filter that all workers share. It is made if there is none."},
     {"read-only", 0, OPTION_FLAG(SETTINGS, is_read_only),
      .help = "Add nothing: remove only what the filter already holds, such as benchmarks."},
+    {"allow-copies", 0, OPTION_FLAG(SETTINGS, allows_copies),
+     .help = "Take a copy or another version of an input that the filter has taken before, though "
+             "that may empty it."},
     {"capacity", 'n', OPTION_COUNT(SETTINGS, spec.capacity), .min = 1,
      .default_help = "by the size of the inputs",
      .help = "How many n-grams a new filter has room for before it grows."},

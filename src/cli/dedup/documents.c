@@ -90,6 +90,7 @@ static enum status cut_line(const struct seen *seen, struct batch *batch,
 enum status documents_cut(const struct seen *seen, struct batch *batch)
 {
     const struct dedup_settings *settings = seen->settings;
+    batch->hash = XXH3_64bits(batch->lines.data, batch->lines.size);
     batch->tally = (struct tally){0};
     batch->documents.size = batch->text.size = batch->text_offsets.size = 0;
     batch->digests.size = batch->key_offsets.size = batch->raw_starts.size = 0;

@@ -8,8 +8,13 @@
 
 #include "cli/dedup/seen.h"
 
+/* Before any work: refuses the job if a shard is a copy of a finished one. Otherwise it notes them
+ * all, so that copies which meet within this job, or at the same time in others, stay admitted. */
+enum status history_admit(struct seen *seen, const struct shard *shards, size_t n_shards);
+
 /* For each batch in order, before it is judged: refuses it, or marks it and gives it receipts. */
 enum status history_enter(struct seen *seen, struct shard *shard, struct batch *batch);
+enum status history_finish(struct seen *seen, const struct shard *shard); /* once all are judged */
 
 enum status history_has(struct seen *seen, uint64_t mark, bool *has);
 

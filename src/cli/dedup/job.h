@@ -9,7 +9,7 @@ enum unit { UNIT_PARAGRAPH, UNIT_DOCUMENT };
 
 struct dedup_settings {
     const char *directory, *filter_path, *name, *field;
-    bool is_read_only, annotates;
+    bool is_read_only, annotates, allows_copies;
     uint32_t ngram, n_threads;
     double max_seen_share;
     enum unit unit;
@@ -22,11 +22,13 @@ struct dedup_settings {
 struct shard {
     const char *path, *name; /* the name is the path's last part */
     uint64_t identity;       /* by which a filter knows it: the name, with links followed */
+    uint64_t head;           /* a hash of its first bytes, unpacked */
     uint64_t stamp;          /* disk_stamp() before it was read */
     uint64_t stored_bytes, text_bytes; /* the second is a guess */
 
     /* Of the batches that were judged so far: see history.h. */
-    uint64_t n_batches, chain, mark;
+    uint64_t n_batches, n_texts, chain, mark;
+    uint64_t content, recent, opening; /* hashes: of all bytes; of the last, and first, few texts */
     bool is_new;
 };
 
@@ -44,6 +46,7 @@ struct tally {
 /* A run of whole lines on its way from input to output. One thread has it at a time. */
 struct batch {
     struct bytes lines; /* with a line feed and JSON_PADDING_BYTES to spare */
+    uint64_t hash;      /* of those */
     struct buffer documents;
     struct buffer text, text_offsets;   /* the records; a uint32 for each, and one more */
     struct buffer digests, key_offsets; /* likewise their keys, if they are cut here */
@@ -52,6 +55,7 @@ struct batch {
     struct buffer kept; /* the verdicts, as a bitmap */
     struct buffer output, packed;
     struct tally tally;
+    struct batch *next; /* among the spares */
 };
 
 static inline uint32_t u32_at(const struct buffer *numbers, size_t index)

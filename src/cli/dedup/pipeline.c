@@ -9,6 +9,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <utlist.h>
 
 #include "base/log.h"
 #include "cli/dedup/documents.h"
@@ -58,7 +59,7 @@ struct pipeline {
     pthread_cond_t has_work, has_news;
     size_t first, end; /* the shards that are not done; a failure makes its own the end */
     size_t working_bytes;
-    struct buffer spare_batches;
+    struct batch *spares;
     uint64_t done_bytes;
     struct tally *total;
     struct failure failure;
@@ -98,15 +99,6 @@ static void free_batch(struct batch *batch)
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         buffer_free(buffers[i]);
     free(batch);
-}
-
-static struct batch *take_spare_batch(struct pipeline *pipeline)
-{
-    struct buffer *spares = &pipeline->spare_batches;
-    struct batch *batch = NULL;
-    if (spares->size > 0)
-        memcpy(&batch, spares->data + (spares->size -= sizeof(void *)), sizeof(void *));
-    return batch;
 }
 
 static void add_tally(struct tally *sum, const struct tally *part)
@@ -158,7 +150,8 @@ static void cut_next(struct worker *worker, struct lane *lane)
 {
     struct pipeline *pipeline = worker->pipeline;
     struct slot *slot = slot_of(pipeline, lane, lane->n_cutting++);
-    slot->batch = take_spare_batch(pipeline);
+    if ((slot->batch = pipeline->spares))
+        pipeline->spares = slot->batch->next;
     pipeline->working_bytes += slot->lines.size;
     pthread_mutex_unlock(&pipeline->mutex);
     if (is_sound(slot))
@@ -248,9 +241,8 @@ static void write_next(struct pipeline *pipeline, struct lane *lane)
     lane->held_bytes -= slot->lines.size;
     pipeline->working_bytes -= slot->lines.size;
     pipeline->done_bytes += slot->stored_bytes;
-    if (slot->lines.size <= USUAL_BATCH_BYTES &&
-        buffer_reserve(&pipeline->spare_batches, sizeof(void *))) {
-        buffer_append(&pipeline->spare_batches, &slot->batch, sizeof(void *));
+    if (slot->lines.size <= USUAL_BATCH_BYTES) {
+        LL_PREPEND(pipeline->spares, slot->batch);
     } else {
         free_batch(slot->batch);
         buffer_free(&slot->lines);
@@ -322,6 +314,8 @@ static size_t judge_next(struct pipeline *pipeline, size_t shard)
         failure_note(&slot->failure, history_enter(pipeline->seen, lane->shard, slot->batch));
     if (is_sound(slot))
         failure_note(&slot->failure, seen_judge(pipeline->seen, slot->batch));
+    if (is_sound(slot) && slot->is_last)
+        failure_note(&slot->failure, history_finish(pipeline->seen, lane->shard));
     pthread_mutex_lock(&pipeline->mutex);
     lane->n_judged++;
     pthread_cond_broadcast(&pipeline->has_work);
@@ -373,9 +367,9 @@ static void free_pipeline(struct pipeline *pipeline)
             free_batch(lane->slots[i].batch);
         }
     }
-    while (pipeline->spare_batches.size > 0)
-        free_batch(take_spare_batch(pipeline));
-    buffer_free(&pipeline->spare_batches);
+    struct batch *spare, *next;
+    LL_FOREACH_SAFE(pipeline->spares, spare, next)
+    free_batch(spare);
     free(pipeline);
 }
 
@@ -409,7 +403,8 @@ enum status pipeline_run(struct seen *seen, struct shard *shards, size_t n_shard
         enum status status =
             thread_start(&workers[n_workers].thread, "dedup", work, &workers[n_workers]);
         if (status != STATUS_OK) {
-            fail_from(pipeline, 0, status);
+            if (n_workers == 0) /* otherwise fewer will do */
+                fail_from(pipeline, 0, status);
             break;
         }
     }

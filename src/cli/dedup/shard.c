@@ -15,6 +15,7 @@ enum {
     /* A batch ends with the line that reaches this. Marks in stored filters depend on it. */
     BATCH_BYTES = 2 * MiB,
     MAX_LINE_BYTES = 64 * MiB,
+    HEAD_BYTES = 4 * KiB, /* so do they on this */
     USUAL_COMPRESSION = 3,
 };
 
@@ -41,6 +42,15 @@ static enum status open_reader(struct shard_reader *reader, const char *path)
     return STATUS_OK;
 }
 
+static enum status hash_head(struct stream *text, uint64_t *hash)
+{
+    enum status status = STATUS_OK;
+    while (status == STATUS_OK && stream_ahead(text).size < HEAD_BYTES && !text->is_drained)
+        status = stream_look_ahead(text, STREAM_WAIT);
+    *hash = XXH3_64bits(stream_ahead(text).data, min_u64(stream_ahead(text).size, HEAD_BYTES));
+    return status;
+}
+
 static enum status describe(struct shard *shard, const char *directory)
 {
     char path[PATH_MAX];
@@ -63,32 +73,44 @@ static enum status describe(struct shard *shard, const char *directory)
         return fail_with(STATUS_INVALID, "its output would take its place: give -o another folder");
     struct shard_reader reader = {0};
     status = open_reader(&reader, shard->path);
+    if (status == STATUS_OK)
+        status = hash_head(reader.source.text, &shard->head);
     source_close(&reader.source);
     shard->stored_bytes = (uint64_t)input.st_size;
     shard->text_bytes = shard->stored_bytes * (reader.compression[0] ? USUAL_COMPRESSION : 1);
     return status;
 }
 
-static int compare_names(const void *a, const void *b)
+struct label {
+    uint64_t hash;
+    const char *path;
+};
+
+static int compare_labels(const void *a, const void *b)
 {
-    return strcmp(basename(*(const char *const *)a), basename(*(const char *const *)b));
+    return memcmp(a, b, sizeof(uint64_t));
 }
 
-static enum status check_names(const struct text_list *paths)
+/* No two may share an output. Nor may a filter take two for one, or it would keep both copies. */
+static enum status check_names(const struct shard *shards, size_t n_shards)
 {
-    const char **sorted = malloc(paths->n_items * sizeof *sorted);
-    if (!sorted)
+    struct label *labels = malloc(2 * n_shards * sizeof *labels);
+    if (!labels)
         return fail_no_memory();
-    memcpy(sorted, paths->items, paths->n_items * sizeof *sorted);
-    qsort(sorted, paths->n_items, sizeof *sorted, compare_names);
+    for (size_t i = 0; i < n_shards; i++) {
+        const struct shard *shard = &shards[i];
+        labels[2 * i] = (struct label){XXH3_64bits(shard->name, strlen(shard->name)), shard->path};
+        labels[2 * i + 1] = (struct label){shard->identity + shard->head, shard->path};
+    }
+    qsort(labels, 2 * n_shards, sizeof *labels, compare_labels);
     enum status status = STATUS_OK;
-    for (size_t i = 1; status == STATUS_OK && i < paths->n_items; i++)
-        if (compare_names(&sorted[i - 1], &sorted[i]) == 0)
+    for (size_t i = 1; status == STATUS_OK && i < 2 * n_shards; i++)
+        if (labels[i - 1].hash == labels[i].hash)
             status = fail_with(STATUS_INVALID,
-                               "%s and %s have the same name, and so would their outputs: run "
+                               "%s and %s have the same name, or link to it: if they differ, run "
                                "one after the other, with the same filter and another -o",
-                               sorted[i - 1], sorted[i]);
-    free(sorted);
+                               labels[i - 1].path, labels[i].path);
+    free(labels);
     return status;
 }
 
@@ -103,7 +125,7 @@ enum status shards_list(const struct text_list *paths, const char *directory, st
         if (status != STATUS_OK)
             return fail_with(status, "%s: %s", shards[i].path, status_message());
     }
-    return check_names(paths);
+    return check_names(shards, paths->n_items);
 }
 
 enum status shards_make_directory(const char *directory)
