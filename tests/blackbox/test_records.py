@@ -202,6 +202,17 @@ def test_only_a_record_to_add_has_a_limit(serve):
     assert pairs(call("FD.MEXISTS", "f", *packed([b"a" + b"." * most]))) == [(1, most + 1)]
 
 
+def test_receipts_for_a_large_record_count_as_buffer_memory(serve):
+    call = serve(
+        "--engine", "cpu", "--max-buffer-memory", "32MiB", "--max-connections", 10
+    ).connect()
+    reserve(call, span=1)
+    call("FD.MADD", "f", *packed([b"."]))
+    with pytest.raises(ReplyError, match="^OOM .*--max-buffer-memory"):
+        add(call, [b"." * 2_000_000], "MAXSEEN", 0, "RECEIPTS", "12345678")
+    assert add(call, [b"." * 2_000_000], "MAXSEEN", 0)[0] == [False]
+
+
 def test_a_full_filter_says_how_many_records_it_took(call):
     reserve(call, "NONSCALING", capacity=5000)
     rng = random.Random(4)

@@ -110,12 +110,17 @@ enum status engine_add_groups(struct access *access, struct entry *entry, const 
     if (max_keys > GROUP_MAX_ADDED_KEYS)
         return fail_with(STATUS_INVALID, "a group to add may have %d keys, and one has %zu",
                          GROUP_MAX_ADDED_KEYS, max_keys);
+    /* A group that is too large for the filter's own arrays is copied, to join its receipt. */
+    size_t copy_bytes = receipts && max_keys > SMALL_WRITE_KEYS ? max_keys * sizeof(uint64_t) : 0;
+    if ((status = budget_take(access->engine->buffers, copy_bytes)) != STATUS_OK)
+        return status;
     write.is_long = max_keys > SMALL_WRITE_KEYS;
     memset(added, 0, bitmap_bytes(groups.n_groups));
     if (keys->form == KEYS_DIGESTS && keys->data && (uintptr_t)keys->data % sizeof(uint64_t) == 0)
         status = add_until(&write, groups.n_groups, (const void *)keys->data);
     else
         status = hash_and_add(&write, max_keys);
+    budget_give(access->engine->buffers, copy_bytes);
     *n_applied = write.add.n_applied;
     return status;
 }
