@@ -8,6 +8,7 @@ import json
 import lzma
 import os
 import random
+import resource
 import shutil
 import subprocess
 import tarfile
@@ -18,7 +19,7 @@ import pytest
 from cli_support import build, info, lines, started
 from fake_clock import FakeClock
 from faults import SmallDisk
-from harness import FILTERD_STANDIN, TIMEOUT_S, run
+from harness import FILTERD, FILTERD_STANDIN, TIMEOUT_S, run
 
 EXACT = ["--error", "1e-10", "--capacity", 5000]  # no false hit, and the filter has to grow
 WORDS = [*(f"w{i}" for i in range(300)), "é", "мир", "\U00010400", '"', "\\", "/", "\0", "日"]
@@ -156,6 +157,18 @@ def test_any_number_of_threads_makes_the_same_bytes(tmp_path):
         dedup(*paths, "-o", out, "--filter", out / "f", *sloppy, "--threads", n_threads)
         results.append(files(out))
     assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.skipif(b"san_init" in FILTERD.read_bytes(), reason="it needs more address space")
+def test_the_threads_that_can_be_started_will_do(tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_STACK, (2**30, 2**30))
+        resource.setrlimit(resource.RLIMIT_AS, (7 * 2**29,) * 2)
+
+    (shard,) = make_shards(18, 1, 600)
+    args = ["-o", tmp_path / "out", "--threads", 16, "--error", 1e-9, "--capacity", 4_000_000]
+    dedup(write(tmp_path / "a.jsonl", shard), *args, preexec_fn=limit)
+    assert read(tmp_path / "out/a.jsonl") == Model().take(shard)
 
 
 def test_two_runs_at_once_keep_one_of_two_copies(tmp_path, place):
