@@ -20,25 +20,6 @@ static const char *const stems[] = {[ROLE_SNAPSHOT] = "snapshot",
                                     [ROLE_LOCK] = ".lock",
                                     [ROLE_ASIDE] = "damaged-"};
 
-static enum status make_with_parents(const char *path)
-{
-    char part[PATH_MAX];
-    size_t size = strlen(path);
-    for (size_t end = 1; end <= size; end++) {
-        if (end < size && path[end] != '/')
-            continue;
-        snprintf(part, sizeof part, "%.*s", (int)end, path);
-        if (access(part, F_OK) == 0)
-            continue;
-        if (mkdir(part, 0700) < 0 && errno != EEXIST)
-            return fail_errno("cannot create the data directory %s", part);
-        enum status status = disk_sync_parent(part);
-        if (status != STATUS_OK)
-            return status;
-    }
-    return STATUS_OK;
-}
-
 enum status directory_lock_file(const struct directory *directory, int fd)
 {
     if (flock(fd, (directory->to_write ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0)
@@ -68,7 +49,7 @@ enum status directory_open(struct directory *directory, const char *path, bool t
     if (strlen(path) >= sizeof directory->path)
         return fail_with(STATUS_INVALID, "the path %.64s... is too long", path);
     memcpy(directory->path, path, strlen(path) + 1);
-    enum status status = to_write ? make_with_parents(path) : STATUS_OK;
+    enum status status = to_write ? disk_make_directory(path, "data directory", 0700) : STATUS_OK;
     if (status != STATUS_OK)
         return status;
     directory->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -136,6 +136,25 @@ enum status disk_sync_parent(const char *path)
     return status;
 }
 
+enum status disk_make_directory(const char *path, const char *title, mode_t mode)
+{
+    char part[PATH_MAX];
+    size_t size = strlen(path);
+    for (size_t end = 1; end <= size; end++) {
+        if (end < size && path[end] != '/')
+            continue;
+        snprintf(part, sizeof part, "%.*s", (int)end, path);
+        if (access(part, F_OK) == 0)
+            continue;
+        if (mkdir(part, mode) < 0 && errno != EEXIST)
+            return fail_errno("cannot create the %s %s", title, part);
+        enum status status = disk_sync_parent(part);
+        if (status != STATUS_OK)
+            return status;
+    }
+    return STATUS_OK;
+}
+
 enum status disk_blame(const struct disk_file *file, enum status status)
 {
     return status == STATUS_OK ? status : fail_with(status, "%s: %s", file->path, status_message());

@@ -42,6 +42,9 @@ uint64_t disk_stamp(const char *path);
 enum status disk_delete(const char *path);
 enum status disk_sync_parent(const char *path); /* makes the name itself durable */
 
+/* With its parents, and synced. One that exists is fine. `title` is for the message. */
+enum status disk_make_directory(const char *path, const char *title, mode_t mode);
+
 /* Each puts the file, or the file and offset, before the message of a failed `status`. */
 enum status disk_blame(const struct disk_file *file, enum status status);
 enum status disk_blame_at(const struct disk_file *file, uint64_t offset, enum status status);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <omp.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "base/clock.h"
@@ -109,7 +110,7 @@ static enum status run_dedup(struct invocation *call)
     if (status == STATUS_OK)
         status = shards_list(&call->arguments, settings->directory, &shards);
     if (status == STATUS_OK)
-        status = shards_make_directory(settings->directory);
+        status = disk_make_directory(settings->directory, "folder", ACCESSPERMS);
     if (status == STATUS_OK)
         status = run_job(call, shards, call->arguments.n_items);
     free(shards);

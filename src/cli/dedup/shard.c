@@ -1,7 +1,6 @@
 /* shard.c: the files of a job. */
 #include "cli/dedup/shard.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -126,22 +125,6 @@ enum status shards_list(const struct text_list *paths, const char *directory, st
             return fail_with(status, "%s: %s", shards[i].path, status_message());
     }
     return check_names(shards, paths->n_items);
-}
-
-enum status shards_make_directory(const char *directory)
-{
-    char path[PATH_MAX];
-    enum status status = STATUS_OK;
-    for (size_t size = 1; status == STATUS_OK && size <= strlen(directory); size++) {
-        if (directory[size] && directory[size] != '/')
-            continue;
-        snprintf(path, sizeof path, "%.*s", (int)size, directory);
-        if (mkdir(path, ACCESSPERMS) == 0)
-            status = disk_sync_parent(path);
-        else if (errno != EEXIST)
-            status = fail_errno("cannot create %s", path);
-    }
-    return status;
 }
 
 /* ---- Reading ---- */

@@ -7,7 +7,6 @@
 
 /* Checks all that can be known before the work, and changes nothing. The caller frees *out. */
 enum status shards_list(const struct text_list *paths, const char *directory, struct shard **out);
-enum status shards_make_directory(const char *directory);
 
 /* All zeros is at the start. */
 struct shard_reader {
