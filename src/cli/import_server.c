@@ -149,7 +149,9 @@ static enum status check_unchanged(struct import *import, const struct item *ite
         status = ASK(import->source, NULL, "PTTL", item->name);
     if (status == STATUS_OK)
         status = ASK(import->source, &reply, "EXEC", {0});
-    if (status == STATUS_OK && reply->type == FILTERD_REPLY_NULL)
+    if (status != STATUS_OK)
+        return status;
+    if (reply->type == FILTERD_REPLY_NULL)
         return fail_changed("during the copy");
     if ((status = check_array(status, reply, 1)) == STATUS_OK && reply->items[0].integer != -1)
         *expires_at_ms = clock_unix_ms() + reply->items[0].integer;

@@ -13,16 +13,11 @@ size_t filter_n_frozen_layers(const struct filter *filter)
 void imported_query(const struct filter *filter, const struct keys *keys, size_t first,
                     size_t n_keys, uint8_t *present)
 {
-    bool has_own_keys = filter->n_layers > 1 || filter->layers[0]->layer.n_keys > 0;
     for (size_t at = 0; at < n_keys; at += FROZEN_RUN_KEYS) {
         size_t n_run = min_u64(n_keys - at, FROZEN_RUN_KEYS);
         uint64_t digests[FROZEN_RUN_KEYS];
-        if (has_own_keys) {
-            keys_digest(keys, filter->spec.key_format, first + at, n_run, digests);
-            filter_query_layers(filter, digests, n_run, present + at / 8);
-        } else {
-            memset(present + at / 8, 0, bitmap_bytes(n_run));
-        }
+        keys_digest(keys, filter->spec.key_format, first + at, n_run, digests);
+        filter_query_layers(filter, digests, n_run, present + at / 8);
         frozen_query(filter->frozen, keys, first + at, n_run, present + at / 8);
     }
 }

@@ -95,7 +95,7 @@ walk_bits(const uint8_t *table, const struct frozen_layer *layer, bool is_dcso,
             left[n_passed].probe = probe;
             n_passed += passed;
         }
-        n_left = n_passed;
+        n_left = min_u64(n_passed, n_left); /* it is no more, which static analysis cannot see */
     }
     for (size_t i = 0; i < n_left; i++)
         mark(present, &left[i].probe, bitmap_get(table, left[i].bit));
