@@ -63,8 +63,8 @@ const char *filter_kind_name(enum filter_kind kind);
 /* Checks `spec` and gives the first layer that filter_new() would make, with no table. */
 enum status filter_plan(const struct filter_spec *spec, struct layer *out);
 
-/* The capacity at which growth ends, memory aside; for a window, that of one generation. It plans
- * every layer, which can take a millisecond. */
+/* The capacity at which growth ends, memory aside; for a window, that of one generation. A thread's
+ * first call for a spec plans every layer, which can take a millisecond. */
 uint64_t filter_max_keys(const struct filter_spec *spec);
 
 /* Copies `spec` and `memory`. On STATUS_OK the caller owns *out. */

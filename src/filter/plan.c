@@ -69,7 +69,7 @@ enum status plan_next_layer(const struct filter *filter, struct layer_state *con
     return status;
 }
 
-uint64_t filter_max_keys(const struct filter_spec *spec)
+static uint64_t plan_all_layers(const struct filter_spec *spec)
 {
     const struct filter outline = {.spec = *spec, .layout = layout_of(spec->kind)};
     struct layer_state states[FILTER_MAX_LAYERS], *layers[FILTER_MAX_LAYERS];
@@ -81,4 +81,25 @@ uint64_t filter_max_keys(const struct filter_spec *spec)
         n_keys += next.capacity;
     }
     return n_keys;
+}
+
+/* Clients ask before each batch, and most have few kinds of filter. */
+uint64_t filter_max_keys(const struct filter_spec *spec)
+{
+    static _Thread_local struct {
+        uint64_t hash, n_keys;
+    } recent[16];
+    uint64_t rate_bits;
+    memcpy(&rate_bits, &spec->error_rate, sizeof rate_bits);
+    const uint64_t fields[] = {spec->kind,          spec->capacity, rate_bits,      spec->expansion,
+                               spec->default_sized, spec->tag_bits, spec->window_ms};
+    uint64_t hash = MIX_GOLDEN;
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        hash = mix64(hash ^ fields[i]);
+    size_t place = hash % COUNT_OF(recent);
+    if (recent[place].hash != hash) {
+        recent[place].hash = hash;
+        recent[place].n_keys = plan_all_layers(spec);
+    }
+    return recent[place].n_keys;
 }
