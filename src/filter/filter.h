@@ -51,8 +51,8 @@ struct filter_stats {
     uint64_t estimated_distinct_keys;
     uint64_t n_buckets; /* cuckoo, in all layers */
     uint64_t table_bytes, host_bytes;
-    size_t n_layers;
-    double fill; /* share of the capacity that is used */
+    size_t n_layers, n_frozen_layers; /* its own, and imported ones (foreign/imported.h) */
+    double fill;                      /* share of the capacity that is used */
     double estimated_error_rate;
 };
 
@@ -63,8 +63,8 @@ const char *filter_kind_name(enum filter_kind kind);
 /* Checks `spec` and gives the first layer that filter_new() would make, with no table. */
 enum status filter_plan(const struct filter_spec *spec, struct layer *out);
 
-/* The capacity at which growth ends, memory aside; for a window, that of one generation. It plans
- * every layer, which can take a millisecond. */
+/* The capacity at which growth ends, memory aside; for a window, that of one generation. A thread's
+ * first call for a spec plans every layer, which can take a millisecond. */
 uint64_t filter_max_keys(const struct filter_spec *spec);
 
 /* Copies `spec` and `memory`. On STATUS_OK the caller owns *out. */

@@ -141,6 +141,15 @@ def test_groups_take_receipts(call):
         assert call("FD.MADD", "g", "GROUPS", offsets([2, 2]), *condition, *keys)[0] == added
 
 
+def test_a_repeat_stores_no_more_copies(call):
+    reserve(call, kind="CUCKOO", capacity=1000)
+    records, counts = [prose(random.Random(5), 20)], set()
+    for _ in range(3):
+        assert add(call, records, "RECEIPTS", "12345678")[0] == [True]
+        counts.add(call.fields("FD.INFO", "f")["keys"])
+    assert len(counts) == 1
+
+
 def test_a_transaction_sees_its_own_records(call):
     reserve(call)
     for n_words in (20, 20_000):
@@ -191,6 +200,17 @@ def test_only_a_record_to_add_has_a_limit(serve):
         add(call, [b"." * most])
     assert add(call, [b"a" + b" " * most]) == ([True], [(0, 1)])
     assert pairs(call("FD.MEXISTS", "f", *packed([b"a" + b"." * most]))) == [(1, most + 1)]
+
+
+def test_receipts_for_a_large_record_count_as_buffer_memory(serve):
+    call = serve(
+        "--engine", "cpu", "--max-buffer-memory", "32MiB", "--max-connections", 10
+    ).connect()
+    reserve(call, span=1)
+    call("FD.MADD", "f", *packed([b"."]))
+    with pytest.raises(ReplyError, match="^OOM .*--max-buffer-memory"):
+        add(call, [b"." * 2_000_000], "MAXSEEN", 0, "RECEIPTS", "12345678")
+    assert add(call, [b"." * 2_000_000], "MAXSEEN", 0)[0] == [False]
 
 
 def test_a_full_filter_says_how_many_records_it_took(call):

@@ -1,4 +1,4 @@
-"""A client for filterd: arrays of keys go in, and NumPy arrays of answers come out."""
+"""Filters in this process or on a daemon: keys go in, and NumPy arrays of answers come out."""
 
 from ._client import Client, Filter
 from ._errors import (
@@ -10,8 +10,12 @@ from ._errors import (
     WriteError,
 )
 from ._interface import BaseClient, BaseFilter, GroupAnswers, Info, RecordAnswers, RecordCounts
+from ._local import LocalFilter, create
+from ._local import open as open  # not in __all__, where it would hide the built-in
+from ._native import VERSION
 from ._sentinel import SentinelClient
 
+__version__ = VERSION
 __all__ = [
     "BaseClient",
     "BaseFilter",
@@ -22,10 +26,12 @@ __all__ = [
     "FilterReplacedError",
     "GroupAnswers",
     "Info",
+    "LocalFilter",
     "NoSuchFilterError",
     "RecordAnswers",
     "RecordCounts",
     "SentinelClient",
     "ShardError",
     "WriteError",
+    "create",
 ]
