@@ -40,8 +40,7 @@ static bool split_address(const char *address, char host[NI_MAXHOST], uint16_t *
     uint64_t number = 0;
     if (has_port && (!text_to_u64(bytes_of(colon + 1), &number) || number - 1 >= UINT16_MAX))
         return false;
-    if (has_port)
-        *port = (uint16_t)number;
+    *port = (uint16_t)number;
     return snprintf(host, NI_MAXHOST, "%.*s", (int)name.size, name.data) < NI_MAXHOST;
 }
 
@@ -55,6 +54,7 @@ enum status remote_open(const struct remote_settings *settings, struct invocatio
                           settings->option ? settings->option : "--server",
                           text_quote(bytes_of(settings->server)).text);
     options.host = host[0] ? host : NULL;
+    options.port = options.port ? options.port : settings->client.port;
     if (settings->timeout_s < 0.001 || settings->timeout_s > MAX_TIMEOUT_S)
         return fail_usage(call, "--timeout takes 0.001 to %.0f seconds", MAX_TIMEOUT_S);
     options.timeout_ms = (uint32_t)(settings->timeout_s * 1000);
