@@ -13,6 +13,7 @@ struct handle {
     PyObject base;
     struct filterd_filter *filter;
     enum filterd_key_type key_type;
+    bool takes_digests; /* an imported filter does not */
 };
 
 static PyObject *failure_type, *handle_type;
@@ -165,7 +166,8 @@ static PyObject *read_list(PyObject *self, PyObject *args)
     uint64_t *words = (void *)out.data;
     size_t n_keys = out.size / sizeof *words;
     bool fits = (key_type == FILTERD_KEY_TEXT || key_type == FILTERD_KEY_INT) &&
-                n_keys == (size_t)PyList_Size(list) && n_keys > 0;
+                ((struct handle *)self)->takes_digests && n_keys == (size_t)PyList_Size(list) &&
+                n_keys > 0;
     PyTypeObject *type = fits ? Py_TYPE(PyList_GetItem(list, 0)) : NULL;
     for (size_t first = 0; fits && first < n_keys; first += RUN_KEYS) {
         struct filterd_text texts[RUN_KEYS];
@@ -381,6 +383,8 @@ static PyObject *handle_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     struct filterd_filter_info info;
     filterd_filter_get_info(handle->filter, &info);
     handle->key_type = info.spec.key_type;
+    struct filterd_keys none = filterd_keys_digests(NULL, 0);
+    handle->takes_digests = filterd_filter_query(handle->filter, &none, NULL) == FILTERD_OK;
     return &handle->base;
 }
 

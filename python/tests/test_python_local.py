@@ -10,6 +10,7 @@ import filterd
 import numpy as np
 import pyarrow as pa
 import pytest
+from foreign_filters import Dcso
 from harness import TIMEOUT_S, Daemon, run
 
 pytest.importorskip("filterd_native", reason="this build has no Python extension")
@@ -95,6 +96,17 @@ def test_files_are_the_programs(tmp_path):
     (tmp_path / "b").write_bytes((tmp_path / "b").read_bytes()[:-1])
     with pytest.raises(filterd.Error):
         filterd.open(tmp_path / "b")
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_an_imported_file_finds_its_keys(tmp_path, read_only):
+    (tmp_path / "old").write_bytes(bytes(Dcso([b"oak"], 100, 1e-6)))
+    run("import", tmp_path / "old", "-o", tmp_path / "f")
+    f = filterd.open(tmp_path / "f", read_only=read_only)
+    for keys in (["oak", "fir"], pa.array(["oak", "fir"])):
+        assert f.contains(keys).tolist() == [True, False]
+    find_oak(f, pickle.loads(pickle.dumps(f)))
+    assert read_only or f.add(["oak", "fir"]).tolist() == [False, True]
 
 
 def test_a_read_only_filter_takes_no_writes_and_is_pickled_as_its_path(tmp_path):

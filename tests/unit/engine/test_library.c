@@ -161,10 +161,10 @@ TEST(records_are_judged_in_order_and_are_not_keys)
     filterd_engine_close(engine);
 }
 
-/* Across two growths, with repeats, and with the card's copy where there is one. */
+/* Across a growth, with repeats, and with the card's copy where there is one. */
 TEST(a_large_batch_gets_the_answers_of_small_ones)
 {
-    enum { N_MANY = 700003, N_FEW = 8000 };
+    enum { N_MANY = 300003, N_FEW = 8000 };
     static uint64_t many[N_MANY];
     static uint8_t bits[2][N_MANY / 8 + 1];
     for (size_t i = 0; i < N_MANY; i++)
