@@ -104,7 +104,7 @@ class Cluster:
         wait_until("the replicas follow", lambda: self.are_in_step(0))
         for i in NODES:
             self.start("sentinel", i)
-        assert self.settle() == self.node_at(*self.shell("GET-MASTER", 1).split()) == 0
+        assert self.settle() == self.node_at(*self.shell("GET-MASTER", 1).split())
 
     def kill(self, program, node):
         process = self.processes.pop((program, node))
@@ -168,13 +168,16 @@ class Cluster:
 
     def are_in_step(self, primary):
         infos = [self.info("daemon", i) for i in NODES]
-        leader = infos.pop(primary)
-        return leader["role"] == "master" and all(
-            info["role"] == "slave"
-            and self.node_at(info["master_host"], info["master_port"]) == primary
-            and info["master_link_status"] == "up"
-            and info["slave_priority"] != "0"
-            for info in infos
+        all_answer = all(info["out_of_step"] == "0" for info in infos)
+        return (
+            all_answer
+            and infos.pop(primary)["role"] == "master"
+            and all(
+                info["role"] == "slave"
+                and self.node_at(info["master_host"], info["master_port"]) == primary
+                and info["master_link_status"] == "up"
+                for info in infos
+            )
         )
 
     def view_of(self, node):

@@ -33,7 +33,7 @@ class Fault(NamedTuple):
     other_end: int = 1  # of a cut link, counted from the victim
 
 
-FEW_FAULTS = [Fault("cut node"), Fault("kill", 1, 0.1), Fault("stop", programs=("daemon",))]
+FEW_FAULTS = [Fault("cut node"), Fault("kill", 0, 0.1, ("daemon",)), Fault("stop", 1, 0.3)]
 
 
 def random_faults(n_rounds):
@@ -124,7 +124,9 @@ def resume_times(cluster, workload):
 def test_rounds_lose_no_key(tmp_path):
     with running(tmp_path) as (cluster, workload):
         faults = random_faults(N_ROUNDS) or FEW_FAULTS
-        faults = [fault for fault in faults if cluster.network.can_cut or fault.kind not in CUTS]
+        if not cluster.network.can_cut:
+            print("no right to make a namespace, so nodes are frozen where links would be cut")
+            faults = [f._replace(kind="stop") if f.kind in CUTS else f for f in faults]
         for number, fault in enumerate(faults, 1):
             print(time.strftime("%T"), f"seed {SEED}, round {number}:", fault, flush=True)
             play(cluster, workload, fault)
@@ -136,9 +138,10 @@ def test_rounds_lose_no_key(tmp_path):
 
 
 def test_rounds_catch_the_asynchronous_mode(tmp_path):
-    with running(tmp_path, "--async-replica", "--min-replicas", "0") as (cluster, workload):
-        if not cluster.network.can_cut:
+    with closing(best_network()) as network:
+        if not network.can_cut:
             pytest.skip("needs the right to make a network namespace")
+    with running(tmp_path, "--async-replica", "--min-replicas", "0") as (cluster, workload):
         for number, fault in enumerate(random_faults(N_ROUNDS) + FEW_FAULTS, 1):
             play(cluster, workload, fault)
             with workload.paused():
