@@ -211,9 +211,10 @@ class Cluster:
         return wait_until(f"the cluster in {self.folder} settles", agreed).pop()
 
     def verdicts(self):
-        """The Unix time and the node of each choice of a new primary."""
+        """The Unix time and the node of each choice of a primary that Sentinel did not take back."""
         logs = "".join(self.path("sentinel", i, ".log").read_text() for i in NODES)
-        found = re.findall(r"(?m)^\d+:X (.*) . \+selected-slave slave \S+ (\S+) (\d+)", logs)
+        choice = r"(?m)^\d+:X (.*) . \+selected-slave slave \S+ (\S+) (\d+)"
+        found = re.findall(choice + r"(?s:(?!-failover-abort|\+selected).)*?\+promoted-slave", logs)
         return sorted(
             (datetime.strptime(when, "%d %b %Y %H:%M:%S.%f").timestamp(), self.node_at(host, port))
             for when, host, port in found

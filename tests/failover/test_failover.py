@@ -1,6 +1,6 @@
 """Rounds of faults on any one of three nodes, under real Sentinels.
 
-`FILTERD_FAILOVER_ROUNDS=200 pytest -s tests/failover -k rounds` runs that many random ones, at
+`FILTERD_FAILOVER_ROUNDS=200 pytest -s tests/failover -k lose_no_key` runs that many random ones, at
 Sentinel's own pace, and holds the time to resume to its limit. FILTERD_FAILOVER_SEED picks others.
 """
 
@@ -9,11 +9,12 @@ import random
 import shutil
 import signal
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import NamedTuple
 
 import pytest
 from cluster import DOWN_AFTER_S, PROGRAMS, Cluster, wait_until
+from harness import ReplyError
 from network import NODES, best_network
 from workload import Workload
 
@@ -77,13 +78,16 @@ def await_writes(workload):
 
 
 def play(cluster, workload, fault):
-    """One round, after which every node must answer for every key."""
     await_writes(workload)
     with inflicted(cluster, fault, (cluster.settle() + fault.victim) % 3):
         time.sleep(DOWN_AFTER_S + 1 if fault.seconds is None else fault.seconds)
         if fault.seconds is None:
             await_writes(workload)
             time.sleep(0.3)
+    check_after_settling(cluster, workload)
+
+
+def check_after_settling(cluster, workload):
     cluster.settle()
     await_writes(workload)
     with workload.paused():
@@ -99,11 +103,11 @@ def tables_are_equal(cluster):
 
 
 @contextmanager
-def running(folder, *options):
+def running(folder, *options, is_hurried=not N_ROUNDS):
     options = ["--threads", "2", "--snapshot-log-size", "64K", *options]
     with (
         closing(best_network()) as network,
-        closing(Cluster(folder, network, not N_ROUNDS, options)) as cluster,
+        closing(Cluster(folder, network, is_hurried, options)) as cluster,
     ):
         cluster.start_all()
         with closing(Workload(cluster, SEED)) as workload:
@@ -135,6 +139,34 @@ def test_rounds_lose_no_key(tmp_path):
     print(f"{len(faults)} rounds, {len(times)} failovers:", dict(workload.ledger.counts))
     print("seconds from a verdict to a write:", *(f"{seconds:.2f}" for seconds in times))
     assert max(times, default=0) <= RESUME_LIMIT_S if N_ROUNDS else times
+
+
+@pytest.mark.skipif(not N_ROUNDS, reason="takes long: set FILTERD_FAILOVER_ROUNDS")
+def test_overlapping_faults_and_forced_failovers_keep_every_key(tmp_path):
+    """Any number of nodes may be down at once, but none loses its disk."""
+    rng = random.Random(SEED)
+    with running(tmp_path, is_hurried=True) as (cluster, workload):
+        kinds = ["kill", "kill", "stop", *(CUTS if cluster.network.can_cut else [])]
+        for number in range(1, N_ROUNDS + 1):
+            repairs = {}
+            for node in rng.choices(NODES, k=8):
+                programs = rng.choice([PROGRAMS, ("daemon",)])
+                fault = Fault(rng.choice(kinds), programs=programs, other_end=rng.choice([1, 2]))
+                step = "repair" if node in repairs else rng.choice(["failover", fault, fault])
+                print(time.strftime("%T"), f"round {number}, node {node}:", step, flush=True)
+                if step == "repair":
+                    repairs.pop(node).close()
+                elif step == "failover":
+                    with suppress(ReplyError):
+                        cluster.ask("sentinel", node, "SENTINEL", "FAILOVER", "filterd")
+                else:
+                    repairs[node] = ExitStack()
+                    repairs[node].enter_context(inflicted(cluster, fault, node))
+                time.sleep(rng.choice([0, 0.1, 0.5, 1.5, 3, 4.5]))
+            for repair in repairs.values():
+                repair.close()
+            check_after_settling(cluster, workload)
+            assert not workload.ledger.violations
 
 
 def test_rounds_catch_the_asynchronous_mode(tmp_path):
