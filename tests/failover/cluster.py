@@ -211,7 +211,7 @@ class Cluster:
         return wait_until(f"the cluster in {self.folder} settles", agreed).pop()
 
     def verdicts(self):
-        """The Unix time and the node of each choice of a primary that Sentinel did not take back."""
+        """The Unix time and the node of each choice of a primary that was carried out."""
         logs = "".join(self.path("sentinel", i, ".log").read_text() for i in NODES)
         choice = r"(?m)^\d+:X (.*) . \+selected-slave slave \S+ (\S+) (\d+)"
         found = re.findall(choice + r"(?s:(?!-failover-abort|\+selected).)*?\+promoted-slave", logs)
