@@ -1,5 +1,6 @@
 """Clients through one failover, with passwords and TLS."""
 
+import pickle
 import shutil
 import signal
 import ssl
@@ -69,3 +70,10 @@ def test_it_gives_up_without_a_sentinel():
         client = filterd.SentinelClient([("127.0.0.1", network.ports[0])], failover_seconds=0.2)
         with client, pytest.raises(redis.sentinel.MasterNotFoundError):
             client.filter("seen")
+
+
+def test_a_pickle_keeps_the_settings_but_no_password():
+    client = filterd.SentinelClient([("127.0.0.1", 1)], "other", sentinel_socket_timeout=2)
+    assert pickle.loads(pickle.dumps(client)).__reduce__()[1] == ([("127.0.0.1", 1)], "other")
+    with pytest.raises(TypeError, match="sentinel_password"):
+        pickle.dumps(filterd.SentinelClient([("127.0.0.1", 1)], sentinel_password=SECRET))
