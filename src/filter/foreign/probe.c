@@ -10,6 +10,7 @@
 
 #define DCSO_PRIME (0 - UINT64_C(59))
 #define DCSO_FACTOR (0 - UINT64_C(1469))
+#define BYTE_ONES (UINT64_MAX / 255)
 
 enum { SHA1_DIGITS = 40 };
 
@@ -121,38 +122,32 @@ static inline uint32_t bucket_at(const struct frozen_layer *layer, const struct 
     return (uint32_t)(bucket * layer->n_probes);
 }
 
-/* Eight slots at a time. A borrow can mark only bytes above a true match. */
-static inline bool bucket_holds(const uint8_t *bucket, unsigned n_slots, uint64_t fingerprint)
+/* The top bit of each byte that is 0, and perhaps of bytes above such a one. */
+static inline uint64_t zero_bytes(uint64_t word)
 {
-    const uint64_t ones = UINT64_MAX / 255;
-    uint64_t matches = 0;
-    for (unsigned at = 0; at < n_slots; at += 8) {
-        uint64_t differences = load_u64(bucket + at) ^ fingerprint * ones;
-        matches |= ((differences - ones) & ~differences & ones << 7)
-                   << (64 - 8 * min_u64(n_slots - at, 8));
-    }
-    return matches != 0;
+    return (word - BYTE_ONES) & ~word & BYTE_ONES << 7;
 }
 
+/* A pass for each eight slots of a bucket, so usually one. */
 static void query_cuckoo(const struct frozen *frozen, const struct frozen_layer *layer,
                          const struct probe *probes, size_t n_probes, uint8_t *present)
 {
-    enum { AHEAD_KEYS = 24 };
     const uint8_t *table = (const uint8_t *)frozen->whole.table + layer->offset;
-    const struct frozen_layer shape = *layer; /* which the stores below cannot alias */
-    for (size_t i = 0; i < n_probes + AHEAD_KEYS; i++) {
-        if (i < n_probes) {
-            __builtin_prefetch(table + bucket_at(&shape, &probes[i], false), 0, 2);
-            __builtin_prefetch(table + bucket_at(&shape, &probes[i], true), 0, 2);
+    uint32_t buckets[FROZEN_RUN_KEYS][2];
+    for (size_t i = 0; i < n_probes; i++) {
+        buckets[i][0] = bucket_at(layer, &probes[i], false);
+        buckets[i][1] = bucket_at(layer, &probes[i], true);
+        __builtin_prefetch(table + buckets[i][0], 0, 2);
+        __builtin_prefetch(table + buckets[i][1], 0, 2);
+    }
+    for (unsigned at = 0; at < layer->n_probes; at += 8, table += 8) {
+        uint64_t slots = UINT64_MAX >> (64 - 8 * min_u64(layer->n_probes - at, 8));
+        for (size_t i = 0; i < n_probes; i++) {
+            uint64_t wanted = probes[i].step * BYTE_ONES;
+            uint64_t matches = zero_bytes(load_u64(table + buckets[i][0]) ^ wanted) |
+                               zero_bytes(load_u64(table + buckets[i][1]) ^ wanted);
+            mark(present, &probes[i], (matches & slots) != 0);
         }
-        if (i < AHEAD_KEYS)
-            continue;
-        const struct probe *probe = &probes[i - AHEAD_KEYS];
-        unsigned is_held = 0;
-        for (int side = 0; side < 2; side++)
-            is_held |=
-                bucket_holds(table + bucket_at(&shape, probe, side), shape.n_probes, probe->step);
-        mark(present, probe, is_held);
     }
 }
 
