@@ -37,10 +37,10 @@ enum status replication_set_primary(struct replication *self, const struct addre
 
 /* ---- What replicas ask: replicas.c. STATUS_BUSY asks them to greet again. ---- */
 
-/* `peer_host` is where the greeting came from. */
-enum status replicas_greet(struct replication *self, struct bytes greeting, const char *peer_host,
+/* Each takes the `bytes` of a message. `peer_host` is where the greeting came from. */
+enum status replicas_greet(struct replication *self, struct bytes bytes, const char *peer_host,
                            struct holding *out);
-enum status replicas_hear(struct replication *self, struct bytes pulse, struct grant *out);
+enum status replicas_hear(struct replication *self, struct bytes bytes, struct grant *out);
 size_t replicas_count_at(struct replication *self, uint64_t position);
 
 /* Both block, the first for a moment even if there is nothing new. `out` must be empty. */

@@ -241,6 +241,7 @@ enum status store_close(struct store *store)
     free(store->compactor);
     journal_free(store->journal);
     buffer_free(&store->trail.spots);
+    buffer_free(&store->trail.adopted);
     directory_close(&store->directory);
     free(store);
     return status;
@@ -272,22 +273,25 @@ enum status store_enrol_as(struct store *store, uint64_t id, struct stored *out)
     return STATUS_OK;
 }
 
-/* A bit for each type of operation. */
-static unsigned types_in(struct bytes commit)
+/* Gives a bit for each type of operation, and tells the trail of the files. */
+static unsigned survey(struct store *store, struct bytes commit)
 {
     unsigned types = 0;
     struct operation operation;
-    while (commit.size > 0 && operation_take(&commit, &operation) == STATUS_OK)
+    while (commit.size > 0 && operation_take(&commit, &operation) == STATUS_OK) {
         types |= 1U << operation.type;
+        if (operation.type == OPERATION_ADOPT)
+            trail_note_file(&store->trail, load_u64(operation.body.data));
+    }
     return types;
 }
 
 uint64_t store_append(struct store *store, struct buffer *commit)
 {
-    unsigned types = types_in(buffer_bytes(commit));
+    unsigned types = survey(store, buffer_bytes(commit));
     uint64_t position = journal_append(store->journal, commit);
     if (types & 1U << OPERATION_ADOPT)
-        store->trail.adopt_position = position;
+        trail_place_files(&store->trail, position);
     compactor_note_commit(store->compactor, types & (1U << OPERATION_DROP | 1U << OPERATION_FLUSH),
                           position);
     return position;

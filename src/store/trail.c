@@ -11,6 +11,10 @@
 #define SPOT_EVERY_BYTES MiB
 #define READ_BYTES (2 * MiB)
 
+struct adopted {
+    uint64_t number, end_position; /* UINT64_MAX until its commit is appended */
+};
+
 void trail_append_spot(struct buffer *spots, struct log_spot spot)
 {
     const struct log_spot *end = spots->size ? (void *)(spots->data + spots->size) : NULL;
@@ -32,7 +36,7 @@ void trail_begin(struct trail *trail, struct buffer *spots)
     buffer_free(&trail->spots);
     buffer_append_moving(&trail->spots, spots);
     memset(trail->ends, 0, sizeof trail->ends);
-    trail->max_kept_bytes = trail->adopt_position = 0;
+    trail->max_kept_bytes = trail->adopted.size = 0;
     pthread_mutex_unlock(&trail->mutex);
 }
 
@@ -61,16 +65,46 @@ void store_keep_log(struct store *store, uint64_t position, uint64_t max_bytes)
     store->trail.max_kept_bytes = max_bytes;
 }
 
+void trail_note_file(struct trail *trail, uint64_t number)
+{
+    pthread_mutex_lock(&trail->mutex);
+    buffer_append(&trail->adopted, &(struct adopted){number, UINT64_MAX}, sizeof(struct adopted));
+    pthread_mutex_unlock(&trail->mutex);
+}
+
+void trail_place_files(struct trail *trail, uint64_t end_position)
+{
+    pthread_mutex_lock(&trail->mutex);
+    struct adopted *files = (void *)trail->adopted.data;
+    for (size_t i = trail->adopted.size / sizeof *files;
+         i-- > 0 && files[i].end_position == UINT64_MAX;)
+        files[i].end_position = end_position;
+    pthread_mutex_unlock(&trail->mutex);
+}
+
+/* With the mutex held. Forgets those that are named before `from`. */
+static void spare_files(struct trail *trail, uint64_t from, struct buffer *numbers)
+{
+    const struct adopted *files = (const void *)trail->adopted.data;
+    size_t n_gone = 0;
+    for (size_t i = 0; i < trail->adopted.size / sizeof *files; i++) {
+        if (files[i].end_position <= from)
+            n_gone++;
+        else
+            buffer_append(numbers, &files[i].number, sizeof files[i].number);
+    }
+    buffer_drop_front(&trail->adopted, n_gone * sizeof *files);
+}
+
 void trail_spare(struct store *store, struct files_in_use *in_use)
 {
     struct trail *trail = &store->trail;
     uint64_t from = trail->keep_position, end = journal_position(store->journal);
     uint64_t max_bytes = min_u64(trail->max_kept_bytes, room_left_bytes(&store->room) / 2);
     bool keeps = from < end && end - from <= max_bytes && !room_is_full(&store->room);
-    if (keeps && from < trail->adopt_position)
-        in_use->first_new_filter = 0;
 
     pthread_mutex_lock(&trail->mutex);
+    spare_files(trail, keeps ? from : end, &in_use->filters);
     uint64_t needed = keeps ? find_spot(trail, from).segment : 0;
     if (needed != 0)
         in_use->first_segment = min_u64(in_use->first_segment, needed);

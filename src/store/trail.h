@@ -13,12 +13,12 @@ struct log_spot {
 };
 
 struct trail {
-    pthread_mutex_t mutex;    /* a leaf; it guards the next three */
+    pthread_mutex_t mutex;    /* a leaf; it guards the next four */
     struct buffer spots;      /* in order: one for each segment, and for each MiB */
     struct log_spot ends[16]; /* of the latest reads, where the next ones begin */
     size_t n_reads;
+    struct buffer adopted; /* the filter files that the log names, and where */
     _Atomic uint64_t keep_position, max_kept_bytes; /* the second is 0 if nothing is kept */
-    _Atomic uint64_t adopt_position; /* the end of the last commit that names a filter file */
 };
 
 struct store;
@@ -26,6 +26,10 @@ struct store;
 void trail_append_spot(struct buffer *spots, struct log_spot spot); /* unless it is too close */
 void trail_note(struct trail *trail, struct log_spot spot);
 void trail_begin(struct trail *trail, struct buffer *spots); /* takes those that recovery found */
+
+/* The first for each file that a commit names, before it is appended, and the second afterwards. */
+void trail_note_file(struct trail *trail, uint64_t number);
+void trail_place_files(struct trail *trail, uint64_t end_position);
 
 /* Adds what replicas still need to the files that a sweep is about to keep. */
 void trail_spare(struct store *store, struct files_in_use *in_use);

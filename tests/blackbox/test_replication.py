@@ -91,8 +91,12 @@ def test_tables_are_equal_after_a_copy_every_kind_of_write_and_restarts(node):
     replica.daemon.kill()
     write_mix(primary, rng, 40)
     restore(primary, "restored", "part")
-    primary("BF.ADD", "restored", "later")
-    primary("SAVE")
+    n_files = []
+    for key in range(3):
+        primary("BF.ADD", "restored", key)
+        primary("SAVE")
+        n_files.append(len(list(primary.directory.glob("filter-*"))))
+    assert n_files[2] <= n_files[0]  # of those that are replaced, only the pushed one is kept
     run("check", replica.directory)
     replica.start()
     replica.await_step()
