@@ -2,8 +2,8 @@
 #include "server/connection.h"
 
 enum {
-    /* Many clients write a whole pipeline before they read: an early pause would deadlock. */
-    MAX_UNSENT_BYTES = 64 * 1024 * 1024,
+    PACED_UNSENT_BYTES = 64 * 1024 * 1024,
+    NOT_READING_MS = 250,
     MAX_SLOTS = 16384,
 };
 
@@ -18,17 +18,28 @@ bool connection_must_economise(const struct connection *connection)
     return connection->session.role == ROLE_NONE || connection_buffers_are_short(connection);
 }
 
-static bool has_too_many_replies(const struct connection *connection)
+/* Many clients write a whole pipeline before they read, and a pause would deadlock with that. So
+ * one that takes no replies goes on, unless its buffer's next growth would make memory short. */
+static bool may_outrun_its_reading(const struct connection *connection)
+{
+    const struct budget *shared = connection->loop->setup->options.shared_buffers;
+    const struct buffer *out = &connection->replies.out;
+    return uv_now(&connection->loop->uv) - connection->taken_ms >= NOT_READING_MS &&
+           shared->used_bytes + out->size + out->size / 2 < shared->limit_bytes / 2 + out->capacity;
+}
+
+bool connection_has_too_many_replies(const struct connection *connection)
 {
     size_t unsent_bytes = replies_unsent_bytes(&connection->replies);
     size_t slot_bytes = connection->replies.slots.size + connection->replies.groups.size;
     if (unsent_bytes + slot_bytes <= connection->budget.limit_bytes / 4)
         return false;
     /* A stream's own reply cannot drain until the rest of its request is read. */
-    if (connection->stream.lookup.entry)
+    if (connection->stream.lookup.entry || connection->is_refusing)
         return false;
-    return replies_n_slots(&connection->replies) >= MAX_SLOTS || unsent_bytes >= MAX_UNSENT_BYTES ||
-           connection_must_economise(connection);
+    return replies_n_slots(&connection->replies) >= MAX_SLOTS ||
+           connection_must_economise(connection) ||
+           (unsent_bytes >= PACED_UNSENT_BYTES && !may_outrun_its_reading(connection));
 }
 
 static bool is_held_for_answers(const struct connection *connection)
@@ -41,7 +52,7 @@ bool connection_is_ready(const struct connection *connection)
 {
     return connection->phase == PHASE_SERVING && !connection->work.command &&
            !connection->awaits_login && !connection->awaits_filter &&
-           !is_held_for_answers(connection) && !has_too_many_replies(connection);
+           !is_held_for_answers(connection) && !connection_has_too_many_replies(connection);
 }
 
 void connection_cancel_stream(struct connection *connection)

@@ -11,7 +11,7 @@
 
 enum connection_phase {
     PHASE_SERVING,
-    PHASE_ENDING,    /* takes no more requests, and sends the replies that it owes */
+    PHASE_ENDING,    /* discards input, and sends the replies that it owes */
     PHASE_LINGERING, /* discards input until the client closes: a reset would destroy replies */
     PHASE_BROKEN,    /* sends nothing more, and closes once no worker or batch refers to it */
 };
@@ -52,6 +52,9 @@ struct connection {
     bool awaits_filter;     /* the stream's, which somebody is holding for long; or replicas */
     bool declined_stream;   /* the unfinished request cannot be streamed */
     bool expects_bulk_keys; /* the last request streamed into slabs, so the next may too */
+    bool has_input_ended;
+    bool is_refusing; /* its pipeline did not fit: the rest is only counted, and then it ends */
+    size_t n_refused; /* requests whose errors are not yet among the replies */
     struct request request;
     struct streamed_lookup stream;
     struct work work;
@@ -59,6 +62,7 @@ struct connection {
     size_t n_unanswered_keys;
 
     uint64_t active_ms;
+    uint64_t taken_ms;     /* when it last took replies, or had none to take */
     uint64_t resumed_turn; /* once in a turn, or a fast sender could keep the turn from ending */
     bool is_touched, is_awaiting_log;
     LIST_ENTRY(connection) in_loop, in_touched, in_awaiting_log;
@@ -75,6 +79,15 @@ static inline void connection_touch(struct connection *connection)
 
 /* Whether the next request may run now. */
 bool connection_is_ready(const struct connection *connection);
+
+bool connection_has_too_many_replies(const struct connection *connection); /* one reason why not */
+
+/* A client that is still writing may never come to read its last replies otherwise. */
+static inline bool connection_discards_input(const struct connection *connection)
+{
+    return connection->phase == PHASE_LINGERING ||
+           (connection->phase == PHASE_ENDING && !connection->has_input_ended);
+}
 
 /* Whether it should keep to its own share of buffer memory. */
 bool connection_must_economise(const struct connection *connection);

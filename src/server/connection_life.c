@@ -107,6 +107,19 @@ static void close_now(struct connection *connection)
     transport_close(&connection->transport);
 }
 
+/* Each request gets the error, since clients that read fewer replies than they expect report only
+ * the lost connection. They are made as the client reads, so they take no memory. */
+static void add_refusals(struct connection *connection)
+{
+    struct replies *replies = &connection->replies;
+    for (; connection->n_refused > 0 &&
+           replies_unsent_bytes(replies) < connection->budget.limit_bytes / 4;
+         connection->n_refused--)
+        resp_error(&(struct resp_writer){&replies->out, RESP2},
+                   "ERR not run: this pipeline's unread replies have used up their part of "
+                   "--max-buffer-memory; send fewer commands before reading");
+}
+
 static void send_replies(struct connection *connection)
 {
     struct loop *loop = connection->loop;
@@ -129,12 +142,15 @@ static void send_replies(struct connection *connection)
         loop_count(&loop->counts.sent_bytes, (uint64_t)n_bytes);
         connection->active_ms = uv_now(&loop->uv);
     }
+    if (n_bytes > 0 || ready.size == 0)
+        connection->taken_ms = uv_now(&loop->uv);
+    add_refusals(connection);
 }
 
 static bool owes_replies(const struct connection *connection)
 {
     return connection->work.command || replies_unsent_bytes(&connection->replies) > 0 ||
-           replies_n_slots(&connection->replies) > 0;
+           replies_n_slots(&connection->replies) > 0 || connection->n_refused > 0;
 }
 
 /* Only once all else has left, so that a subscriber that does not read piles nothing up. */
@@ -177,7 +193,7 @@ static void poll_for(struct connection *connection, int events)
 static void update_polling(struct connection *connection)
 {
     int events = replies_sendable(&connection->replies).size > 0 ? UV_WRITABLE : 0;
-    if (connection->phase == PHASE_LINGERING || connection_is_ready(connection))
+    if (connection_discards_input(connection) || connection_is_ready(connection))
         events |= connection->transport.read_awaits_room ? UV_WRITABLE : UV_READABLE;
     poll_for(connection, events);
 }
@@ -225,6 +241,8 @@ void connection_serve(struct connection *connection)
     }
     if (connection->loop->stop_started_ms)
         wind_down(connection);
+    if (connection->is_refusing && !owes_replies(connection) && !is_mid_request(connection))
+        connection_end(connection, NULL);
     if (connection->is_touched)
         return;
 
@@ -243,6 +261,21 @@ void connection_serve(struct connection *connection)
         close_now(connection);
 }
 
+/* Whether it waits for us to read, while we wait for it to. */
+static bool is_deadlocked(const struct connection *connection)
+{
+    return connection->phase == PHASE_SERVING && !connection->work.command &&
+           connection_has_too_many_replies(connection) &&
+           transport_has_input(&connection->transport);
+}
+
+static void start_refusing(struct connection *connection)
+{
+    loop_count(&connection->loop->counts.n_protocol_errors, 1);
+    connection->is_refusing = true;
+    connection->active_ms = uv_now(&connection->loop->uv);
+}
+
 static void enforce_time_limits(struct connection *connection, uint64_t now_ms)
 {
     const struct loop *loop = connection->loop;
@@ -254,11 +287,15 @@ static void enforce_time_limits(struct connection *connection, uint64_t now_ms)
     bool is_overdue =
         !connection->work.command &&
         (clock_monotonic_ns() - connection->session.logged_out_ns) / 1000000 >= stall_ms;
+    bool is_ending = connection->phase == PHASE_ENDING || connection->is_refusing;
 
-    if ((loop->stop_started_ms && now_ms - loop->stop_started_ms >= STOP_DEADLINE_MS) ||
-        (connection->phase == PHASE_LINGERING && idle_ms >= LINGER_MS) ||
-        (is_overdue && transport_is_handshaking(&connection->transport)) ||
-        (is_unread && is_stalled && (is_crowding || connection->phase == PHASE_ENDING)))
+    if (is_unread && is_stalled && connection->session.role != ROLE_NONE &&
+        is_deadlocked(connection))
+        start_refusing(connection);
+    else if ((loop->stop_started_ms && now_ms - loop->stop_started_ms >= STOP_DEADLINE_MS) ||
+             (connection->phase == PHASE_LINGERING && idle_ms >= LINGER_MS) ||
+             (is_overdue && transport_is_handshaking(&connection->transport)) ||
+             (is_unread && is_stalled && (is_crowding || is_ending)))
         connection->phase = PHASE_BROKEN;
     else if (connection->work.command)
         return;

@@ -55,11 +55,15 @@ static size_t take_request(struct connection *connection, char *data, size_t siz
     }
     switch (state) {
     case REQUEST_COMPLETE:
-        connection->in_is_waiting = !dispatch_request(connection);
+        if (connection->is_refusing)
+            connection->n_refused += request_n_args(request) > 0;
+        else
+            connection->in_is_waiting = !dispatch_request(connection);
         used_bytes = connection->in_is_waiting ? 0 : request->parsed_bytes;
         break;
     case REQUEST_PARTIAL:
-        if (!request_awaits_last_body(request) || connection->declined_stream)
+        if (!request_awaits_last_body(request) || connection->declined_stream ||
+            connection->is_refusing)
             break;
         connection->declined_stream = !lookups_start_stream(connection);
         connection->expects_bulk_keys = is_direct(&connection->stream);
@@ -164,14 +168,15 @@ static size_t receive(struct connection *connection, char *to, size_t size)
 {
     struct loop *loop = connection->loop;
     ssize_t n_bytes = transport_read(&connection->transport, to, size);
-    if (n_bytes == TRANSPORT_ENDED && connection->phase == PHASE_SERVING)
+    connection->has_input_ended |= n_bytes == TRANSPORT_ENDED;
+    if (n_bytes == TRANSPORT_ENDED && connection->phase <= PHASE_ENDING)
         connection_end(connection, NULL);
     else if (n_bytes < 0)
         connection->phase = PHASE_BROKEN;
     if (n_bytes <= 0)
         return 0;
     loop_count(&loop->counts.received_bytes, (uint64_t)n_bytes);
-    if (connection->phase == PHASE_SERVING)
+    if (connection->phase == PHASE_SERVING && !connection->is_refusing)
         connection->active_ms = uv_now(&loop->uv);
     return (size_t)n_bytes;
 }
@@ -241,7 +246,7 @@ static size_t read_once(struct connection *connection)
 
 static void read_some(struct connection *connection)
 {
-    if (connection->phase == PHASE_LINGERING)
+    if (connection_discards_input(connection))
         receive(connection, connection->loop->read_buffer, LOOP_READ_BYTES);
     for (size_t total = 0, n_bytes = 1; total < LOOP_READ_BYTES && n_bytes > 0; total += n_bytes)
         n_bytes = !connection->in_is_waiting && connection_is_ready(connection)
