@@ -99,3 +99,15 @@ def test_redis_cli(daemon):
     adds = b"".join(b"BF.ADD many key%d\r\n" % i for i in range(1000))
     assert "errors: 0, replies: 1000" in cli("--pipe", stdin=adds)
     assert sorted(cli("--scan").split()) == ["f", "g", "many"]
+
+
+def test_redis_py_touches_and_sets_its_switches(client):
+    client.bf().add("f", "oak")
+    assert client.touch("f", "none", "f") == 2
+    assert client.client_no_evict("on") and client.client_no_touch("OFF")
+    with pytest.raises(redis.ResponseError, match="syntax"):
+        client.client_no_evict("maybe")
+
+
+def test_the_first_match_for_used_memory_is_the_number_as_redis_cli_expects(daemon):
+    assert daemon.connect()("INFO").partition(b"used_memory")[2].startswith(b":")

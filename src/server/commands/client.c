@@ -210,6 +210,14 @@ static void run_setinfo(struct call *call)
         resp_error(&call->reply, "ERR Unrecognized option %s", text_quote(call->args[2]).text);
 }
 
+static void run_idle_switch(struct call *call)
+{
+    if (bytes_is_word(call->args[2], "ON") || bytes_is_word(call->args[2], "OFF"))
+        resp_simple(&call->reply, "OK");
+    else
+        reply_syntax_error(call);
+}
+
 /* Each session is checked against each id, with the list of sessions locked. */
 enum { LIST_MAX_ARGS = 1024 };
 
@@ -220,6 +228,10 @@ static const struct command subcommands[] = {
      .summary = "Names this connection."},
     {"CLIENT|SETINFO", run_setinfo, 3, 3, CMD_LOOKUP, .usage = "LIB-NAME|LIB-VER text",
      .summary = "Records which library this connection uses."},
+    {"CLIENT|NO-EVICT", run_idle_switch, 2, 2, CMD_LOOKUP, .usage = "ON|OFF",
+     .summary = "Changes nothing: the limits on buffers hold for every connection."},
+    {"CLIENT|NO-TOUCH", run_idle_switch, 2, 2, CMD_LOOKUP, .usage = "ON|OFF",
+     .summary = "Changes nothing: no time of last use is kept."},
     {"CLIENT|INFO", run_info, 1, 1, CMD_LOOKUP, .summary = "Describes this connection."},
     {"CLIENT|LIST", run_list, 1, LIST_MAX_ARGS, CMD_SLOW, .usage = "[TYPE type] [ID id ...]",
      .summary = "Describes the open connections."},

@@ -125,12 +125,14 @@ static void add_keyspace(struct report *report)
 
 static const struct {
     const char *name;
-    void (*add_words)(struct report *report); /* either of these may be NULL */
+    void (*add_words)(struct report *report); /* any of these may be NULL */
     const char *fixed_lines;
+    void (*add_last_words)(struct report *report); /* after the figures */
 } sections[] = {
     {"Server", .add_words = add_server},
     {"Clients", .fixed_lines = "blocked_clients:0\r\n"},
-    {"Memory", .add_words = add_memory},
+    /* redis-cli takes the first field whose name starts with "used_memory". */
+    {"Memory", .add_last_words = add_memory},
     {"Persistence", .add_words = add_persistence},
     {"Stats", .add_words = NULL},
     {"Replication", .add_words = add_replication},
@@ -172,6 +174,8 @@ static void run_info(struct call *call)
         if (sections[i].fixed_lines)
             buffer_printf(&report.lines, "%s", sections[i].fixed_lines);
         figures_each(report.server, call->access.engine, add_figure, &report);
+        if (sections[i].add_last_words)
+            sections[i].add_last_words(&report);
     }
     reply_report(call, &report.lines);
 }

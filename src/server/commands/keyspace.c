@@ -99,6 +99,8 @@ const struct command keyspace_commands[] = {
      .usage = "name [name ...]", .summary = "The same as DEL."},
     {"EXISTS", run_exists, 1, ARGS_ANY, CMD_LOOKUP, .names = NAMES_ALL, .usage = "name [name ...]",
      .summary = "Counts the names that mean a filter."},
+    {"TOUCH", run_exists, 1, ARGS_ANY, CMD_LOOKUP, .names = NAMES_ALL, .usage = "name [name ...]",
+     .summary = "The same as EXISTS."},
     {"TYPE", run_type, 1, 1, CMD_LOOKUP, .names = NAMES_FIRST, .usage = "name",
      .summary = "Gives RedisBloom's name for a filter's kind."},
     {"RENAME", run_rename, 2, 2, CMD_WRITES | CMD_CATALOG, .names = NAMES_ALL,
