@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/locking.h"
+#include "filterd/filter.h"
 
 struct filterd_engine {
     struct engine *engine;
@@ -29,3 +30,32 @@ static inline bool handles_are_inherited(const struct filterd_engine *engine)
 /* In between these, a forked child can look keys up in the filter. Any thread may call. */
 void handles_enlist(struct filterd_filter *filter);
 void handles_delist(struct filterd_filter *filter);
+
+enum status handles_check_own(const struct filterd_engine *engine); /* fails if it is inherited */
+enum status handles_check_writable(const struct filterd_filter *filter);
+
+/* Any call that may read all of a filter's tables does this first. */
+enum status handles_read_all(const struct filterd_filter *filter);
+
+/* These keep the entry until handles_end_use(), which must follow even a failure. A lookup reads
+ * what it needs of a read-only filter's file itself. */
+enum status handles_begin_lookup(struct filterd_filter *filter);
+enum status handles_begin_use(struct filterd_filter *filter, bool writes);
+enum filterd_status handles_end_use(struct filterd_filter *filter, enum status status);
+
+static inline struct access access_to(const struct filterd_filter *filter)
+{
+    return (struct access){.engine = filter->owner->engine};
+}
+
+static inline enum filterd_status public_status(enum status status)
+{
+    return (enum filterd_status)status;
+}
+
+static inline enum status take_format(unsigned type, struct key_format *out)
+{
+    *out = type < FILTERD_KEY_WORDS_BASE ? key_format_of(type, 0)
+                                         : key_format_of(KEY_WORDS, type - FILTERD_KEY_WORDS_BASE);
+    return key_format_check(*out);
+}
