@@ -24,7 +24,7 @@ static enum status report(const struct filter_file_info *file, bool is_json)
         {"key_bytes", REPORT_COUNT,
          .count = spec->key_format.type == KEY_INT ? sizeof(uint64_t) : spec->key_format.hex_bytes},
         {"capacity", REPORT_COUNT, .count = stats.capacity},
-        {"max_keys", REPORT_COUNT, .count = filter_max_keys(spec)},
+        {"max_keys", REPORT_COUNT, .count = filter_stats_max_keys(&stats, *spec)},
         {"layers", REPORT_COUNT, .count = stats.n_layers},
         {"frozen_layers", REPORT_COUNT, .count = stats.n_frozen_layers},
         {"error_rate", REPORT_REAL, .real = spec->error_rate},

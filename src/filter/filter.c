@@ -63,11 +63,14 @@ void filter_stats(const struct filter *filter, struct filter_stats *out)
     window_show(filter, filter_now(filter), &shown);
     struct filter_stats stats = {.n_deletes = filter->n_deletes,
                                  .n_layers = filter->n_layers,
+                                 .first_capacity = filter->spec.capacity,
                                  .host_bytes = state_own_bytes(filter),
                                  .estimated_error_rate = shown.everything};
     const struct frozen *frozen = filter->frozen;
     if (frozen) {
         stats.capacity = stats.n_keys = stats.estimated_distinct_keys = frozen->n_keys;
+        stats.n_frozen_keys = frozen->n_keys;
+        stats.first_capacity = filter->layers[0]->layer.capacity;
         stats.table_bytes = frozen->whole.size_bytes;
         stats.n_frozen_layers = frozen->n_layers;
         stats.estimated_error_rate = frozen->error_rate;
@@ -91,6 +94,12 @@ void filter_stats(const struct filter *filter, struct filter_stats *out)
     uint64_t n_used = filter->spec.expansion == 0 ? stats.n_keys : stats.estimated_distinct_keys;
     stats.fill = (double)n_used / (double)stats.capacity;
     *out = stats;
+}
+
+uint64_t filter_stats_max_keys(const struct filter_stats *stats, struct filter_spec spec)
+{
+    spec.capacity = stats->first_capacity;
+    return stats->n_frozen_keys + filter_max_keys(&spec);
 }
 
 uint64_t filter_unwritten_bytes(const struct filter *filter, size_t n_keys)

@@ -51,8 +51,9 @@ struct filter_stats {
     uint64_t estimated_distinct_keys;
     uint64_t n_buckets; /* cuckoo, in all layers */
     uint64_t table_bytes, host_bytes;
-    size_t n_layers, n_frozen_layers; /* its own, and imported ones (foreign/imported.h) */
-    double fill;                      /* share of the capacity that is used */
+    uint64_t first_capacity, n_frozen_keys; /* for filter_stats_max_keys() */
+    size_t n_layers, n_frozen_layers;       /* its own, and imported ones (foreign/imported.h) */
+    double fill;                            /* share of the capacity that is used */
     double estimated_error_rate;
 };
 
@@ -66,6 +67,8 @@ enum status filter_plan(const struct filter_spec *spec, struct layer *out);
 /* The capacity at which growth ends, memory aside; for a window, that of one generation. A thread's
  * first call for a spec plans every layer, which can take a millisecond. */
 uint64_t filter_max_keys(const struct filter_spec *spec);
+/* The same for a filter that exists: an imported one has old keys, and grows from another size. */
+uint64_t filter_stats_max_keys(const struct filter_stats *stats, struct filter_spec spec);
 
 /* Copies `spec` and `memory`. On STATUS_OK the caller owns *out. */
 enum status filter_new(const struct filter_spec *spec, struct filter_memory memory,

@@ -69,7 +69,7 @@ static void reply_info(struct call *call, const struct entry_info *info)
         {"passed_share", .real = &info->passed_share},
         {"read_only", .count = info->read_only},
         {"window_norenew", .count = info->spec.no_renew},
-        {"max_keys", .count = filter_max_keys(&info->spec)},
+        {"max_keys", .count = filter_stats_max_keys(&info->stats, info->spec)},
         {"frozen_layers", .count = info->stats.n_frozen_layers},
     };
     resp_map(&call->reply, COUNT_OF(fields));
