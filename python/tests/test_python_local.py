@@ -204,3 +204,11 @@ def test_a_fork_amid_writes_reads_what_was_accepted_and_may_not_write():
     finally:
         is_done.set()
         writer.join()
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n"])
+def test_lines_of_hex_digits_are_not_taken_for_binary_keys(end):
+    f = filterd.create(10, 1e-6, key_type="hex")
+    with pytest.raises(ValueError):
+        f.add([b"0123456789abcdef" * 2 + end])
+    assert f.info().key_bytes == 0

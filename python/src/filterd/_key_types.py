@@ -130,6 +130,8 @@ def _spells_hex(column: Column, key_bytes: int) -> bool:
         return True
     head = column.parts[0].cut(0, 1)
     first = _bare_digits(strip_padding(head) if column.form == "padded" else head).items()[0]
+    if len(first.strip()) >= _SURE_HEX_DIGITS:  # digits with a line end are no binary key either
+        first = first.strip()
     if not first or len(first) % 2 != 0 or not _HEX_DIGITS.fullmatch(first):
         return False
     if len(first) >= _SURE_HEX_DIGITS or len(first) == 2 * key_bytes:
