@@ -12,6 +12,7 @@
 struct import_settings {
     const char *output;
     bool is_exact, force;
+    uint64_t database;
     struct remote_settings from, remote;
 };
 
@@ -73,12 +74,14 @@ static enum status import_server(const struct import_settings *settings, struct 
     from.option = "--from";
     from.timeout_s = settings->remote.timeout_s;
     from.client.port = 6379;
+    int64_t database =
+        option_given(call, "from-db") ? (int64_t)min_u64(settings->database, INT64_MAX) : -1;
     struct filterd_client *source = NULL, *target = NULL;
     enum status status = remote_open(&from, call, &source);
     if (status == STATUS_OK)
         status = remote_open(&settings->remote, call, &target);
     if (status == STATUS_OK)
-        status = import_from_server(source, target, &call->arguments, settings->force);
+        status = import_from_server(source, target, &call->arguments, database, settings->force);
     filterd_client_close(source);
     filterd_client_close(target);
     return status;
@@ -105,12 +108,18 @@ static const struct option_spec import_options[] = {
      .help = "Replace the server's filters of the same names, or whatever the output file is."},
     {"from", 0, OPTION_TEXT(struct import_settings, from.server), .value_name = "HOST:PORT",
      .help = "The RedisBloom server. The port defaults to 6379."},
+    {"from-db", 0, OPTION_COUNT(struct import_settings, database),
+     .default_help = "0, if no other has filters", .help = "The database to copy from."},
     {"from-password-file", 0, OPTION_PATH(struct import_settings, from.password_file),
      .help = "A file that holds its password."},
     {"from-tls", 0, OPTION_FLAG(struct import_settings, from.client.tls),
-     .help = "Use TLS to it, and verify it. The next option implies this."},
+     .help = "Use TLS to it, and verify it. The next options imply this."},
     {"from-tls-ca", 0, OPTION_PATH(struct import_settings, from.client.tls_ca_file),
      .default_help = "the system's authorities", .help = "The PEM authorities to trust for it."},
+    {"from-tls-cert", 0, OPTION_PATH(struct import_settings, from.client.tls_cert_file),
+     .help = "A PEM client certificate for it, which Redis demands by default."},
+    {"from-tls-key", 0, OPTION_PATH(struct import_settings, from.client.tls_key_file),
+     .help = "The PEM private key of that certificate."},
     {0},
 };
 
@@ -120,9 +129,8 @@ const struct subcommand import_subcommand = {
     .usage = "--from HOST:PORT --server HOST:PORT [NAME...] [OPTION...]\nFILE -o FILE [OPTION...]",
     .description =
         "Takes over filters whose keys are gone. With --from, it copies the named Bloom and cuckoo "
-        "filters of database 0, or all of them, with their expiry. Stop the writers first: it "
-        "fails "
-        "if a filter changes meanwhile.\n"
+        "filters, or all of them, with their expiry. Stop the writers first: it fails if a filter "
+        "changes meanwhile.\n"
         "  filterd import --from localhost:6379 --server localhost:7379\n"
         "  filterd import hashlookup-full.bloom -o known.flt",
     .groups = {{"Options", import_options, 0},

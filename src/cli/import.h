@@ -3,6 +3,7 @@
 
 #include "cli/remote.h"
 
-/* Copies the filters of these names, or all if there is none, and stops at the first failure. */
+/* Copies the filters of these names, or all if there is none, and stops at the first failure.
+ * A negative `database` means 0, and that a copy of all fails if another has filters. */
 enum status import_from_server(struct filterd_client *source, struct filterd_client *target,
-                               const struct text_list *names, bool replaces);
+                               const struct text_list *names, int64_t database, bool replaces);

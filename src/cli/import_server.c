@@ -1,7 +1,7 @@
 /* import_server.c: passing RedisBloom's dumps on, a chunk at a time.
  *
  * Such a dump is no snapshot, so each filter is watched, and its last chunk goes on only if the
- * watch saw no write. At the end, the headers show whether one took keys after it was copied. */
+ * watch saw no write. At the end, a second listing and the headers show what came meanwhile. */
 #include <inttypes.h>
 #include <search.h>
 #include <stdio.h>
@@ -33,7 +33,7 @@ struct import {
     bool replaces, is_listed;
     void *tree; /* owns the items */
     struct item *items, **end;
-    uint64_t n_copied, copied_bytes;
+    uint64_t n_items, n_copied, copied_bytes;
     struct progress progress;
 };
 
@@ -107,6 +107,7 @@ static enum status add_name(struct import *import, struct bytes name)
     if (kept && *kept == item) {
         *import->end = item;
         import->end = &item->next;
+        import->n_items++;
     } else {
         free(item);
     }
@@ -131,12 +132,65 @@ static enum status list_family(struct import *import, const struct family *famil
     return status;
 }
 
+static enum status list_filters(struct import *import)
+{
+    enum status status = STATUS_OK;
+    for (size_t i = 0; status == STATUS_OK && import->is_listed && i < COUNT_OF(families); i++)
+        status = list_family(import, &families[i]);
+    return status;
+}
+
+/* ---- What would be left behind ---- */
+
+static enum status select_database(struct import *import, int64_t number)
+{
+    enum status status = ASK(import->source, NULL, "SELECT", NUMBER(number));
+    return status == STATUS_OK ? status
+                               : fail_with(status, "cannot read database %" PRId64 ": %s", number,
+                                           status_message());
+}
+
+/* Comes before any name is added. It leaves the source in any database. */
+static enum status check_other_databases(struct import *import)
+{
+    const struct filterd_reply *reply;
+    enum status status = ASK(import->source, &reply, "INFO", {0});
+    if (status != STATUS_OK)
+        return fail_with(status, "cannot list the source's databases: %s", status_message());
+    char *info = strdup(text_of(reply).data);
+    if (!info)
+        return fail_no_memory();
+    if (strstr(info, "\ncluster_enabled:1"))
+        log_warning("the source is one node of a cluster: import from each of its primaries");
+    for (char *at = info; status == STATUS_OK && (at = strstr(at, "\ndb"));) {
+        int64_t number = strtoll(at + strlen("\ndb"), &at, 10);
+        if (number != 0 && (status = select_database(import, number)) == STATUS_OK)
+            status = list_filters(import);
+        if (import->items)
+            status = fail_with(STATUS_INVALID,
+                               "the source has filters in database %" PRId64
+                               ", and filterd has one database: say which to copy with --from-db",
+                               number);
+    }
+    free(info);
+    return status;
+}
+
+static enum status warn_of_other_keys(struct import *import)
+{
+    const struct filterd_reply *reply;
+    enum status status = ASK(import->source, &reply, "DBSIZE", {0});
+    if (status == STATUS_OK && reply->integer > (int64_t)import->n_items)
+        log_warning("keys that are not RedisBloom's Bloom or cuckoo filters stay behind: %" PRIu64,
+                    (uint64_t)reply->integer - import->n_items);
+    return status;
+}
+
 /* ---- One filter ---- */
 
 static enum status fail_changed(const char *when)
 {
-    return fail_with(STATUS_BUSY, "it changed %s: stop its writers, and import again with --force",
-                     when);
+    return fail_with(STATUS_BUSY, "it %s: stop its writers, and import again with --force", when);
 }
 
 /* Ends the watch. *expires_at_ms is by this machine's clock, or 0 for never. */
@@ -152,7 +206,7 @@ static enum status check_unchanged(struct import *import, const struct item *ite
     if (status != STATUS_OK)
         return status;
     if (reply->type == FILTERD_REPLY_NULL)
-        return fail_changed("during the copy");
+        return fail_changed("changed during the copy");
     if ((status = check_array(status, reply, 1)) == STATUS_OK && reply->items[0].integer != -1)
         *expires_at_ms = clock_unix_ms() + reply->items[0].integer;
     return status;
@@ -173,7 +227,9 @@ static enum status copy_chunks(struct import *import, const struct item *item, s
     struct filter *outline;
     enum status status = imported_new_redisbloom(chunk, piece_no_tables, &outline);
     if (status != STATUS_OK)
-        return fail_with(status, "the source is not RedisBloom 2.2.11 or newer");
+        return status == STATUS_UNSUPPORTED
+                   ? fail_with(status, "the source is not RedisBloom 2.2.11 or newer")
+                   : status;
     uint64_t table_bytes;
     imported_table(outline, &table_bytes);
     filter_free(outline);
@@ -263,10 +319,10 @@ static enum status copy_filter(struct import *import, struct item *item)
 
 static enum status check_again(struct import *import, struct item *item)
 {
+    const char *when = item->family ? "changed after its copy" : "was made during the import";
     uint64_t copied_sum = item->header_sum;
     enum status status = fetch_header(import, item, &(struct bytes){0});
-    return status == STATUS_OK && item->header_sum != copied_sum ? fail_changed("after its copy")
-                                                                 : status;
+    return status == STATUS_OK && item->header_sum != copied_sum ? fail_changed(when) : status;
 }
 
 static enum status for_each_item(struct import *import,
@@ -282,7 +338,7 @@ static enum status for_each_item(struct import *import,
 }
 
 enum status import_from_server(struct filterd_client *source, struct filterd_client *target,
-                               const struct text_list *names, bool replaces)
+                               const struct text_list *names, int64_t database, bool replaces)
 {
     struct import import = {source,
                             target,
@@ -290,15 +346,24 @@ enum status import_from_server(struct filterd_client *source, struct filterd_cli
                             .is_listed = names->n_items == 0,
                             .end = &import.items,
                             .progress = progress_start("importing")};
-    enum status status = STATUS_OK;
+    enum status status =
+        import.is_listed && database < 0 ? check_other_databases(&import) : STATUS_OK;
+    database = database < 0 ? 0 : database;
+    if (status == STATUS_OK)
+        status = select_database(&import, database);
     for (size_t i = 0; status == STATUS_OK && i < names->n_items; i++)
         status = add_name(&import, bytes_of(names->items[i]));
-    for (size_t i = 0; status == STATUS_OK && import.is_listed && i < COUNT_OF(families); i++)
-        status = list_family(&import, &families[i]);
+    if (status == STATUS_OK)
+        status = list_filters(&import);
     if (status == STATUS_OK && !import.items)
-        status = fail_with(STATUS_NOT_FOUND, "the source has no filter in database 0");
+        status =
+            fail_with(STATUS_NOT_FOUND, "the source has no filter in database %" PRId64, database);
+    if (status == STATUS_OK && import.is_listed)
+        status = warn_of_other_keys(&import);
     if (status == STATUS_OK)
         status = for_each_item(&import, copy_filter);
+    if (status == STATUS_OK)
+        status = list_filters(&import);
     if (status == STATUS_OK)
         status = for_each_item(&import, check_again);
     progress_end(&import.progress);

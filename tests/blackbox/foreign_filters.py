@@ -173,11 +173,16 @@ def as_reply(value) -> bytes:
 
 
 class Source(socketserver.TCPServer):
-    """Answers what `filterd import` asks. `on_dump(name, cursor)` may write meanwhile."""
+    """Answers what `filterd import` asks. `on_dump(name, cursor)` may write meanwhile.
+
+    `filters` is the selected one of `databases`. `wrap` may put TLS on a connection.
+    """
 
     def __init__(self, filters: dict[bytes, Dumped], ttls_ms: dict[bytes, int] | None = None):
         super().__init__(("127.0.0.1", 0), None)
         self.filters, self.ttls_ms, self.on_dump = filters, ttls_ms or {}, lambda name, cursor: None
+        self.databases, self.n_other_keys, self.info = {0: filters}, 0, b""
+        self.wrap = lambda request: request
         self.address = f"127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -186,7 +191,8 @@ class Source(socketserver.TCPServer):
         self.server_close()
 
     def finish_request(self, request, _):
-        with request.makefile("rb") as stream:
+        self.filters = self.databases[0]
+        with self.wrap(request) as request, request.makefile("rb") as stream:
             while line := stream.readline():
                 sizes = (int(stream.readline()[1:]) for _ in range(int(line[1:])))
                 request.sendall(as_reply(self.answer(*[stream.read(n + 2)[:-2] for n in sizes])))
@@ -199,6 +205,12 @@ class Source(socketserver.TCPServer):
         if command == b"SCAN":  # two pages, each with all the names
             names = [name for name, each in self.filters.items() if each.type == rest[-1]]
             return [b"7" if name == b"0" else b"0", names]
+        if command == b"INFO":
+            return self.info + b"".join(b"\r\ndb%d:keys=1" % number for number in self.databases)
+        if command == b"SELECT":
+            self.filters = self.databases[int(name)]
+        if command == b"DBSIZE":
+            return len(self.filters) + self.n_other_keys
         if command == b"TYPE":
             return held.type if held else b"none"
         if command == b"WATCH":

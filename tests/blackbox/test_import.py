@@ -236,6 +236,50 @@ def test_a_write_to_the_source_fails_the_import(daemon, call, when, n_keys):
     assert call("EXISTS", "a") == (when == b"b")
 
 
+def test_nothing_is_left_behind_in_silence(daemon, call):
+    with Source({b"a": BLOOM}) as source:
+        command = "import", "--from", source.address, "--server", daemon.address
+        source.databases |= {2: {}, 13: {b"c": CUCKOO}}
+        assert b"database 13" in run(*command, status=1).stderr and call("DBSIZE") == 0
+        assert b"warning" not in run(*command, "--from-db", 13).stderr
+        assert call("KEYS", "*") == [b"c"]
+
+        del source.databases[13]
+        source.n_other_keys, source.info = 7, b"\r\ncluster_enabled:1"
+        told = run(*command).stderr
+        assert b"stay behind: 7" in told and b"node of a cluster" in told and call("DBSIZE") == 2
+
+        source.on_dump = lambda name, cursor: source.filters.setdefault(b"late", Cuckoo([]))
+        told = run(*command, "--force", status=1).stderr
+        assert b"'late'" in told and b"made during the import" in told
+
+
+def test_a_source_past_a_limit_is_not_called_old(daemon):
+    deep = Cuckoo([b"a"], 1, 1, 1)
+    deep.tables *= 4097
+    with Source({b"a": deep}) as source:
+        done = run("import", "--from", source.address, "--server", daemon.address, status=1)
+    assert b"1 to 4096 layers" in done.stderr
+
+
+@pytest.mark.parametrize("old", [Bloom(OLD, 1000, 1e-30), Bloom(OLD, 1600, 1e-30, 13)])
+def test_max_keys_is_where_adds_end(daemon, call, tmp_path, old):
+    old.load(call, "f")
+    max_keys = call.fields("FD.INFO", "f")["max_keys"]
+    with pytest.raises(ReplyError, match="^FULL"):
+        call("FD.MADD", "f", "WIDTH", 8, random.Random(1).randbytes(8 * 100_000))
+    run("pull", "--server", daemon.address, "f", tmp_path / "f")
+    info = json.loads(run("info", tmp_path / "f", "--json").stdout)
+    assert max_keys == info["max_keys"] == info["keys"]
+
+
+def test_a_large_file_is_read_whole(tmp_path):
+    """Of other files of this size, a lookup reads only the pieces that its digest names."""
+    run("import", "-", "-o", tmp_path / "f", stdin=bytes(Dcso(OLD[:2], 4_000_000, 1e-7)))
+    assert (tmp_path / "f").stat().st_size > 16 << 20
+    assert run("query", tmp_path / "f", stdin=lines(OLD[1:2])).stdout == lines(OLD[1:2])
+
+
 def test_a_dcso_file_finds_its_hashes_in_either_case(tmp_path):
     hashes = [hashlib.sha1(key).hexdigest().upper().encode() for key in OLD + OTHERS]
     old, source, path = Dcso(hashes[:300], 300, 0.02), tmp_path / "in.bloom", tmp_path / "f.flt"

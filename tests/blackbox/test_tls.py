@@ -8,6 +8,7 @@ import threading
 import time
 
 import pytest
+from foreign_filters import Bloom, Source
 from harness import ReplyError, encode, run
 
 
@@ -134,3 +135,15 @@ def test_a_stranger_gets_little_room_and_time(serve, tmp_path):
     assert member("RESET") == b"RESET"
     assert "no AUTH" in str(member.read())
     assert time.monotonic() - started >= 1
+
+
+def test_an_import_shows_its_source_a_certificate(daemon, call, pem):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=pem / "client")
+    context.load_cert_chain(pem / "server")
+    context.verify_mode = ssl.CERT_REQUIRED
+    with Source({b"f": Bloom([b"oak"])}) as source:
+        source.wrap = lambda plain: context.wrap_socket(plain, server_side=True)
+        tls = "--from-tls-ca", pem / "server", "--from-tls-cert", pem / "client"
+        tls += "--from-tls-key", pem / "client"
+        run("import", "--from", source.address, "--server", daemon.address, *tls)
+    assert call("BF.EXISTS", "f", "oak") == 1
