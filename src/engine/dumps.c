@@ -118,7 +118,7 @@ static enum status prepare(struct entry *entry, uint64_t cursor, struct dump_sou
     if (!is_quiet && !dump)
         return fail_with(STATUS_BUSY,
                          "the dump was given up: the filter was cleared or replaced, or it changed "
-                         "faster than the chunks were read");
+                         "faster than the chunks were read. No load outruns `filterd backup`");
     if (!is_quiet && place < dump->place)
         return fail_with(STATUS_BUSY,
                          "the filter changed, so only the latest chunk can be sent again");

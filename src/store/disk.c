@@ -215,9 +215,9 @@ enum status draft_open(struct draft *draft, const char *path, mode_t mode)
     char directory[PATH_MAX];
     snprintf(directory, sizeof directory, "%.*s.", directory_bytes, draft->file.path);
     if (access(OPEN_FILES, F_OK) == 0)
-        draft->file.fd = open(directory, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+        draft->file.fd = open(directory, O_RDWR | O_TMPFILE | O_CLOEXEC, mode);
     if (draft->file.fd < 0) {
-        draft->file.fd = open(draft->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+        draft->file.fd = open(draft->temporary_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
         draft->has_temporary_name = draft->file.fd >= 0;
     }
     if (draft->file.fd < 0)

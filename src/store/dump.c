@@ -9,12 +9,14 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "filter/effects.h"
 #include "filter/foreign/imported.h"
 #include "store/file.h"
 #include "store/piece_file.h"
 #include "store/preamble.h"
+#include "store/scratch.h"
 
 enum { ENVELOPE_BYTES = PREAMBLE_BYTES + 8 };
 enum { CURSOR_BITS = 53 }; /* what a JavaScript client's numbers hold */
@@ -291,7 +293,7 @@ void dump_reader_close(struct dump_reader *reader)
 struct dump_writer {
     struct piece_writer pieces;
     struct restore *checker; /* NULL before the first chunk */
-    struct buffer effects;
+    struct draft effects;    /* never published */
 };
 
 enum status dump_writer_open(const char *path, struct dump_writer **out)
@@ -299,6 +301,7 @@ enum status dump_writer_open(const char *path, struct dump_writer **out)
     struct dump_writer *writer = calloc(1, sizeof *writer);
     if (!writer)
         return fail_no_memory();
+    writer->effects.file.fd = -1;
     enum status status = piece_writer_open(&writer->pieces, path, MODE_BY_UMASK);
     if (status == STATUS_OK)
         *out = writer;
@@ -315,29 +318,46 @@ enum status dump_writer_put(struct dump_writer *writer, uint64_t cursor, struct 
     if (status != STATUS_OK)
         return status;
     struct bytes effects = writer->checker->effects.payload;
-    buffer_append(&writer->effects, effects.data, effects.size);
-    return writer->effects.failed ? STATUS_NO_MEMORY
-                                  : piece_writer_put(&writer->pieces, &writer->checker->piece);
+    if (effects.size > 0 && writer->effects.file.fd < 0)
+        status = draft_open(&writer->effects, writer->pieces.draft.file.path, MODE_PRIVATE);
+    if (effects.size > 0 && status == STATUS_OK)
+        status = draft_append(&writer->effects, effects.data, effects.size);
+    return status == STATUS_OK ? piece_writer_put(&writer->pieces, &writer->checker->piece)
+                               : status;
+}
+
+static enum status save_with_effects(struct dump_writer *writer, struct bytes effects,
+                                     struct filter_memory memory)
+{
+    char path[PATH_MAX];
+    struct filter *filter = NULL;
+    draft_path(&writer->pieces.draft, path);
+    enum status status = filter_file_load(path, memory, &filter);
+    if (status == STATUS_OK)
+        status = effects_replay(filter, effects);
+    if (status == STATUS_OK) {
+        draft_close(&writer->pieces.draft); /* its room on the disk is needed */
+        status = filter_file_save(filter, writer->pieces.draft.file.path);
+    }
+    filter_free(filter);
+    return status;
 }
 
 /* The pieces alone may lack keys that were moved, so they never get the file's name. */
 static enum status publish_with_effects(struct dump_writer *writer, struct filter_memory memory)
 {
-    char path[PATH_MAX];
-    struct filter *filter = NULL;
-    draft_path(&writer->pieces.draft, path);
+    const struct disk_file *file = &writer->effects.file;
+    char *mapping = mmap(NULL, file->size_bytes, PROT_READ, MAP_SHARED, file->fd, 0);
+    if (mapping == MAP_FAILED)
+        return fail_errno("cannot read the changes to %s", file->path);
+    struct bytes effects = {mapping, file->size_bytes};
+    struct table_allocator on_disk = scratch_tables(file->path);
     enum status status = piece_writer_end(&writer->pieces);
     if (status == STATUS_OK)
-        status = filter_file_load(path, memory, &filter);
-    if (status == STATUS_NO_MEMORY)
-        status_describe("a filter that took writes during the copy must fit in memory: %s",
-                        status_message());
-    draft_close(&writer->pieces.draft);
-    if (status == STATUS_OK)
-        status = effects_replay(filter, buffer_bytes(&writer->effects));
-    if (status == STATUS_OK)
-        status = filter_file_save(filter, writer->pieces.draft.file.path);
-    filter_free(filter);
+        status = save_with_effects(writer, effects, memory);
+    if (status == STATUS_NO_MEMORY && writer->pieces.draft.file.fd >= 0)
+        status = save_with_effects(writer, effects, (struct filter_memory){.tables = &on_disk});
+    munmap(mapping, file->size_bytes);
     return status;
 }
 
@@ -346,8 +366,8 @@ enum status dump_writer_finish(struct dump_writer *writer, struct filter_memory 
     enum status status = check_whole(writer->checker);
     if (status != STATUS_OK)
         return status;
-    return writer->effects.size > 0 ? publish_with_effects(writer, memory)
-                                    : piece_writer_publish(&writer->pieces);
+    return writer->effects.file.size_bytes > 0 ? publish_with_effects(writer, memory)
+                                               : piece_writer_publish(&writer->pieces);
 }
 
 void dump_writer_close(struct dump_writer *writer)
@@ -355,7 +375,7 @@ void dump_writer_close(struct dump_writer *writer)
     if (!writer)
         return;
     draft_close(&writer->pieces.draft);
+    draft_close(&writer->effects);
     restore_abandon(writer->checker);
-    buffer_free(&writer->effects);
     free(writer);
 }

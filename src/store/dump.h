@@ -66,6 +66,7 @@ struct dump_writer;
 /* `path` is untouched until dump_writer_finish() succeeds, which needs every chunk. */
 enum status dump_writer_open(const char *path, struct dump_writer **out);
 enum status dump_writer_put(struct dump_writer *writer, uint64_t cursor, struct bytes chunk);
-/* If the chunks brought effects, this loads the filter into `memory` to apply them. */
+/* Any effects that the chunks brought are applied in `memory`, or on the disk if it is too small.
+ */
 enum status dump_writer_finish(struct dump_writer *writer, struct filter_memory memory);
 void dump_writer_close(struct dump_writer *writer); /* always needed; NULL is fine */

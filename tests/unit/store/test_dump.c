@@ -1,4 +1,5 @@
 /* test_dump.c: chunks make the same filter or file again, and never a partial or mixed one. */
+#include "base/mix.h"
 #include "store/dump.h"
 #include "support.h"
 
@@ -151,6 +152,33 @@ TEST(a_file_becomes_chunks_and_the_same_file_again)
     filter_free(filter);
 }
 
+TEST(a_file_takes_the_writes_of_its_dump_without_the_memory_for_them)
+{
+    struct filter *filter = sample_filter(FILTER_CUCKOO, 700000, 20000), *copy = NULL;
+    struct dump_source source = dump_source(filter, VERSION);
+    struct dump_writer *writer = NULL;
+    assert_ok(dump_writer_open("f", &writer));
+    for (uint64_t cursor = 0, key = 1; cursor == 0 || dump_cursor_place(cursor) != PLACE_NONE;) {
+        struct buffer effects = {0}, chunk = {0};
+        key *= MIX_GOLDEN;
+        if (cursor != 0)
+            assert_ok(filter_add_whole(filter, &key, 1, &(uint8_t){0}, &effects));
+        source.effects = buffer_bytes(&effects);
+        assert_ok(dump_chunk(&source, cursor, &chunk, &cursor));
+        assert_ok(dump_writer_put(writer, cursor, buffer_bytes(&chunk)));
+        buffer_free(&effects);
+        buffer_free(&chunk);
+    }
+    struct budget small = {.name = "the budget", .limit_bytes = 64 * KiB};
+    assert_ok(dump_writer_finish(writer, (struct filter_memory){.budget = &small}));
+    dump_writer_close(writer);
+    assert_int_equal(count_files(".filterd"), 0);
+    assert_ok(filter_file_load("f", any_memory, &copy));
+    assert_int_equal(fingerprint(copy), fingerprint(filter));
+    filter_free(copy);
+    filter_free(filter);
+}
+
 TEST(a_damaged_file_never_gives_its_last_chunk)
 {
     struct filter *filter = sample_filter(FILTER_BLOOM, 100, 10);
@@ -174,6 +202,7 @@ int main(void)
         cmocka_unit_test(foreign_and_wild_cursors_are_refused),
         cmocka_unit_test(altered_cut_foreign_and_unfinished_dumps_are_refused),
         SCRATCH_TEST(a_file_becomes_chunks_and_the_same_file_again),
+        SCRATCH_TEST(a_file_takes_the_writes_of_its_dump_without_the_memory_for_them),
         SCRATCH_TEST(a_damaged_file_never_gives_its_last_chunk),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
