@@ -26,7 +26,8 @@ enum status backups_run(struct stage *stage, uint64_t duration_ns, double *bytes
         struct scratch_path copy = scratch_file(&stage->scratch, "backup");
         struct lap lap = {.until_ns = until_ns};
         uint64_t start_ns = clock_monotonic_ns();
-        status = backup_fetch(client, copy.text, note_progress, &lap, &(struct backup_point){0});
+        status =
+            backup_fetch(client, copy.text, false, note_progress, &lap, &(struct backup_point){0});
         spent_ns += max_u64(lap.at_ns, min_u64(clock_monotonic_ns(), until_ns)) - start_ns;
         size_bytes += lap.size_bytes;
         scratch_remove(&copy);

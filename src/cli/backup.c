@@ -21,7 +21,7 @@ static enum status run_backup(struct invocation *call)
     if (status == STATUS_OK)
         status = remote_open(call->settings, call, &client);
     if (status == STATUS_OK)
-        status = backup_fetch(client, path, show, &progress, &point);
+        status = backup_fetch(client, path, false, show, &progress, &point);
     progress_end(&progress);
     filterd_client_close(client);
     if (status != STATUS_OK)

@@ -61,7 +61,8 @@ static enum status parse_replicaof(struct invocation *call)
 
 static enum status check_settings(struct invocation *call)
 {
-    const struct text_list *loads = &((struct serve_settings *)call->settings)->loads;
+    struct serve_settings *settings = call->settings;
+    const struct text_list *loads = &settings->loads;
     for (size_t i = 0; i < loads->n_items; i++) {
         struct load load = split_load(loads->items[i]);
         if (load.name.size == 0 || !*load.path)
@@ -71,6 +72,7 @@ static enum status check_settings(struct invocation *call)
             if (bytes_equal(load.name, split_load(loads->items[j]).name))
                 return fail_usage(call, "--load: the name %s is given twice",
                                   text_quote(load.name).text);
+        file_names_add(&settings->server.replication.files, load.name);
     }
     if (option_given(call, "metrics-bind") && !option_given(call, "metrics-port"))
         return fail_usage(call, "--metrics-bind needs --metrics-port");

@@ -18,6 +18,7 @@ enum { BLOCKS_IN_FLIGHT = 8 };
 struct fetch {
     struct filterd_client *client;
     struct directory directory;
+    bool takes_stale;
     char id[24];
     void (*show)(void *context, uint64_t size_bytes);
     void *context;
@@ -118,7 +119,8 @@ static enum status fetch_directory(struct fetch *fetch, struct backup_point *out
 {
     const struct filterd_reply *reply;
     enum status status = (enum status)filterd_client_command(
-        fetch->client, 2, (const char *[]){"FD.BACKUP", "BEGIN"}, NULL, &reply);
+        fetch->client, 2, (const char *[]){"FD.BACKUP", fetch->takes_stale ? "STALE" : "BEGIN"},
+        NULL, &reply);
     if (status != STATUS_OK)
         return status;
     if (reply->type != FILTERD_REPLY_ARRAY || reply->size != 3)
@@ -173,11 +175,11 @@ enum status backup_prepare(const char *path)
     return status;
 }
 
-enum status backup_fetch(struct filterd_client *client, const char *path,
+enum status backup_fetch(struct filterd_client *client, const char *path, bool takes_stale,
                          void (*show)(void *context, uint64_t size_bytes), void *context,
                          struct backup_point *out)
 {
-    struct fetch fetch = {client, .show = show, .context = context};
+    struct fetch fetch = {client, .takes_stale = takes_stale, .show = show, .context = context};
     enum status status = open_and_mark(&fetch.directory, path);
     if (status != STATUS_OK) {
         directory_close(&fetch.directory);

@@ -17,7 +17,7 @@ enum status backup_prepare(const char *path);
 /* Blocks. `path` is created if need be, and must hold no data. The copy is the server as it was at
  * one moment of this call, with every checksum verified. A failure leaves no data in `path`, and a
  * crash none that a start would take; after either, close the client. `show`, unless NULL, is told
- * how many bytes have come. */
-enum status backup_fetch(struct filterd_client *client, const char *path,
+ * how many bytes have come. Without `takes_stale`, a node that answers no lookups refuses. */
+enum status backup_fetch(struct filterd_client *client, const char *path, bool takes_stale,
                          void (*show)(void *context, uint64_t size_bytes), void *context,
                          struct backup_point *out);

@@ -45,8 +45,8 @@ static enum status fetch_copy(struct link *link)
 {
     struct backup_point point;
     struct buffer unwanted = {0};
-    enum status status =
-        backup_fetch(link->client, store_incoming_path(link->self->store).text, NULL, NULL, &point);
+    enum status status = backup_fetch(link->client, store_incoming_path(link->self->store).text,
+                                      true, NULL, NULL, &point);
     if (status == STATUS_OK)
         status = link_ask_for_log(link, point.position);
     if (status == STATUS_OK)
@@ -61,10 +61,14 @@ static enum status take_copy(struct link *link, const struct holding *leader)
     struct replication *self = link->self;
     log_info("taking a copy from %s port %u", link->address.host, link->address.port);
     store_discard_copy(self->store);
-    enum status status = fetch_copy(link);
+    struct history no_terms = {.lineage = leader->history.lineage};
+    enum status status = STATUS_OK;
+    if (self->lacks_copy && engine_n_stored(self->engine) == 0) /* so that a restart knows it */
+        status = node_save_history(self, link->turn, &no_terms, false);
     if (status == STATUS_OK)
-        status = node_save_history(self, link->turn,
-                                   &(struct history){.lineage = leader->history.lineage}, false);
+        status = fetch_copy(link);
+    if (status == STATUS_OK)
+        status = node_save_history(self, link->turn, &no_terms, false);
     if (status == STATUS_OK)
         status = engine_accept_copy(self->engine);
     if (status == STATUS_OK)
@@ -181,6 +185,8 @@ static enum status greet(struct link *link, struct holding *leader, bool *copies
         return fail_with(STATUS_EXISTS, "the primary has none of the data here, which is kept");
     if (verdict == VERDICT_LATER)
         return fail_with(STATUS_EXISTS, "the primary lacks writes that are here, which are kept");
+    if (!file_names_include(&self->options.files, &leader->files))
+        return fail_with(STATUS_INVALID, "the primary has a name from --load that is missing here");
     if (leader->history.n_terms == 0)
         return fail_bad_message();
     link->token = leader->token;

@@ -1,9 +1,24 @@
 /* history.c: beginning terms, and comparing logs by them. */
 #include "replication/history.h"
 
-#include "base/bytes.h"
+#include <xxhash.h>
+
 #include "base/clock.h"
 #include "store/disk.h"
+
+void file_names_add(struct file_names *names, struct bytes name)
+{
+    for (size_t i = 0; i < COUNT_OF(names->words); i++)
+        names->words[i] |= UINT64_C(1) << XXH3_64bits_withSeed(name.data, name.size, i) % 64;
+}
+
+bool file_names_include(const struct file_names *names, const struct file_names *others)
+{
+    for (size_t i = 0; i < COUNT_OF(names->words); i++)
+        if (others->words[i] & ~names->words[i])
+            return false;
+    return true;
+}
 
 bool history_is_valid(const struct history *history)
 {
@@ -43,7 +58,7 @@ void history_begin_term(struct history *history, uint64_t position, uint64_t epo
     history->last_epoch = max_u64(history->last_epoch, epoch);
     if (history->lineage == 0)
         history->lineage = disk_unique_number() | 1;
-    history->n_terms = n_begun_by(history, position);
+    history->n_terms = position > 0 ? n_begun_by(history, position - 1) : 0; /* that wrote */
     if (history->n_terms == HISTORY_MAX_TERMS)
         memmove(history->terms, history->terms + 1, --history->n_terms * sizeof(struct term));
     history->terms[history->n_terms++] = (struct term){disk_unique_number(), position, epoch};
@@ -73,7 +88,11 @@ enum verdict history_judge(const struct holding *follower, const struct holding 
         return VERDICT_COPY;
     if (is_prefix(follower, leader))
         return VERDICT_RESUME;
-    return history_epoch_at(own, follower->position) < history_epoch_at(other, leader->position) ||
+    /* A follower from before the oldest term that is kept is behind, even in the same epoch. */
+    bool is_long_gone =
+        other->n_terms == HISTORY_MAX_TERMS && follower->position <= other->terms[0].start;
+    return history_epoch_at(own, follower->position) <
+                       history_epoch_at(other, leader->position) + is_long_gone ||
                    may_lose & MAY_LOSE_LATER
                ? VERDICT_COPY
                : VERDICT_LATER;

@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/bytes.h"
+
 enum { HISTORY_MAX_TERMS = 32 };
 
 /* One primary's unbroken run, from `start` to that of the next. */
@@ -21,11 +23,20 @@ struct history {
     struct term terms[HISTORY_MAX_TERMS];
 };
 
+/* The names of a node's --load files, which no log carries, as one block of a Bloom filter. */
+struct file_names {
+    uint64_t words[16];
+};
+
+void file_names_add(struct file_names *names, struct bytes name);
+bool file_names_include(const struct file_names *names, const struct file_names *others);
+
 /* What a node has. */
 struct holding {
     struct history history;
     uint64_t position, n_filters;
     uint64_t token; /* changes whenever its log may come to be another */
+    struct file_names files;
 };
 
 bool history_is_valid(const struct history *history);

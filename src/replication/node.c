@@ -16,7 +16,7 @@ bool node_is_whole(const struct replication *self)
 struct holding node_holding(const struct replication *self)
 {
     return (struct holding){self->record.history, store_logged(self->store),
-                            engine_n_stored(self->engine), self->token};
+                            engine_n_stored(self->engine), self->token, self->options.files};
 }
 
 void node_wait(struct replication *self, uint64_t for_ns)

@@ -57,9 +57,10 @@ struct replication {
 
     /* A primary's. */
     uint64_t opened_ns;
-    bool is_open;     /* its term has begun */
-    bool is_promoted; /* in this run */
-    bool has_source;  /* a replica that has what it lacks */
+    bool is_open;           /* its term has begun */
+    bool is_promoted;       /* in this run */
+    struct address doubter; /* without --min-replicas, its replica that has writes which it lacks */
+    bool has_source;        /* a replica that has what it lacks */
     struct address source_address;
     struct holding source;
     struct replica replicas[REPLICATION_MAX_REPLICAS];

@@ -145,7 +145,7 @@ bool replicas_allow_term(const struct replication *self, uint64_t *epoch)
     *epoch = self->is_promoted || history->lineage == 0
                  ? history_epoch_after(history->last_epoch)
                  : history_epoch_at(history, store_logged(self->store));
-    return !self->is_open || (history->n_terms == 0 && is_asked);
+    return self->is_open ? history->n_terms == 0 && is_asked : self->doubter.port == 0;
 }
 
 /* ---- Greetings ---- */
@@ -200,6 +200,35 @@ static enum status enlist(struct replication *self, const struct introduction *g
     return STATUS_OK;
 }
 
+/* Without --min-replicas it gives up nothing, since it may have acknowledged any of it. */
+static bool may_take_from(const struct replication *self, const struct holding *own,
+                          const struct holding *other)
+{
+    enum verdict verdict = history_judge(own, other, 0);
+    return !self->is_open && other->history.n_terms > 0 && verdict_follows(verdict) &&
+           (self->options.min_replicas > 0 || verdict == VERDICT_RESUME || own->n_filters == 0);
+}
+
+/* A replica that has followed this address since its last REPLICAOF, and now cannot, shows that
+ * this node has lost writes. True if that has just ended its term. */
+static bool note_doubt(struct replication *self, const struct introduction *greeting,
+                       const struct address *address, enum verdict verdict)
+{
+    bool doubts = self->options.min_replicas == 0 && !verdict_follows(verdict) &&
+                  !greeting->may_lose && greeting->holding.history.n_terms > 0;
+    if (!doubts && address_equal(address, &self->doubter))
+        self->doubter.port = 0;
+    if (!doubts || self->doubter.port != 0)
+        return false;
+    log_warning("the replica at %s port %u has writes that are missing here, so lookups and "
+                "writes are refused",
+                address->host, address->port);
+    self->gave_until_ns = lease_clock_ns() + LEASE_DEBT_NS; /* the run that had them gave leases */
+    node_begin_turn(self);
+    self->doubter = *address;
+    return true;
+}
+
 static enum status judge(struct replication *self, const struct introduction *greeting,
                          const struct address *address, struct holding *own)
 {
@@ -210,6 +239,8 @@ static enum status judge(struct replication *self, const struct introduction *gr
     *own = node_holding(self);
     const struct holding *other = &greeting->holding;
     enum verdict verdict = history_judge(other, own, greeting->may_lose);
+    if (note_doubt(self, greeting, address, verdict))
+        return fail_turn_over();
     if (verdict_follows(verdict)) {
         enum status status =
             enlist(self, greeting, address, verdict == VERDICT_COPY || greeting->wants_copy);
@@ -217,8 +248,8 @@ static enum status judge(struct replication *self, const struct introduction *gr
         if (status != STATUS_OK ||
             (self->is_open ? own->history.n_terms > 0 : self->options.min_replicas > 0))
             return status;
-    } else if (self->is_open || self->options.min_replicas == 0 || other->history.n_terms == 0 ||
-               !verdict_follows(history_judge(own, other, 0))) {
+    } else if (!may_take_from(self, own, other) ||
+               (self->options.min_replicas == 0 && greeting->may_lose)) {
         return STATUS_OK; /* the replica comes to the same verdict, and says why */
     } else {
         self->has_source = true;
@@ -243,8 +274,10 @@ enum status replicas_greet(struct replication *self, struct bytes bytes, const c
         !address_set(&address, host, strnlen(host, sizeof greeting.host), greeting.port))
         return fail_bad_message();
     pthread_mutex_lock(&self->mutex);
-    bool has_news = close_if_lapsed(self);
+    uint64_t turn = self->turn;
+    close_if_lapsed(self);
     enum status status = judge(self, &greeting, &address, out);
+    bool has_news = self->turn != turn;
     pthread_cond_broadcast(&self->changed);
     pthread_mutex_unlock(&self->mutex);
     if (has_news)

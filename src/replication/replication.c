@@ -154,11 +154,13 @@ static enum status change_role(struct replication *self, const struct address *p
     else
         record = (struct record){.option = record.option, .history = record.history};
     bool changes = !address_equal(&record.primary, &self->record.primary);
-    if (!changes && !primary)
-        return STATUS_OK;
     pthread_mutex_lock(&self->mutex);
     bool lacks_copy = self->lacks_copy || engine_is_torn(self->engine);
+    if (!changes)
+        self->doubter.port = 0;
     pthread_mutex_unlock(&self->mutex);
+    if (!changes && !primary)
+        return STATUS_OK;
     if (!primary && lacks_copy)
         return fail_with(STATUS_INVALID,
                          "this replica has no whole copy, so it cannot be a primary");
@@ -169,6 +171,7 @@ static enum status change_role(struct replication *self, const struct address *p
     pthread_mutex_lock(&self->mutex);
     self->record = record;
     self->is_promoted = !primary;
+    self->doubter.port = 0;
     /* Without --min-replicas nothing tells us that the leases of its siblings have ended. */
     if (!primary && self->options.min_replicas == 0 && !self->options.is_async &&
         record.history.n_terms > 0)
@@ -232,6 +235,8 @@ static enum status load_role(struct replication *self)
 
     if (!may_have_given && !node_is_replica(self))
         return STATUS_OK;
+    self->lacks_copy = node_is_replica(self) && record->history.lineage != 0 &&
+                       record->history.n_terms == 0 && engine_n_stored(self->engine) == 0;
     self->gave_until_ns = may_have_given ? lease_clock_ns() + LEASE_DEBT_NS : 0;
     node_begin_turn(self);
     /* A replica that has followed this primary since it was last pointed owes no other anything. */
@@ -307,7 +312,10 @@ const char *replication_refusal(struct replication *self, bool writes)
 {
     pthread_mutex_lock(&self->mutex);
     bool is_replica = node_is_replica(self), is_whole = node_is_whole(self);
+    bool is_doubted = self->doubter.port != 0;
     pthread_mutex_unlock(&self->mutex);
+    if (is_doubted)
+        return "MASTERDOWN this primary lacks writes that its replica has: promote the replica";
     if (!is_replica && self->options.min_replicas > 0)
         return "NOREPLICAS too few replicas are in step for this server to be sure that it is the "
                "primary";

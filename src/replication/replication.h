@@ -12,6 +12,7 @@ struct replication_options {
     struct address primary; /* --replicaof; port 0 if it was not given */
     uint64_t min_replicas;
     bool is_async;
+    struct file_names files;
     struct budget *buffers; /* for commits that are larger than a frame; may be NULL */
     struct address own;     /* where this node listens; the host may be empty */
     struct filterd_client_options access; /* the password and TLS for reaching other nodes */

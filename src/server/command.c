@@ -200,8 +200,8 @@ enum reliance command_reliance(const struct call *call)
     if (command_writes(call))
         return RELIES_ON_WRITING;
     bool is_exec = call->command->run == multi_exec;
-    return (is_exec ? call->session->queue.flags & CMD_QUEUED_NAMES
-                    : call->command->names != NAMES_NONE)
+    return (is_exec ? call->session->queue.flags & (CMD_QUEUED_NAMES | CMD_CATALOG)
+                    : call->command->names != NAMES_NONE || call->command->flags & CMD_CATALOG)
                ? RELIES_ON_READING
                : RELIES_ON_NOTHING;
 }

@@ -3,14 +3,18 @@
 import random
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 from fake_clock import FakeClock
 from faults import SmallDisk
+from foreign_filters import Bloom, Cuckoo
 from harness import FILTERD_STANDIN, ReplyError, encode, run
 from nodes import LEASE_S, Cable, Node, code, eventually, tables
+from test_records import packed
 from test_tls import connect, pem, tls_args  # noqa: F401
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 GUARDED = ("--min-replicas", 1)
 
 
@@ -261,7 +265,7 @@ def test_a_promoted_replica_waits_out_its_sibling(node):
 
 @pytest.mark.parametrize("loss", ["wiped", "older"])
 @pytest.mark.parametrize("guard", [(), GUARDED])
-def test_a_primary_that_lost_data_never_takes_it_from_a_replica(node, tmp_path, loss, guard):
+def test_a_primary_that_lost_data_gets_it_back_from_a_replica(node, tmp_path, loss, guard):
     primary = node(*guard)
     replica = replica_of(node, primary, *guard)
     primary("BF.ADD", "f", "early")
@@ -272,13 +276,123 @@ def test_a_primary_that_lost_data_never_takes_it_from_a_replica(node, tmp_path, 
     if loss == "older":
         shutil.copytree(tmp_path / "backup", primary.directory)
     primary.start()
-    if guard:
-        assert eventually(lambda: [primary("BF.EXISTS", "f", "late")]) == [1]
-        return
-    primary.call.send("BF.MADD", "other", *range(100))
+    eventually(lambda: primary.info("connected_slaves") == "1")
+    assert eventually(lambda: [primary("BF.EXISTS", "f", "late")]) == [1]
+    assert primary("BF.ADD", "f", "later") == replica("BF.EXISTS", "f", "later") == 1
+
+
+@pytest.mark.parametrize("loss", ["wiped", "older"])
+def test_a_primary_that_lost_data_and_went_on_refuses_until_one_side_is_chosen(
+    node, tmp_path, loss
+):
+    primary = node()
+    replica = replica_of(node, primary)
+    primary("BF.ADD", "f", "early")
+    shutil.copytree(primary.directory, tmp_path / "backup")
+    primary("BF.ADD", "f", "late")
+    primary.daemon.kill()
+    shutil.rmtree(primary.directory)
+    if loss == "older":
+        shutil.copytree(tmp_path / "backup", primary.directory)
+    with replica.stopped():
+        primary.start()
+        primary("BF.MADD", "other", *range(100))
     eventually(lambda: " kept" in str(replica.info("replication_problem")))
-    replica("REPLICAOF", "NO", "ONE")
-    assert replica("BF.MEXISTS", "f", "early", "late") == [1, 1]
+    for each in (("BF.EXISTS", "f", "late"), ("BF.ADD", "f", "late")):
+        assert code(primary, *each) == "MASTERDOWN"
+    if loss == "older":
+        replica.follow(primary)
+        assert eventually(lambda: replica("BF.MEXISTS", "other", 1, 2)) == [1, 1]
+    else:
+        replica("REPLICAOF", "NO", "ONE")
+        assert replica("BF.MEXISTS", "f", "early", "late") == [1, 1]
+        assert code(primary, "BF.EXISTS", "f", "late") == "MASTERDOWN"
+        primary("REPLICAOF", "NO", "ONE")
+    assert eventually(lambda: primary("BF.MEXISTS", "other", 1, 2)) == [1, 1]
+
+
+def test_a_mistyped_replicaof_stops_no_other_daemon_and_can_be_undone(node):
+    first, empty = node(), node()
+    replica = replica_of(node, first)
+    first("BF.ADD", "f", "x")
+    replica.follow(empty)
+    eventually(lambda: " kept" in str(replica.info("replication_problem")))
+    assert empty("BF.EXISTS", "f", "x") == 0
+    replica.follow(first)
+    for wrong in (first, replica):
+        first.follow(wrong)
+        assert code(first, "BF.EXISTS", "f", "x") == "MASTERDOWN"
+    first("REPLICAOF", "NO", "ONE")
+    assert eventually(lambda: [replica("BF.EXISTS", "f", "x")]) == [1]
+
+
+def test_a_replica_outlasts_any_number_of_restarts_of_its_primary(node):
+    primary = node("--fsync", "no")
+    replica = replica_of(node, primary)
+    primary("BF.ADD", "f", "x")
+    with replica.stopped():
+        for _ in range(33):
+            primary.restart()
+    eventually(lambda: replica.info("links_resumed") == "1", 5)
+
+
+def test_a_replica_needs_the_files_that_its_primary_loads(node, tmp_path):
+    run("build", "-o", tmp_path / "words.flt", "-", stdin=b"oak\nash\n")
+    load = ("--load", f"words={tmp_path / 'words.flt'}")
+    primary = node(*load)
+    replica = node("--replicaof", primary.address)
+    eventually(lambda: "--load" in str(replica.info("replication_problem")), 5)
+    assert code(replica, "BF.EXISTS", "words", "oak") == "LOADING"
+    replica.daemon.kill()
+    replica.start(*load, "--load", f"more={tmp_path / 'words.flt'}")
+    assert eventually(lambda: [replica("BF.EXISTS", "words", "oak")]) == [1]
+
+
+def test_a_replica_that_is_behind_gives_no_backup_and_no_list_of_names(node, tmp_path):
+    primary = node()
+    cable = Cable(primary)
+    replica = replica_of(node, cable)
+    cable.cut()
+    primary("BF.ADD", "f", "x")
+    assert (
+        b"MASTERDOWN"
+        in run("backup", "--server", replica.address, tmp_path / "b", status=None).stderr
+    )
+    assert {code(replica, *c) for c in (("KEYS", "*"), ("SCAN", 0), ("DBSIZE",))} == {"MASTERDOWN"}
+    assert [code(replica, *c) for c in (("MULTI",), ("DBSIZE",), ("EXEC",))][2] == "MASTERDOWN"
+
+
+def test_a_first_copy_that_a_crash_cut_short_is_not_promoted(node):
+    primary = node()
+    primary("FD.RESERVE", "f", "BLOOM", "CAPACITY", 1_000_000, "ERROR", 0.01)
+    primary("FD.MADD", "f", "WIDTH", 8, words(0, 100_000))
+    cable = Cable(primary)
+    cable.budget_bytes = 300_000
+    replica = node("--replicaof", cable.address)
+    eventually(lambda: not cable.whole.is_set())
+    replica.restart()
+    with pytest.raises(ReplyError, match="no whole copy"):
+        replica("REPLICAOF", "NO", "ONE")
+
+
+def test_version_1_data_imported_filters_and_receipts_are_followed(node, serve, tmp_path):
+    primary = Node(serve, shutil.copytree(FIXTURES / "v1" / "data", tmp_path / "v1"))
+    old = [b"%d" % i for i in range(200)]
+    Cuckoo(old).load(primary, "copied")
+    replica = replica_of(node, primary)
+    Bloom(old).load(primary, "bloom"), Cuckoo(old).load(primary, "cuckoo")
+    for name in ("copied", "cuckoo"):
+        assert primary("CF.DEL", name, old[0]) == 1
+    for name in ("copied", "cuckoo", "bloom"):
+        primary("FD.MADD", name, "WIDTH", 8, words(0, 1000))
+        assert all(replica("BF.MEXISTS", name, *old[1:]))
+    primary("FD.RESERVE", "words", "BLOOM", "CAPACITY", 100, "ERROR", 0.01, "KEYS", "words:2")
+    texts = [b"one two three %d" % i for i in range(100)]
+    primary("FD.MADD", "words", *packed(texts), "MAXSEEN", 0.9, "RECEIPTS", words(0, 100))
+    assert tables(replica) == tables(primary)
+    replica.restart()
+    replica.await_step()
+    assert tables(replica) == tables(primary)
 
 
 def test_the_old_copy_stays_until_the_new_one_is_whole(node):
@@ -295,7 +409,7 @@ def test_the_old_copy_stays_until_the_new_one_is_whole(node):
     with pytest.raises(ReplyError, match="no whole copy"):
         replica("REPLICAOF", "NO", "ONE")
     replica.restart()
-    assert replica("KEYS", "*") == [b"old"]
+    assert replica.info("db0").startswith("keys=1,")
     cable.mend()
     replica.await_step()
     assert tables(replica) == tables(primary)

@@ -135,8 +135,10 @@ static void run_backup_end(struct call *call)
 enum { BACKS_UP = CMD_SLOW | CMD_NO_MULTI };
 
 static const struct command backup_commands[] = {
-    {"FD.BACKUP|BEGIN", run_backup_begin, 1, 1, BACKS_UP,
+    {"FD.BACKUP|BEGIN", run_backup_begin, 1, 1, BACKS_UP | CMD_CATALOG,
      .summary = "Keeps the data directory as it is now. Gives an id and the log's segments."},
+    {"FD.BACKUP|STALE", run_backup_begin, 1, 1, BACKS_UP,
+     .summary = "BEGIN, even on a node that may lack acknowledged writes. Replicas use it."},
     {"FD.BACKUP|READ", run_backup_read, 5, 5, BACKS_UP,
      .usage = "id SNAPSHOT|LOG|FILTER number offset", .summary = "Gives up to 1 MiB of a file."},
     {"FD.BACKUP|END", run_backup_end, 2, 2, BACKS_UP, .usage = "id",
