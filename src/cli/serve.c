@@ -12,7 +12,7 @@
 #include "cli/subcommand.h"
 #include "cli/supervisor.h"
 #include "proto/port.h"
-#include "replication/record.h"
+#include "replication/stored_role.h"
 #include "server/metrics.h"
 
 struct serve_settings {

@@ -169,7 +169,7 @@ static enum status greet(struct link *link, struct holding *leader, bool *copies
                                     self->wants_copy, .port = self->options.own.port};
     memcpy(greeting.host, self->options.own.host, sizeof greeting.host);
     pthread_mutex_lock(&self->mutex);
-    greeting.may_lose = self->record.may_lose;
+    greeting.may_lose = self->role.may_lose;
     greeting.holding = node_holding(self);
     pthread_mutex_unlock(&self->mutex);
 

@@ -10,12 +10,12 @@
 
 bool node_is_whole(const struct replication *self)
 {
-    return self->record.history.n_terms > 0 && !self->is_copying && !engine_is_torn(self->engine);
+    return self->role.history.n_terms > 0 && !self->is_copying && !engine_is_torn(self->engine);
 }
 
 struct holding node_holding(const struct replication *self)
 {
-    return (struct holding){self->record.history, store_logged(self->store),
+    return (struct holding){self->role.history, store_logged(self->store),
                             engine_n_stored(self->engine), self->token, self->options.files};
 }
 
@@ -62,19 +62,19 @@ void node_begin_turn(struct replication *self)
 enum status node_save_history(struct replication *self, uint64_t turn,
                               const struct history *history, bool is_primarys)
 {
-    pthread_mutex_lock(&self->record_mutex);
-    struct record record = self->record;
-    record.history = *history;
-    record.history.last_epoch = max_u64(history->last_epoch, self->record.history.last_epoch);
-    record.may_lose = is_primarys ? 0 : record.may_lose;
+    pthread_mutex_lock(&self->role_mutex);
+    struct stored_role role = self->role;
+    role.history = *history;
+    role.history.last_epoch = max_u64(history->last_epoch, self->role.history.last_epoch);
+    role.may_lose = is_primarys ? 0 : role.may_lose;
     enum status status = self->turn == turn ? STATUS_OK : fail_turn_over();
-    if (status == STATUS_OK && memcmp(&record, &self->record, sizeof record) != 0)
-        status = record_save(store_path(self->store), &record);
+    if (status == STATUS_OK && memcmp(&role, &self->role, sizeof role) != 0)
+        status = stored_role_save(store_path(self->store), &role);
     pthread_mutex_lock(&self->mutex);
     if (status == STATUS_OK)
-        self->record = record;
+        self->role = role;
     pthread_mutex_unlock(&self->mutex);
-    pthread_mutex_unlock(&self->record_mutex);
+    pthread_mutex_unlock(&self->role_mutex);
     return status;
 }
 

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "engine/following.h"
-#include "replication/record.h"
 #include "replication/replication.h"
+#include "replication/stored_role.h"
 #include "store/disk.h"
 
 #define MS_NS UINT64_C(1000000)
@@ -42,10 +42,10 @@ struct replication {
     bool wants_copy; /* the other node's log no longer reaches back to this one's end */
     bool has_toiled; /* the last attempt failed on a copy */
 
-    pthread_mutex_t record_mutex; /* held to change the record, and taken first */
-    pthread_mutex_t mutex;        /* guards the rest, and is never held for the disk or a peer */
+    pthread_mutex_t role_mutex; /* held to change the role, and taken first */
+    pthread_mutex_t mutex;      /* guards the rest, and is never held for the disk or a peer */
     pthread_cond_t changed;
-    struct record record;
+    struct stored_role role;
     _Atomic uint64_t turn, token;
     uint64_t turn_ns, settled_turn;
     bool is_stopping;
@@ -74,7 +74,7 @@ struct replication {
 
 static inline bool node_is_replica(const struct replication *self)
 {
-    return self->record.primary.port != 0;
+    return self->role.primary.port != 0;
 }
 
 bool node_is_whole(const struct replication *self);

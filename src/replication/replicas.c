@@ -117,8 +117,8 @@ static bool has_just_greeted(const struct replica *replica)
 /* One with no data vouches for nothing, so the others and Sentinel are first given time. */
 static uint64_t offer_of(const struct replication *self, const struct replica *replica)
 {
-    bool takes_blank = self->record.history.lineage == 0 ||
-                       since(self->turn_ns, lease_clock_ns()) >= BLANK_WAIT_NS;
+    bool takes_blank =
+        self->role.history.lineage == 0 || since(self->turn_ns, lease_clock_ns()) >= BLANK_WAIT_NS;
     return has_just_greeted(replica) && !replica->is_async && (takes_blank || !replica->is_blank)
                ? replica->offer
                : 0;
@@ -128,7 +128,7 @@ static uint64_t offer_of(const struct replication *self, const struct replica *r
  * below all that the replica has had a part in since. */
 bool replicas_allow_term(const struct replication *self, uint64_t *epoch)
 {
-    const struct history *history = &self->record.history;
+    const struct history *history = &self->role.history;
     bool is_asked = false;
     *epoch = 0;
     EACH_REPLICA (each, self) {

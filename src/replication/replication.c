@@ -34,7 +34,7 @@ static void rest(struct replication *self, uint64_t turn, uint64_t until_ns)
 
 static enum status begin_term(struct replication *self, uint64_t turn, uint64_t epoch)
 {
-    struct history history = self->record.history;
+    struct history history = self->role.history;
     bool was_open = self->is_open;
     bool is_chosen = self->is_promoted || self->options.min_replicas > 0;
     pthread_mutex_unlock(&self->mutex);
@@ -89,7 +89,7 @@ static enum status lead(struct replication *self, uint64_t turn)
         store_notify(self->store);
         pthread_mutex_lock(&self->mutex);
     } else {
-        bool is_alone = self->standing.unconfirmed == FOR_GOOD && self->record.history.n_terms == 0;
+        bool is_alone = self->standing.unconfirmed == FOR_GOOD && self->role.history.n_terms == 0;
         node_wait(self, is_alone ? FOR_GOOD : REVIEW_NS);
     }
     return STATUS_OK;
@@ -102,7 +102,7 @@ static enum status follow(struct replication *self, uint64_t turn)
     rest(self, turn, self->quiet_until_ns);
     if (self->turn != turn)
         return STATUS_OK;
-    struct address primary = self->record.primary;
+    struct address primary = self->role.primary;
     pthread_mutex_unlock(&self->mutex);
     enum status status = following_run(self, turn, &primary);
     pthread_mutex_lock(&self->mutex);
@@ -118,7 +118,7 @@ static void *run(void *context)
     pthread_mutex_lock(&self->mutex);
     while (!self->is_stopping) {
         uint64_t turn = self->turn;
-        struct address peer = node_is_replica(self) ? self->record.primary : self->source_address;
+        struct address peer = node_is_replica(self) ? self->role.primary : self->source_address;
         bool has_peer = node_is_replica(self) || self->has_source;
         enum status status = node_is_replica(self) ? follow(self, turn) : lead(self, turn);
         if (status == STATUS_OK)
@@ -139,21 +139,21 @@ static void *run(void *context)
 /* ---- Changing the role ---- */
 
 /* With --min-replicas, later writes are acknowledged ones, whoever says otherwise. */
-static void point_at(const struct replication *self, struct record *record,
+static void point_at(const struct replication *self, struct stored_role *role,
                      const struct address *primary)
 {
-    record->primary = *primary;
-    record->may_lose = MAY_LOSE_UNRELATED | (self->options.min_replicas ? 0 : MAY_LOSE_LATER);
+    role->primary = *primary;
+    role->may_lose = MAY_LOSE_UNRELATED | (self->options.min_replicas ? 0 : MAY_LOSE_LATER);
 }
 
 static enum status change_role(struct replication *self, const struct address *primary)
 {
-    struct record record = self->record;
+    struct stored_role role = self->role;
     if (primary)
-        point_at(self, &record, primary);
+        point_at(self, &role, primary);
     else
-        record = (struct record){.option = record.option, .history = record.history};
-    bool changes = !address_equal(&record.primary, &self->record.primary);
+        role = (struct stored_role){.option = role.option, .history = role.history};
+    bool changes = !address_equal(&role.primary, &self->role.primary);
     pthread_mutex_lock(&self->mutex);
     bool lacks_copy = self->lacks_copy || engine_is_torn(self->engine);
     if (!changes)
@@ -164,17 +164,17 @@ static enum status change_role(struct replication *self, const struct address *p
     if (!primary && lacks_copy)
         return fail_with(STATUS_INVALID,
                          "this replica has no whole copy, so it cannot be a primary");
-    enum status status = record_save(store_path(self->store), &record);
+    enum status status = stored_role_save(store_path(self->store), &role);
     if (status != STATUS_OK)
         return status;
 
     pthread_mutex_lock(&self->mutex);
-    self->record = record;
+    self->role = role;
     self->is_promoted = !primary;
     self->doubter.port = 0;
     /* Without --min-replicas nothing tells us that the leases of its siblings have ended. */
     if (!primary && self->options.min_replicas == 0 && !self->options.is_async &&
-        record.history.n_terms > 0)
+        role.history.n_terms > 0)
         self->gave_until_ns = lease_clock_ns() + LEASE_DEBT_NS;
     if (changes)
         node_begin_turn(self);
@@ -192,9 +192,9 @@ enum status replication_set_primary(struct replication *self, const struct addre
 {
     if (!self->store)
         return primary ? fail_with(STATUS_UNSUPPORTED, "a replica needs --data-dir") : STATUS_OK;
-    pthread_mutex_lock(&self->record_mutex);
+    pthread_mutex_lock(&self->role_mutex);
     enum status status = change_role(self, primary);
-    pthread_mutex_unlock(&self->record_mutex);
+    pthread_mutex_unlock(&self->role_mutex);
 
     uint64_t end_ns = lease_clock_ns() + SETTLE_NS;
     pthread_mutex_lock(&self->mutex);
@@ -209,42 +209,41 @@ enum status replication_set_primary(struct replication *self, const struct addre
 bool replication_may_follow(const struct replication_options *options, const char *data_dir)
 {
     return options->primary.port != 0 || options->min_replicas > 0 ||
-           (data_dir && record_load(data_dir, &(struct record){0}) != STATUS_NOT_FOUND);
+           (data_dir && stored_role_load(data_dir, &(struct stored_role){0}) != STATUS_NOT_FOUND);
 }
 
 static enum status load_role(struct replication *self)
 {
     const struct address *option = &self->options.primary;
-    struct record *record = &self->record;
-    enum status status = record_load(store_path(self->store), record);
+    struct stored_role *role = &self->role;
+    enum status status = stored_role_load(store_path(self->store), role);
     if (status != STATUS_OK && status != STATUS_NOT_FOUND)
         return status;
     /* What the last run gave was not stored, and a directory that is empty may have been wiped. */
-    bool has_record = status == STATUS_OK;
-    bool may_have_given = has_record || self->options.min_replicas > 0;
-    struct record stored = *record;
-    if (option->port != 0 && !address_equal(option, &record->option)) {
-        record->option = *option;
-        point_at(self, record, option);
+    bool has_role = status == STATUS_OK;
+    bool may_have_given = has_role || self->options.min_replicas > 0;
+    struct stored_role stored = *role;
+    if (option->port != 0 && !address_equal(option, &role->option)) {
+        role->option = *option;
+        point_at(self, role, option);
     }
     if (store_was_salvaged(self->store))
-        record->history.n_terms = 0;
-    if (memcmp(&stored, record, sizeof stored) != 0 &&
-        (status = record_save(store_path(self->store), record)) != STATUS_OK)
+        role->history.n_terms = 0;
+    if (memcmp(&stored, role, sizeof stored) != 0 &&
+        (status = stored_role_save(store_path(self->store), role)) != STATUS_OK)
         return status;
 
     if (!may_have_given && !node_is_replica(self))
         return STATUS_OK;
-    self->lacks_copy = node_is_replica(self) && record->history.lineage != 0 &&
-                       record->history.n_terms == 0 && engine_n_stored(self->engine) == 0;
+    self->lacks_copy = node_is_replica(self) && role->history.lineage != 0 &&
+                       role->history.n_terms == 0 && engine_n_stored(self->engine) == 0;
     self->gave_until_ns = may_have_given ? lease_clock_ns() + LEASE_DEBT_NS : 0;
     node_begin_turn(self);
     /* A replica that has followed this primary since it was last pointed owes no other anything. */
-    if (node_is_replica(self) && (!has_record || record->may_lose == 0))
+    if (node_is_replica(self) && (!has_role || role->may_lose == 0))
         self->quiet_until_ns = 0;
     if (node_is_replica(self))
-        log_info("this server is a replica of %s port %u", record->primary.host,
-                 record->primary.port);
+        log_info("this server is a replica of %s port %u", role->primary.host, role->primary.port);
     uint64_t epoch;
     return !node_is_replica(self) && replicas_allow_term(self, &epoch)
                ? begin_term(self, self->turn, epoch)
@@ -266,7 +265,7 @@ enum status replication_start(const struct replication_options *options, struct 
         .store = engine_store(engine),
         .node = disk_unique_number() | 1,
         .token = disk_unique_number(),
-        .record_mutex = PTHREAD_MUTEX_INITIALIZER,
+        .role_mutex = PTHREAD_MUTEX_INITIALIZER,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
         .links = {-1, -1, -1},
@@ -287,14 +286,14 @@ enum status replication_start(const struct replication_options *options, struct 
 void replication_stop(struct replication *self)
 {
     if (self && self->store) {
-        pthread_mutex_lock(&self->record_mutex);
+        pthread_mutex_lock(&self->role_mutex);
         pthread_mutex_lock(&self->mutex);
         self->is_stopping = true;
         self->turn++;
         node_break_links(self);
         pthread_cond_broadcast(&self->changed);
         pthread_mutex_unlock(&self->mutex);
-        pthread_mutex_unlock(&self->record_mutex);
+        pthread_mutex_unlock(&self->role_mutex);
         pthread_join(self->thread, NULL);
         applier_free(self->applier);
     }
@@ -344,7 +343,7 @@ void replication_report(struct replication *self, struct replication_report *out
         .answers_lookups = answers,
         .takes_writes = answers && self->standing.takes_writes,
         .position = self->store ? store_logged(self->store) : 0,
-        .lineage = self->record.history.lineage,
+        .lineage = self->role.history.lineage,
         .min_replicas = self->options.min_replicas,
         .n_copies = self->n_copies,
         .n_resumes = self->n_resumes,
@@ -354,7 +353,7 @@ void replication_report(struct replication *self, struct replication_report *out
     replicas_report(self, out);
     if (out->is_replica) {
         uint64_t silent_ns = lease_clock_ns() - self->heard_ns;
-        out->primary = self->record.primary;
+        out->primary = self->role.primary;
         out->link = !self->is_linked || silent_ns >= LEASE_NS ? LINK_DOWN
                     : node_is_whole(self)                     ? LINK_UP
                                                               : LINK_COPYING;

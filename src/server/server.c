@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/password_file.h"
 #include "base/thread.h"
-#include "replication/record.h"
+#include "replication/stored_role.h"
 #include "server/listener.h"
 #include "server/transport.h"
 

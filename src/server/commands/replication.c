@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <stdio.h>
 
-#include "replication/record.h"
+#include "replication/stored_role.h"
 #include "server/commands/call.h"
 
 static struct replication *replication_of(const struct call *call)

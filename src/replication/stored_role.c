@@ -1,5 +1,5 @@
-/* record.c: reading the record, and replacing it whole. */
-#include "replication/record.h"
+/* stored_role.c: reading the role, and replacing it whole. */
+#include "replication/stored_role.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -8,12 +8,12 @@
 #include "store/checksum.h"
 #include "store/directory.h"
 
-struct record_file {
+struct role_file {
     uint64_t checksum;
-    struct record record;
+    struct stored_role role;
 };
 
-_Static_assert(sizeof(struct record_file) == 1320, "it is stored, and has no padding");
+_Static_assert(sizeof(struct role_file) == 1320, "it is stored, and has no padding");
 
 bool address_set(struct address *address, const char *host, size_t host_bytes, uint64_t port)
 {
@@ -32,37 +32,36 @@ bool address_equal(const struct address *a, const struct address *b)
     return a->port == b->port && strncmp(a->host, b->host, sizeof a->host) == 0;
 }
 
-static struct path record_path(const char *directory)
+static struct path role_path(const char *directory)
 {
     struct path path;
     snprintf(path.text, sizeof path.text, "%s/replication", directory);
     return path;
 }
 
-enum status record_load(const char *directory, struct record *out)
+enum status stored_role_load(const char *directory, struct stored_role *out)
 {
     struct disk_file file;
-    struct record_file stored;
-    enum status status = disk_open(&file, record_path(directory).text, O_RDONLY);
+    struct role_file stored;
+    enum status status = disk_open(&file, role_path(directory).text, O_RDONLY);
     if (status == STATUS_OK)
         status = disk_read(&file, 0, &stored, sizeof stored);
     disk_close(&file);
-    if (status == STATUS_OK &&
-        (stored.checksum != checksum(&stored.record, sizeof stored.record, 0) ||
-         !history_is_valid(&stored.record.history)))
+    if (status == STATUS_OK && (stored.checksum != checksum(&stored.role, sizeof stored.role, 0) ||
+                                !history_is_valid(&stored.role.history)))
         status = STATUS_DAMAGED;
     if (status == STATUS_DAMAGED)
         status_describe("%s is damaged: delete it, and start with --replicaof", file.path);
     if (status == STATUS_OK)
-        *out = stored.record;
+        *out = stored.role;
     return status;
 }
 
-enum status record_save(const char *directory, const struct record *record)
+enum status stored_role_save(const char *directory, const struct stored_role *role)
 {
-    struct record_file stored = {checksum(record, sizeof *record, 0), *record};
+    struct role_file stored = {checksum(role, sizeof *role, 0), *role};
     struct draft draft;
-    enum status status = draft_open(&draft, record_path(directory).text, MODE_PRIVATE);
+    enum status status = draft_open(&draft, role_path(directory).text, MODE_PRIVATE);
     if (status == STATUS_OK)
         status = draft_append(&draft, &stored, sizeof stored);
     if (status == STATUS_OK)
