@@ -102,8 +102,7 @@ static enum status fetch_filters(struct fetch *fetch, struct backup_point *out)
     if (status == STATUS_OK && recovery.torn_bytes > 0)
         status = disk_blame_at(&recovery.segment.file, recovery.segment.end,
                                fail_with(STATUS_DAMAGED, "a frame is cut or altered"));
-    *out = (struct backup_point){recovery.replay.head.directory_id, recovery.segment.number,
-                                 recovery.segment.end, .position = recovery.position};
+    *out = (struct backup_point){.position = recovery.position};
     for (const struct replayed *each = recovery.replay.filters; each && status == STATUS_OK;
          each = each->hh.next) {
         ++*(each->stored.lost ? &out->n_lost : &out->n_filters);

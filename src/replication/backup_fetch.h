@@ -4,9 +4,8 @@
 #include "base/status.h"
 #include "filterd/client.h"
 
-/* Where the copy's log ends. The server's has the same segments, offsets and positions. */
 struct backup_point {
-    uint64_t directory_id, segment, offset, position;
+    uint64_t position;          /* where the copy's log ends */
     uint64_t n_filters, n_lost; /* the first counts those that are sound */
     uint64_t size_bytes;        /* of all that came */
 };

@@ -343,7 +343,6 @@ void replication_report(struct replication *self, struct replication_report *out
         .answers_lookups = answers,
         .takes_writes = answers && self->standing.takes_writes,
         .position = self->store ? store_logged(self->store) : 0,
-        .lineage = self->role.history.lineage,
         .min_replicas = self->options.min_replicas,
         .n_copies = self->n_copies,
         .n_resumes = self->n_resumes,

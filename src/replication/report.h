@@ -25,7 +25,6 @@ struct replication_report {
     bool is_replica;
     bool answers_lookups, takes_writes;
     uint64_t position; /* in the log; comparable between the nodes */
-    uint64_t lineage;  /* shared by the nodes that hold the same data; 0 before any replication */
     uint64_t min_replicas;
     uint64_t n_copies, n_resumes; /* that this process has taken */
     uint64_t n_dropped;           /* replicas that it has stopped waiting for */

@@ -323,8 +323,12 @@ enum durability compactor_outcome(struct compactor *compactor, uint64_t ticket)
     uint64_t number = ticket - FIRST_TICKET;
     enum durability outcome = DURABILITY_PENDING;
     pthread_mutex_lock(&compactor->mutex);
-    if (compactor->n_finished >= number)
+    if (compactor->n_finished >= number) {
         outcome = status_of(compactor, number) == STATUS_OK ? DURABILITY_DONE : DURABILITY_FAILED;
+    } else if (compactor->stopping) { /* a replica may fail to load its copy for any time */
+        status_describe("the data directory is being loaded");
+        outcome = DURABILITY_FAILED;
+    }
     pthread_mutex_unlock(&compactor->mutex);
     return outcome;
 }

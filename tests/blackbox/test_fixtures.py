@@ -69,6 +69,14 @@ def test_earlier_files_give_the_same_answers(folder, tmp_path, serve):
         assert daemon.stop() == 0
 
 
+def test_an_earlier_role_file_is_read_and_gains_a_term(tmp_path, serve):
+    data = shutil.copytree(FOLDERS[-1] / "data", tmp_path / "data")
+    shutil.copy(FOLDERS[-1] / "replication", data)  # of a replica that was promoted
+    assert serve("--data-dir", data, "--engine", "cpu").connect().info()["role"] == "master"
+    old, new = ((folder / "replication").read_bytes() for folder in (FOLDERS[-1], data))
+    assert old != new and old[8:536] == new[8:536]  # the addresses and the lineage
+
+
 def test_check_names_damage_and_a_start_deletes_nothing(tmp_path):
     data = shutil.copytree(FOLDERS[-1] / "data", tmp_path / "data")
     log = next(data.glob("log-*"))

@@ -443,6 +443,14 @@ def test_a_replica_without_the_memory_falls_out_of_step_and_says_why(node):
     assert tables(replica) == tables(primary)
 
 
+def test_a_replica_that_cannot_load_its_copy_refuses_save(node):
+    primary = node()
+    primary("BF.RESERVE", "big", 0.01, 10**7)
+    replica = node("--replicaof", primary.address, "--max-memory", "4MiB")
+    eventually(lambda: "--max-memory" in str(replica.info("replication_problem")))
+    assert code(replica, "SAVE") == "ERR"
+
+
 def test_a_fast_clock_on_a_replica_hides_nothing(node, tmp_path):
     primary, clock = node(), FakeClock(tmp_path)
     clock.set_error(7200)
@@ -469,6 +477,22 @@ def test_expiry_and_windows_follow_the_primary_and_go_on_after_a_promotion(node)
     replica("REPLICAOF", "NO", "ONE")
     eventually(lambda: replica.info("expired_keys") == "1")
     assert replica("KEYS", "*") == [b"w"]
+
+
+def test_a_filter_that_expired_while_the_primary_was_down_troubles_no_promotion(node, tmp_path):
+    clock = FakeClock(tmp_path)
+    primary = node(env=clock.env())
+    primary("BF.ADD", "f", "old")
+    primary("EXPIRE", "f", 600)
+    primary.daemon.kill()
+    clock.skip(1000)
+    primary.start()
+    replica = replica_of(node, primary, env=clock.env())
+    primary("BF.ADD", "f", "new")  # which leaves the marker of an early expiry
+    replica("REPLICAOF", "NO", "ONE")
+    replica("BF.ADD", "g", "x")
+    assert replica("BF.MEXISTS", "f", "old", "new") == [0, 1]
+    assert sorted(replica("KEYS", "*")) == [b"f", b"g"]
 
 
 def test_an_asynchronous_replica_holds_nothing_up_and_may_be_stale(node):
