@@ -71,11 +71,11 @@ TEST(a_refusal_names_the_difference)
 #define SMALL(...) SPEC(.capacity = 1000, .error_rate = 0.01, __VA_ARGS__)
     assert_fails(try_merge(SMALL(), SMALL(.kind = FILTER_CUCKOO), 0), STATUS_WRONG_KIND, "cuckoo");
     assert_fails(try_merge(SMALL(.window_ms = 5), SMALL(), 0), STATUS_WRONG_KIND, "window");
-    assert_fails(try_merge(SMALL(), SMALL(.key_format = {KEY_INT, 0}), 0), STATUS_INVALID,
+    assert_fails(try_merge(SMALL(), SMALL(.key_format = {.type = KEY_INT}), 0), STATUS_INVALID,
                  "text and int");
-    assert_fails(
-        try_merge(SMALL(.key_format = {KEY_HEX, 16}), SMALL(.key_format = {KEY_HEX, 20}), 0),
-        STATUS_INVALID, "32 and 40");
+    assert_fails(try_merge(SMALL(.key_format = {.type = KEY_HEX, .hex_bytes = 16}),
+                           SMALL(.key_format = {.type = KEY_HEX, .hex_bytes = 20}), 0),
+                 STATUS_INVALID, "32 and 40");
     assert_fails(try_merge(SMALL(), plain, 0), STATUS_INVALID, "1000 and 300000");
     assert_fails(try_merge(SMALL(), SPEC(.capacity = 1000, .error_rate = 0.1), 0), STATUS_INVALID,
                  "0.01 and 0.1");
@@ -86,8 +86,8 @@ TEST(a_refusal_names_the_difference)
 
 TEST(an_empty_hex_filter_takes_the_sources_key_length)
 {
-    struct filter *into = make_filter(SMALL(.key_format = {KEY_HEX, 0}));
-    struct filter *from = make_filter(SMALL(.key_format = {KEY_HEX, 20}));
+    struct filter *into = make_filter(SMALL(.key_format = {.type = KEY_HEX, .hex_bytes = 0}));
+    struct filter *from = make_filter(SMALL(.key_format = {.type = KEY_HEX, .hex_bytes = 20}));
     merge_all(into, from);
     assert_int_equal(filter_spec(into)->key_format.hex_bytes, 20);
     filter_free(into);
