@@ -15,7 +15,8 @@ struct access {
     /* Raised by each call whose answer rests on the log. Tell no client that answer before
      * engine_durability() allows it. Stays 0 if there is nothing to wait for. */
     uint64_t log_position;
-    bool is_long; /* the caller expects to hold its locks for over a few milliseconds */
+    uint64_t caller; /* tells connections apart, where a call says that it needs to */
+    bool is_long;    /* the caller expects to hold its locks for over a few milliseconds */
 
     /* The engine's own. */
     bool is_freeing;       /* its write gives memory back, so it awaits none */

@@ -100,6 +100,7 @@ struct restore {
     struct piece piece, effects; /* in the latest chunk; the second may be empty */
     bool is_foreign;             /* RedisBloom's, whose cursor is 1 more than the bytes so far */
     uint64_t loaded_bytes;       /* of that */
+    uint64_t sender;             /* of every chunk, or 0 if any will do */
 };
 
 static enum status open_chunk(uint64_t cursor, struct bytes chunk, uint64_t *id,
@@ -195,6 +196,23 @@ enum status restore_continue(struct restore *restore, uint64_t cursor, struct by
     if (status == STATUS_OK)
         restore->place = restore->piece.next_place;
     return status;
+}
+
+bool restore_is_foreign(const struct restore *restore)
+{
+    return restore && restore->is_foreign;
+}
+
+void restore_bind(struct restore *restore, uint64_t sender)
+{
+    restore->sender = restore->is_foreign ? sender : 0;
+}
+
+enum status restore_check_sender(const struct restore *restore, uint64_t sender)
+{
+    if (restore->sender == 0 || restore->sender == sender)
+        return STATUS_OK;
+    return fail_with(STATUS_INVALID, "another connection has begun to restore this name since");
 }
 
 const struct filter_spec *restore_spec(const struct restore *restore)

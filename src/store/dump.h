@@ -44,6 +44,12 @@ enum status restore_begin(uint64_t cursor, struct bytes chunk, struct filter_mem
 /* A chunk that is damaged, out of order or from another dump is refused, and changes nothing. */
 enum status restore_continue(struct restore *restore, uint64_t cursor, struct bytes chunk);
 
+/* RedisBloom's chunks do not say which dump they are from, so only their sender can tell two apart.
+ */
+bool restore_is_foreign(const struct restore *restore); /* NULL is fine */
+void restore_bind(struct restore *restore, uint64_t sender);
+enum status restore_check_sender(const struct restore *restore, uint64_t sender);
+
 const struct filter_spec *restore_spec(const struct restore *restore);
 bool restore_is_whole(const struct restore *restore);
 

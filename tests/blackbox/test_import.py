@@ -189,6 +189,19 @@ def test_a_bad_dump_is_refused_and_leaves_nothing(serve, tmp_path):
     assert all(call("BF.MEXISTS", "f", *OLD))
 
 
+def test_two_restores_of_one_name_never_mix(daemon):
+    keys = [[b"%c%d" % (letter, i) for i in range(30)] for letter in b"ab"]
+    early, late = (Bloom(each).chunks(16) for each in keys)
+    first, second = daemon.connect(), daemon.connect()
+    first("BF.LOADCHUNK", "f", *early[0]), first("BF.LOADCHUNK", "f", *early[1])
+    second("BF.LOADCHUNK", "f", *late[0]), second("BF.LOADCHUNK", "f", *late[1])
+    with pytest.raises(ReplyError, match="another connection"):
+        first("BF.LOADCHUNK", "f", *early[2])
+    for pair in late[2:]:
+        second("BF.LOADCHUNK", "f", *pair)
+    assert all(first("BF.MEXISTS", "f", *keys[1]))
+
+
 def test_hundreds_of_layers_are_answered(call):
     Cuckoo(OLD, 1, 2, 1).load(call, "f")
     assert call.fields("FD.INFO", "f")["frozen_layers"] == 150

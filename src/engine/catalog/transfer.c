@@ -44,6 +44,7 @@ static enum status take_first_chunk(struct access *access, struct bytes name,
                                     const enum filter_kind *kind, uint64_t cursor,
                                     struct bytes chunk, struct restore **restore)
 {
+    bool is_contested = restore_is_foreign(*restore);
     restore_abandon(*restore); /* first, since the new one may need its memory */
     *restore = NULL;
     enum status status =
@@ -53,6 +54,8 @@ static enum status take_first_chunk(struct access *access, struct bytes name,
     if (status == STATUS_OK)
         status = catalog_check_replaceable(access, name, install_flags(kind),
                                            restore_spec(*restore)->key_format);
+    if (status == STATUS_OK && is_contested)
+        restore_bind(*restore, access->caller);
     if (status != STATUS_OK) {
         restore_abandon(*restore);
         *restore = NULL;
@@ -60,14 +63,17 @@ static enum status take_first_chunk(struct access *access, struct bytes name,
     return status;
 }
 
-static enum status take_later_chunk(struct bytes name, const enum filter_kind *kind,
-                                    uint64_t cursor, struct bytes chunk, struct restore *restore)
+static enum status take_later_chunk(const struct access *access, struct bytes name,
+                                    const enum filter_kind *kind, uint64_t cursor,
+                                    struct bytes chunk, struct restore *restore)
 {
     if (!restore)
         return fail_with(STATUS_NOT_FOUND,
                          "no restore of %s is in progress: start with the dump's first chunk",
                          text_quote(name).text);
     enum status status = check_kind(restore, kind);
+    if (status == STATUS_OK)
+        status = restore_check_sender(restore, access->caller);
     return status == STATUS_OK ? restore_continue(restore, cursor, chunk) : status;
 }
 
@@ -81,7 +87,7 @@ enum status engine_restore(struct access *access, struct bytes name, const enum 
     struct restore *restore = restores_take(engine, name);
     status = dump_chunk_is_first(cursor, chunk)
                  ? take_first_chunk(access, name, kind, cursor, chunk, &restore)
-                 : take_later_chunk(name, kind, cursor, chunk, restore);
+                 : take_later_chunk(access, name, kind, cursor, chunk, restore);
     if (!restore)
         return status;
     if (status == STATUS_OK && restore_is_whole(restore)) {

@@ -41,6 +41,7 @@ static enum status restore(struct call *call, const enum filter_kind *kind)
     enum status status = parse_cursor(call, &cursor);
     if (status != STATUS_OK)
         return status;
+    call->access.caller = call->session->id;
     return engine_restore(&call->access, call->args[1], kind, cursor, call->args[3]);
 }
 
