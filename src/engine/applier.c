@@ -149,6 +149,7 @@ static enum status prepare(struct applier *applier, struct bytes commits, applie
                            void *context)
 {
     enum status status = STATUS_OK;
+    bool has_drop = false;
     applier->n_runs++;
     while (status == STATUS_OK && commits.size > 0) {
         struct operation operation;
@@ -164,7 +165,10 @@ static enum status prepare(struct applier *applier, struct bytes commits, applie
             claim(applier, operation.name);
         if (operation.type == OPERATION_ADOPT)
             status = fetch_file(applier, &operation, fetch, context);
+        has_drop |= operation.type == OPERATION_DROP || operation.type == OPERATION_FLUSH;
     }
+    if (status == STATUS_NO_MEMORY && has_drop) /* only a new copy frees that memory first */
+        return STATUS_LOST;
     if (!buffer_reserve(&applier->names, 0) || !buffer_reserve(&applier->text, 0) ||
         applier->names.failed || applier->text.failed)
         return STATUS_NO_MEMORY;

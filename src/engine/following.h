@@ -43,6 +43,7 @@ typedef enum status applier_fetch_fn(void *context, struct adopt_body file,
                                      struct filter_memory memory, struct filter **out);
 
 /* Applies whole commits, which begin at `position`, in one step, and logs them as one. Every field
- * is checked. After a failure nothing is logged, and the engine may be torn. */
+ * is checked. After a failure nothing is logged, and the engine may be torn. STATUS_LOST asks for a
+ * new copy. */
 enum status applier_apply(struct applier *applier, uint64_t position, struct bytes commits,
                           applier_fetch_fn *fetch, void *context);

@@ -451,6 +451,18 @@ def test_a_replica_that_cannot_load_its_copy_refuses_save(node):
     assert code(replica, "SAVE") == "ERR"
 
 
+def test_a_replica_with_the_same_memory_follows_a_drop_that_made_room_for_a_push(node, tmp_path):
+    run("build", "-o", tmp_path / "f", "--capacity", 10**7, "--error", 0.01, stdin=b"x\n")
+    primary = node("--max-memory", "24MiB")
+    primary("BF.RESERVE", "f", 0.01, 10**7)
+    replica = replica_of(node, primary, "--max-memory", "24MiB", "--async-replica")
+    replica.daemon.kill()
+    primary("DEL", "f")
+    run("push", "--server", primary.address, "f", tmp_path / "f")
+    replica.start()
+    eventually(lambda: replica("BF.EXISTS", "f", "x"), 10)
+
+
 def test_a_fast_clock_on_a_replica_hides_nothing(node, tmp_path):
     primary, clock = node(), FakeClock(tmp_path)
     clock.set_error(7200)
