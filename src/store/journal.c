@@ -95,6 +95,8 @@ static enum status write_bundle(struct journal *journal)
         segment_append(&journal->segment, bundle->frame, bundle->payload_bytes, bundle->continued);
     if (status != STATUS_OK)
         return status;
+    if (journal->policy == FSYNC_ALWAYS && bundle->payload_bytes < DISK_BLOCK_BYTES)
+        segment_pad(&journal->segment);
     journal->written = journal->taken;
     note_spot(journal);
     /* Positions omit the header. */

@@ -238,7 +238,7 @@ static enum status read_log_twice(struct reading *reading)
         return fail_with(STATUS_IO, "the log in %s changed while it was read",
                          recovery->replay.directory->path);
     if (!recovery->log_is_broken)
-        recovery->torn_bytes = recovery->segment.file.size_bytes - recovery->segment.end;
+        recovery->torn_bytes = segment_torn_bytes(&recovery->segment);
     return status;
 }
 
@@ -271,7 +271,7 @@ enum status recovery_list(struct recovery *recovery, const struct directory *dir
         status = read_log(&reading);
     if (status == STATUS_OK)
         status = check_log_end(recovery, reading.snapshot_end);
-    recovery->torn_bytes = recovery->segment.file.size_bytes - recovery->segment.end;
+    recovery->torn_bytes = segment_torn_bytes(&recovery->segment);
     buffer_free(&reading.bundle);
     return status;
 }

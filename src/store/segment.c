@@ -22,6 +22,8 @@ struct header {
 
 _Static_assert(sizeof(struct header) == SEGMENT_HEADER_BYTES, "the header has no padding");
 
+static const char zeros[DISK_BLOCK_BYTES];
+
 static uint64_t salt_of(uint64_t directory_id, uint64_t number)
 {
     return mix64(directory_id + number);
@@ -108,6 +110,16 @@ enum status segment_read(struct segment *segment, struct buffer *bundle)
     return disk_blame_at(&segment->file, offset, status);
 }
 
+uint64_t segment_torn_bytes(const struct segment *segment)
+{
+    char tail[DISK_BLOCK_BYTES];
+    uint64_t size = segment->file.size_bytes - segment->end;
+    bool is_padding = segment->file.size_bytes == round_up(segment->end, DISK_BLOCK_BYTES) &&
+                      disk_read(&segment->file, segment->end, tail, size) == STATUS_OK &&
+                      memcmp(tail, zeros, size) == 0;
+    return is_padding ? 0 : size;
+}
+
 /* If the last daemon's sync failed, the page cache shows bytes that the disk never got, and counts
  * them as clean. Only writing them again makes a sync mean anything. */
 static enum status rewrite_unmarked(const struct segment *segment)
@@ -126,8 +138,10 @@ static enum status rewrite_unmarked(const struct segment *segment)
 
 enum status segment_resume(struct segment *segment)
 {
-    if (segment->end < segment->file.size_bytes &&
-        ftruncate(segment->file.fd, (off_t)segment->end) < 0)
+    /* Padding stays, since a cut also gives up the room that the file holds. */
+    if (segment_torn_bytes(segment) == 0)
+        segment->padded = segment->file.size_bytes;
+    else if (ftruncate(segment->file.fd, (off_t)segment->end) < 0)
         return fail_errno("cannot cut the torn tail of %s", segment->file.path);
     enum status status = rewrite_unmarked(segment);
     return status == STATUS_OK ? segment_sync(segment) : status;
@@ -169,7 +183,7 @@ bool segment_allocate(struct segment *segment, uint64_t size_bytes)
 void segment_release(struct segment *segment)
 {
     if (ftruncate(segment->file.fd, (off_t)segment->end) == 0)
-        segment->held = 0;
+        segment->held = segment->padded = 0;
 }
 
 enum status segment_append(struct segment *segment, char *frame, size_t payload_bytes,
@@ -183,15 +197,25 @@ enum status segment_append(struct segment *segment, char *frame, size_t payload_
     return status;
 }
 
-/* A sync of a deleted file succeeds, and keeps nothing. */
+/* A failure costs only speed. The first block is spared, so a log that is hardly used has none. */
+void segment_pad(struct segment *segment)
+{
+    if (segment->sealed || segment->end <= max_u64(segment->padded, DISK_BLOCK_BYTES))
+        return;
+    segment->padded = round_up(segment->end, DISK_BLOCK_BYTES);
+    disk_write(&segment->file, segment->end, zeros, segment->padded - segment->end);
+}
+
+/* A sync of a deleted file succeeds, and keeps nothing. Asking for the file's times, as fstat()
+ * does, would make Linux give the next write a new one, and so dirty the inode for each sync. */
 static enum status check_linked(const struct disk_file *file)
 {
-    struct stat facts;
-    if (fstat(file->fd, &facts) != 0)
+    struct statx facts;
+    if (statx(file->fd, "", AT_EMPTY_PATH, STATX_NLINK, &facts) != 0)
         return fail_errno("cannot examine %s", file->path);
     errno = ENOENT;
-    return facts.st_nlink > 0 ? STATUS_OK
-                              : fail_with(STATUS_IO, "%s was deleted while in use", file->path);
+    return facts.stx_nlink > 0 ? STATUS_OK
+                               : fail_with(STATUS_IO, "%s was deleted while in use", file->path);
 }
 
 enum status segment_sync(struct segment *segment)
@@ -217,6 +241,11 @@ enum status segment_sync(struct segment *segment)
 
 enum status segment_seal(struct segment *segment)
 {
+    /* The cut is synced before the mark is written, so no sealed file has padding. */
+    if (segment->padded > segment->end)
+        segment_release(segment);
+    if (segment->padded > segment->end)
+        return fail_errno("cannot cut the padding of %s", segment->file.path);
     segment->sealed = true;
     enum status status = segment_sync(segment);
     return status == STATUS_OK ? disk_sync(&segment->file) : status;
