@@ -148,7 +148,10 @@ static void on_turn_end(uv_check_t *check)
         /* A batch that ends after this store wakes the loop; one before it is collected here. */
         loop->may_sleep = !batcher_expects_answers(loop->batcher);
     } while (batcher_collect(loop->batcher) || !LIST_EMPTY(&loop->touched));
-    if (loop->may_sleep && LIST_EMPTY(&loop->deferred))
+    if (LIST_EMPTY(&loop->awaiting_log))
+        spin_end_wait(&loop->log_spin);
+    bool polls_log = !LIST_EMPTY(&loop->awaiting_log) && spin_goes_on(&loop->log_spin);
+    if (loop->may_sleep && LIST_EMPTY(&loop->deferred) && !polls_log)
         uv_idle_stop(&loop->polling);
     else
         uv_idle_start(&loop->polling, on_busy_turn_start);

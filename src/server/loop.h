@@ -7,6 +7,7 @@
 #include <sys/queue.h>
 #include <uv.h>
 
+#include "base/spin.h"
 #include "engine/lookup/batcher.h"
 #include "server/session.h"
 #include "server/workers.h"
@@ -80,6 +81,7 @@ struct loop {
     struct connection_list awaiting_log; /* their next reply does */
     uint64_t stop_started_ms;            /* 0 while serving */
     uint64_t n_turns;
+    struct spin log_spin;
     struct loop_counts counts;
 
     /* Other threads use these. */

@@ -2,11 +2,13 @@
 #include "store/journal.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/spin.h"
 #include "base/thread.h"
 #include "store/backlog.h"
 #include "store/frame.h"
@@ -39,6 +41,7 @@ struct journal {
     struct segment segment;
     uint64_t written, sync_due_ns, writeback_offset;
     bool needs_mending;
+    struct spin spin;
 
     _Atomic uint64_t appended, taken, done, synced;
     atomic_bool dozing, failed;
@@ -256,7 +259,15 @@ static void work(struct journal *journal)
 static void doze(struct journal *journal)
 {
     journal->dozing = true;
-    thread_wait_until(&journal->has_work, &journal->mutex, clock_monotonic_ns() + DOZE_NS);
+    if (journal->policy == FSYNC_ALWAYS && spin_goes_on(&journal->spin)) {
+        pthread_mutex_unlock(&journal->mutex);
+        while (journal->dozing && spin_goes_on(&journal->spin))
+            sched_yield();
+        pthread_mutex_lock(&journal->mutex);
+    } else {
+        thread_wait_until(&journal->has_work, &journal->mutex, clock_monotonic_ns() + DOZE_NS);
+    }
+    spin_end_wait(&journal->spin);
     journal->dozing = false;
 }
 
