@@ -15,7 +15,7 @@ if(FILTERD_WERROR)
 endif()
 if(FILTERD_SANITIZE)
   list(APPEND c_flags -fsanitize=${FILTERD_SANITIZE} -fno-sanitize-recover=all
-              -fno-omit-frame-pointer)
+              -fno-omit-frame-pointer -g1) # reports need only the lines, and it builds faster
   add_link_options(-fsanitize=${FILTERD_SANITIZE})
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
