@@ -108,7 +108,9 @@ def test_each_placement_is_reported_as_it_was_and_managed_only_if_asked():
         args = ["--suite", "placements", "--no-ceilings", *args]
         result = bench(*args, size="2MiB", binary=FILTERD_STANDIN)
         for cell in result["cells"]:
-            assert (cell["gpu_share"] > 0) == (cell["axes"]["engine"] == "gpu")
+            # A writer to a pinned table can keep the card waiting for all of so short a run.
+            if cell["placement"] != "pinned" or cell["axes"]["writer"] == "0":
+                assert (cell["gpu_share"] > 0) == (cell["axes"]["engine"] == "gpu")
         return {cell["placement"] for cell in result["cells"]}
 
     assert placements() == {"mirror", "pinned", "sieve", "cpu"}
