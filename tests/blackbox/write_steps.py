@@ -242,7 +242,12 @@ def add_groups(command, client, name, keys):
             assert n_hits >= n_held, "a group has too few hits"
             if not was_added and n_hits > n_held:
                 filter.unsure.update(group)  # skipped for what may be false positives
-            assert was_added == (n_hits / len(group) <= share)
+            # A filter that passes every key passes every receipt too.
+            may_pass_all = filter.is_merged or (
+                filter.spec.window_s and client.world.was_clock_ever_fast()
+            )
+            if not (receipts and may_pass_all and was_added and n_hits == len(group)):
+                assert was_added == (n_hits / len(group) <= share)
             for key in group * was_added:
                 filter.accept(key, None, outcome.span)
 
