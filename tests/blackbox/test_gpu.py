@@ -167,13 +167,14 @@ def test_no_accepted_key_is_absent_under_mixed_writes(on_card, memory, card):
     ]
 
     def work(seed):
-        own, chance = daemon.connect(), random.Random(seed)
+        # The checks draw apart, so that timing cannot change how many keys are written.
+        own, chance, pick = daemon.connect(), random.Random(seed), random.Random(seed).choice
         for step in range(n_rounds):
             ledger = chance.choice([ledgers[0], *ledgers])
             ledger.write(own, chance, seed << 40 | step << 20)
             for other in ledgers:
                 if other.runs:
-                    other.check(own, chance.choice(other.runs))
+                    other.check(own, pick(other.runs))
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(work, range(4)))
