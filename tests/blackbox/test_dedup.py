@@ -414,3 +414,22 @@ def test_a_job_outlives_its_server(tmp_path, serve):
         assert process.wait(TIMEOUT_S) == 1
     dedup(*args, serve(*state).address)
     assert [read(disk.root / path.name) for path in paths] == list(map(Model().take, shards))
+
+
+@pytest.mark.parametrize("mode", ["file", "read-only", "server"])
+def test_a_filter_past_its_rate_removes_nothing(tmp_path, daemon, mode):
+    parts, merged = [tmp_path / f"{part}.flt" for part in range(3)], tmp_path / "all.flt"
+    for number, part in enumerate(parts):
+        texts = b"".join(b"one two three %d %d\n" % (number, i) for i in range(1000))
+        run("build", "--keys", "words:13", "--capacity", 1000, "-o", part, stdin=texts)
+    run("merge", *parts, "-o", merged)
+    where = ["--filter", merged, *["--read-only"] * (mode == "read-only")]
+    if mode == "server":
+        where = ["--server", f"127.0.0.1:{daemon.port}", "--name", "all"]
+        run("push", *where[:2], "all", merged)
+    (tmp_path / "a.jsonl").write_text('{"text":"a text that is quite new"}\n')
+    command = [FILTERD, "dedup", tmp_path / "a.jsonl", "-o", tmp_path / "out", *where]
+    done = subprocess.run(command, capture_output=True, timeout=TIMEOUT_S, check=False)
+    assert done.returncode == 1
+    assert b"new text passes for seen" in done.stderr
+    assert not (tmp_path / "out" / "a.jsonl").exists()

@@ -151,6 +151,54 @@ static enum status open_local(struct seen *seen, const struct filter_spec *spec)
     return status;
 }
 
+static enum status blame(const struct seen *seen, enum status status)
+{
+    if (status == STATUS_OK)
+        return STATUS_OK;
+    return fail_with(status, "%s: %s%s", seen->name, status_message(),
+                     status == STATUS_FULL ? " (a filter that dedup makes by itself can grow)"
+                                           : "");
+}
+
+static double real_in(const struct filterd_reply *info, const char *name)
+{
+    const struct filterd_reply *field = filterd_reply_field(info, name);
+    return field && field->text ? strtod(field->text, NULL) : 0;
+}
+
+static enum status read_rates(const struct seen *seen, struct entry_info *info)
+{
+    if (seen->filter) {
+        filter_stats(seen->filter, &info->stats);
+        info->spec = *filter_spec(seen->filter);
+    } else if (seen->entry) {
+        entry_info(&(struct access){.engine = seen->engine}, seen->entry, info, NULL);
+    } else {
+        const char *args[] = {"FD.INFO", seen->name};
+        const struct filterd_reply *reply;
+        enum status status =
+            (enum status)filterd_client_command(seen->client, 2, args, NULL, &reply);
+        if (status != STATUS_OK)
+            return blame(seen, status);
+        info->stats.fill = real_in(reply, "fill");
+        info->stats.estimated_error_rate = real_in(reply, "estimated_error_rate");
+        info->spec.error_rate = real_in(reply, "error_rate");
+    }
+    return STATUS_OK;
+}
+
+/* As after a merge of filters that were each sized for their own keys. */
+static enum status check_rate(const struct seen *seen, struct entry_info *info)
+{
+    enum status status = read_rates(seen, info);
+    if (status != STATUS_OK || info->stats.estimated_error_rate <= 2 * info->spec.error_rate)
+        return status;
+    return fail_with(STATUS_FULL,
+                     "%s errs at %.2g, not at the %g that it was made for, so new text passes "
+                     "for seen: build it again with a larger --capacity",
+                     seen->name, info->stats.estimated_error_rate, info->spec.error_rate);
+}
+
 enum status seen_open(struct seen *seen, struct invocation *call, uint64_t text_bytes)
 {
     const struct dedup_settings *settings = call->settings;
@@ -165,9 +213,10 @@ enum status seen_open(struct seen *seen, struct invocation *call, uint64_t text_
     spec.expansion = FILTER_DEFAULT_EXPANSION;
     if (spec.capacity == 0)
         spec.capacity = max_u64(text_bytes / BYTES_PER_KEY, MIN_CAPACITY);
-    return settings->name           ? open_server(seen, &spec)
-           : settings->is_read_only ? open_engine(seen, text_bytes)
-                                    : open_local(seen, &spec);
+    enum status status = settings->name           ? open_server(seen, &spec)
+                         : settings->is_read_only ? open_engine(seen, text_bytes)
+                                                  : open_local(seen, &spec);
+    return status == STATUS_OK ? check_rate(seen, &(struct entry_info){0}) : status;
 }
 
 static bool is_unsaved(const struct seen *seen)
@@ -192,15 +241,6 @@ void seen_close(struct seen *seen)
 }
 
 /* ---- Asking ---- */
-
-static enum status blame(const struct seen *seen, enum status status)
-{
-    if (status == STATUS_OK)
-        return STATUS_OK;
-    return fail_with(status, "%s: %s%s", seen->name, status_message(),
-                     status == STATUS_FULL ? " (a filter that dedup makes by itself can grow)"
-                                           : "");
-}
 
 static struct filterd_keys records_of(const struct batch *batch)
 {
@@ -337,36 +377,15 @@ enum status seen_checkpoint(struct seen *seen)
                                                                                        : status;
 }
 
-static double real_in(const struct filterd_reply *info, const char *name)
-{
-    const struct filterd_reply *field = filterd_reply_field(info, name);
-    return field && field->text ? strtod(field->text, NULL) : 0;
-}
-
 enum status seen_finish(struct seen *seen)
 {
     struct entry_info info = {0};
     enum status status = is_unsaved(seen) ? save(seen) : STATUS_OK;
-    if (seen->filter) {
-        filter_stats(seen->filter, &info.stats);
-        info.spec = *filter_spec(seen->filter);
-    } else if (seen->entry) {
-        entry_info(&(struct access){.engine = seen->engine}, seen->entry, &info, NULL);
-    } else {
-        const char *args[] = {"FD.INFO", seen->name};
-        const struct filterd_reply *reply;
-        status = (enum status)filterd_client_command(seen->client, 2, args, NULL, &reply);
-        if (status != STATUS_OK)
-            return blame(seen, status);
-        info.stats.fill = real_in(reply, "fill");
-        info.stats.estimated_error_rate = real_in(reply, "estimated_error_rate");
-        info.spec.error_rate = real_in(reply, "error_rate");
-    }
+    if (status == STATUS_OK)
+        status = check_rate(seen, &info);
     if (status != STATUS_OK)
         return status;
     log_info("%s is %.1f%% full, with an error rate of %.2g", seen->name, 100 * info.stats.fill,
              info.stats.estimated_error_rate);
-    if (info.stats.estimated_error_rate > 2 * info.spec.error_rate)
-        log_warning("that is well above the %g that it was made for", info.spec.error_rate);
     return STATUS_OK;
 }
