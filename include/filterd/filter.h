@@ -54,10 +54,12 @@ enum filterd_key_type {
     FILTERD_KEY_TEXT,
     FILTERD_KEY_HEX,
     FILTERD_KEY_INT,
-    FILTERD_KEY_WORDS_BASE = 0x100 /* plus N, from 1 to 64, is words:N */
+    FILTERD_KEY_WORDS_BASE = 0x100, /* plus N, from 1 to 64, is words:N */
+    FILTERD_KEY_KMERS_BASE = 0x200  /* plus K, from 1 to 32, is kmers:K */
 };
 
 #define FILTERD_KEY_WORDS(n) ((enum filterd_key_type)(FILTERD_KEY_WORDS_BASE + (n)))
+#define FILTERD_KEY_KMERS(k) ((enum filterd_key_type)(FILTERD_KEY_KMERS_BASE + (k)))
 
 /* `capacity` and `error_rate` are required. */
 struct filterd_filter_spec {
@@ -115,9 +117,9 @@ FILTERD_API enum filterd_status filterd_filter_delete(struct filterd_filter *fil
                                                       const struct filterd_keys *keys,
                                                       uint8_t *removed, size_t *n_applied);
 
-/* For FILTERD_KEY_WORDS, whose keys are cut from records such as paragraphs. The records have under
- * 4 GiB in all. counts[2 * i] gets how many keys of record i are present, and counts[2 * i + 1] how
- * many it has. The calls above take only digests on such a filter. */
+/* For FILTERD_KEY_WORDS and FILTERD_KEY_KMERS, whose keys are cut from records: texts, or bases.
+ * The records have under 4 GiB in all. counts[2 * i] gets how many keys of record i are present,
+ * and counts[2 * i + 1] how many it has. The calls above take only digests on such a filter. */
 FILTERD_API enum filterd_status filterd_filter_query_records(struct filterd_filter *filter,
                                                              const struct filterd_keys *records,
                                                              uint32_t *counts);

@@ -56,6 +56,8 @@ static inline enum filterd_status public_status(enum status status)
 static inline enum status take_format(unsigned type, struct key_format *out)
 {
     *out = type < FILTERD_KEY_WORDS_BASE ? key_format_of(type, 0)
-                                         : key_format_of(KEY_WORDS, type - FILTERD_KEY_WORDS_BASE);
+           : type < FILTERD_KEY_KMERS_BASE
+               ? key_format_of(KEY_WORDS, type - FILTERD_KEY_WORDS_BASE)
+               : key_format_of(KEY_KMERS, type - FILTERD_KEY_KMERS_BASE);
     return key_format_check(*out);
 }

@@ -241,8 +241,9 @@ void filterd_filter_get_info(struct filterd_filter *filter, struct filterd_filte
     struct key_format format = info.spec.key_format;
     *out = (struct filterd_filter_info){
         .spec = {.kind = (enum filterd_kind)info.spec.kind,
-                 .key_type = format.type == KEY_WORDS ? FILTERD_KEY_WORDS(format.span)
-                                                      : (enum filterd_key_type)format.type,
+                 .key_type = format.type == KEY_WORDS   ? FILTERD_KEY_WORDS(format.span)
+                             : format.type == KEY_KMERS ? FILTERD_KEY_KMERS(format.span)
+                                                        : (enum filterd_key_type)format.type,
                  .capacity = info.spec.capacity,
                  .error_rate = info.spec.error_rate,
                  .nonscaling = info.spec.expansion == 0,

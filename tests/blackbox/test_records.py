@@ -169,7 +169,7 @@ def test_a_bad_request_applies_nothing(call):
     for error, *args in [
         ("^WRONGKEYS", "f", "KEYS", "words:8", *good),
         ("^WRONGKEYS", "plain", "KEYS", f"words:{SPAN}", *good),
-        ("RECORDS need a filter with words:N keys", "plain", *good),
+        ("RECORDS need a filter with words:N or kmers:K", "plain", *good),
         ("no such filter", "none", *good),
         ("bad KEYS", "f", "KEYS", "words", *good),
         ("offset", "f", "RECORDS", offsets([100]), text),

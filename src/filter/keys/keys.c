@@ -10,14 +10,19 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "filter/keys/kmer.h"
 #include "filter/simd/simd.h"
 
-static const char *const type_names[] = {
-    [KEY_TEXT] = "text", [KEY_HEX] = "hex", [KEY_INT] = "int", [KEY_WORDS] = "words"};
+static const char *const type_names[] = {[KEY_TEXT] = "text",
+                                         [KEY_HEX] = "hex",
+                                         [KEY_INT] = "int",
+                                         [KEY_WORDS] = "words",
+                                         [KEY_KMERS] = "kmers"};
 
 enum status key_format_check(struct key_format format)
 {
-    if ((size_t)format.type >= COUNT_OF(type_names) || format.span > KEY_MAX_SPAN ||
+    if ((size_t)format.type >= COUNT_OF(type_names) ||
+        format.span > (format.type == KEY_KMERS ? KMER_MAX_SPAN : KEY_MAX_SPAN) ||
         (format.span != 0) != key_format_has_records(format))
         return fail_with(STATUS_INVALID, "the key type must be " KEY_TYPE_CHOICES);
     if (format.hex_bytes > (format.type == KEY_HEX ? KEY_MAX_HEX_BYTES : 0))
@@ -372,7 +377,8 @@ enum status keys_check_records(const struct keys *records, struct key_format for
 {
     enum status status = check_assumed(records, format);
     if (status == STATUS_OK && !key_format_has_records(format))
-        return fail_with(STATUS_INVALID, "RECORDS need a filter with words:N keys, not %s keys",
+        return fail_with(STATUS_INVALID,
+                         "RECORDS need a filter with words:N or kmers:K keys, not %s keys",
                          key_type_name(format).text);
     if (status == STATUS_OK && records->form == KEYS_DIGESTS)
         return fail_with(STATUS_INVALID, "digests are not records");

@@ -5,22 +5,22 @@
 #include "base/status.h"
 #include "base/text.h"
 
-enum key_type { KEY_TEXT, KEY_HEX, KEY_INT, KEY_WORDS };
+enum key_type { KEY_TEXT, KEY_HEX, KEY_INT, KEY_WORDS, KEY_KMERS };
 
 enum { KEY_MAX_HEX_BYTES = 1024, KEY_MAX_SPAN = 64 };
 
-#define KEY_TYPE_CHOICES "text, hex, int, or words:N for 1 to 64 words"
+#define KEY_TYPE_CHOICES "text, hex, int, words:N for 1 to 64 words, or kmers:K for 1 to 32 bases"
 
 struct key_format {
     enum key_type type;
     uint32_t hex_bytes; /* a decoded hex key's length; 0 until a first key fixes it */
-    uint32_t span;      /* the N of words:N, and 0 for a type that has no records */
+    uint32_t span;      /* the N of words:N or K of kmers:K, and else 0 */
 };
 
 /* Whether keys are cut from records (records.h), and not given one by one. */
 static inline bool key_format_has_records(struct key_format format)
 {
-    return format.type == KEY_WORDS;
+    return format.type == KEY_WORDS || format.type == KEY_KMERS;
 }
 
 /* Whether some texts are no key. */
@@ -44,7 +44,7 @@ static inline struct key_format key_format_of(enum key_type type, uint32_t numbe
 
 enum status key_format_check(struct key_format format);
 
-/* As a filter is made: "text", "int", "hex" or "words:13". */
+/* As a filter is made: "text", "int", "hex", "words:13" or "kmers:31". */
 struct short_text key_type_name(struct key_format format);
 bool key_type_from_name(struct bytes name, struct key_format *out);
 

@@ -3,6 +3,7 @@
 
 #include <assert.h>
 
+#include "filter/keys/kmers.h"
 #include "filter/keys/ngrams.h"
 
 enum { PIECE_KEYS = 4096 };
@@ -17,8 +18,8 @@ void record_cut_start(struct record_cut *cut, struct key_format format, struct b
 
 size_t record_cut_next(struct record_cut *cut, uint64_t *digests, size_t room)
 {
-    assert(cut->format.type == KEY_WORDS);
-    return ngrams_next(cut, digests, room);
+    assert(key_format_has_records(cut->format));
+    return (cut->format.type == KEY_KMERS ? kmers_next : ngrams_next)(cut, digests, room);
 }
 
 size_t record_digests(struct key_format format, struct bytes record, uint64_t *digests)

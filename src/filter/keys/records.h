@@ -1,4 +1,4 @@
-/* records.h: from a record, such as a paragraph, to the digests of its keys. Pure functions.
+/* records.h: from a record, a paragraph or a read, to the digests of its keys. Pure functions.
  *
  * Each takes a format for which key_format_has_records() holds. Any bytes are a record. Its keys
  * come in order, and one that occurs twice comes twice. */

@@ -96,8 +96,8 @@ static void run_info(struct call *call)
 
 const struct command filter_commands[] = {
     {"FD.RESERVE", run_reserve, 2, ARGS_ANY, CMD_WRITES | CMD_SIZES, .names = NAMES_FIRST,
-     .usage = "name BLOOM|CUCKOO CAPACITY n ERROR rate [KEYS text|hex|int|words:N] [NONSCALING] "
-              "[WINDOW seconds [NORENEW]]",
+     .usage = "name BLOOM|CUCKOO CAPACITY n ERROR rate [KEYS text|hex|int|words:N|kmers:K] "
+              "[NONSCALING] [WINDOW seconds [NORENEW]]",
      .summary = "Creates a filter."},
     {"FD.CLEAR", run_clear, 1, 1, CMD_WRITES | CMD_CATALOG | CMD_SLOW, .names = NAMES_FIRST,
      .usage = "name", .summary = "Empties a filter, and keeps its settings."},
