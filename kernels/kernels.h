@@ -21,11 +21,15 @@ extern "C" {
 /* Keys for one filter. `bits` is written in whole words, with spare bits 0. */
 struct lookup_run {
     const uint64_t *words;
-    uint64_t *bits;
+    union {
+        uint64_t *bits;
+        uint8_t *bytes; /* in place of bits, if `wants_bytes`: 0 or 1 for each key */
+    };
     const struct table_view *views; /* in card memory, so that no block fetches them over the bus */
     uint32_t n_keys;
     uint16_t n_views;
     uint8_t input; /* enum job_input */
+    bool wants_bytes;
 };
 
 enum { LOOKUP_MAX_RUNS = 64 }; /* they travel as kernel arguments, which hold 4 KiB */

@@ -232,6 +232,22 @@ TEST(lookup_goes_round_the_grid_three_times)
     check_launch(&lookups);
 }
 
+TEST(lookup_writes_a_byte_for_each_key_if_asked)
+{
+    enum { N_KEYS = 1027 };
+    struct lookups lookups = {0};
+    add_run(&lookups, &subjects[2], N_KEYS, JOB_WORD_KEYS);
+    struct lookup_run *run = lookups.runs;
+    run->wants_bytes = true;
+    run->bytes = card_results(N_KEYS);
+    uint8_t expected[N_KEYS];
+    for (size_t i = 0; i < N_KEYS; i++)
+        expected[i] = bitmap_get(lookups.expected[0], i);
+    test_free(lookups.expected[0]);
+    assert_cuda(kernel_lookup(run, 1, stream));
+    assert_results(run->bytes, expected, N_KEYS);
+}
+
 /* ---- Lines ---- */
 
 static void *random_bytes(size_t size_bytes)
@@ -379,6 +395,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(lookup_probes_every_shape_of_table),
         cmocka_unit_test(lookup_finds_each_tile_its_run_whatever_their_lengths),
         cmocka_unit_test(lookup_goes_round_the_grid_three_times),
+        cmocka_unit_test(lookup_writes_a_byte_for_each_key_if_asked),
         cmocka_unit_test(patch_writes_its_lines_and_no_others),
         cmocka_unit_test(read_lines_reads_as_many_whole_lines_as_it_is_told),
         cmocka_unit_test(arithmetic_adds_vectors),

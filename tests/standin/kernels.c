@@ -89,16 +89,17 @@ static uint64_t digest_of(enum job_input input, uint64_t word)
 
 static void answer_run(const struct lookup_run *run)
 {
-    size_t bits_bytes = divide_up(run->n_keys, 64) * sizeof *run->bits;
+    size_t size = run->wants_bytes ? run->n_keys : divide_up(run->n_keys, 64) * sizeof *run->bits;
     const uint64_t *words = standin_reach(run->words, run->n_keys * sizeof *words);
-    uint64_t *bits = memset(standin_reach(run->bits, bits_bytes), 0, bits_bytes);
+    uint8_t *answers = memset(standin_reach(run->bytes, size), 0, size);
     enum standin_flaw flaw = standin.flaw;
     for (size_t layer = 0; layer < run->n_views && flaw != STANDIN_FINDS_NOTHING; layer++) {
         const struct table_view *view = standin_reach(run->views + layer, sizeof *view);
         struct reached table = standin_reach_table(view->table, view_bytes(view));
         for (size_t i = 0; i < run->n_keys; i++) {
             bool found = layer_has(view, table, digest_of(run->input, words[i]));
-            bits[i / 64] |= (uint64_t)(found || flaw == STANDIN_FINDS_EVERYTHING) << i % 64;
+            size_t bit = run->wants_bytes ? 8 * i : i;
+            answers[bit / 8] |= (found || flaw == STANDIN_FINDS_EVERYTHING) << bit % 8;
         }
     }
 }

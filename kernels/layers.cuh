@@ -1,0 +1,28 @@
+/* layers.cuh: a warp looks digests up in a run's layers, whatever their layout. */
+#pragma once
+
+#include "kernels/bloom.cuh"
+#include "kernels/cuckoo.cuh"
+#include "kernels/exhaustive.cuh"
+
+/* The whole warp must call, with the same view. A thread whose key is not `wanted` gets false. */
+EXHAUSTIVE bool layer_has(const table_view &view, uint64_t digest, bool wanted)
+{
+    switch ((filter_kind)view.shape.kind) {
+    case FILTER_BLOOM:
+        return ON_CARD(bloom_has(view, digest, wanted));
+    case FILTER_CUCKOO:
+        return ON_CARD(cuckoo_has(view, digest, wanted));
+    }
+    return ON_CARD(fault());
+}
+
+static __device__ bool layers_have(const lookup_run &run, uint64_t digest, bool wanted)
+{
+    bool found = false;
+    for (unsigned layer = run.n_views; layer-- > 0;) { /* the newest holds the most keys */
+        const table_view view = run.views[layer];
+        found |= layer_has(view, digest, wanted && !found);
+    }
+    return found;
+}
