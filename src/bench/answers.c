@@ -63,18 +63,19 @@ static bool is_string(const struct filterd_reply *reply, size_t size)
 static enum status check_verdict(struct workload *workload, uint64_t first_index, bool was_added,
                                  uint32_t n_hits, uint64_t *n_new_keys, uint64_t *n_new_hits)
 {
-    if (was_added != ((double)n_hits / KEYS_A_GROUP <= MAX_SEEN_SHARE))
+    size_t n_keys = keys_a_group(workload->cell.shape);
+    if (was_added != ((double)n_hits / (double)n_keys <= MAX_SEEN_SHARE))
         return fail_wrong("a group with %" PRIu32 " hits was %s", n_hits,
                           was_added ? "added" : "refused");
     size_t popular = workload_popular_group(workload, first_index);
     if (popular == N_POPULAR_GROUPS) {
-        *n_new_keys += KEYS_A_GROUP;
+        *n_new_keys += n_keys;
         *n_new_hits += n_hits;
         return was_added ? STATUS_OK : fail_wrong("a new group was refused");
     }
     workload->was_popular_sent[popular] = true;
     if (was_added ? ++workload->n_popular_adds[popular] > workload->target->n_ports
-                  : n_hits < KEYS_A_GROUP)
+                  : n_hits < n_keys)
         return fail_wrong("a copy of a group has only %" PRIu32 " hits", n_hits);
     return STATUS_OK;
 }
@@ -82,7 +83,8 @@ static enum status check_verdict(struct workload *workload, uint64_t first_index
 static enum status check_groups(struct workload *workload, struct request_batch *batch,
                                 const struct filterd_reply *reply)
 {
-    size_t n_groups = request_batch_n_groups(batch), stride = cell_bytes_a_group(&workload->cell);
+    size_t n_groups = request_batch_n_groups(&workload->cell, batch);
+    size_t stride = cell_bytes_a_group(&workload->cell);
     bool adds = cell_adds(&workload->cell);
     if (adds && (reply->type != FILTERD_REPLY_ARRAY || reply->size != 2 ||
                  !is_string(&reply->items[0], bitmap_bytes(n_groups))))
@@ -93,7 +95,8 @@ static enum status check_groups(struct workload *workload, struct request_batch 
 
     uint64_t n_new_keys = 0, n_new_hits = 0;
     enum status status = STATUS_OK;
-    for (size_t i = 0; i < n_groups && status == STATUS_OK; i++) {
+    bool is_expected = !adds && memcmp(counts->text, batch->expected_counts, counts->size) == 0;
+    for (size_t i = 0; !is_expected && i < n_groups && status == STATUS_OK; i++) {
         uint32_t n_hits = load_u32(counts->text + i * stride);
         size_t first = batch->group_offsets[i], n_keys = batch->group_offsets[i + 1] - first;
         size_t n_expected = adds ? 0 : bitmap_count(batch->expected, first, n_keys);

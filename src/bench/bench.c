@@ -23,7 +23,7 @@ static const struct option_spec options[] = {
      .default_help = "quick, unless an axis, --cross or --port is given",
      .help = "A named set of cells: a few seconds' worth, each placement, filters that do not fit "
              "the card, bystanders beside each heavy neighbour, records and conditional adds, runs "
-             "of dedup, or every axis."},
+             "of dedup, sequencing reads, or every axis."},
     {"cross", 0, OPTION_LIST(SETTINGS, crosses), .value_name = "'AXIS=A,B ...'",
      .help = "Run every combination of these values."},
     {"seconds", 0, OPTION_REAL(SETTINGS, setup.seconds), .value_name = "S", .default_value = "0.5",

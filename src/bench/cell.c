@@ -100,7 +100,7 @@ void cell_settle(struct cell *cell)
     if (cell_has_records(cell) && cell->op != OP_DELETE)
         cell->op = cell_adds(cell) ? OP_ADD_GROUPS : OP_GROUPS;
     if (cell_has_records(cell) || cell->op == OP_ADD_GROUPS)
-        cell->batch_keys = round_up(cell->batch_keys, KEYS_A_GROUP);
+        cell->batch_keys = round_up(cell->batch_keys, keys_a_group(cell->shape));
     if (cell->form == FORM_MULTI && cell->op == OP_DELETE)
         cell->form = FORM_SINGLE; /* CF.DEL takes one key */
     if ((cell->neighbour || cell->backup || cell->replica) && cell->fsync == CELL_LOG_NONE)
@@ -122,9 +122,9 @@ enum status cell_check(const struct cell *cell, bool is_remote, bool has_card)
     } rules[] = {
         {cell->op == OP_DELETE && cell->kind != KIND_CUCKOO, "only a cuckoo filter deletes"},
         {cell_has_groups(cell) && !cell_is_packed(cell), "groups need a packed form"},
-        {cell->shape == SHAPE_PROSE && (cell->form != FORM_OFFSETS || cell->op == OP_DELETE ||
-                                        cell->probe || cell->writer_keys_per_s),
-         "prose is looked up or added as RECORDS, with no client beside it"},
+        {shape_is_record(cell->shape) && (cell->form != FORM_OFFSETS || cell->op == OP_DELETE ||
+                                          cell->probe || cell->writer_keys_per_s),
+         "prose and reads are looked up or added as RECORDS, by one client"},
         {cell->writer_keys_per_s > 0 && cell_writes(cell), "a writer runs beside lookups only"},
         {cell->probe && cell->op == OP_DELETE, "a probe's keys would be deleted"},
         {cell->path != PATH_TCP && (cell->op != OP_LOOKUP || !cell_is_packed(cell) || cell->tls),
@@ -182,7 +182,8 @@ bool cells_share_filter(const struct cell *a, const struct cell *b)
 {
     bool is_managed = a->memory == GPU_MEMORY_MANAGED || b->memory == GPU_MEMORY_MANAGED;
     return cells_agree(a, b, SCOPE_FILTER) && cell_adds(a) == cell_adds(b) &&
-           cell_has_records(a) == cell_has_records(b) && (!is_managed || cells_share_engine(a, b));
+           (a->shape == b->shape || (!cell_has_records(a) && !cell_has_records(b))) &&
+           (!is_managed || cells_share_engine(a, b));
 }
 
 struct short_text cell_value(const struct cell *cell, size_t axis)

@@ -9,7 +9,7 @@ enum cell_log { CELL_LOG_NONE, CELL_LOG_ALWAYS, CELL_LOG_EVERYSEC, CELL_LOG_NO }
 enum cell_path { PATH_TCP, PATH_LIBRARY, PATH_KERNEL };
 enum cell_op { OP_LOOKUP, OP_GROUPS, OP_ADD, OP_ADD_GROUPS, OP_DELETE };
 enum cell_form { FORM_WIDTH, FORM_OFFSETS, FORM_DIGESTS, FORM_MULTI, FORM_SINGLE };
-enum key_shape { SHAPE_8_BYTES, SHAPE_20_BYTES, SHAPE_URL, SHAPE_PROSE };
+enum key_shape { SHAPE_8_BYTES, SHAPE_20_BYTES, SHAPE_URL, SHAPE_PROSE, SHAPE_READS };
 enum cell_neighbour {
     NEIGHBOUR_NONE,
     NEIGHBOUR_IDLE,
@@ -24,7 +24,22 @@ enum cell_neighbour {
 enum cell_corpus { CORPUS_NONE, CORPUS_PLAIN, CORPUS_ZSTD, CORPUS_GZIP };
 enum cell_switch { SWITCH_OFF, SWITCH_ON };
 
-enum { KEYS_A_GROUP = 128 };
+enum {
+    KEYS_A_GROUP = 128,
+    KEYS_A_READ = 120,
+    WHOLE_GROUPS_KEYS = 1920, /* a multiple of both */
+};
+
+static inline bool shape_is_record(enum key_shape shape)
+{
+    return shape == SHAPE_PROSE || shape == SHAPE_READS;
+}
+
+/* A record is a group. */
+static inline size_t keys_a_group(enum key_shape shape)
+{
+    return shape == SHAPE_READS ? KEYS_A_READ : KEYS_A_GROUP;
+}
 
 struct cell {
     enum cell_kind kind;
@@ -94,7 +109,7 @@ static inline bool cell_has_groups(const struct cell *cell)
 
 static inline bool cell_has_records(const struct cell *cell)
 {
-    return cell->shape == SHAPE_PROSE && cell->form != FORM_DIGESTS;
+    return shape_is_record(cell->shape) && cell->form != FORM_DIGESTS;
 }
 
 /* Of the reply: the hits, and for a record its keys. */

@@ -138,9 +138,10 @@ static enum status start_reader(struct discard *discard)
 static enum status start(struct discard *discard, const struct cell *cell)
 {
     size_t n_readers = min_u64(cell->n_connections, thread_usable_cores());
-    size_t reply_bytes = cell_has_groups(cell)
-                             ? divide_up(cell->batch_keys, KEYS_A_GROUP) * cell_bytes_a_group(cell)
-                             : bitmap_bytes(cell->batch_keys);
+    size_t reply_bytes =
+        cell_has_groups(cell)
+            ? divide_up(cell->batch_keys, keys_a_group(cell->shape)) * cell_bytes_a_group(cell)
+            : bitmap_bytes(cell->batch_keys);
     char *zeros = resp_bulk_space(&(struct resp_writer){&discard->reply, RESP2}, reply_bytes);
     discard->peers = calloc(cell->n_connections, sizeof *discard->peers);
     discard->readers = calloc(n_readers, sizeof *discard->readers);

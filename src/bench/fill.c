@@ -8,8 +8,8 @@
 #include "filter/bulk.h"
 
 enum {
-    ROUND_KEYS = 1 << 23,
-    SLICE_KEYS = 4096,
+    ROUND_KEYS = 4096 * WHOLE_GROUPS_KEYS,
+    SLICE_KEYS = 2 * WHOLE_GROUPS_KEYS,
     FOUR_LAYERS = 1 + 2 + 4 + 8,
     WINDOW_MS = 3600 * 1000,
     WINDOW_STEPS = 64,
@@ -40,8 +40,7 @@ enum status fill_plan(const struct bench_setup *setup, const struct cell *cell,
     struct filter_spec spec = {.kind = cell->kind == KIND_CUCKOO ? FILTER_CUCKOO : FILTER_BLOOM,
                                .capacity = cell->capacity,
                                .error_rate = cell->error_rate};
-    if (cell_has_records(cell))
-        spec.key_format = PROSE_FORMAT;
+    spec.key_format = synthetic_format(cell->shape);
     struct layer layer;
     enum status status = cell->capacity ? STATUS_OK : find_capacity(&spec, cell->size_bytes);
     if (status == STATUS_OK)
@@ -71,8 +70,10 @@ enum status fill_plan(const struct bench_setup *setup, const struct cell *cell,
 
 static enum key_shape shape_in(const struct fill_plan *plan, enum key_shape shape)
 {
-    return shape == SHAPE_URL && key_format_has_records(plan->spec.key_format) ? SHAPE_PROSE
-                                                                               : shape;
+    enum key_type type = plan->spec.key_format.type;
+    if (shape != SHAPE_URL || type == KEY_TEXT)
+        return shape;
+    return type == KEY_KMERS ? SHAPE_READS : SHAPE_PROSE;
 }
 
 static void make_digests(enum key_shape shape, struct key_range range, uint64_t *digests)
@@ -128,7 +129,7 @@ enum status fill_in_memory(const struct fill_plan *plan, const struct bench_setu
                            struct filter_memory memory, struct filter **out)
 {
     size_t round_keys = divide_up(plan->n_members, plan->spec.window_ms ? WINDOW_STEPS : 1);
-    round_keys = min_u64(round_up(round_keys, PROSE_KEYS), ROUND_KEYS);
+    round_keys = min_u64(round_up(round_keys, WHOLE_GROUPS_KEYS), ROUND_KEYS);
     struct filter *filter = NULL;
     void *digests;
     enum status status = host_table_allocator.alloc(NULL, round_keys * sizeof(uint64_t), &digests);

@@ -6,7 +6,6 @@
 #include <pthread.h>
 
 #include "base/random.h"
-#include "filter/keys/records.h"
 
 enum { DRAW_BITS = 11, N_DRAWS = 1 << DRAW_BITS, N_WORDS = PROSE_KEYS + 12 };
 
@@ -44,11 +43,4 @@ size_t prose_write(uint64_t number, char *to)
         }
     }
     return size;
-}
-
-void prose_cut(struct bytes paragraph, uint64_t digests[PROSE_KEYS])
-{
-    struct record_cut cut;
-    record_cut_start(&cut, PROSE_FORMAT, paragraph);
-    record_cut_next(&cut, digests, PROSE_KEYS);
 }

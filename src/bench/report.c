@@ -29,6 +29,7 @@ static const struct figure {
     {FIGURE(client_cores), UNIT_PLAIN, "client"},
     {FIGURE(server_cores), UNIT_PLAIN, "server"},
     {FIGURE(text_bytes_per_s), UNIT_COUNT, NULL},
+    {FIGURE(bases_per_s), UNIT_COUNT, NULL},
     {FIGURE(passed_share), UNIT_SHARE, NULL},
     {FIGURE(writer_keys_per_s), UNIT_COUNT, NULL},
     {FIGURE(copy_bytes_per_s), UNIT_COUNT, NULL},

@@ -65,8 +65,10 @@ static double lowest_ceiling(const struct series *series, const struct cell *cel
     if (cell->path == PATH_KERNEL)
         return series->card.random_reads_per_s;
     bool crosses_bus = trial->gpu_share > 0.5 && cell_is_packed(cell);
+    double card_keys_per_s =
+        cell->shape == SHAPE_READS ? series->card.random_reads_per_s : series->card.pcie_keys_per_s;
     return fmin(fmin(trial->tcp_keys_per_s, trial->disk_keys_per_s),
-                crosses_bus ? series->card.pcie_keys_per_s : NAN);
+                crosses_bus ? card_keys_per_s : NAN);
 }
 
 /* Room for the writers of all cells that will use the filter. */

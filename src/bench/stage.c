@@ -87,7 +87,8 @@ static enum status start_server(struct stage *stage)
         return status;
     stage->target.ports[0] = server_port(stage->server);
     stage->target.n_ports = 1;
-    stage->target.key_format = cell_has_records(cell) ? PROSE_KEY_TYPE : "text";
+    stage->key_type = key_type_name(synthetic_format(cell->shape));
+    stage->target.key_format = stage->key_type.text;
     stage->target.tls_ca_file = pem;
     return STATUS_OK;
 }
@@ -197,13 +198,15 @@ struct workload stage_workload(const struct stage *stage)
     const struct fill_plan *plan = &stage->plan;
     struct key_range room = {SYNTHETIC_FIRST_ADDED, plan->capacity - plan->n_members};
     bool has_copies = cell->op == OP_ADD_GROUPS;
-    room.n_keys -= has_copies ? room.n_keys % KEYS_A_GROUP : 0;
+    room.n_keys -= has_copies ? room.n_keys % keys_a_group(cell->shape) : 0;
     bool is_known = stage->target.entry && !cell->writer_keys_per_s && !cell_writes(cell);
+    /* Nor may the requests stay in a cache, and a k-mer takes an eighth of a key's bytes. */
+    uint64_t max_distinct = (uint64_t)MAX_DISTINCT_KEYS * (cell->shape == SHAPE_READS ? 8 : 1);
     struct workload workload = {
         .cell = *cell,
         .target = &stage->target,
         .range = cell_adds(cell) ? room : synthetic_members(cell->shape, plan->n_members),
-        .n_distinct_keys = min_u64(max_u64(plan->plain_bytes / 8, 1 << 16), MAX_DISTINCT_KEYS),
+        .n_distinct_keys = min_u64(max_u64(plan->plain_bytes / 8, 1 << 16), max_distinct),
         .copied_share = has_copies ? cell->present_share : 0,
         .checking = is_known ? CHECK_EXACT : CHECK_AT_LEAST};
     workload.cell.n_connections = round_up(cell->n_connections, stage->target.n_ports);

@@ -11,7 +11,8 @@ struct stage {
     const struct bench_setup *setup;
     bool has_card;
 
-    struct cell cell; /* the last that was prepared */
+    struct cell cell;           /* the last that was prepared */
+    struct short_text key_type; /* for the target */
     struct target target;
 
     struct fill_plan plan;

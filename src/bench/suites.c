@@ -49,6 +49,16 @@ static const char *const dedup[] = {
     NULL,
 };
 
+/* A request has 1 MiB of bases, or on the second line 64 KiB and 4 MiB. */
+#define READS "keys=reads lend=off batch=838800 "
+
+static const char *const reads[] = {
+    READS "engine=gpu,cpu",
+    "keys=reads lend=off engine=gpu batch=52440,3355200",
+    READS "engine=gpu gpu-memory=51%",
+    NULL,
+};
+
 static const char *const all[] = {
     "engine=auto,cpu,gpu",
     "engine=auto,cpu,gpu batch=100,1000,8192",
@@ -87,4 +97,4 @@ static const char *const all[] = {
 const char *const *const suite_lines[] = {[SUITE_QUICK] = quick, [SUITE_PLACEMENTS] = placements,
                                           [SUITE_SIEVE] = sieve, [SUITE_BYSTANDERS] = bystanders,
                                           [SUITE_TEXT] = text,   [SUITE_DEDUP] = dedup,
-                                          [SUITE_ALL] = all};
+                                          [SUITE_READS] = reads, [SUITE_ALL] = all};

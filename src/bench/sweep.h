@@ -10,10 +10,11 @@ enum suite {
     SUITE_BYSTANDERS,
     SUITE_TEXT,
     SUITE_DEDUP,
+    SUITE_READS,
     SUITE_ALL
 };
 
-#define SUITE_NAMES "quick", "placements", "sieve", "bystanders", "text", "dedup", "all"
+#define SUITE_NAMES "quick", "placements", "sieve", "bystanders", "text", "dedup", "reads", "all"
 
 /* Each suite's lines for sweep_cross(), ending with NULL. */
 extern const char *const *const suite_lines[];

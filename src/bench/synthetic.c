@@ -3,11 +3,16 @@
 
 #include <assert.h>
 
+#include "base/random.h"
+#include "filter/keys/records.h"
+
 static_assert((int)PROSE_KEYS == (int)KEYS_A_GROUP, "a record is a group");
 
 enum {
     MAX_LONG_MEMBERS = 1 << 22, /* of each long shape: their lines outgrow any CPU's cache */
     MAX_URL_BYTES = 80,
+    KMER_BASES = 31,
+    READ_BASES = KEYS_A_READ + KMER_BASES - 1,
 };
 
 struct key_range synthetic_members(enum key_shape shape, uint64_t n_members)
@@ -15,13 +20,22 @@ struct key_range synthetic_members(enum key_shape shape, uint64_t n_members)
     uint64_t n_long = min_u64(n_members / 4, MAX_LONG_MEMBERS);
     if (shape == SHAPE_8_BYTES)
         return (struct key_range){2 * n_long, n_members - 2 * n_long};
-    if (shape == SHAPE_PROSE)
-        return (struct key_range){0, n_long - n_long % PROSE_KEYS};
+    if (shape_is_record(shape))
+        return (struct key_range){0, n_long - n_long % keys_a_group(shape)};
     return (struct key_range){shape == SHAPE_URL ? n_long : 0, n_long};
+}
+
+struct key_format synthetic_format(enum key_shape shape)
+{
+    if (shape == SHAPE_READS)
+        return key_format_of(KEY_KMERS, KMER_BASES);
+    return shape == SHAPE_PROSE ? key_format_of(KEY_WORDS, 13) : key_format_of(KEY_TEXT, 0);
 }
 
 size_t synthetic_max_bytes(enum key_shape shape)
 {
+    if (shape == SHAPE_READS)
+        return divide_up(READ_BASES, KEYS_A_READ);
     if (shape == SHAPE_PROSE)
         return PROSE_MAX_BYTES / PROSE_KEYS;
     return shape == SHAPE_8_BYTES ? 8 : shape == SHAPE_20_BYTES ? 20 : MAX_URL_BYTES;
@@ -51,8 +65,20 @@ static size_t put_url(char *start, uint64_t index)
     return (size_t)(put_letters(to, unique, 16) - start);
 }
 
+static size_t put_read(char *to, uint64_t number)
+{
+    uint64_t seed = mix64(number), bits = 0;
+    for (size_t i = 0; i < READ_BASES; i++, bits >>= 2) {
+        bits = i % 32 ? bits : random_next(&seed);
+        to[i] = "ACGT"[bits & 3];
+    }
+    return READ_BASES;
+}
+
 static inline size_t put_key(enum key_shape shape, uint64_t index, char *to)
 {
+    if (shape == SHAPE_READS)
+        return put_read(to, index / KEYS_A_READ);
     if (shape == SHAPE_PROSE)
         return prose_write(index / PROSE_KEYS, to);
     if (shape == SHAPE_URL)
@@ -69,12 +95,19 @@ size_t synthetic_keys(enum key_shape shape, const uint64_t *indices, size_t n_ke
                       uint32_t *ends, size_t first_offset)
 {
     size_t size = 0;
-    for (size_t i = 0; i < n_keys; i += shape == SHAPE_PROSE ? PROSE_KEYS : 1) {
+    for (size_t i = 0; i < n_keys; i += shape_is_record(shape) ? keys_a_group(shape) : 1) {
         size += put_key(shape, indices[i], data + size);
         if (ends)
             *ends++ = (uint32_t)(first_offset + size);
     }
     return size;
+}
+
+void synthetic_cut(enum key_shape shape, struct bytes record, uint64_t *digests)
+{
+    struct record_cut cut;
+    record_cut_start(&cut, synthetic_format(shape), record);
+    record_cut_next(&cut, digests, keys_a_group(shape));
 }
 
 void synthetic_digests(enum key_shape shape, uint64_t *indices, size_t n_keys)
@@ -85,10 +118,11 @@ void synthetic_digests(enum key_shape shape, uint64_t *indices, size_t n_keys)
         keys_digest_words(indices, n_keys);
         return;
     }
-    if (shape == SHAPE_PROSE) {
+    if (shape_is_record(shape)) {
         char text[PROSE_MAX_BYTES];
-        for (size_t i = 0; i < n_keys; i += PROSE_KEYS)
-            prose_cut((struct bytes){text, put_key(shape, indices[i], text)}, indices + i);
+        for (size_t i = 0; i < n_keys; i += keys_a_group(shape))
+            synthetic_cut(shape, (struct bytes){text, put_key(shape, indices[i], text)},
+                          indices + i);
         return;
     }
     for (size_t i = 0; i < n_keys; i++) {

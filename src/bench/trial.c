@@ -39,8 +39,6 @@ void trial_note_tally(struct trial *trial, const struct tally *tally)
     trial->seconds = (double)tally->elapsed_ns / 1e9;
     trial->keys_per_s = tally_keys_per_s(tally);
     trial->requests_per_s = (double)tally->n_requests / trial->seconds;
-    if (tally->text_bytes > 0)
-        trial->text_bytes_per_s = (double)tally->text_bytes / trial->seconds;
     trial->p50_us = tally_latency_us(tally, 0.5);
     trial->p99_us = tally_latency_us(tally, 0.99);
 }
@@ -143,6 +141,9 @@ static void note_figures(const struct stage *stage, const struct load *loads,
     struct counters after = read_counters(&stage->target);
     const struct tally *tally = &loads[ROLE_TIMED].tally;
     trial_note_tally(trial, tally);
+    if (tally->text_bytes > 0)
+        *(stage->cell.shape == SHAPE_READS ? &trial->bases_per_s : &trial->text_bytes_per_s) =
+            (double)tally->text_bytes / trial->seconds;
 
     uint64_t n_gpu_keys = after.n_gpu_keys - before.n_gpu_keys, clients_ns = 0;
     for (enum role role = 0; role < N_ROLES; role++)

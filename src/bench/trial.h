@@ -8,7 +8,7 @@
 /* A figure that was not measured is NAN. */
 struct trial {
     double keys_per_s, requests_per_s, seconds, p50_us, p99_us;
-    double text_bytes_per_s, false_positive_rate;
+    double text_bytes_per_s, bases_per_s, false_positive_rate;
     double gpu_share, keys_per_launch, passed_share;
     double client_cores, server_cores; /* CPU time over wall time */
     double writer_keys_per_s, backup_bytes_per_s, probe_p50_us, probe_p99_us;

@@ -9,7 +9,7 @@
 #include "client/packed.h"
 #include "engine/info.h"
 
-enum { SLICE_KEYS = 1024, MAX_LOOKUP_BATCHES = 1 << 16 };
+enum { SLICE_KEYS = WHOLE_GROUPS_KEYS, MAX_LOOKUP_BATCHES = 1 << 16 };
 
 #define MAX_LOOKUP_BYTES (256 * MiB)
 #define MAX_WRITE_BYTES (2 * GiB)
@@ -78,7 +78,7 @@ void workload_queue(const struct workload *workload, const struct request_batch 
         operations[cell->op],   target->name,
         target->key_format,     batch->keys,
         cell_has_records(cell), .max_seen = cell->op == OP_ADD_GROUPS ? &max_seen : NULL};
-    size_t n_groups = request_batch_n_groups(batch);
+    size_t n_groups = request_batch_n_groups(cell, batch);
     if (request.are_records)
         request.keys.n_keys = n_groups;
     else if (batch->group_offsets)
@@ -99,21 +99,20 @@ struct keys request_batch_keys(const struct request_batch *batch)
 
 size_t workload_popular_group(const struct workload *workload, uint64_t index)
 {
-    uint64_t bits = mix64(index / KEYS_A_GROUP);
+    uint64_t bits = mix64(index / keys_a_group(workload->cell.shape));
     return (double)(bits >> 32) < workload->copied_share * 0x1p32 ? bits % N_POPULAR_GROUPS
                                                                   : N_POPULAR_GROUPS;
 }
 
 static void make_copies(const struct workload *workload, uint64_t *indices, size_t n_keys)
 {
-    size_t popular = N_POPULAR_GROUPS;
+    size_t popular = N_POPULAR_GROUPS, group_keys = keys_a_group(workload->cell.shape);
     for (uint64_t i = 0, last_group = UINT64_MAX; i < n_keys; i++) {
-        if (indices[i] / KEYS_A_GROUP != last_group)
+        if (indices[i] / group_keys != last_group)
             popular = workload_popular_group(workload, indices[i]);
-        last_group = indices[i] / KEYS_A_GROUP;
+        last_group = indices[i] / group_keys;
         if (popular < N_POPULAR_GROUPS)
-            indices[i] =
-                SYNTHETIC_FIRST_POPULAR + popular * KEYS_A_GROUP + indices[i] % KEYS_A_GROUP;
+            indices[i] = SYNTHETIC_FIRST_POPULAR + popular * group_keys + indices[i] % group_keys;
     }
 }
 
@@ -124,7 +123,7 @@ static void put_keys(const struct workload *workload, struct request_batch *batc
     const struct cell *cell = &workload->cell;
     if (workload->copied_share > 0)
         make_copies(workload, indices, n_keys);
-    at /= cell_has_records(cell) ? KEYS_A_GROUP : 1;
+    at /= cell_has_records(cell) ? keys_a_group(cell->shape) : 1;
     char *data = (char *)batch->keys.data;
     uint32_t *offsets = (uint32_t *)batch->keys.offsets;
     size_t start = offsets ? offsets[at] : at * batch->keys.width_bytes;
@@ -139,9 +138,10 @@ static void put_keys(const struct workload *workload, struct request_batch *batc
 
 static void finish_batch(const struct workload *workload, struct request_batch *batch)
 {
-    for (size_t i = 0; batch->group_offsets && i <= request_batch_n_groups(batch); i++)
-        batch->group_offsets[i] = (uint32_t)min_u64(i * KEYS_A_GROUP, batch->keys.n_keys);
     const struct cell *cell = &workload->cell;
+    for (size_t i = 0; batch->group_offsets && i <= request_batch_n_groups(cell, batch); i++)
+        batch->group_offsets[i] =
+            (uint32_t)min_u64(i * keys_a_group(cell->shape), batch->keys.n_keys);
     if (cell_is_packed(cell))
         return;
     if (cell->shape == SHAPE_8_BYTES && batch->keys.n_keys == cell->batch_keys &&
@@ -178,23 +178,18 @@ struct key_range workload_written(const struct workload *workload)
     return written;
 }
 
-static void cut_records(const struct keys *records, size_t first_key, size_t n_keys,
-                        uint64_t *digests)
-{
-    for (size_t at = 0; at < n_keys; at += PROSE_KEYS)
-        prose_cut(keys_item(records, (first_key + at) / PROSE_KEYS), digests + at);
-}
-
 void workload_ask_cpu(const struct workload *workload, size_t index, uint8_t *present)
 {
     struct access access = {.engine = workload->target->engine};
+    const struct cell *cell = &workload->cell;
     struct keys keys = request_batch_keys(&workload->batches[index]);
+    size_t group_keys = keys_a_group(cell->shape);
     for (size_t at = 0; at < keys.n_keys; at += SLICE_KEYS) {
         uint64_t digests[SLICE_KEYS];
         size_t n_keys = min_u64(SLICE_KEYS, keys.n_keys - at);
-        if (cell_has_records(&workload->cell))
-            cut_records(&keys, at, n_keys, digests);
-        else
+        for (size_t i = 0; cell_has_records(cell) && i < n_keys; i += group_keys)
+            synthetic_cut(cell->shape, keys_item(&keys, (at + i) / group_keys), digests + i);
+        if (!cell_has_records(cell))
             keys_digest(&keys, (struct key_format){.type = KEY_TEXT}, at, n_keys, digests);
         entry_query(&access, workload->target->entry, digests, n_keys, present + at / 8);
     }
@@ -208,7 +203,7 @@ static void make_lookup(struct workload *workload, size_t index)
     uint8_t *members = (uint8_t *)batch->extra; /* unused so far */
     uint64_t seed = mix64(index), threshold = (uint64_t)(cell->present_share * 0x1p32);
     /* A record is a member as a whole, and the index of its first key stands for it. */
-    size_t run_keys = cell_has_records(cell) ? KEYS_A_GROUP : 1;
+    size_t run_keys = cell_has_records(cell) ? keys_a_group(cell->shape) : 1;
     uint64_t n_runs = workload->range.n_keys / run_keys;
     for (size_t at = 0; at < cell->batch_keys; at += SLICE_KEYS) {
         uint64_t indices[SLICE_KEYS] = {0};
@@ -231,6 +226,13 @@ static void make_lookup(struct workload *workload, size_t index)
         batch->expected[i] |= members[i];
         members[i] = 0;
     }
+    uint32_t *count = batch->expected_counts;
+    for (size_t i = 0; count && i < request_batch_n_groups(cell, batch); i++) {
+        uint32_t first = batch->group_offsets[i], n_keys = batch->group_offsets[i + 1] - first;
+        *count++ = (uint32_t)bitmap_count(batch->expected, first, n_keys);
+        if (cell_has_records(cell))
+            *count++ = n_keys;
+    }
 }
 
 static void *carve(char *arena, size_t *used_bytes, size_t size)
@@ -245,15 +247,17 @@ static size_t lay_out(const struct cell *cell, char *room, struct request_batch 
     size_t n_keys = cell->batch_keys, size = 0;
     size_t key_bytes = cell->form == FORM_DIGESTS ? 8 : synthetic_max_bytes(cell->shape);
     bool has_offsets = cell->form != FORM_WIDTH && cell->form != FORM_DIGESTS;
-    size_t n_items = cell_has_records(cell) ? n_keys / KEYS_A_GROUP : n_keys;
+    size_t n_items = cell_has_records(cell) ? n_keys / keys_a_group(cell->shape) : n_keys;
     void *data = carve(room, &size, n_keys * key_bytes);
     uint32_t *offsets = carve(room, &size, has_offsets * (n_items + 1) * sizeof *offsets);
     batch->keys = has_offsets                  ? filterd_keys_offsets(data, offsets, n_keys)
                   : cell->form == FORM_DIGESTS ? filterd_keys_digests(data, n_keys)
                                                : filterd_keys_width(data, key_bytes, n_keys);
+    size_t n_groups = request_batch_n_groups(cell, batch);
     batch->group_offsets =
-        carve(room, &size,
-              cell_has_groups(cell) * (request_batch_n_groups(batch) + 1) * sizeof(uint32_t));
+        carve(room, &size, cell_has_groups(cell) * (n_groups + 1) * sizeof(uint32_t));
+    batch->expected_counts =
+        carve(room, &size, (cell->op == OP_GROUPS) * n_groups * cell_bytes_a_group(cell));
     batch->expected = carve(room, &size, bitmap_bytes(n_keys));
     batch->extra = carve(room, &size, bitmap_bytes(n_keys));
     return round_up(size, LINE_BYTES);

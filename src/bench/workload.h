@@ -21,8 +21,9 @@ struct request_batch {
     uint64_t first_index;     /* of a write's keys */
 
     /* Lookups. Both bitmaps are padded to whole words. */
-    uint8_t *expected;       /* the CPU's answers; for a filter in another process, the members */
-    _Atomic uint64_t *extra; /* bits that were answered set and not expected */
+    uint8_t *expected;         /* the CPU's answers; for a filter in another process, the members */
+    _Atomic uint64_t *extra;   /* bits that were answered set and not expected */
+    uint32_t *expected_counts; /* the reply that `expected` makes, if the cell has groups */
     size_t n_members;
     atomic_bool was_answered;
 };
@@ -71,15 +72,16 @@ void workload_queue(const struct workload *workload, const struct request_batch 
 /* For calls into the engine. */
 struct keys request_batch_keys(const struct request_batch *batch);
 
-static inline size_t request_batch_n_groups(const struct request_batch *batch)
+static inline size_t request_batch_n_groups(const struct cell *cell,
+                                            const struct request_batch *batch)
 {
-    return divide_up(batch->keys.n_keys, KEYS_A_GROUP);
+    return divide_up(batch->keys.n_keys, keys_a_group(cell->shape));
 }
 
 static inline size_t request_batch_text_bytes(const struct cell *cell,
                                               const struct request_batch *batch)
 {
-    return cell_has_records(cell) ? batch->keys.offsets[request_batch_n_groups(batch)] : 0;
+    return cell_has_records(cell) ? batch->keys.offsets[request_batch_n_groups(cell, batch)] : 0;
 }
 
 /* The CPU's answers, now, for the batch of this index; `present` has room for them. */

@@ -66,6 +66,7 @@ def test_lists_vary_one_axis_at_a_time_and_cross_combines():
         ("backup=on", 1),
         ("kind=bloom,cuckoo writer=100k probe=on tls=off,on op=lookup,groups", 8),
         ("kind=bloom,cuckoo,windowed keys=prose op=lookup,add present=0.5", 6),
+        ("kind=bloom,cuckoo keys=reads op=lookup,add present=0.5", 4),
         ("op=add-groups present=0,1 form=width,digests", 4),
         ("batch=200000 lend=on,off keys=8,url", 4),
         ("connections=1,300 client-threads=1,3 batch=1,100", 8),
@@ -78,6 +79,7 @@ def test_every_kind_of_request_gets_right_answers(line, n_cells):
         assert (cell.get("backup_bytes_per_s", 0) > 0) == ("backup" in line)
         assert ("writer_keys_per_s" in cell) == ("probe_p99_us" in cell) == ("writer" in line)
         assert (4 < cell.get("text_bytes_per_s", 0) / cell["keys_per_s"] < 6) == ("prose" in line)
+        assert (1.2 < cell.get("bases_per_s", 0) / cell["keys_per_s"] < 1.3) == ("=reads" in line)
 
 
 def test_durable_adds_are_held_against_the_disk_and_leave_no_files(tmp_path):
@@ -126,7 +128,7 @@ def test_kernel_and_library_paths():
     assert all(cell["keys_per_s"] > 0 and cell["gpu_share"] > 0 for cell in cells)
 
 
-@pytest.mark.parametrize("suite", ["quick", "sieve", "bystanders", "text", "dedup", "all"])
+@pytest.mark.parametrize("suite", ["quick", "sieve", "bystanders", "text", "dedup", "reads", "all"])
 def test_suites_name_valid_cells_and_skip_what_does_not_fit(suite):
     result = bench("--suite", suite, "--max-memory", "1KiB", "--no-ceilings", status=1)
     assert len(result["cells"]) >= 5
