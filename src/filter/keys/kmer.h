@@ -5,22 +5,40 @@
  * A window that holds any other byte gives none. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "filter/keys/word_digest.h"
 
 enum { KMER_MAX_SPAN = 32 };
 
-HOST_DEVICE bool kmer_is_base(uint8_t letter)
+/* 1 for A, C, G, T and U in either case, and else 0. */
+HOST_DEVICE uint8_t kmer_is_base(uint8_t letter)
 {
+    /* A sum, since GCC makes `|` a test of bits, which it cannot vectorise. */
     uint8_t small = letter | 0x20;
-    return (small == 'a') | (small == 'c') | (small == 'g') | (small == 't') | (small == 'u');
+    return (uint8_t)((small == 'a') + (small == 'c') + (small == 'g') + ((small | 1) == 'u'));
 }
 
-/* A is 0, C is 1, T and U are 2, and G is 3, so a complement is `code ^ 2`. */
+/* The codes of 8 letters, the first lowest. A is 0, C is 1, T and U are 2, and G is 3, so a
+ * complement is `code ^ 2`. */
+HOST_DEVICE uint64_t kmer_codes(uint64_t letters)
+{
+    uint64_t codes = letters >> 1 & UINT64_C(0x0303030303030303);
+    uint64_t pairs = (codes | codes >> 6) & UINT64_C(0x000F000F000F000F);
+    return pairs * UINT64_C(0x0001001001001000) >> 48;
+}
+
 HOST_DEVICE uint8_t kmer_base_code(uint8_t letter)
 {
-    return letter >> 1 & 3;
+    return (uint8_t)kmer_codes(letter);
+}
+
+/* Of 64 letters, `gaps` has those that are no base, and `starts` those that start a record. Bit i
+ * of the result says that the window which ends at letter 32 + i gives a key. */
+HOST_DEVICE uint32_t kmer_keyed(uint64_t gaps, uint64_t starts, unsigned span)
+{
+    uint64_t cut = span > 1 ? gaps << 1 | starts : 0; /* from the letter before */
+    for (unsigned reach = 1; reach + 1 < span; reach *= 2)
+        cut |= cut << (2 * reach < span ? reach : span - 1 - reach);
+    return ~(uint32_t)((gaps | cut) >> 32);
 }
 
 /* The reverse complement of all 32 bases. */
@@ -39,11 +57,17 @@ HOST_DEVICE uint64_t kmer_other_strand(uint64_t strand)
 #endif
 }
 
-/* The digest of the first `span` bases of `strand`, whatever follows them. `other` is
- * kmer_other_strand(strand), which neighbouring windows can get more cheaply by shifting. */
-HOST_DEVICE uint64_t kmer_digest(uint64_t strand, uint64_t other, unsigned span)
+/* The key of the first `span` bases of `strand`, whatever follows them. `other` is
+ * kmer_other_strand(strand), which neighbouring windows can get more cheaply by shifting. Swapped,
+ * the two give the key of the last `span` bases. */
+HOST_DEVICE uint64_t kmer_key(uint64_t strand, uint64_t other, unsigned span)
 {
     unsigned spare_bits = 64 - 2 * span;
     uint64_t forward = strand & UINT64_MAX >> spare_bits, reverse = other >> spare_bits;
-    return word_digest(forward < reverse ? forward : reverse);
+    return forward < reverse ? forward : reverse;
+}
+
+HOST_DEVICE uint64_t kmer_digest(uint64_t strand, uint64_t other, unsigned span)
+{
+    return word_digest(kmer_key(strand, other, span));
 }

@@ -19,7 +19,9 @@ void record_cut_start(struct record_cut *cut, struct key_format format, struct b
 size_t record_cut_next(struct record_cut *cut, uint64_t *digests, size_t room)
 {
     assert(key_format_has_records(cut->format));
-    return (cut->format.type == KEY_KMERS ? kmers_next : ngrams_next)(cut, digests, room);
+    if (cut->format.type == KEY_KMERS)
+        return kmers_next(cut, digests, room);
+    return ngrams_next(cut, digests, room);
 }
 
 size_t record_digests(struct key_format format, struct bytes record, uint64_t *digests)

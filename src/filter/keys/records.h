@@ -35,5 +35,6 @@ struct record_cut {
 void record_cut_start(struct record_cut *cut, struct key_format format, struct bytes record);
 
 /* The next keys, for a record that is taken in pieces. Returns fewer than `room` only at the end.
- * Time goes by the bytes passed, which one long word or run of spaces can make many. */
+ * It may write over all the room. Time goes by the bytes passed, which one long word or run of
+ * spaces can make many. */
 size_t record_cut_next(struct record_cut *cut, uint64_t *digests, size_t room);

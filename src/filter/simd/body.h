@@ -44,6 +44,8 @@ LOOP_ENTRY void digest_words(const char *words, size_t n_keys, uint64_t *digests
         digests[i] = word_digest(load_u64(words + i * sizeof *digests));
 }
 
+#include "filter/simd/kmers.h"
+
 /* ---- Bloom ---- */
 
 /* Returns which keys had all their bits already. `ahead` is n_keys hashes to prefetch for. */
@@ -271,6 +273,7 @@ LOOP_ENTRY void cuckoo_test(const struct layer *layer, const uint64_t *digests, 
 #define SIMD_NAMED(text)                                                                           \
     {                                                                                              \
         .name = (text), .is_supported = is_supported, .digest_words = digest_words,                \
-        .bloom_test = bloom_test, .bloom_set = bloom_set, .bloom_take_groups = bloom_take_groups,  \
-        .bloom_try_probes = bloom_try_probes, .cuckoo_test = cuckoo_test                           \
+        .cut_kmers = cut_kmers, .bloom_test = bloom_test, .bloom_set = bloom_set,                  \
+        .bloom_take_groups = bloom_take_groups, .bloom_try_probes = bloom_try_probes,              \
+        .cuckoo_test = cuckoo_test                                                                 \
     }

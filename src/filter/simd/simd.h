@@ -19,6 +19,10 @@ struct simd {
     /* `words` needs no alignment, and may be `digests` itself. */
     void (*digest_words)(const char *words, size_t n_keys, uint64_t *digests);
 
+    /* As kmers_cut_run(). */
+    size_t (*cut_kmers)(unsigned span, const char *bases, size_t n_words, const uint64_t *starts,
+                        uint64_t *keyed, uint64_t *digests);
+
     /* One stage: `blocks` is its start, and `hashes` come from bloom_stage_hash(). */
     void (*bloom_test)(const void *blocks, uint64_t n_blocks, const uint64_t *hashes, size_t n_keys,
                        uint64_t *passed);
