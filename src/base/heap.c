@@ -13,7 +13,11 @@
 
 #include "base/buffer.h"
 
-enum { ALIGN_BYTES = 64, MAX_SMALL_BYTES = 32768, N_ORDERS = 22 };
+enum { ALIGN_BYTES = 64, MIN_RUN_BYTES = 16384, MAX_SMALL_BYTES = 32768, N_ORDERS = 22 };
+enum {
+    FINE_BYTES = 8,
+    MAX_FINE_BYTES = 512
+}; /* up to the second, sizes go in steps of the first */
 
 /* Few mappings, since the kernel allows a process only 65,530. */
 #define REGION_BYTES (8 * HEAP_MAX_BYTES)
@@ -33,7 +37,7 @@ struct slab {
 
 static struct {
     pthread_mutex_t mutex;
-    struct slab *with_room[MAX_SMALL_BYTES / ALIGN_BYTES + 1];
+    struct slab *with_room[MAX_SMALL_BYTES / FINE_BYTES + 1];
     struct runs {
         char *next, *end;    /* never used yet */
         struct buffer freed; /* of addresses, with room for every run ever made */
@@ -64,13 +68,13 @@ static size_t whole_pages(size_t size_bytes)
 
 static size_t object_bytes(size_t size_bytes)
 {
-    return round_up(max_u64(size_bytes, 1), ALIGN_BYTES);
+    return round_up(max_u64(size_bytes, 1), size_bytes > MAX_FINE_BYTES ? ALIGN_BYTES : FINE_BYTES);
 }
 
 static unsigned order_for(size_t size_bytes)
 {
     size_t run_bytes = size_bytes > MAX_SMALL_BYTES ? size_bytes : 9 * object_bytes(size_bytes);
-    return 64 - (unsigned)__builtin_clzll(whole_pages(run_bytes) - 1);
+    return 64 - (unsigned)__builtin_clzll(whole_pages(max_u64(run_bytes, MIN_RUN_BYTES)) - 1);
 }
 
 static char *take_run(unsigned order)
@@ -119,7 +123,7 @@ static bool is_full(const struct slab *slab, size_t size_bytes)
 
 static void *take_small(size_t size_bytes)
 {
-    struct slab **list = &heap.with_room[object_bytes(size_bytes) / ALIGN_BYTES], *slab = *list;
+    struct slab **list = &heap.with_room[object_bytes(size_bytes) / FINE_BYTES], *slab = *list;
     if (!slab) {
         if (!(slab = (void *)take_run(order_for(size_bytes))))
             return NULL;
@@ -148,7 +152,7 @@ static void give_small(void *object, size_t size_bytes)
 {
     unsigned order = order_for(size_bytes);
     struct slab *slab = (void *)((char *)object - (uintptr_t)object % ((size_t)1 << order));
-    struct slab **list = &heap.with_room[object_bytes(size_bytes) / ALIGN_BYTES];
+    struct slab **list = &heap.with_room[object_bytes(size_bytes) / FINE_BYTES];
     pthread_mutex_lock(&heap.mutex);
     if (is_full(slab, size_bytes))
         DL_PREPEND(*list, slab);
@@ -172,7 +176,8 @@ void *heap_alloc(size_t size_bytes)
     bool is_small = size_bytes <= MAX_SMALL_BYTES;
     void *memory;
     if (USES_MALLOC) {
-        memory = aligned_alloc(ALIGN_BYTES, object_bytes(size_bytes));
+        memory =
+            size_bytes % ALIGN_BYTES ? malloc(size_bytes) : aligned_alloc(ALIGN_BYTES, size_bytes);
     } else {
         pthread_mutex_lock(&heap.mutex);
         memory = is_small ? take_small(size_bytes) : take_run(order_for(size_bytes));

@@ -8,7 +8,8 @@
 
 #define HEAP_MAX_BYTES (2 * MiB)
 
-void *heap_alloc(size_t size_bytes); /* zeroed, and aligned to 64 bytes; NULL without memory */
+/* Zeroed; NULL without memory. Aligned to 8 bytes, and to 64 if the size is a multiple of that. */
+void *heap_alloc(size_t size_bytes);
 void heap_free(void *memory, size_t size_bytes); /* the size that was asked for; NULL is fine */
 
 /* Pages held beyond the bytes asked for: rounding, and gaps between the objects that live on.

@@ -35,7 +35,8 @@ TEST(random_sizes_come_and_go)
                                       : random_below(&seed, HEAP_MAX_BYTES) >> step / 50 % 8;
         objects[index] = (struct object){heap_alloc(size_bytes), size_bytes};
         assert_non_null(objects[index].data);
-        assert_int_equal((uintptr_t)objects[index].data % 64, 0);
+        assert_int_equal((uintptr_t)objects[index].data % (size_bytes % 64 || !size_bytes ? 8 : 64),
+                         0);
         assert_filled(&objects[index], 0);
         memset(objects[index].data, (unsigned char)(index | 1), size_bytes);
     }
