@@ -210,7 +210,6 @@ static enum status run_query(struct invocation *call)
     filterd_client_close(query.client);
     filter_free(query.filter);
     lazy_file_close(query.file);
-    rwlock_destroy(&query.lock);
     return status != STATUS_OK && query.unread.status != STATUS_OK ? failure_report(&query.unread)
                                                                    : status;
 }

@@ -156,8 +156,6 @@ enum status engine_close(struct engine *engine)
     name_table_destroy(&whole->restores.names);
     pthread_mutex_destroy(&whole->restores.mutex);
     pthread_mutex_destroy(&whole->windows.mutex);
-    rwlock_destroy(&whole->registry.names_lock);
-    rwlock_destroy(&whole->registry.catalog_lock);
     free(whole);
     return status;
 }

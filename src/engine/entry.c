@@ -59,7 +59,6 @@ void entry_free(struct entry *entry)
     if (!entry->borrowed)
         filter_free(entry->filter);
     free(entry->parallel_adds);
-    rwlock_destroy(&entry->lock);
     heap_free(WHOLE_ENTRY(entry), sizeof(struct whole_entry));
 }
 

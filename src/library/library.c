@@ -175,7 +175,6 @@ void filterd_filter_close(struct filterd_filter *filter)
         entry_release(filter->entry);
     }
     lazy_file_close(filter->file);
-    rwlock_destroy(&filter->lock);
     free(filter);
 }
 

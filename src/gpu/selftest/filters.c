@@ -94,7 +94,6 @@ static enum status check_on_card(struct gpu *gpu, struct filter *filter,
         status = fail_with(STATUS_NO_MEMORY, "the filter was placed as %s instead",
                            gpu_placement_name(gpu_placement(placed)));
     gpu_detach(placed);
-    rwlock_destroy(&lock);
     return status;
 }
 

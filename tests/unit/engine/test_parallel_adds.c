@@ -150,10 +150,7 @@ static void *lead_as_a_worker(void *entry)
 
 static bool has_waiting_writer(struct entry *entry)
 {
-    if (pthread_mutex_trylock(&entry->lock.turnstile) != 0)
-        return true;
-    pthread_mutex_unlock(&entry->lock.turnstile);
-    return false;
+    return entry->lock.turnstile != 0;
 }
 
 TEST(a_loop_waits_for_no_leader_that_may_be_waiting_for_it)

@@ -154,7 +154,6 @@ void subject_free(struct subject *subject)
 {
     gpu_detach(subject->placed);
     filter_free(subject->filter);
-    rwlock_destroy(&subject->lock);
     free(subject);
 }
 

@@ -67,7 +67,6 @@ enum status shelf_close(struct shelf *shelf)
     enum status status = store_close(shelf->store);
     for (size_t i = 0; i < shelf->n_slots; i++) {
         filter_free(shelf->slots[i].filter);
-        rwlock_destroy(&shelf->slots[i].lock);
     }
     pthread_mutex_destroy(&shelf->catalog_lock);
     return status;

@@ -27,7 +27,6 @@ static void close_opened(struct opened *opened)
 {
     filter_free(opened->filter);
     lazy_file_close(opened->file);
-    rwlock_destroy(&opened->lock);
 }
 
 static void add_key(struct filter *filter, uint64_t key)
