@@ -33,11 +33,11 @@ static __device__ bool bloom_has(const table_view &view, uint64_t digest, bool m
     for (unsigned stage = 0; stage < view.shape.n_stages && __any_sync(WHOLE_WARP, maybe);
          stage++) {
         uint64_t hash = bloom_stage_hash(digest, stage);
-        uint64_t block = bloom_block(hash, view.shape.n_cells);
+        uint64_t block = bloom_block(&view.shape, hash);
         if (view.fold > 1)
             block /= view.fold;
         auto words = (const ulonglong2 *)view.table + 4 * (stage * view.shape.n_cells + block);
-        maybe = bloom_block_has(maybe ? words : nullptr, bloom_pattern(hash));
+        maybe = bloom_block_has(maybe ? words : nullptr, bloom_pattern(&view.shape, hash));
     }
     return maybe;
 }

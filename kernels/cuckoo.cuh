@@ -22,8 +22,8 @@ static __device__ bool cuckoo_has(const table_view &view, uint64_t digest, bool 
 {
     if (!wanted)
         return false;
-    uint32_t tag = cuckoo_tag(digest, 32);
-    uint64_t bucket = cuckoo_bucket(&view.shape, digest);
+    uint32_t tag = cuckoo_tag(&view.shape, digest, 32);
+    uint64_t bucket = cuckoo_bucket(&view.shape, cuckoo_key_hash(&view.shape, digest));
     return cuckoo_bucket_has(view, bucket, tag) ||
            cuckoo_bucket_has(view, cuckoo_other_bucket(&view.shape, bucket, tag), tag);
 }

@@ -9,6 +9,7 @@
 #include "filter/foreign/imported.h"
 #include "filter/growth.h"
 #include "filter/plan.h"
+#include "filter/twins.h"
 #include "filter/window.h"
 
 const char *filter_kind_name(enum filter_kind kind)
@@ -77,7 +78,7 @@ void filter_stats(const struct filter *filter, struct filter_stats *out)
     }
     for (size_t i = 0; i < filter->n_layers; i++) {
         const struct layer *layer = &filter->layers[i]->layer;
-        stats.capacity += layer->capacity;
+        stats.capacity += twins_include(filter, layer) ? 0 : layer->capacity;
         stats.table_bytes += layer->size_bytes;
         stats.host_bytes += state_charged_bytes(filter->layers[i]);
     }

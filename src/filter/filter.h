@@ -30,6 +30,7 @@ struct filter_spec {
     bool default_sized; /* nobody chose the capacity, so the first layer gets no larger share */
     uint8_t tag_bits;   /* cuckoo: the first layer's, or 0 to choose by the rate */
     bool no_renew;      /* with a window: an add of a key that seems present does not count */
+    bool unsalted;      /* its first layer was stored with no salt, so the next get none either */
     uint64_t window_ms; /* Bloom: 0, or how long a key is remembered after its last add */
     uint32_t reported_bucket_size, reported_max_iterations; /* kept only for CF.INFO */
 };
@@ -45,7 +46,7 @@ struct layer {
 };
 
 struct filter_stats {
-    uint64_t capacity;  /* of all layers */
+    uint64_t capacity;  /* of all layers but twins (twins.h) */
     uint64_t n_keys;    /* adds that counted, less deletes */
     uint64_t n_deletes; /* cuckoo */
     uint64_t estimated_distinct_keys;

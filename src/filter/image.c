@@ -135,7 +135,7 @@ static enum status parse(struct bytes bytes, struct description *out)
     out->n_layers = load_u32(bytes.data + 60);
     bool windowed = out->spec.window_ms != 0, has_ages = bytes.data[2] & HAS_AGES;
     if (out->n_layers == 0 ||
-        out->n_layers > (windowed || out->spec.expansion ? FILTER_MAX_LAYERS : 1) ||
+        out->n_layers > (windowed || out->spec.expansion ? FILTER_MAX_LAYERS : 2) ||
         first_serial > (windowed ? FILTER_MAX_COUNT : 0))
         return fail_with(STATUS_DAMAGED, "the filter has an impossible list of layers");
     size_t own_bytes = description_bytes(out->n_layers, has_ages);
@@ -160,8 +160,14 @@ static enum status parse(struct bytes bytes, struct description *out)
                    : serial <= state[-1].layer.serial || serial > 2 * FILTER_MAX_COUNT)
             return fail_with(STATUS_DAMAGED, "the filter has an impossible list of layers");
     }
+    if (status != STATUS_OK)
+        return status;
+    out->spec.unsalted = !out->layers[0].layer.shape.salt;
+    bool may_grow = windowed || out->spec.expansion; /* if not, a second layer is a twin */
+    if (!may_grow && out->n_layers > 1 && !out->layers[1].layer.shape.salt == out->spec.unsalted)
+        return fail_with(STATUS_DAMAGED, "the filter has an impossible list of layers");
     out->shed = (struct age){0};
-    if (status == STATUS_OK && has_ages)
+    if (has_ages)
         status =
             stored_load_age(bytes.data + layer_at(out->n_layers, true), &out->spec, &out->shed);
     return status;

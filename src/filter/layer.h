@@ -16,7 +16,16 @@ struct layer_shape {
     uint8_t n_stages;    /* Bloom */
     uint8_t tag_bits;    /* cuckoo: 8, 16 or 32 */
     uint8_t pair_bits;   /* cuckoo: how many low bits of a tag choose its other bucket */
+    uint32_t salt;       /* see shape_salt(); 0 in a filter that was stored before there were any */
 };
+
+/* Unsalted, a key has the same neighbours and the same bits in tables of any size, so an absent key
+ * that passes one filter tends to pass the next. Equal shapes get equal salts, and so can merge. */
+HOST_DEVICE uint32_t shape_salt(const struct layer_shape *shape)
+{
+    uint64_t widths = (uint64_t)shape->tag_bits << 8 | shape->n_stages;
+    return (uint32_t)mix64(mix64(shape->n_cells) + widths) | UINT32_C(1) << 31;
+}
 
 /* A layer or its sieve. A Bloom sieve has one stage, and a cuckoo sieve has 8-bit tags. */
 struct table_view {

@@ -72,7 +72,7 @@ struct layout {
     enum status (*delete_keys)(struct change *change, const uint64_t *digests, size_t n_keys,
                                uint8_t *removed, size_t *n_applied);
     /* A step of merge.h, from a layer of the same shape. */
-    enum status (*merge_lines)(struct change *change, struct merge *merge,
+    enum status (*merge_lines)(struct change *change, struct merge *merge, struct layer_state *into,
                                const struct layer *from);
     const struct effect_row *effects;       /* those that its writes make, by type */
     const struct parallel_writes *parallel; /* bulk fills, and adds from several threads */

@@ -11,7 +11,7 @@ struct merge {
 };
 
 /* Changes nothing. STATUS_WRONG_KIND or STATUS_INVALID names the difference. `into` may have grown
- * further than `from`. */
+ * further than `from`. If only one is salted, it will gain twins (twins.h). */
 enum status merge_begin(const struct filter *into, const struct filter *from, struct merge *out);
 
 /* Takes in at most 256 KiB. Call it with the same two filters until merge->done; both may take

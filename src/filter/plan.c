@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "filter/twins.h"
+
 /* Leaves room for the one expired layer that stays until the next generation exists. */
 enum { GENERATION_MAX_LAYERS = (FILTER_MAX_LAYERS - 1) / WINDOW_GENERATIONS };
 
@@ -55,6 +57,8 @@ enum status plan_next_layer(const struct filter *filter, struct layer_state *con
                             size_t n_layers, struct layer *out)
 {
     const struct filter_spec *spec = &filter->spec;
+    struct layer_state *own[FILTER_MAX_LAYERS];
+    n_layers = twins_pick(layers, n_layers, spec->unsalted, own);
     size_t n_planned = spec->window_ms ? GENERATION_PLANNED_LAYERS : 1;
     size_t max_layers = spec->window_ms ? GENERATION_MAX_LAYERS : FILTER_MAX_LAYERS;
     enum status status;
@@ -63,7 +67,7 @@ enum status plan_next_layer(const struct filter *filter, struct layer_state *con
     else if (n_layers >= max_layers)
         status = fail_with(STATUS_FULL, "it has reached the limit of %zu layers", max_layers);
     else
-        status = filter->layout->plan(spec, layers, n_layers, out);
+        status = filter->layout->plan(spec, own, n_layers, out);
     if (status == STATUS_FULL)
         return fail_with(STATUS_FULL, "the filter is full: %s", status_message());
     return status;

@@ -3,11 +3,13 @@
 
 #include "filter/plan.h"
 
+enum { SALTED = 0x80 }; /* beside n_stages, where a reader that knows no salts refuses it */
+
 void stored_put_shape(char *to, const struct layer *layer)
 {
     store_u64(to, layer->shape.n_cells);
     store_u64(to + 8, layer->capacity);
-    to[16] = (char)layer->shape.n_stages;
+    to[16] = (char)(layer->shape.n_stages | (layer->shape.salt ? SALTED : 0));
     to[17] = (char)layer->shape.tag_bits;
     to[18] = (char)layer->shape.pair_bits;
 }
@@ -17,10 +19,11 @@ enum status stored_load_shape(const char *from, const struct layout *layout, enu
 {
     struct layer layer = {.shape = {.kind = (uint8_t)kind,
                                     .n_cells = load_u64(from),
-                                    .n_stages = (uint8_t)from[16],
+                                    .n_stages = (uint8_t)from[16] & ~SALTED,
                                     .tag_bits = (uint8_t)from[17],
                                     .pair_bits = (uint8_t)from[18]},
                           .capacity = load_u64(from + 8)};
+    layer.shape.salt = from[16] & SALTED ? shape_salt(&layer.shape) : 0;
     if (layer.capacity == 0 || layer.capacity > FILTER_MAX_COUNT)
         return fail_with(STATUS_DAMAGED, "a layer has an impossible capacity");
     if (layer.shape.n_cells == 0 || layer.shape.n_cells > FILTER_MAX_TABLE_BYTES ||

@@ -16,6 +16,7 @@ from crash_model import FAR_FUTURE_MS, copy_filter, transact
 from harness import Daemon, run
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parents[1].glob("fixtures/*/answers.json"))
+UNSALTED = Path(__file__).parents[1] / "fixtures" / "v2"
 # Each is a text, a hex and an int key. Every filter holds at least MEMBERS.
 KEYS = [f"{i:016}" for i in range(1000)]
 MEMBERS, LATER = KEYS[:100], KEYS[100:160]
@@ -70,15 +71,15 @@ def test_earlier_files_give_the_same_answers(folder, tmp_path, serve):
 
 
 def test_an_earlier_role_file_is_read_and_gains_a_term(tmp_path, serve):
-    data = shutil.copytree(FOLDERS[-1] / "data", tmp_path / "data")
-    shutil.copy(FOLDERS[-1] / "replication", data)  # of a replica that was promoted
+    data = shutil.copytree(UNSALTED / "data", tmp_path / "data")
+    shutil.copy(UNSALTED / "replication", data)  # of a replica that was promoted
     assert serve("--data-dir", data, "--engine", "cpu").connect().info()["role"] == "master"
-    old, new = ((folder / "replication").read_bytes() for folder in (FOLDERS[-1], data))
+    old, new = ((folder / "replication").read_bytes() for folder in (UNSALTED, data))
     assert old != new and old[8:536] == new[8:536]  # the addresses and the lineage
 
 
 def test_check_names_damage_and_a_start_deletes_nothing(tmp_path):
-    data = shutil.copytree(FOLDERS[-1] / "data", tmp_path / "data")
+    data = shutil.copytree(UNSALTED / "data", tmp_path / "data")
     log = next(data.glob("log-*"))
     log.write_bytes(log.read_bytes()[:-1])
     before = {path: path.read_bytes() for path in data.glob("[!.]*")}
@@ -86,6 +87,31 @@ def test_check_names_damage_and_a_start_deletes_nothing(tmp_path):
         assert f"{log}: damaged at offset " in run(*command, status=1).stderr.decode()
     assert {path: path.read_bytes() for path in data.glob("[!.]*")} == before
     assert b"holds no filterd data" in run("check", tmp_path, status=1).stderr
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_earlier_filters_merge_with_new_ones_of_the_same_settings(folder, tmp_path, serve):
+    old, new, both = folder / "bloom-int-staged.flt", tmp_path / "new.flt", tmp_path / "both.flt"
+    options = [*BUILDS[old.stem], "--capacity", len(MEMBERS)]
+    run("build", "-o", new, *options, stdin="\n".join(LATER).encode())
+    keys = "\n".join(KEYS).encode()
+    for inputs in [(old, new), (new, old), (both, old, new)]:
+        run("merge", *inputs, "-o", both)
+        assert run("query", both, stdin=keys).stdout.decode().split() == MEMBERS + LATER
+
+    data = shutil.copytree(folder / "data", tmp_path / "data")
+    for is_first in (True, False):
+        daemon = serve("--data-dir", data, "--engine", "cpu")
+        with contextlib.closing(daemon.connect()) as connection:
+            if is_first:
+                connection("BF.RESERVE", "new", 0.1, 20)
+                connection("BF.MADD", "new", *KEYS[900:])
+                connection("FD.MERGE", "bloom-in-log", "new")
+                connection("FD.MERGE", "new", "bloom-in-log")
+                connection("BF.MADD", "new", *KEYS[500:600])
+            assert all(connection("BF.MEXISTS", "bloom-in-log", *MEMBERS, *KEYS[900:]))
+            assert all(connection("BF.MEXISTS", "new", *MEMBERS, *KEYS[900:], *KEYS[500:600]))
+        daemon.kill()
 
 
 def write_history(connection):
@@ -101,6 +127,8 @@ def write_history(connection):
         connection("CF.INSERT", cuckoo, "ITEMS", *MEMBERS, *MEMBERS[:9], *LATER)
         steps = [("CF.DEL", cuckoo, key) for key in LATER[:9]]
         steps += [("RENAME", "renamed", bloom), ("PEXPIREAT", bloom, FAR_FUTURE_MS)]
+        copy_filter(connection, "unsalted", f"twins-in-{stage}")
+        steps += [("FD.MERGE", f"twins-in-{stage}", "bloom-text")]
         transact(connection, [*steps, ("BF.ADD", "dropped", "key"), ("DEL", "dropped")])
         if stage == "snapshot":
             connection("SAVE")
@@ -117,6 +145,7 @@ def make_fixtures(folder, scratch):
     folder.mkdir()
     for name, options in BUILDS.items():
         run("build", "-o", folder / f"{name}.flt", *options, stdin="\n".join(MEMBERS).encode())
+    shutil.copy(UNSALTED / "bloom-text.flt", folder / "unsalted.flt")
     daemon = Daemon(scratch, "--data-dir", folder / "data", "--engine", "cpu", *loads(folder))
     try:
         connection = daemon.connect()

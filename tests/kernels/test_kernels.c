@@ -105,12 +105,12 @@ static void place(const struct sample *sample, struct subject *subject)
 static bool bloom_sieve_passes(const struct layer *layer, uint64_t fold, uint64_t digest)
 {
     const uint64_t *words = layer->table;
-    uint64_t first = bloom_block(digest, layer->shape.n_cells) / fold * fold;
+    uint64_t first = bloom_block(&layer->shape, digest) / fold * fold;
     for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++) {
         uint64_t folded = 0;
         for (uint64_t block = first; block < min_u64(first + fold, layer->shape.n_cells); block++)
             folded |= words[block * BLOOM_BLOCK_WORDS + word];
-        if (!(folded >> bloom_bit(bloom_pattern(digest), word) & 1))
+        if (!(folded >> bloom_bit(bloom_pattern(&layer->shape, digest), word) & 1))
             return false;
     }
     return true;
@@ -119,8 +119,9 @@ static bool bloom_sieve_passes(const struct layer *layer, uint64_t fold, uint64_
 static bool cuckoo_sieve_passes(const struct layer *layer, uint64_t digest)
 {
     const uint8_t *bytes = layer->table;
-    uint32_t tag = cuckoo_tag(digest, layer->shape.tag_bits);
-    uint64_t buckets[2] = {cuckoo_bucket(&layer->shape, digest)};
+    uint64_t hash = cuckoo_key_hash(&layer->shape, digest);
+    uint32_t tag = cuckoo_tag(&layer->shape, digest, layer->shape.tag_bits);
+    uint64_t buckets[2] = {cuckoo_bucket(&layer->shape, hash)};
     buckets[1] = cuckoo_other_bucket(&layer->shape, buckets[0], tag);
     for (unsigned i = 0; i < 2 * CUCKOO_BUCKET_SLOTS; i++) {
         uint64_t slot = buckets[i % 2] * CUCKOO_BUCKET_SLOTS + i / 2;

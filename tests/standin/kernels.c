@@ -24,9 +24,9 @@
 static bool bloom_has(const struct table_view *view, struct reached table, uint64_t digest)
 {
     for (unsigned stage = 0; stage < view->shape.n_stages; stage++) {
-        uint64_t hash = bloom_stage_hash(digest, stage), pattern = bloom_pattern(hash);
-        uint64_t block =
-            stage * view->shape.n_cells + bloom_block(hash, view->shape.n_cells) / view->fold;
+        uint64_t hash = bloom_stage_hash(digest, stage),
+                 pattern = bloom_pattern(&view->shape, hash);
+        uint64_t block = stage * view->shape.n_cells + bloom_block(&view->shape, hash) / view->fold;
         struct line room;
         const uint64_t *words = standin_read(table, block * LINE_BYTES, LINE_BYTES, &room);
         for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)
@@ -38,8 +38,8 @@ static bool bloom_has(const struct table_view *view, struct reached table, uint6
 
 static bool cuckoo_has(const struct layer_shape *shape, struct reached table, uint64_t digest)
 {
-    uint32_t tag = cuckoo_tag(digest, 32), wanted = cuckoo_low_bits(tag, shape->tag_bits);
-    uint64_t bucket = cuckoo_bucket(shape, digest);
+    uint64_t bucket = cuckoo_bucket(shape, cuckoo_key_hash(shape, digest));
+    uint32_t tag = cuckoo_tag(shape, digest, 32), wanted = cuckoo_low_bits(tag, shape->tag_bits);
     for (int turn = 0; turn < 2; turn++, bucket = cuckoo_other_bucket(shape, bucket, tag)) {
         size_t size = CUCKOO_BUCKET_SLOTS * shape->tag_bits / 8;
         struct line room;

@@ -55,7 +55,8 @@ static double most_keys_per_block(double rate)
     return low;
 }
 
-static enum status size_layer(uint64_t capacity, double rate, struct layer *out)
+static enum status size_layer(const struct filter_spec *spec, uint64_t capacity, double rate,
+                              struct layer *out)
 {
     /* The model gives the mean over all filters, so without margins half would miss the rate. A
      * false positive at its add is not counted either, and on average under rate / 2 of adds are.
@@ -80,6 +81,7 @@ static enum status size_layer(uint64_t capacity, double rate, struct layer *out)
         return status;
     struct layer_shape shape = {
         .kind = FILTER_BLOOM, .n_cells = (uint64_t)n_blocks, .n_stages = (uint8_t)n_stages};
+    shape.salt = spec->unsalted ? 0 : shape_salt(&shape);
     *out = (struct layer){
         .shape = shape, .size_bytes = shape.n_cells * n_stages * LINE_BYTES, .capacity = capacity};
     return STATUS_OK;
@@ -147,7 +149,7 @@ static enum status plan_near_floor(const struct filter_spec *spec,
         return fail_with(STATUS_FULL,
                          "with 64-bit digests, more keys would pass its error rate of %g",
                          spec->error_rate);
-    return size_layer(min_u64(capacity_at(spec, layers, index), (uint64_t)room), rate, out);
+    return size_layer(spec, min_u64(capacity_at(spec, layers, index), (uint64_t)room), rate, out);
 }
 
 static enum status plan(const struct filter_spec *spec, struct layer_state *const *layers,
@@ -160,12 +162,12 @@ static enum status plan(const struct filter_spec *spec, struct layer_state *cons
     bool follows_cut =
         index > 1 && layers[index - 1]->layer.capacity < capacity_at(spec, layers, index - 1);
     if (rate > floor && !follows_cut)
-        return size_layer(capacity, rate - floor, out);
+        return size_layer(spec, capacity, rate - floor, out);
     if (index > 0)
         return plan_near_floor(spec, layers, index, follows_cut, out);
 
     /* With an absurd capacity, the size is the more useful complaint. */
-    if (rate > plan_floor(1) && size_layer(capacity, rate, out) != STATUS_OK)
+    if (rate > plan_floor(1) && size_layer(spec, capacity, rate, out) != STATUS_OK)
         return STATUS_NO_MEMORY;
     return fail_with(STATUS_INVALID,
                      "an error rate of %g is out of reach for %" PRIu64
@@ -189,9 +191,10 @@ static bool has_key(const struct layer *layer, uint64_t digest)
 {
     uint64_t passes = 1;
     for (unsigned stage = 0; stage < layer->shape.n_stages; stage++) {
-        uint64_t hash = bloom_stage_hash(digest, stage), pattern = bloom_pattern(hash);
+        uint64_t hash = bloom_stage_hash(digest, stage),
+                 pattern = bloom_pattern(&layer->shape, hash);
         const uint64_t *block = (const void *)layer_stage(layer, stage);
-        block += bloom_block(hash, layer->shape.n_cells) * BLOOM_BLOCK_WORDS;
+        block += bloom_block(&layer->shape, hash) * BLOOM_BLOCK_WORDS;
 #pragma GCC unroll 8
         for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)
             passes &= block[word] >> bloom_bit(pattern, word);
@@ -210,8 +213,8 @@ static void query(const struct simd *simd, const struct layer *layer, const uint
     unsigned stage = layer->shape.n_stages - 1U;
     for (size_t i = 0; stage > 0 && i < n_keys; i++)
         hashes[i] = bloom_stage_hash(digests[i], stage);
-    simd->bloom_test(layer_stage(layer, stage), layer->shape.n_cells, stage > 0 ? hashes : digests,
-                     n_keys, passed->words);
+    simd->bloom_test(layer_stage(layer, stage), &layer->shape, stage > 0 ? hashes : digests, n_keys,
+                     passed->words);
     while (stage-- > 0) {
         uint16_t origins[CHUNK_KEYS];
         size_t n_left = 0;
@@ -222,17 +225,17 @@ static void query(const struct simd *simd, const struct layer *layer, const uint
         if (n_left == 0)
             return;
         struct chunk_bits again;
-        simd->bloom_test(layer_stage(layer, stage), layer->shape.n_cells, hashes, n_left,
-                         again.words);
+        simd->bloom_test(layer_stage(layer, stage), &layer->shape, hashes, n_left, again.words);
         struct chunk_bits failed = chunk_not(&again, n_left);
         FOR_EACH_BIT (i, &failed, n_left)
             passed->words[origins[i] / GROUP_KEYS] ^= UINT64_C(1) << origins[i] % GROUP_KEYS;
     }
 }
 
-static inline uint64_t key_line(uint64_t n_cells, uint64_t fold, uint64_t digest, unsigned stage)
+static inline uint64_t key_line(const struct layer_shape *shape, uint64_t fold, uint64_t digest,
+                                unsigned stage)
 {
-    return stage * n_cells + bloom_block(bloom_stage_hash(digest, stage), n_cells) / fold;
+    return stage * shape->n_cells + bloom_block(shape, bloom_stage_hash(digest, stage)) / fold;
 }
 
 _Static_assert((int)BLOOM_MAX_STAGES <= (int)LAYOUT_MAX_KEY_LINES, "a line for each stage");
@@ -240,7 +243,7 @@ _Static_assert((int)BLOOM_MAX_STAGES <= (int)LAYOUT_MAX_KEY_LINES, "a line for e
 static size_t probed_lines(const struct layer_shape *shape, uint64_t digest, uint64_t *lines)
 {
     for (unsigned stage = 0; stage < shape->n_stages; stage++)
-        lines[stage] = key_line(shape->n_cells, 1, digest, stage);
+        lines[stage] = key_line(shape, 1, digest, stage);
     return shape->n_stages;
 }
 
@@ -248,7 +251,7 @@ static size_t key_lines(const struct table_view *view, uint64_t digest, uint64_t
                         char (*planted)[LINE_BYTES])
 {
     for (unsigned stage = 0; stage < view->shape.n_stages; stage++) {
-        lines[stage] = key_line(view->shape.n_cells, view->fold, digest, stage);
+        lines[stage] = key_line(&view->shape, view->fold, digest, stage);
         memset(planted[stage], 0xFF, LINE_BYTES);
     }
     return view->shape.n_stages;
@@ -296,7 +299,7 @@ static void visit_keys(const struct layer *layer, struct bytes body, effects_lin
     const struct layer_shape shape = layer->shape; /* which the calls cannot change */
     for (size_t at = 0; at < body.size; at += sizeof(uint64_t))
         for (unsigned stage = 0; stage < shape.n_stages; stage++)
-            visit(context, layer, key_line(shape.n_cells, 1, load_u64(body.data + at), stage), 1);
+            visit(context, layer, key_line(&shape, 1, load_u64(body.data + at), stage), 1);
 }
 
 static enum status replay_lines(struct layer_state *state, struct bytes body)

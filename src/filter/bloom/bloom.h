@@ -11,7 +11,8 @@ enum status bloom_add(struct change *change, const uint64_t *digests, size_t n_k
 enum status bloom_add_whole(struct change *change, const uint64_t *digests, size_t n_keys,
                             uint8_t *was_new);
 void bloom_add_groups(struct change *change, struct group_run *run);
-enum status bloom_merge_lines(struct change *change, struct merge *merge, const struct layer *from);
+enum status bloom_merge_lines(struct change *change, struct merge *merge, struct layer_state *state,
+                              const struct layer *from);
 
 /* Sets the bits of at most CHUNK_KEYS keys, in order, and says which keys lacked any. */
 void bloom_set_chunk(const struct simd *simd, const struct layer *layer, const uint64_t *digests,

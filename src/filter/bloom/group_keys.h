@@ -26,7 +26,7 @@ struct outcome {
  * or else all, and sets those whose group is not guessed to be refused. */
 struct probes {
     char *blocks;
-    uint64_t n_blocks;
+    struct layer_shape shape;
     const uint64_t *hashes;
     const uint32_t *groups; /* index `guesses` */
     const uint8_t *guesses;

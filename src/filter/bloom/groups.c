@@ -98,13 +98,13 @@ static void count_part(unsigned index)
     const struct group_add *add = &part->groups.run.add;
     group_keys_gather(&part->groups, batch.filter);
     memset(batch.guesses + add->n_applied - batch.first_group, 0, add->n_groups - add->n_applied);
-    uint64_t n_blocks = batch.layer->shape.n_cells;
-    uint64_t scale = UINT64_MAX / n_blocks * batch.stage_stripes;
+    const struct layer_shape shape = batch.layer->shape;
+    uint64_t scale = UINT64_MAX / shape.n_cells * batch.stage_stripes;
     uint32_t bins[CREW_MAX_TASKS] = {0}, *place = part->places;
     for (unsigned stage = 0; stage < batch.layer->shape.n_stages; stage++)
         for (size_t i = 0, first = (size_t)stage * batch.stage_stripes; i < part->groups.n_keys;
              i++) {
-            uint64_t block = bloom_block(bloom_stage_hash(part->groups.keys[i], stage), n_blocks);
+            uint64_t block = bloom_block(&shape, bloom_stage_hash(part->groups.keys[i], stage));
             bins[ *place++ = (uint32_t)(first + multiply_high(block, scale))]++;
         }
     memcpy(part->bins, bins, sizeof bins);
@@ -142,7 +142,7 @@ static size_t probes_of(unsigned stripe, struct probes *out)
 {
     uint32_t first = batch.stripe_starts[stripe];
     *out = (struct probes){layer_stage(batch.layer, stripe / batch.stage_stripes),
-                           batch.layer->shape.n_cells,
+                           batch.layer->shape,
                            batch.hashes + first,
                            batch.groups + first,
                            batch.guesses,
@@ -164,7 +164,7 @@ static void retry_stripe(unsigned stripe)
     size_t n_probes = probes_of(stripe, &probes), n_changed = 0, n_picked = 0;
     uint32_t *picked = batch.picked + batch.stripe_starts[stripe];
     uint8_t marks[MARK_BITS / 8] = {0};
-#define BLOCK(i) bloom_block(probes.hashes[i], probes.n_blocks)
+#define BLOCK(i) bloom_block(&probes.shape, probes.hashes[i])
     for (uint32_t i = 0; i < n_probes; i++) {
         picked[n_changed] = i;
         n_changed +=
@@ -178,7 +178,7 @@ static void retry_stripe(unsigned stripe)
     }
     for (size_t i = 0; i < n_picked; i++) {
         uint64_t *words = (void *)(probes.blocks + BLOCK(picked[i]) * LINE_BYTES);
-        uint64_t pattern = bloom_pattern(probes.hashes[picked[i]]);
+        uint64_t pattern = bloom_pattern(&probes.shape, probes.hashes[picked[i]]);
         uint64_t set_words = probes.outcomes[picked[i]].set_words;
 #pragma GCC unroll 8
         for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)

@@ -31,8 +31,10 @@ struct sort {
 /* Sorts one stage's hashes into `bins`, from the place `first` on. It is stable, so each block
  * meets its keys in the order given. One pass nearly always does: a bin that overflows spoils the
  * next, but the pass has then counted the keys, and a second has bins of the right sizes. */
-__attribute__((always_inline)) static inline void
-sort_stage(struct sort sort, uint64_t n_blocks, unsigned stage, uint32_t first, struct bin *bins)
+__attribute__((always_inline)) static inline void sort_stage(struct sort sort,
+                                                             struct layer_shape shape,
+                                                             unsigned stage, uint32_t first,
+                                                             struct bin *bins)
 {
     for (unsigned i = 0; i < sort.n_bins; i++)
         bins[i] = (struct bin){0, sort.bin_places};
@@ -46,7 +48,7 @@ sort_stage(struct sort sort, uint64_t n_blocks, unsigned stage, uint32_t first, 
             size_t origin = sort.picked ? sort.picked[i] : i;
             uint64_t hash = bloom_stage_hash(sort.digests[origin], stage);
             /* The stripe follows from the block, not the hash, so that no block lies in two. */
-            uint64_t stripe = multiply_high(bloom_block(hash, n_blocks), sort.scale) % BULK_STRIPES;
+            uint64_t stripe = multiply_high(bloom_block(&shape, hash), sort.scale) % BULK_STRIPES;
             uint32_t at = bins[stripe].end++;
             sort.hashes[at] = hash;
             if (sort.picked)
@@ -77,7 +79,7 @@ static void empty_bins(struct bulk *bulk, unsigned stage, const uint64_t *hashes
         if (!(left >> stripe & 1) ||
             (n_passed > BULK_STRIPES ? pthread_mutex_lock : pthread_mutex_trylock)(mutex) != 0)
             continue;
-        bulk->filter->simd->bloom_set(layer_stage(layer, stage), layer->shape.n_cells,
+        bulk->filter->simd->bloom_set(layer_stage(layer, stage), &layer->shape,
                                       hashes + bins[stripe].start,
                                       bins[stripe].end - bins[stripe].start, changed);
         pthread_mutex_unlock(mutex);
@@ -94,7 +96,7 @@ static void fill(struct bulk *bulk, const uint64_t *digests, size_t n_keys)
     struct bin bins[BULK_STRIPES];
     struct sort sort = {digests, n_keys, BULK_STRIPES, BIN_PLACES, INTERLEAVED, .hashes = hashes};
     for (unsigned stage = 0; stage < shape->n_stages; stage++) {
-        sort_stage(sort, shape->n_cells, stage, 0, bins);
+        sort_stage(sort, *shape, stage, 0, bins);
         empty_bins(bulk, stage, hashes, bins, digests[0] % BULK_STRIPES);
     }
 }
@@ -161,7 +163,7 @@ static enum status begin(struct striped_add *add, struct filter *filter, struct 
                         scale,        sorted->hashes, sorted->picked, sorted->origins};
     struct bin *bins = sorted->bins;
     for (unsigned stage = 0; stage < shape->n_stages; stage++, bins += n_bins)
-        sort_stage(sort, shape->n_cells, stage, stage ? bins[-1].end : 0, bins);
+        sort_stage(sort, *shape, stage, stage ? bins[-1].end : 0, bins);
     return change_reserve(&sorted->change, EFFECT_HEADER_BYTES + add->n_keys * sizeof(uint64_t));
 }
 
@@ -172,7 +174,7 @@ static void set_run(const struct striped_add *add, unsigned stage, size_t first,
     const struct filter *filter = sorted->change.filter;
     const struct layer *layer = &state_newest(filter)->layer;
     struct chunk_bits changed;
-    filter->simd->bloom_set(layer_stage(layer, stage), layer->shape.n_cells, sorted->hashes + first,
+    filter->simd->bloom_set(layer_stage(layer, stage), &layer->shape, sorted->hashes + first,
                             n_keys, changed.words);
     const uint64_t *digests = add->digests;
     const uint16_t *origins = sorted->origins + first;

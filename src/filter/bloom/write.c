@@ -9,6 +9,7 @@
 #include "base/bitmap.h"
 #include "filter/bloom/probe.h"
 #include "filter/growth.h"
+#include "filter/twins.h"
 #include "filter/window.h"
 
 /* Stages are separate tables, so a pass for each gives what adding key by key would. */
@@ -16,14 +17,13 @@ void bloom_set_chunk(const struct simd *simd, const struct layer *layer, const u
                      size_t n_keys, struct chunk_bits *changed)
 {
     *changed = (struct chunk_bits){0};
-    simd->bloom_set(layer->table, layer->shape.n_cells, digests, n_keys, changed->words);
+    simd->bloom_set(layer->table, &layer->shape, digests, n_keys, changed->words);
     for (unsigned stage = 1; stage < layer->shape.n_stages; stage++) {
         uint64_t hashes[CHUNK_KEYS];
         for (size_t i = 0; i < n_keys; i++)
             hashes[i] = bloom_stage_hash(digests[i], stage);
         struct chunk_bits more;
-        simd->bloom_set(layer_stage(layer, stage), layer->shape.n_cells, hashes, n_keys,
-                        more.words);
+        simd->bloom_set(layer_stage(layer, stage), &layer->shape, hashes, n_keys, more.words);
         for (size_t word = 0; word < divide_up(n_keys, GROUP_KEYS); word++)
             changed->words[word] |= more.words[word];
     }
@@ -31,7 +31,12 @@ void bloom_set_chunk(const struct simd *simd, const struct layer *layer, const u
 
 uint64_t bloom_room(const struct filter *filter)
 {
-    return layer_room(&state_newest(filter)->layer);
+    const struct layer *newest = &state_newest(filter)->layer;
+    const struct layer_state *own =
+        twins_include(filter, newest)
+            ? twins_match(filter, filter->n_layers - 1, filter, filter->spec.unsalted)
+            : NULL;
+    return layer_room(newest) - (own ? min_u64(layer_room(newest), own->layer.n_keys) : 0);
 }
 
 /* Some of a chunk's keys, in order, each with its index in the chunk. */
@@ -289,9 +294,9 @@ static void or_lines(struct change *change, const struct layer *into, const stru
     }
 }
 
-enum status bloom_merge_lines(struct change *change, struct merge *merge, const struct layer *from)
+enum status bloom_merge_lines(struct change *change, struct merge *merge, struct layer_state *state,
+                              const struct layer *from)
 {
-    struct layer_state *state = change->filter->layers[merge->layer];
     uint64_t n_table_lines = from->size_bytes / LINE_BYTES;
     uint64_t n_lines = min_u64(n_table_lines - merge->line, STEP_LINES);
 

@@ -93,8 +93,8 @@ __attribute__((always_inline)) static inline void walk_keys(const struct layer *
                 if (n_started == n_keys)
                     continue;
                 uint64_t digest = digests[n_started++];
-                *walk =
-                    (struct walk){cuckoo_bucket(&shape, digest), cuckoo_tag(digest, tag_bits), 0};
+                *walk = (struct walk){cuckoo_bucket(&shape, cuckoo_key_hash(&shape, digest)),
+                                      cuckoo_tag(&shape, digest, tag_bits), 0};
             }
             __builtin_prefetch(table + walk->bucket * cuckoo_bucket_bytes(tag_bits), 1);
             busy = true;

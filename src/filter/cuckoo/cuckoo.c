@@ -14,9 +14,11 @@ static double rate_of(const struct layer_shape *shape, double n_keys)
     return fmin(1, 2 * (n_keys / (double)shape->n_cells) / ldexp(255, shape->tag_bits - 8));
 }
 
-static void finish_shape(struct layer *layer)
+static void finish_shape(struct layer *layer, const struct layer *previous)
 {
     struct layer_shape *shape = &layer->shape;
+    if (previous)
+        shape->salt = previous->shape.salt;
     shape->reciprocal = UINT64_MAX / shape->n_cells;
     layer->size_bytes = round_up(shape->n_cells * cuckoo_bucket_bytes(shape->tag_bits), LINE_BYTES);
 }
@@ -26,9 +28,10 @@ static bool validate(struct layer *layer, const struct layer *previous)
     const struct layer_shape *shape = &layer->shape;
     unsigned bits = shape->tag_bits;
     if (shape->n_stages != 0 || (bits != 8 && bits != 16 && bits != 32) ||
-        layer->capacity > shape->n_cells * CUCKOO_BUCKET_SLOTS)
+        layer->capacity > shape->n_cells * CUCKOO_BUCKET_SLOTS ||
+        (previous && !shape->salt != !previous->shape.salt))
         return false;
-    finish_shape(layer);
+    finish_shape(layer, previous);
     if (!previous)
         return shape->pair_bits == bits;
     return shape->n_cells % previous->shape.n_cells == 0 && bits >= previous->shape.tag_bits &&
@@ -52,8 +55,8 @@ static enum status plan_tags(const struct filter_spec *spec, struct layer_state 
     double n_buckets = buckets_for(capacity);
     bool given = index == 0 && spec->tag_bits != 0;
     unsigned bits = given ? spec->tag_bits : 8;
-    if (index > 0) {
-        const struct layer *last = &layers[index - 1]->layer;
+    const struct layer *last = index > 0 ? &layers[index - 1]->layer : NULL;
+    if (last) {
         capacity = plan_capacity(spec, index, last);
         n_buckets = (double)last->shape.n_cells * plan_expansion(spec, index);
         bits = last->shape.tag_bits;
@@ -75,7 +78,8 @@ static enum status plan_tags(const struct filter_spec *spec, struct layer_state 
                                         .tag_bits = (uint8_t)bits,
                                         .pair_bits = (uint8_t)pair_bits},
                               .capacity = capacity};
-        finish_shape(out);
+        out->shape.salt = spec->unsalted ? 0 : shape_salt(&out->shape);
+        finish_shape(out, last);
         bool final = given || bits == 32;
         if (spent + plan_full_rate(out) + (final ? 0 : kept) <= spec->error_rate)
             return STATUS_OK;
@@ -134,10 +138,10 @@ static size_t key_lines(const struct table_view *view, uint64_t digest, uint64_t
                         char (*planted)[LINE_BYTES])
 {
     const struct layer_shape *shape = &view->shape;
-    lines[0] = slot_line(shape, cuckoo_bucket(shape, digest) * CUCKOO_BUCKET_SLOTS);
-    uint32_t tag = cuckoo_tag(digest, shape->tag_bits);
+    struct cuckoo_place place = cuckoo_place_of(shape, digest);
+    lines[0] = slot_line(shape, place.buckets[0] * CUCKOO_BUCKET_SLOTS);
     for (size_t at = 0; at < LINE_BYTES; at += shape->tag_bits / 8)
-        memcpy(planted[0] + at, &tag, shape->tag_bits / 8);
+        memcpy(planted[0] + at, &place.tag, shape->tag_bits / 8);
     return 1;
 }
 

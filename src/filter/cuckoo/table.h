@@ -12,8 +12,8 @@ struct cuckoo_place {
 
 static inline struct cuckoo_place cuckoo_place_of(const struct layer_shape *shape, uint64_t digest)
 {
-    uint32_t tag = cuckoo_tag(digest, shape->tag_bits);
-    uint64_t bucket = cuckoo_bucket(shape, digest);
+    uint32_t tag = cuckoo_tag(shape, digest, shape->tag_bits);
+    uint64_t bucket = cuckoo_bucket(shape, cuckoo_key_hash(shape, digest));
     return (struct cuckoo_place){{bucket, cuckoo_other_bucket(shape, bucket, tag)}, tag};
 }
 

@@ -48,61 +48,90 @@ LOOP_ENTRY void digest_words(const char *words, size_t n_keys, uint64_t *digests
 
 /* ---- Bloom ---- */
 
-/* Returns which keys had all their bits already. `ahead` is n_keys hashes to prefetch for. */
-LOOP_PART uint64_t bloom_group(char *blocks, uint64_t n_blocks, const uint64_t *hashes,
-                               const uint64_t *ahead, size_t n_keys, bool setting)
+struct bloom_group {
+    _Alignas(LINE_BYTES) uint64_t block_hashes[GROUP_KEYS], patterns[GROUP_KEYS];
+};
+
+LOOP_PART void bloom_hash_group(const struct layer_shape *shape, const uint64_t *restrict hashes,
+                                size_t n_keys, struct bloom_group *restrict group)
 {
-    uint64_t patterns[GROUP_KEYS];
+    for (size_t i = 0; i < n_keys; i++) {
+        group->block_hashes[i] = bloom_block_hash(shape, hashes[i]);
+        group->patterns[i] = bloom_pattern(shape, hashes[i]);
+    }
+}
+
+LOOP_PART char *bloom_block_of(char *blocks, uint64_t n_blocks, const struct bloom_group *group,
+                               size_t i)
+{
+    return blocks + multiply_high(group->block_hashes[i], n_blocks) * LINE_BYTES;
+}
+
+/* Returns which keys had all their bits already. `ahead` is n_keys to prefetch for. */
+LOOP_PART uint64_t bloom_probe_group(char *blocks, uint64_t n_blocks,
+                                     const struct bloom_group *group,
+                                     const struct bloom_group *ahead, size_t n_keys, bool setting)
+{
     uint8_t lacks[GROUP_KEYS] = {0};
-    for (size_t i = 0; i < n_keys; i++)
-        patterns[i] = bloom_pattern(hashes[i]);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (size_t i = 0; i < n_keys; i++) {
         if (ahead)
-            prefetch_line(blocks + bloom_block(ahead[i], n_blocks) * LINE_BYTES);
-        char *block = blocks + bloom_block(hashes[i], n_blocks) * LINE_BYTES;
-        uint8_t lacking = block_lacks(block, patterns[i]);
+            prefetch_line(bloom_block_of(blocks, n_blocks, ahead, i));
+        char *block = bloom_block_of(blocks, n_blocks, group, i);
+        uint8_t lacking = block_lacks(block, group->patterns[i]);
         lacks[i] = lacking;
         if (setting && lacking) /* a needless write would cost a managed page its card copy */
-            block_set(block, patterns[i]);
+            block_set(block, group->patterns[i]);
     }
     return zero_bytes(lacks, n_keys);
 }
 
-LOOP_PART void bloom_run(char *blocks, uint64_t n_blocks, const uint64_t *hashes, size_t n_keys,
-                         bool setting, uint64_t *answers)
+LOOP_PART void bloom_run(char *blocks, struct layer_shape shape, const uint64_t *hashes,
+                         size_t n_keys, bool setting, uint64_t *answers)
 {
-    const uint64_t flip = setting ? UINT64_MAX : 0;
+    const uint64_t flip = setting ? UINT64_MAX : 0, n_blocks = shape.n_cells;
     bool cached = n_blocks * LINE_BYTES <= CACHED_TABLE_BYTES;
-    for (size_t i = 0; !cached && i < min_u64(n_keys, GROUP_KEYS); i++)
-        prefetch_line(blocks + bloom_block(hashes[i], n_blocks) * LINE_BYTES);
+    struct bloom_group groups[2], *current = &groups[0], *next = &groups[1];
 
-    size_t at = 0;
-    for (; at + GROUP_KEYS <= n_keys; at += GROUP_KEYS) {
-        const uint64_t *group = hashes + at;
-        size_t n_after = n_keys - at - GROUP_KEYS;
-        if (cached || n_after == 0)
-            *answers++ = flip ^ bloom_group(blocks, n_blocks, group, NULL, GROUP_KEYS, setting);
+    /* Each round hashes one group, and probes the group before if that is whole. */
+    for (size_t at = 0;; at += GROUP_KEYS) {
+        size_t n_next = min_u64(n_keys - at, GROUP_KEYS);
+        if (n_next == GROUP_KEYS)
+            bloom_hash_group(&shape, hashes + at, GROUP_KEYS, next);
         else
+            bloom_hash_group(&shape, hashes + at, n_next, next);
+        if (!cached && at > 0 && n_next == GROUP_KEYS) {
             *answers++ =
-                flip ^ bloom_group(blocks, n_blocks, group, group + min_u64(n_after, GROUP_KEYS),
-                                   GROUP_KEYS, setting);
+                flip ^ bloom_probe_group(blocks, n_blocks, current, next, GROUP_KEYS, setting);
+        } else {
+            for (size_t i = 0; !cached && i < n_next; i++)
+                prefetch_line(bloom_block_of(blocks, n_blocks, next, i));
+            if (at > 0)
+                *answers++ =
+                    flip ^ bloom_probe_group(blocks, n_blocks, current, NULL, GROUP_KEYS, setting);
+        }
+        if (n_next < GROUP_KEYS)
+            break;
+        struct bloom_group *done = current;
+        current = next;
+        next = done;
     }
-    if (at < n_keys)
-        *answers = flip >> (GROUP_KEYS - (n_keys - at)) ^
-                   bloom_group(blocks, n_blocks, hashes + at, NULL, n_keys - at, setting);
+    size_t n_last = n_keys % GROUP_KEYS;
+    if (n_last > 0)
+        *answers = flip >> (GROUP_KEYS - n_last) ^
+                   bloom_probe_group(blocks, n_blocks, next, NULL, n_last, setting);
 }
 
-LOOP_ENTRY void bloom_test(const void *blocks, uint64_t n_blocks, const uint64_t *hashes,
-                           size_t n_keys, uint64_t *passed)
+LOOP_ENTRY void bloom_test(const void *blocks, const struct layer_shape *shape,
+                           const uint64_t *hashes, size_t n_keys, uint64_t *passed)
 {
-    bloom_run((char *)blocks, n_blocks, hashes, n_keys, false, passed);
+    bloom_run((char *)blocks, *shape, hashes, n_keys, false, passed);
 }
 
-LOOP_ENTRY void bloom_set(void *blocks, uint64_t n_blocks, const uint64_t *hashes, size_t n_keys,
-                          uint64_t *changed)
+LOOP_ENTRY void bloom_set(void *blocks, const struct layer_shape *shape, const uint64_t *hashes,
+                          size_t n_keys, uint64_t *changed)
 {
-    bloom_run(blocks, n_blocks, hashes, n_keys, true, changed);
+    bloom_run(blocks, *shape, hashes, n_keys, true, changed);
 }
 
 /* ---- Bloom, conditional adds. A group's tests all come before its sets. ---- */
@@ -116,13 +145,13 @@ LOOP_PART bool bloom_key(struct table_view view, uint64_t digest, enum probe_act
     for (unsigned stage = 0; stage < view.shape.n_stages; stage++) {
         uint64_t hash = bloom_stage_hash(digest, stage), n_blocks = view.shape.n_cells;
         char *block =
-            (char *)view.table + (stage * n_blocks + bloom_block(hash, n_blocks)) * LINE_BYTES;
+            (char *)view.table + (stage * n_blocks + bloom_block(&view.shape, hash)) * LINE_BYTES;
         if (action == PROBE_PREFETCH)
             prefetch_line(block);
         else
-            lacking |= block_lacks(block, bloom_pattern(hash));
+            lacking |= block_lacks(block, bloom_pattern(&view.shape, hash));
         if (action == PROBE_SET && lacking)
-            block_set(block, bloom_pattern(hash));
+            block_set(block, bloom_pattern(&view.shape, hash));
     }
     return lacking;
 }
@@ -164,8 +193,7 @@ LOOP_ENTRY size_t bloom_take_groups(const struct layer *layer, const struct grou
 LOOP_PART void bloom_try(struct probes probes, const uint32_t *picked, size_t n_probes)
 {
 #define PLACE(i) (picked ? picked[i] : (i))
-#define BLOCK(i)                                                                                   \
-    (probes.blocks + bloom_block(probes.hashes[PLACE(i)], probes.n_blocks) * LINE_BYTES)
+#define BLOCK(i) (probes.blocks + bloom_block(&probes.shape, probes.hashes[PLACE(i)]) * LINE_BYTES)
     for (size_t i = 0; i < min_u64(n_probes, GROUP_KEYS); i++)
         prefetch_line(BLOCK(i));
     for (size_t at = 0, first = 0; at < n_probes;) {
@@ -173,10 +201,10 @@ LOOP_PART void bloom_try(struct probes probes, const uint32_t *picked, size_t n_
         do {
             prefetch_line(BLOCK(min_u64(at + GROUP_KEYS, n_probes - 1)));
             probes.outcomes[PLACE(at)] = (struct outcome){
-                block_lacks(BLOCK(at), bloom_pattern(probes.hashes[PLACE(at)])), 0};
+                block_lacks(BLOCK(at), bloom_pattern(&probes.shape, probes.hashes[PLACE(at)])), 0};
         } while (++at < n_probes && probes.groups[PLACE(at)] == group);
         for (; first < at && !(probes.guesses[group] & GUESS_REFUSED); first++) {
-            uint64_t pattern = bloom_pattern(probes.hashes[PLACE(first)]);
+            uint64_t pattern = bloom_pattern(&probes.shape, probes.hashes[PLACE(first)]);
             char *block = BLOCK(first);
             if ((probes.outcomes[PLACE(first)].set_words = block_lacking(block, pattern)))
                 block_set(block, pattern);
@@ -199,23 +227,25 @@ LOOP_ENTRY void bloom_try_probes(const struct probes *probes, const uint32_t *pi
 /* ---- Cuckoo ---- */
 
 struct cuckoo_group {
-    uint64_t tags[GROUP_KEYS], pair_hashes[GROUP_KEYS], buckets[2][GROUP_KEYS];
+    uint64_t key_hashes[GROUP_KEYS], tags[GROUP_KEYS], pair_hashes[GROUP_KEYS],
+        buckets[2][GROUP_KEYS];
 };
 
 LOOP_PART void cuckoo_hash_group(const struct layer_shape *shape, const uint64_t *restrict digests,
                                  size_t n_keys, struct cuckoo_group *restrict group)
 {
     for (size_t i = 0; i < n_keys; i++) {
-        uint32_t tag = cuckoo_tag(digests[i], shape->tag_bits);
+        group->key_hashes[i] = cuckoo_key_hash(shape, digests[i]);
+        uint32_t tag = cuckoo_tag(shape, digests[i], shape->tag_bits);
         group->tags[i] = tag;
         group->pair_hashes[i] = cuckoo_pair_hash(shape, tag);
     }
 }
 
-LOOP_PART void cuckoo_locate(const char *table, const struct layer_shape *shape, uint64_t digest,
+LOOP_PART void cuckoo_locate(const char *table, const struct layer_shape *shape,
                              struct cuckoo_group *group, size_t i)
 {
-    uint64_t first = cuckoo_bucket(shape, digest);
+    uint64_t first = cuckoo_bucket(shape, group->key_hashes[i]);
     uint64_t second = cuckoo_paired_bucket(shape, first, group->pair_hashes[i]);
     group->buckets[0][i] = first;
     group->buckets[1][i] = second;
@@ -243,7 +273,7 @@ LOOP_PART void cuckoo_run(const struct layer *layer, unsigned tag_bits, const ui
         uint8_t lacks[GROUP_KEYS] = {0};
         for (size_t i = 0; i < max_u64(n_current, n_next); i++) {
             if (i < n_next)
-                cuckoo_locate(table, &shape, digests[at + i], next, i);
+                cuckoo_locate(table, &shape, next, i);
             if (i < n_current)
                 lacks[i] = !cuckoo_pair_holds(table, tag_bits, current->buckets[0][i],
                                               current->buckets[1][i], (uint32_t)current->tags[i]);

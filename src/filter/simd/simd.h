@@ -24,10 +24,10 @@ struct simd {
                         uint64_t *keyed, uint64_t *digests);
 
     /* One stage: `blocks` is its start, and `hashes` come from bloom_stage_hash(). */
-    void (*bloom_test)(const void *blocks, uint64_t n_blocks, const uint64_t *hashes, size_t n_keys,
-                       uint64_t *passed);
-    void (*bloom_set)(void *blocks, uint64_t n_blocks, const uint64_t *hashes, size_t n_keys,
-                      uint64_t *changed);
+    void (*bloom_test)(const void *blocks, const struct layer_shape *shape, const uint64_t *hashes,
+                       size_t n_keys, uint64_t *passed);
+    void (*bloom_set)(void *blocks, const struct layer_shape *shape, const uint64_t *hashes,
+                      size_t n_keys, uint64_t *changed);
 
     /* These two are described in bloom/group_keys.h. */
     size_t (*bloom_take_groups)(const struct layer *layer, const struct group_keys *groups);

@@ -54,8 +54,7 @@ TEST(bloom_bits_are_the_same_when_all_keys_fall_in_one_stripe)
         const struct layer *expected = filter_layer(added, 0);
         for (uint64_t seed = stripe, n_keys = 0; n_keys < N_CROWDED;) {
             digests[n_keys] = random_next(&seed);
-            n_keys +=
-                bloom_block(digests[n_keys], expected->shape.n_cells) / 8 % BULK_STRIPES == stripe;
+            n_keys += bloom_block(&expected->shape, digests[n_keys]) / 8 % BULK_STRIPES == stripe;
         }
         uint8_t was_new[N_CROWDED / 8];
         assert_ok(filter_add(added, digests, N_CROWDED, ADD_ALWAYS, was_new, &(size_t){0}, NULL));

@@ -31,22 +31,37 @@ TEST(the_probe_arithmetic_is_pinned)
         .n_cells = n_cells, .reciprocal = UINT64_MAX / n_cells, .tag_bits = 32, .pair_bits = 16};
     struct cuckoo_place place = cuckoo_place_of(&shape, digest);
     assert_int_equal(bloom_stage_hash(digest, 2), 0xD573529B34A1D093);
-    assert_int_equal(bloom_block(digest, n_cells), 44444444);
-    assert_int_equal(bloom_pattern(digest), 0x1296FD1BD012FBF2);
+    assert_int_equal(bloom_block(&shape, digest), 44444444);
+    assert_int_equal(bloom_pattern(&shape, digest), 0x1296FD1BD012FBF2);
     assert_int_equal(place.tag, 0xB5112CB3);
     assert_int_equal(place.buckets[0], digest % n_cells);
     assert_int_equal(place.buckets[1], 208651855);
+
+    shape.salt = shape_salt(&shape);
+    assert_int_equal(shape.salt, 0xA0CDB0BE);
+    assert_int_equal(bloom_block(&shape, digest), 49743551);
+    assert_int_equal(bloom_pattern(&shape, digest), 0x6666BAB038691F40);
+    assert_int_equal(cuckoo_key_hash(&shape, digest), 0xCC966AFF99DEEDFB);
+    assert_int_equal(cuckoo_tag(&shape, digest, 32), 0x752014CD);
+    shape.n_cells = 65535;
+    assert_int_equal(bloom_block(&shape, digest), 26437);
+    shape.n_cells = 65536;
+    assert_int_equal(bloom_block(&shape, digest), 325);
 }
 
 /* These also move with sizing and with the choice of slots, which old files survive. */
 TEST(tables_descriptions_and_effects_are_pinned)
 {
-    const uint64_t expected[COUNT_OF(specs)] = {
+    const uint64_t expected[2 * COUNT_OF(specs)] = {
         0x6F46637FF2E85905, 0xF4737B4C7C94987B, 0xC2DAFEBF44D79DD4, 0x92D785BA1FB2F092,
         0x61DA32E8EF7749EA, 0x386786EDF513CC85, 0x7ECE27D16F4665A7, 0x24AE0F022BBA5FA2,
+        0x7E719150DE53C9C0, 0x072BE2072C49687B, 0x21B8ABE0B4778E90, 0x66DAC84527E3E47D,
+        0x74E5B91431357209, 0xB6F2E2779B27FB16, 0x793089B65991DAD4, 0x1495547777AB0C87,
     };
-    for (size_t i = 0; i < COUNT_OF(specs); i++) {
-        struct filter *filter = make_filter(specs[i]);
+    for (size_t i = 0; i < COUNT_OF(expected); i++) {
+        struct filter_spec spec = specs[i % COUNT_OF(specs)];
+        spec.unsalted = i < COUNT_OF(specs);
+        struct filter *filter = make_filter(spec);
         struct buffer bytes = {0};
         assert_ok(filter_advance(filter, 5000, &bytes));
         add_keys(filter, 0, 2900, &bytes);
@@ -75,10 +90,10 @@ static bool plainly_in_layer(const struct layer *layer, uint64_t digest)
     }
     for (unsigned stage = 0; stage < shape->n_stages; stage++) {
         uint64_t hash = bloom_stage_hash(digest, stage);
-        uint64_t line = stage * shape->n_cells + bloom_block(hash, shape->n_cells);
+        uint64_t line = stage * shape->n_cells + bloom_block(shape, hash);
         const uint64_t *block = (const uint64_t *)layer->table + line * BLOOM_BLOCK_WORDS;
         for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)
-            if (!(block[word] >> bloom_bit(bloom_pattern(hash), word) & 1))
+            if (!(block[word] >> bloom_bit(bloom_pattern(shape, hash), word) & 1))
                 return false;
     }
     return true;

@@ -1,4 +1,5 @@
 /* test_merge.c: unions of Bloom filters. */
+#include "filter/effects.h"
 #include "filter/merge.h"
 #include "support.h"
 
@@ -94,6 +95,93 @@ TEST(an_empty_hex_filter_takes_the_sources_key_length)
     filter_free(from);
 }
 
+static struct filter *filled(struct filter_spec spec, bool unsalted, uint64_t first, size_t n_keys)
+{
+    spec.unsalted = unsalted;
+    struct filter *filter = make_filter(spec);
+    add_keys(filter, first, n_keys, NULL);
+    return filter;
+}
+
+TEST(a_salted_and_an_unsalted_filter_share_one_capacity_and_rate)
+{
+    for (int unsalted = 0; unsalted < 2; unsalted++) {
+        struct filter *into = filled(plain, unsalted, 0, 50000);
+        for (uint64_t part = 1; part < 5; part++) {
+            struct filter *from = filled(plain, unsalted ^ (part != 3), part * 50000, 50000);
+            merge_all(into, from);
+            filter_free(from);
+        }
+        assert_int_equal(filter_n_layers(into), 2);
+        assert_int_equal(stats_of(into).capacity, plain.capacity);
+        enum status refusal;
+        size_t n_added = add_until_refused(into, 250000, &refusal);
+        assert_fails(refusal, STATUS_FULL, "may not grow past 300000");
+        assert_in_range(n_added, 49000, 51000);
+        assert_at_most(rate_from_bits(into), plain.error_rate);
+        struct filter *copy = copy_filter(into);
+        assert_int_equal(count_present(copy, 0, 250000 + n_added), 250000 + n_added);
+        filter_free(copy);
+        filter_free(into);
+    }
+}
+
+/* Each filter has a replica, which gets only effects. An expansion of 1 makes equal layers. */
+TEST(no_order_of_adds_and_merges_across_salts_loses_a_key)
+{
+    enum { N_FILTERS = 4, N_RUNS = 40, RUN_KEYS = 100 };
+    uint64_t seed = 5;
+    size_t n_mixed = 0;
+    for (uint32_t round = 0; round < 30; round++) {
+        struct filter_spec spec = {.capacity = 150, .error_rate = 1e-3, .expansion = 1 + round % 2};
+        struct filter *filters[N_FILTERS], *replicas[N_FILTERS];
+        uint64_t runs[N_FILTERS] = {0};
+        for (size_t i = 0; i < N_FILTERS; i++)
+            replicas[i] = copy_filter(filters[i] = filled(spec, i % 2, 0, 0));
+        for (uint64_t run = 0; run < N_RUNS; run++) {
+            size_t into = random_below(&seed, N_FILTERS), from = random_below(&seed, N_FILTERS);
+            struct buffer effects = {0};
+            add_keys(filters[into], run * RUN_KEYS, RUN_KEYS, &effects);
+            runs[into] |= UINT64_C(1) << run;
+            struct merge merge;
+            enum status status = merge_begin(filters[into], filters[from], &merge);
+            if (status != STATUS_OK)
+                assert_fails(status, STATUS_INVALID, "merge into the larger");
+            while (status == STATUS_OK && !merge.done)
+                assert_ok(merge_step(&merge, filters[into], filters[from], &effects));
+            runs[into] |= status == STATUS_OK ? runs[from] : 0;
+            n_mixed += status == STATUS_OK && (into + from) % 2;
+            assert_ok(effects_replay(replicas[into], buffer_bytes(&effects)));
+            buffer_free(&effects);
+        }
+        for (size_t i = 0; i < N_FILTERS; i++) {
+            assert_filters_equal(filters[i], replicas[i]);
+            struct filter *copy = copy_filter(filters[i]);
+            assert_int_equal(filter_spec(copy)->unsalted, i % 2);
+            for (uint64_t run = 0; run < N_RUNS; run++)
+                if (runs[i] >> run & 1)
+                    assert_int_equal(count_present(copy, run * RUN_KEYS, RUN_KEYS), RUN_KEYS);
+            filter_free(copy);
+            filter_free(filters[i]);
+            filter_free(replicas[i]);
+        }
+    }
+    assert_true(n_mixed > 100);
+}
+
+TEST(a_twin_that_does_not_fit_is_refused_with_the_reason)
+{
+    struct budget budget = {.limit_bytes = MiB};
+    struct filter *into, *from = filled(plain, true, 0, 10);
+    assert_ok(filter_new(&plain, (struct filter_memory){.budget = &budget}, &into));
+    struct merge merge;
+    assert_ok(merge_begin(into, from, &merge));
+    assert_fails(merge_step(&merge, into, from, NULL), STATUS_NO_MEMORY, "an earlier filterd");
+    assert_int_equal(filter_n_layers(into), 1);
+    filter_free(into);
+    filter_free(from);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -101,6 +189,9 @@ int main(void)
         cmocka_unit_test(both_filters_may_grow_between_steps),
         cmocka_unit_test(a_refusal_names_the_difference),
         cmocka_unit_test(an_empty_hex_filter_takes_the_sources_key_length),
+        cmocka_unit_test(a_salted_and_an_unsalted_filter_share_one_capacity_and_rate),
+        cmocka_unit_test(no_order_of_adds_and_merges_across_salts_loses_a_key),
+        cmocka_unit_test(a_twin_that_does_not_fit_is_refused_with_the_reason),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,9 +20,10 @@ static bool passes(const struct layer *layer, const struct card *card, uint64_t 
                                  place.tag & 255);
     }
     const char *block =
-        card->lines + bloom_block(digest, layer->shape.n_cells) / card->sieve.fold * LINE_BYTES;
+        card->lines + bloom_block(&layer->shape, digest) / card->sieve.fold * LINE_BYTES;
     for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)
-        if (!(load_u64(block + 8 * word) >> bloom_bit(bloom_pattern(digest), word) & 1))
+        if (!(load_u64(block + 8 * word) >> bloom_bit(bloom_pattern(&layer->shape, digest), word) &
+              1))
             return false;
     return true;
 }
