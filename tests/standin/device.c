@@ -1,4 +1,5 @@
 /* device.c: the stand-in's one device, and its failures. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
@@ -7,6 +8,7 @@
 struct standin standin = {.card_limit_bytes = GiB, .concurrent_managed = true};
 
 static _Thread_local uint64_t n_own_calls;
+static _Thread_local int own_device = -1;
 
 static uint64_t setting(const char *name, uint64_t otherwise)
 {
@@ -126,7 +128,47 @@ cudaError_t cudaGetDeviceCount(int *count)
 
 cudaError_t cudaSetDevice(int device)
 {
-    return device == 0 ? standin_call(cudaErrorUnknown) : cudaErrorInvalidValue;
+    if (device != 0 && device != STANDIN_OTHER_DEVICE)
+        return cudaErrorInvalidValue;
+    own_device = device;
+    return standin_call(cudaErrorUnknown);
+}
+
+int standin_device(void)
+{
+    return own_device;
+}
+
+/* A context is its device's number, plus 1. */
+static int get_context(void **context)
+{
+    *context = (void *)(intptr_t)(own_device + 1);
+    return 0;
+}
+
+static int set_context(void *context)
+{
+    own_device = (int)(intptr_t)context - 1;
+    return 0;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **call, unsigned version,
+                                             unsigned long long flags, void *outcome)
+{
+    assert(version <= CUDART_VERSION && flags == cudaEnableDefault && !outcome);
+    *call = strcmp(name, "cuCtxGetCurrent") == 0   ? __extension__(void *) get_context
+            : strcmp(name, "cuCtxSetCurrent") == 0 ? __extension__(void *) set_context
+                                                   : NULL;
+    return cudaSuccess;
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode)
+{
+    static _Thread_local enum cudaStreamCaptureMode own_mode;
+    enum cudaStreamCaptureMode next = *mode;
+    *mode = own_mode;
+    own_mode = next;
+    return cudaSuccess;
 }
 
 cudaError_t cudaDeviceSetLimit(enum cudaLimit limit, size_t value)

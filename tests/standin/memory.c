@@ -21,6 +21,7 @@ struct region {
     enum region_kind kind;
     bool resident;       /* it takes up the card's memory */
     struct pages *pages; /* if it is managed */
+    int device;
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -149,6 +150,7 @@ static cudaError_t allocate(void **out, size_t size, enum region_kind kind)
         return error;
     assert(size > 0 && (kind == REGION_CARD || size <= free_card_bytes()));
     struct region region = {.size = size, .kind = kind, .resident = kind == REGION_CARD};
+    region.device = standin_device();
     if (kind == REGION_MANAGED) {
         region.pages = pages_new(size);
         region.address = (uintptr_t)region.pages->host;
@@ -192,12 +194,21 @@ cudaError_t cudaFree(void *address)
     return standin_call(cudaErrorUnknown);
 }
 
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *out, const void *address)
+{
+    static const enum cudaMemoryType types[] = {cudaMemoryTypeDevice, cudaMemoryTypeManaged,
+                                                cudaMemoryTypeHost};
+    const struct region *region = find_region((uintptr_t)address, 1);
+    *out = region ? (struct cudaPointerAttributes){types[region->kind], region->device}
+                  : (struct cudaPointerAttributes){cudaMemoryTypeUnregistered, -2};
+    return standin_call(cudaErrorUnknown);
+}
+
 cudaError_t cudaHostRegister(void *host, size_t size, unsigned flags)
 {
     assert(flags == cudaHostRegisterMapped);
     cudaError_t error = standin_call(cudaErrorMemoryAllocation);
-    struct region region = {(uintptr_t)host | CARD_ADDRESS_BIT, size, REGION_REGISTERED, false,
-                            NULL};
+    struct region region = {(uintptr_t)host | CARD_ADDRESS_BIT, size, .kind = REGION_REGISTERED};
     return error == cudaSuccess ? add_region(region) : error;
 }
 

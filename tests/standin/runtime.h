@@ -41,4 +41,5 @@ const void *standin_read(struct reached table, size_t offset, size_t size, struc
 /* Has the stream's thread call `run` on a copy of `arguments`, unless the card faults first. */
 cudaError_t standin_enqueue(cudaStream_t stream, void (*run)(void *arguments),
                             const void *arguments, size_t size);
-void standin_drain(void); /* waits for all work enqueued so far */
+void standin_capture(cudaStream_t stream, bool capturing); /* only what the stream reports */
+void standin_drain(void);                                  /* waits for all work enqueued so far */

@@ -21,6 +21,10 @@
 
 enum { STANDIN_PAGE_BYTES = 65536 }; /* of managed memory */
 
+/* Not counted among the devices, but a caller may select it and have memory there. */
+enum { STANDIN_OTHER_DEVICE = 7 };
+int standin_device(void); /* this thread's, or -1 if it has no context */
+
 /* A sound card of 1 GiB, with all counts at 0. Nothing may be running. */
 void standin_reset(void);
 

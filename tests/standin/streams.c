@@ -23,7 +23,7 @@ struct stream {
     pthread_t thread;
     pthread_cond_t runnable;
     struct work *queue; /* the first may be running */
-    bool closing;
+    bool closing, capturing;
 };
 
 struct event {
@@ -187,6 +187,17 @@ cudaError_t cudaStreamQuery(cudaStream_t stream)
     return busy ? cudaErrorNotReady : standin_call(cudaErrorUnknown);
 }
 
+void standin_capture(cudaStream_t stream, bool capturing)
+{
+    stream->capturing = capturing;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status)
+{
+    *status = stream->capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+    return standin_call(cudaErrorUnknown);
+}
+
 cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
     pthread_mutex_lock(&mutex);
@@ -212,6 +223,14 @@ cudaError_t cudaEventDestroy(cudaEvent_t event)
     free(event);
     standin.n_held--;
     return standin_call(cudaErrorUnknown);
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event)
+{
+    pthread_mutex_lock(&mutex);
+    bool busy = is_pending(event->serial, event->serial);
+    pthread_mutex_unlock(&mutex);
+    return busy ? cudaErrorNotReady : standin_call(cudaErrorUnknown);
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
