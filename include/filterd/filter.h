@@ -108,6 +108,14 @@ FILTERD_API enum filterd_status filterd_filter_contains(struct filterd_filter *f
                                                         const char *key, size_t size_bytes,
                                                         bool *present);
 
+/* The same for keys of one width, or digests, in card memory. `present` is there too, and gets a
+ * byte for each key: 0 or 1. The work is ordered on `stream`, a cudaStream_t of the device's
+ * primary context, so keep both until the stream has passed it. The answers are the filter's as of
+ * the call, which returns at once unless the host must answer: then it waits for the stream. */
+FILTERD_API enum filterd_status filterd_filter_query_on_card(struct filterd_filter *filter,
+                                                             const struct filterd_keys *keys,
+                                                             uint8_t *present, void *stream);
+
 /* Keys are applied in order. *n_applied says how many were, also on failure, and the bitmap is
  * valid for those. Either may be NULL. Only a cuckoo filter deletes. */
 FILTERD_API enum filterd_status filterd_filter_add(struct filterd_filter *filter,
@@ -172,6 +180,9 @@ struct filterd_filter_info {
 
 FILTERD_API void filterd_filter_get_info(struct filterd_filter *filter,
                                          struct filterd_filter_info *out);
+
+/* The capacity at which growth ends, memory aside; for a window, that of one generation. */
+FILTERD_API uint64_t filterd_filter_get_max_keys(struct filterd_filter *filter);
 
 /* ---- Digests, for keys that go to several filters or daemons ---- */
 

@@ -15,35 +15,42 @@ struct gpu {
     struct slab_pool pool;
 };
 
+static void close_parts(struct gpu *gpu)
+{
+    launcher_close(gpu->launcher);
+    placer_close(gpu->placer);
+    slab_pool_close(&gpu->pool, &gpu->card);
+    free(gpu);
+}
+
 enum status gpu_open(const struct gpu_options *options, struct gpu **out)
 {
     struct gpu *gpu = aligned_alloc(_Alignof(struct gpu), sizeof *gpu);
     if (!gpu)
         return fail_no_memory();
     *gpu = (struct gpu){0};
-    enum status status = card_open(&gpu->card, options);
+    struct visit visit = {0};
+    enum status status = card_open(&gpu->card, options, &visit);
     if (status == STATUS_OK)
         status = slab_pool_open(&gpu->pool, &gpu->card);
     if (status == STATUS_OK)
         status = placer_open(&gpu->card, &gpu->placer);
     if (status == STATUS_OK)
         status = launcher_open(&gpu->card, &gpu->pool, gpu->placer, &gpu->launcher);
-    if (status != STATUS_OK) {
-        gpu_close(gpu);
-        return STATUS_GPU;
-    }
-    *out = gpu;
-    return STATUS_OK;
+    if (status == STATUS_OK)
+        *out = gpu;
+    else
+        close_parts(gpu);
+    visit_end(&visit);
+    return status == STATUS_OK ? STATUS_OK : STATUS_GPU;
 }
 
 void gpu_close(struct gpu *gpu)
 {
-    if (gpu->launcher) /* else gpu_open() has just selected the card, or there is none */
-        (void)card_select(&gpu->card);
-    launcher_close(gpu->launcher);
-    placer_close(gpu->placer);
-    slab_pool_close(&gpu->pool, &gpu->card);
-    free(gpu);
+    struct visit visit;
+    (void)visit_begin(&visit, gpu->card.options.device);
+    close_parts(gpu);
+    visit_end(&visit);
 }
 
 void gpu_stats(struct gpu *gpu, struct gpu_stats *out)
@@ -76,7 +83,10 @@ enum status gpu_attach(struct gpu *gpu, struct filter *filter, struct rwlock *lo
     if (!placed)
         return fail_no_memory();
     *placed = (struct gpu_filter){
-        .tenant.copy = {.filter = filter, .lock = lock, .card = &gpu->card},
+        .tenant.copy = {.filter = filter,
+                        .lock = lock,
+                        .card = &gpu->card,
+                        .guests.mutex = PTHREAD_MUTEX_INITIALIZER},
         .gpu = gpu,
         .noting = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -94,6 +104,16 @@ void gpu_note_effects(struct gpu_filter *placed, struct bytes effects)
     if (tenant_note_effects(&placed->tenant, effects))
         placer_wake(placed->gpu->placer);
     pthread_mutex_unlock(&placed->noting);
+}
+
+void gpu_ask_for_place(struct gpu_filter *placed)
+{
+    if (!placed->tenant.listed) {
+        placed->tenant.reshaped = true;
+        placer_enlist(placed->gpu->placer, &placed->tenant);
+    } else if (tenant_note_miss(&placed->tenant)) {
+        placer_wake(placed->gpu->placer);
+    }
 }
 
 void gpu_settle(struct gpu_filter *placed)
@@ -163,4 +183,18 @@ void gpu_submit_and_wait(struct gpu *gpu, struct gpu_slab *slab)
         continue; /* a signal came */
     sem_destroy(&done);
     slab->owner = NULL;
+}
+
+/* The launcher sends them ahead of any lookup. */
+bool gpu_send_changes(struct gpu_filter *placed)
+{
+    struct gpu_slab *slab = gpu_slab_take(placed->gpu);
+    if (!slab)
+        return false;
+    slab->jobs[0] = (struct gpu_job){.placed = placed, .n_keys = 1};
+    slab->n_jobs = 1;
+    gpu_submit_and_wait(placed->gpu, slab);
+    bool were_sent = slab->jobs[0].outcome == JOB_ANSWERED;
+    gpu_slab_give(placed->gpu, slab);
+    return were_sent;
 }

@@ -1,7 +1,8 @@
 /* gpu.h: one card, the filters placed on it, and the jobs that look keys up in them.
  *
- * Calls go one way: selftest/ and measure > gpu > jobs/ > copy/ > device/.
- * Any thread may call. No CUDA type shows here; in a build without CUDA, gpu_open() fails. */
+ * Calls go one way: selftest/, measure and resident > gpu > jobs/ > copy/ > device/.
+ * Any thread may call, and keeps its current device. No CUDA type shows here; in a build without
+ * CUDA, gpu_open() fails. */
 #pragma once
 
 #include "base/rwlock.h"
@@ -38,6 +39,9 @@ enum status gpu_attach(struct gpu *gpu, struct filter *filter, struct rwlock *lo
  * fail. */
 void gpu_note_effects(struct gpu_filter *placed, struct bytes effects);
 
+/* Has the filter placed, however small it is, or brought up to date soon. Returns at once. */
+void gpu_ask_for_place(struct gpu_filter *placed);
+
 /* These two block, so hold no filter lock. After gpu_settle(), the placement reflects the filter
  * as it was at the call, and layers retired before it are no longer read. gpu_detach() needs every
  * slab that names the filter to be done. */
@@ -63,3 +67,6 @@ void gpu_slab_give(struct gpu *gpu, struct gpu_slab *slab);
 /* Never blocks or fails. The answers reflect every write noted before this call. */
 void gpu_submit(struct gpu *gpu, struct gpu_slab *slab);
 void gpu_submit_and_wait(struct gpu *gpu, struct gpu_slab *slab); /* sets on_done and owner */
+
+/* Blocks. True if the card's copy is whole, and now has every write that was noted before. */
+bool gpu_send_changes(struct gpu_filter *placed);

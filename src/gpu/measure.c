@@ -119,24 +119,13 @@ enum status gpu_measure_random_reads(struct gpu *gpu, uint64_t size_bytes, doubl
     return status;
 }
 
-/* A lookup makes the launcher send the lines that writes have changed. */
-static void send_changes(struct gpu_filter *placed)
-{
-    struct gpu_slab *slab = gpu_slab_take(placed->gpu);
-    if (!slab)
-        return;
-    slab->jobs[slab->n_jobs++] = (struct gpu_job){.placed = placed, .n_keys = 1};
-    gpu_submit_and_wait(placed->gpu, slab);
-    gpu_slab_give(placed->gpu, slab);
-}
-
 enum status gpu_measure_kernel(struct gpu_filter *placed, const uint64_t *words, size_t n_keys,
                                enum job_input input, uint8_t *bits, double *keys_per_s)
 {
     if (n_keys == 0 || n_keys > UINT32_MAX)
         return fail_with(STATUS_INVALID, "a launch takes from 1 to 2^32 - 1 keys");
     gpu_settle(placed);
-    send_changes(placed);
+    (void)gpu_send_changes(placed);
 
     struct card_copy *copy = &placed->tenant.copy;
     if (!card_copy_enter(copy))

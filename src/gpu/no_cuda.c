@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "gpu/measure.h"
+#include "gpu/resident.h"
 #include "gpu/selftest/run.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -10,6 +11,15 @@
 enum status gpu_open(const struct gpu_options *options, struct gpu **out)
 {
     return fail_with(STATUS_GPU, "this build has no CUDA support");
+}
+
+enum status resident_begin(struct resident *lookup)
+{
+    return fail_with(STATUS_UNSUPPORTED, "this build has no CUDA support");
+}
+
+void resident_end(const struct resident *lookup)
+{
 }
 
 int selftest_describe_devices(struct buffer *report)
@@ -38,6 +48,11 @@ UNREACHABLE(struct gpu_slab *gpu_slab_take(struct gpu *gpu))
 UNREACHABLE(void gpu_slab_give(struct gpu *gpu, struct gpu_slab *slab))
 UNREACHABLE(void gpu_submit(struct gpu *gpu, struct gpu_slab *slab))
 UNREACHABLE(void gpu_submit_and_wait(struct gpu *gpu, struct gpu_slab *slab))
+UNREACHABLE(enum status resident_launch(const struct resident *lookup, struct gpu_filter *placed,
+                                        enum job_input input))
+UNREACHABLE(enum status resident_await(const struct resident *lookup))
+UNREACHABLE(enum status resident_copy(const struct resident *lookup, void *to, const void *from,
+                                      size_t size_bytes))
 UNREACHABLE(enum status selftest_solve(struct gpu *gpu, const struct problem *problem, void *result,
                                        uint64_t *elapsed_ns))
 UNREACHABLE(enum status gpu_measure_pcie(struct gpu *gpu, double *keys_per_s))

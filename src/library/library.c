@@ -234,6 +234,12 @@ unsigned filterd_filter_get_flags(struct filterd_filter *filter)
     return info_of(filter).spec.no_renew ? FILTERD_NORENEW : 0;
 }
 
+uint64_t filterd_filter_get_max_keys(struct filterd_filter *filter)
+{
+    struct entry_info info = info_of(filter);
+    return filter_stats_max_keys(&info.stats, info.spec);
+}
+
 void filterd_filter_get_info(struct filterd_filter *filter, struct filterd_filter_info *out)
 {
     struct entry_info info = info_of(filter);

@@ -59,6 +59,7 @@ void card_copy_withdraw(struct card_copy *copy)
     copy->live = false;
     while (copy->n_users > 0)
         card_nap();
+    guests_await(&copy->guests, copy->card);
 }
 
 static enum table_home home_of(const struct card_copy *copy, const struct layer *layer)

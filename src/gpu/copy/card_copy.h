@@ -14,7 +14,7 @@
  *    LIVE    live            the tables and the list together are the filter
  *
  * The placer takes each step that names no other thread, except that a filter's owner makes the
- * last reshape. Kernels read only a LIVE copy, between enter and leave; otherwise the CPU answers.
+ * last reshape. Only a LIVE copy gets kernels, between enter and leave; otherwise the CPU answers.
  * Just before going live, the placer may also move the filter into the copy's managed tables.
  *
  * Nothing here waits for the card while it holds the filter's lock. */
@@ -22,6 +22,7 @@
 
 #include "base/rwlock.h"
 #include "gpu/copy/dirty_lines.h"
+#include "gpu/copy/guests.h"
 #include "gpu/copy/plan.h"
 
 /* Only card_copy.c changes these, but for `leaving`; and only dirty_lines.c changes `dirty`. */
@@ -49,6 +50,7 @@ struct card_copy {
     _Atomic bool has_moved;   /* for good: some table went into managed memory */
     _Atomic bool moving;      /* the host has yet to fetch its pages */
     _Atomic unsigned n_users; /* launches that may be reading the tables */
+    struct guests guests;     /* those on callers' streams, which come as users and stay on */
 };
 
 /* ---- For writers, one at a time, with the write lock ---- */
@@ -66,7 +68,7 @@ bool card_copy_was_disturbed(const struct card_copy *copy, uint64_t n_writes);
 
 /* ---- For the placer ---- */
 
-void card_copy_withdraw(struct card_copy *copy); /* waits for its users */
+void card_copy_withdraw(struct card_copy *copy); /* waits for its users and guests */
 
 /* Withdraws the copy and gives it a table for each present layer, or none at LEVEL_NONE, which
  * cannot fail and must follow any failure. Tables that are already in the right form are kept. */

@@ -180,8 +180,10 @@ void placer_delist(struct placer *placer, struct tenant *tenant)
     pthread_mutex_unlock(&placer->mutex);
 
     /* Its claim stands until its memory is free, so that no plan counts on that too soon. */
-    (void)card_select(placer->card);
+    struct visit visit;
+    (void)visit_begin(&visit, placer->card->options.device);
     (void)card_copy_reshape(&tenant->copy, LEVEL_NONE);
+    visit_end(&visit);
 
     pthread_mutex_lock(&placer->mutex);
     DL_DELETE(placer->claims, &tenant->claim);

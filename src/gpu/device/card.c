@@ -70,14 +70,14 @@ static enum gpu_memory choose_memory(const struct card *card)
     return options->memory;
 }
 
-enum status card_open(struct card *card, const struct gpu_options *options)
+enum status card_open(struct card *card, const struct gpu_options *options, struct visit *visit)
 {
     *card = (struct card){.options = *options, .hang_ns = HANG_S * UINT64_C(1000000000)};
     struct cudaDeviceProp properties;
     uint64_t free_bytes = 0;
     enum status status = find_device(options->device);
     if (status == STATUS_OK)
-        status = card_select(card);
+        status = visit_begin(visit, options->device);
     if (status == STATUS_OK)
         status = card_status(cudaGetDeviceProperties(&properties, options->device),
                              "describe the device");
@@ -99,7 +99,7 @@ enum status card_open(struct card *card, const struct gpu_options *options)
 
 enum status card_select(const struct card *card)
 {
-    return card_status(cudaSetDevice(card->options.device), "select the device");
+    return visit_begin(&(struct visit){0}, card->options.device);
 }
 
 enum status card_free_bytes(uint64_t *out)

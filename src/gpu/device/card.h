@@ -2,6 +2,7 @@
 #pragma once
 
 #include "filter/filter.h"
+#include "gpu/device/visit.h"
 #include "gpu/options.h"
 #include "kernels/kernels.h"
 
@@ -37,8 +38,9 @@ enum status card_status(cudaError_t error, const char *what);
 /* Gives up on the card, for the reason in the status message. Hold no lock. */
 void card_fail(struct card *card);
 
-enum status card_open(struct card *card, const struct gpu_options *options); /* and selects it */
-enum status card_select(const struct card *card); /* each thread must, before any other call */
+/* Begins the visit, which must be zeros, if there is such a device. */
+enum status card_open(struct card *card, const struct gpu_options *options, struct visit *visit);
+enum status card_select(const struct card *card); /* each thread must, or visit, before any call */
 enum status card_free_bytes(uint64_t *out);
 int card_attribute(int device, enum cudaDeviceAttr which); /* -1 if it will not say */
 

@@ -9,8 +9,10 @@
 static void free_table(void *context, void *table, uint64_t size_bytes)
 {
     struct card *card = context;
-    (void)card_select(card);
+    struct visit visit;
+    (void)visit_begin(&visit, card->options.device);
     card_free(card, table);
+    visit_end(&visit);
     card->managed_bytes -= size_bytes;
     budget_give(&card->budget, size_bytes);
     card->on_room(card->room_context);

@@ -31,10 +31,24 @@ static bool has_overtaken_launch(const struct gpu_filter *placed)
     return copy->in_place && copy->n_users > 1 && copy->n_writes != placed->n_launched_writes;
 }
 
-/* The lines are copied in one hold of the lock, so that the patch has no half of a write. */
-static enum readiness take_changes(struct launch *launch, struct gpu_filter *placed,
-                                   uint64_t *n_writes)
+/* With the read lock. */
+static bool take_patch(struct launch *launch, struct hold *hold)
 {
+    struct card_copy *copy = &hold->placed->tenant.copy;
+    if (!copy->dirty.any_listed)
+        return true;
+    if (!guests_begin_patch(&copy->guests))
+        return false;
+    hold->patches = dirty_lines_take_list(&copy->dirty, &launch->queue);
+    if (!hold->patches)
+        guests_end_patch(&copy->guests);
+    return hold->patches;
+}
+
+/* The lines are copied in one hold of the lock, so that the patch has no half of a write. */
+static enum readiness take_changes(struct launch *launch, struct hold *hold)
+{
+    struct gpu_filter *placed = hold->placed;
     struct card_copy *copy = &placed->tenant.copy;
     if (!copy->dirty.any_listed && !copy->in_place)
         return READY;
@@ -44,9 +58,9 @@ static enum readiness take_changes(struct launch *launch, struct gpu_filter *pla
     enum readiness readiness = READY;
     if (!copy->live)
         readiness = REFUSED;
-    else if (has_overtaken_launch(placed) || !dirty_lines_take_list(&copy->dirty, &launch->queue))
+    else if (has_overtaken_launch(placed) || !take_patch(launch, hold))
         readiness = defer(placed);
-    *n_writes = copy->n_writes;
+    hold->n_writes = copy->n_writes;
     rwlock_end_read(copy->lock);
     return readiness;
 }
@@ -64,7 +78,7 @@ static enum readiness prepare(struct launch *launch, struct gpu_filter *placed)
         return placed->readiness = REFUSED;
     }
     struct hold hold = {.placed = placed};
-    placed->readiness = take_changes(launch, placed, &hold.n_writes);
+    placed->readiness = take_changes(launch, &hold);
     if (placed->readiness == READY) {
         placed->deferred_ns = 0;
         placed->n_launched_writes = hold.n_writes;
@@ -161,6 +175,8 @@ void launch_release(struct launch *launch, struct slab_queue *done)
         struct hold hold = launch->held[--launch->n_held];
         if (card_copy_was_disturbed(&hold.placed->tenant.copy, hold.n_writes))
             discard_answers(launch, hold.placed);
+        if (hold.patches)
+            guests_end_patch(&hold.placed->tenant.copy.guests);
         card_copy_leave(&hold.placed->tenant.copy);
     }
     for (struct gpu_slab *slab; (slab = slab_queue_take(&launch->slabs));)

@@ -28,6 +28,7 @@ static inline struct gpu_slab *slab_queue_take(struct slab_queue *queue)
 struct hold {
     struct gpu_filter *placed;
     uint64_t n_writes; /* the copy's, as the launch began */
+    bool patches;      /* so the copy takes no guest */
 };
 
 struct launch {

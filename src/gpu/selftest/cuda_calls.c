@@ -106,7 +106,9 @@ enum status selftest_solve(struct gpu *gpu, const struct problem *problem, void 
     static const _Atomic bool never;
     struct card *card = gpu_card(gpu);
     struct card_queue queue;
-    enum status status = card_queue_open(&queue, card);
+    enum status status = card_select(card);
+    if (status == STATUS_OK)
+        status = card_queue_open(&queue, card);
     if (status != STATUS_OK)
         return status;
 
