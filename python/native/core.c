@@ -6,6 +6,8 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <dlpack/dlpack.h>
+
 #include "base/bytes.h"
 #include "filterd/filter.h"
 
@@ -76,6 +78,22 @@ static int to_keys(PyObject *object, void *out)
         return 0;
     *(struct filterd_keys *)out =
         (struct filterd_keys){form, data.size / (size_t)width, data.data, (size_t)width, NULL};
+    return 1;
+}
+
+/* A DLPack capsule of a dense tensor, with its width in place of a form. It is only borrowed, so
+ * the capsule keeps its name, and frees the tensor itself. */
+static int to_tensor(PyObject *capsule, void *out)
+{
+    const DLManagedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor");
+    if (!managed)
+        return 0;
+    const DLTensor *tensor = &managed->dl_tensor;
+    size_t n_items = 1;
+    for (int i = 0; i < tensor->ndim; i++)
+        n_items *= (size_t)tensor->shape[i];
+    const char *data = n_items ? (const char *)tensor->data + tensor->byte_offset : NULL;
+    *(struct filterd_keys *)out = filterd_keys_width(data, tensor->dtype.bits / 8, n_items);
     return 1;
 }
 
@@ -252,6 +270,28 @@ static PyObject *apply(PyObject *self, PyObject *args)
     RETURN_WITHOUT_GIL(filterd_filter_delete(filter_of(self), &keys, bits, &n_done), n_done);
 }
 
+static PyObject *query_on_card(PyObject *self, PyObject *args)
+{
+    int form;
+    struct filterd_keys keys, flags;
+    unsigned long stream;
+    if (!PyArg_ParseTuple(args, "iO&O&k", &form, to_tensor, &keys, to_tensor, &flags, &stream))
+        return NULL;
+    keys.form = form;
+    RETURN_WITHOUT_GIL(
+        filterd_filter_query_on_card(filter_of(self), &keys, (void *)flags.data, (void *)stream),
+        0);
+}
+
+static PyObject *digest_keys(PyObject *self, PyObject *args)
+{
+    struct filterd_keys keys;
+    uint64_t *digests;
+    if (!PyArg_ParseTuple(args, "O&O&", to_keys, &keys, to_pointer, &digests))
+        return NULL;
+    RETURN_WITHOUT_GIL(filterd_digest_keys(((struct handle *)self)->key_type, &keys, digests), 0);
+}
+
 static PyObject *query_records(PyObject *self, PyObject *args)
 {
     struct filterd_keys records;
@@ -332,11 +372,12 @@ static PyObject *describe(PyObject *self, PyObject *unused)
     (void)unused;
     struct filterd_filter_info info;
     filterd_filter_get_info(filter_of(self), &info);
-    return Py_BuildValue("iikkkdkkddkkksi", info.spec.kind, info.spec.key_type, info.key_bytes,
+    return Py_BuildValue("iikkkdkkddkkksik", info.spec.kind, info.spec.key_type, info.key_bytes,
                          info.capacity, info.n_layers, info.spec.error_rate, info.n_keys,
                          info.estimated_distinct_keys, info.fill, info.estimated_error_rate,
                          info.spec.window_ms / 1000, info.host_bytes, info.card_bytes,
-                         info.placement, filterd_filter_get_flags(filter_of(self)));
+                         info.placement, filterd_filter_get_flags(filter_of(self)),
+                         filterd_filter_get_max_keys(filter_of(self)));
 }
 
 /* It lasts as long as the process. */
@@ -345,7 +386,8 @@ static PyObject *open_engine(PyObject *module, PyObject *args)
     (void)module;
     struct filterd_engine_options options = {0};
     struct filterd_engine *engine;
-    if (!PyArg_ParseTuple(args, "i", &options.processor))
+    if (!PyArg_ParseTuple(args, "iikk", &options.processor, &options.device,
+                          &options.gpu_memory_bytes, &options.max_memory_bytes))
         return NULL;
     enum filterd_status status = filterd_engine_open(&options, &engine);
     return status == FILTERD_OK ? PyCapsule_New(engine, NULL, NULL) : outcome(status, 0);
@@ -414,6 +456,8 @@ static void handle_free(PyObject *self)
 static PyMethodDef methods[] = {METHOD(read_list, METH_VARARGS),
                                 METHOD(add_one, METH_O),
                                 METHOD(apply, METH_VARARGS),
+                                METHOD(query_on_card, METH_VARARGS),
+                                METHOD(digest_keys, METH_VARARGS),
                                 METHOD(query_records, METH_VARARGS),
                                 METHOD(add_records, METH_VARARGS),
                                 METHOD(add_groups, METH_VARARGS),
@@ -446,6 +490,7 @@ PyMODINIT_FUNC PyInit__core(void) /* NOLINT(bugprone-reserved-identifier) */
         (handle_type = PyType_FromSpec(&handle_spec)) &&
         PyModule_AddObjectRef(module, "Failure", failure_type) == 0 &&
         PyModule_AddObjectRef(module, "Handle", handle_type) == 0 &&
+        PyModule_AddIntConstant(module, "HAS_CUDA", HAS_CUDA) == 0 &&
         PyModule_AddStringConstant(module, "VERSION", FILTERD_VERSION) == 0)
         return module;
     Py_XDECREF(module);

@@ -10,7 +10,7 @@ from ._errors import (
     WriteError,
 )
 from ._interface import BaseClient, BaseFilter, GroupAnswers, Info, RecordAnswers, RecordCounts
-from ._local import LocalFilter, create
+from ._local import Engine, LocalFilter, create
 from ._local import open as open  # not in __all__, where it would hide the built-in
 from ._native import VERSION
 from ._sentinel import SentinelClient
@@ -20,6 +20,7 @@ __all__ = [
     "BaseClient",
     "BaseFilter",
     "Client",
+    "Engine",
     "Error",
     "Filter",
     "FilterLostError",

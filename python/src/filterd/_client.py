@@ -246,7 +246,7 @@ class Filter(BaseFilter):
 
 def _parse_info(reply: Any) -> Info:
     fields = reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
-    fields.setdefault(b"window_norenew", 0)  # a daemon of 0.1.0 lacks it
+    fields = {b"window_norenew": 0, b"max_keys": 0} | fields  # a daemon of 0.1.0 lacks them
     return Info(**{name: parse(fields[name.encode()]) for name, parse in _INFO_PARSERS.items()})
 
 

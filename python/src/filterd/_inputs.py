@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._packed import Fixed, Packed, Varied, Views, join
+from ._tensors import on_card
 
 Key = str | bytes | bytearray | int | np.integer[Any] | UUID
 Keys = Iterable[Any]
@@ -55,10 +56,14 @@ def plain(keys: Keys) -> Any:
         return keys
     if polars and isinstance(keys, polars.Series):
         return _from_polars(polars, keys)
+    if card := on_card(keys):
+        return card.read()
     values: Any = getattr(keys, "array", keys)  # of a pandas series or index
     if arrow and hasattr(values, "__arrow_array__"):
         return values.__arrow_array__()
     if not hasattr(keys, "__array__"):
+        if hasattr(keys, "__dlpack__"):
+            raise TypeError("pass this through the from_dlpack of PyTorch, CuPy or NumPy first")
         return list(keys)
     found = np.asanyarray(keys)
     if isinstance(found, np.ma.MaskedArray) and np.any(found.mask):

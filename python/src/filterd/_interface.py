@@ -13,9 +13,11 @@ from ._errors import Error, FilterReplacedError
 from ._inputs import Column, Key, Keys, is_single, plain, read
 from ._key_types import format_of, pack, pack_records
 from ._packed import Argument, Bools, Indices, Packed, join
+from ._tensors import Tensor, on_card
 
 Command = Literal["FD.MEXISTS", "FD.MADD", "FD.MDEL"]
 Result = TypeVar("Result")
+TensorT = TypeVar("TensorT", bound=Tensor)
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Info:
     passed_share: float
     read_only: bool
     window_norenew: bool = False
+    max_keys: int = 0
 
 
 class GroupAnswers(NamedTuple):
@@ -84,24 +87,36 @@ class BaseFilter(ABC):
     @overload
     def contains(self, keys: Key) -> bool: ...
     @overload
+    def contains(self, keys: NDArray[Any]) -> Bools: ...
+    @overload
+    def contains(self, keys: TensorT) -> TensorT: ...
+    @overload
     def contains(self, keys: Keys) -> Bools: ...
-    def contains(self, keys: Key | Keys) -> Any:
+    def contains(self, keys: Any) -> Any:
         """Whether each key may be present. False proves that it is absent."""
         return self._answer("FD.MEXISTS", keys)
 
     @overload
     def add(self, keys: Key) -> bool: ...
     @overload
+    def add(self, keys: NDArray[Any]) -> Bools: ...
+    @overload
+    def add(self, keys: TensorT) -> TensorT: ...
+    @overload
     def add(self, keys: Keys) -> Bools: ...
-    def add(self, keys: Key | Keys) -> Any:
+    def add(self, keys: Any) -> Any:
         """Adds the keys in order, and says which were new."""
         return self._answer("FD.MADD", keys)
 
     @overload
     def delete(self, keys: Key) -> bool: ...
     @overload
+    def delete(self, keys: NDArray[Any]) -> Bools: ...
+    @overload
+    def delete(self, keys: TensorT) -> TensorT: ...
+    @overload
     def delete(self, keys: Keys) -> Bools: ...
-    def delete(self, keys: Key | Keys) -> Any:
+    def delete(self, keys: Any) -> Any:
         """Removes a copy of each key from a cuckoo filter, and says which were found."""
         return self._answer("FD.MDEL", keys)
 
@@ -140,7 +155,8 @@ class BaseFilter(ABC):
     def _answer(self, command: Command, keys: Any) -> Any:
         if is_single(keys):
             return self._apply_one(command, keys)
-        return self._with_packed(keys, partial(self._apply, command))
+        answers = self._with_packed(keys, partial(self._apply, command))
+        return card.answer(answers) if (card := on_card(keys)) else answers
 
     def _apply_one(self, command: Command, key: Key) -> bool:
         return bool(self._with_packed([key], partial(self._apply, command))[0])

@@ -4,13 +4,14 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _native
 from ._errors import Error
-from ._inputs import Column, is_single, plain
+from ._inputs import Column, Keys, is_single, plain, read
 from ._interface import (
     BaseFilter,
     Command,
@@ -34,9 +35,20 @@ from ._packed import (
     unpack_bits,
     wire_offsets,
 )
+from ._tensors import CardKeys, on_card
 
-Engine = Literal["auto", "cpu", "gpu"]
+Processor = Literal["auto", "cpu", "gpu"]
 FilePath = str | os.PathLike[str]
+
+
+class Engine(NamedTuple):
+    """Filters that name equal engines share one, and its limits. A limit of 0 is the default."""
+
+    processor: Processor = "auto"
+    device: int = 0
+    gpu_memory_bytes: int = 0
+    max_memory_bytes: int = 0
+
 
 # As in include/filterd/filter.h.
 _ENGINES, _KINDS = ("auto", "cpu", "gpu"), ("bloom", "cuckoo")
@@ -57,8 +69,8 @@ class LocalFilter(_Handle, BaseFilter):  # type: ignore[misc]
     _file: tuple[str, tuple[int, ...]] | None  # the path and stamp of one that is read-only
 
     def info(self) -> Info:
-        kind, _, *middle, flags = self._c_describe()
-        last: list[Any] = [0.0, self._file is not None, bool(flags)]
+        kind, _, *middle, flags, max_keys = self._c_describe()
+        last: list[Any] = [0.0, self._file is not None, bool(flags), max_keys]
         return Info(_KINDS[kind], self._key_type, *middle, *last)
 
     def clear(self) -> None:
@@ -76,6 +88,27 @@ class LocalFilter(_Handle, BaseFilter):  # type: ignore[misc]
             with translating():
                 self._c_merge(source)
 
+    def digests(self, keys: Keys) -> NDArray[np.uint64]:
+        """Each key's XXH3-64 digest, for contains_digests()."""
+        parts, _ = self._pack(read(keys))
+        digests = np.empty(sum(map(len, parts)), np.uint64)
+        for place, some in _slices(parts, _SLICE_KEYS):
+            with translating():
+                self._c_digest_keys(some, digests[place])
+        return digests
+
+    def contains_digests(self, digests: Any) -> Any:
+        """As contains(), for an array or a tensor of 64-bit digests."""
+        card = on_card(digests)
+        found = card or np.asarray(digests)
+        if str(found.dtype) not in ("int64", "uint64"):
+            raise TypeError(f"digests must be an array of int64 or uint64, not {found.dtype}")
+        if card and core.HAS_CUDA:
+            return self._ask_card(card, _native.DIGESTS)
+        parts = [Digests(part.data, 8) for part in read(digests).parts]
+        answers = self._apply("FD.MEXISTS", parts, "")
+        return card.answer(answers) if card else answers
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self._file:
             return _reopen, (*self._file, self._engine)
@@ -88,11 +121,25 @@ class LocalFilter(_Handle, BaseFilter):  # type: ignore[misc]
             return was_new
         if is_single(keys):
             return keys in self if command == "FD.MEXISTS" else self._apply_one(command, keys)
+        if card := on_card(keys):
+            fits = card.has_integers and self._key_type == "int"
+            if fits and command == "FD.MEXISTS" and core.HAS_CUDA:
+                return self._ask_card(card, _native.WIDTH)
+            return BaseFilter._answer(self, command, keys)
         keys = plain(keys)
         if isinstance(keys, list) and self._c_read_list(keys, words := np.empty(len(keys), "u8")):
             form = Digests if self._key_type == "text" else Fixed
             return self._apply(command, [form(words.view(np.uint8), 8)], self._key_type)
         return BaseFilter._answer(self, command, keys)
+
+    def _ask_card(self, card: CardKeys, form: int) -> Any:
+        """All of it is on the framework's stream, so its allocator need know nothing of ours."""
+        with card.selected():
+            words, flags = card.words(), card.new_flags()
+            capsules = [each.__dlpack__(stream=-1) for each in (words, flags)]
+            with translating():
+                self._c_query_on_card(form, *capsules, card.stream())
+        return flags
 
     def _pack(self, column: Column) -> tuple[Sequence[Packed], str]:
         if column.form == "str" and column.parts and self._key_type in ("hex", "int"):
@@ -158,7 +205,7 @@ def create(
     scaling: bool = True,
     window_seconds: int = 0,
     renew: bool = True,
-    engine: Engine = "auto",
+    engine: Processor | Engine = "auto",
 ) -> LocalFilter:
     """Makes an empty filter in this process. The arguments are those of Client.reserve."""
     window_ms = min(1000 * whole_number("window_seconds", window_seconds), 2**63)
@@ -167,7 +214,9 @@ def create(
     return _make(engine, None, not renew, kind_number, type_number, *spec)
 
 
-def open(path: FilePath, *, read_only: bool = False, engine: Engine = "auto") -> LocalFilter:
+def open(
+    path: FilePath, *, read_only: bool = False, engine: Processor | Engine = "auto"
+) -> LocalFilter:
     """Reads a file from save(), `filterd build` or `filterd pull`. Only save() changes a file."""
     stamp = _stamp(path)
     opened = _make(engine, os.fsencode(path), read_only)
@@ -175,8 +224,9 @@ def open(path: FilePath, *, read_only: bool = False, engine: Engine = "auto") ->
     return opened
 
 
-def _make(engine: Engine, *arguments: Any) -> LocalFilter:
+def _make(engine: Processor | Engine, *arguments: Any) -> LocalFilter:
     _native.require("a filter in this process")
+    engine = engine if isinstance(engine, Engine) else Engine(engine)
     with translating():
         made = LocalFilter(_open_engine(engine), *arguments)
     made._engine, made._file = engine, None
@@ -187,7 +237,9 @@ def _make(engine: Engine, *arguments: Any) -> LocalFilter:
 def _open_engine(engine: Engine) -> object:
     """A forked child needs its own. Of two threads that race here, both get the first."""
     if engine not in _engines:
-        _engines.setdefault(engine, core.open_engine(_choice("engine", engine, _ENGINES)))
+        numbers = map(whole_number, engine._fields[1:], engine[1:])
+        opened = core.open_engine(_choice("engine", engine.processor, _ENGINES), *numbers)
+        _engines.setdefault(engine, opened)
     return _engines[engine]
 
 

@@ -17,7 +17,7 @@ VERSION = "0.1.0"
 core: Any = import_module("filterd_native._core") if find_spec("filterd_native") else None
 
 # As in include/filterd/.
-_WIDTH, _DIGESTS, _TEXTS = 0, 2, 3
+WIDTH, DIGESTS, TEXTS = 0, 2, 3
 _KEY_TYPES, _WORDS_BASE = ("text", "hex", "int"), 0x100
 
 NativeKeys = tuple[int, NDArray[Any], int]
@@ -47,7 +47,7 @@ def key_type_name(number: int) -> str:
 def native_keys(keys: Packed, start: int, end: int) -> NativeKeys:
     """Fixed keys are binary, and the others text. The result points into `keys`."""
     if isinstance(keys, Fixed):
-        form = _DIGESTS if isinstance(keys, Digests) else _WIDTH
+        form = DIGESTS if isinstance(keys, Digests) else WIDTH
         return form, keys.cut(start, end).data, keys.width
     texts = np.empty((end - start, 2), np.uintp)
     if isinstance(keys, Views):
@@ -57,7 +57,7 @@ def native_keys(keys: Packed, start: int, end: int) -> NativeKeys:
     else:
         offsets = keys.offsets[start : end + 1]
         core.point_at_offsets(texts, offsets, offsets.itemsize, keys.buffer)
-    return _TEXTS, texts, 2 * texts.itemsize
+    return TEXTS, texts, 2 * texts.itemsize
 
 
 def cut_records(records: Packed, key_type: str) -> tuple[NDArray[np.uint64], Indices]:

@@ -69,6 +69,7 @@ class ShardedFilter(BaseFilter):
             passed_share=sum(part.passed_share for part in parts) / len(parts),
             read_only=any(part.read_only for part in parts),
             window_norenew=parts[0].window_norenew,
+            max_keys=sum(part.max_keys for part in parts),
         )
 
     def clear(self) -> None:
