@@ -76,9 +76,9 @@ FILTERD_API enum filterd_status filterd_client_delete(struct filterd_client *cli
                                                       const struct filterd_keys *keys,
                                                       uint8_t *removed, size_t *n_applied);
 
-/* Records, such as paragraphs, come from filterd_keys_offsets(), and the server cuts each into keys
- * by the filter's type, such as "words:13". counts[2 * i] gets how many keys of record i are
- * present, and counts[2 * i + 1] how many it has. */
+/* Records, such as paragraphs or reads, come from filterd_keys_offsets(), and the server cuts each
+ * into keys by the filter's type, such as "words:13" or "kmers:31". counts[2 * i] gets how many
+ * keys of record i are present, and counts[2 * i + 1] how many it has. */
 FILTERD_API enum filterd_status filterd_client_query_records(struct filterd_client *client,
                                                              const char *filter,
                                                              const struct filterd_keys *records,

@@ -134,7 +134,8 @@ FILTERD_API enum filterd_status filterd_filter_query_records(struct filterd_filt
 
 /* In order, and each in one step: counts as above, and adds the record if at most `max_seen` (0 to
  * 1) of its keys are present. `added` is a bitmap. *n_applied says how many records were judged,
- * also on failure, and the other outputs are valid for those. Each may be NULL. */
+ * also on failure, and the other outputs are valid for those. Each may be NULL. With a `max_seen`
+ * of 1, a record of over 4 MiB of bases is added piece by piece, and a failure may leave some. */
 FILTERD_API enum filterd_status filterd_filter_add_records(struct filterd_filter *filter,
                                                            const struct filterd_keys *records,
                                                            double max_seen, uint8_t *added,

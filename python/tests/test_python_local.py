@@ -61,6 +61,23 @@ def test_records_answer_as_on_a_daemon(client):
         filterd.create(10, 0.1).count_records([])
 
 
+def test_bases_answer_as_on_a_daemon_however_the_cores_share_them(client, tmp_path):
+    genome = np.frombuffer(b"ACGT", "u1")[
+        np.random.default_rng(6).integers(0, 4, 500_000)
+    ].tobytes()
+    ours = filterd.create(3e5, 1e-3, key_type="kmers:31")
+    theirs = client.reserve("f", 3e5, 1e-3, key_type="kmers:31")
+    assert same(ours.add_records([genome[:250_000]]), theirs.add_records([genome[:250_000]]))
+    reads = [genome[at : at + 150] for at in range(0, len(genome), 499)]
+    pieces = [genome[: 2 * 65536 + more] for more in (-1, 0, 1, 29, 30, 31)]
+    records = [*reads, genome, b"", *pieces, *reads, genome[200_000:]]
+    expected = theirs.count_records(records)
+    assert expected.keys.tolist() == [max(len(record) - 30, 0) for record in records]
+    assert same(ours.count_records(records), expected)
+    ours.save(tmp_path / "f")
+    assert filterd.open(tmp_path / "f").info().key_type == "kmers:31"
+
+
 def test_a_large_call_is_answered_in_order():
     numbers = np.random.default_rng(5).integers(0, 2_000_000, 1_100_000)
     is_first = np.zeros(len(numbers), bool)
@@ -129,7 +146,10 @@ def test_a_read_only_filter_takes_no_writes_and_is_pickled_as_its_path(tmp_path)
 @pytest.mark.parametrize(
     "settings",
     [{"capacity": -1}, {"capacity": 0}, {"capacity": 1.5}, {"error_rate": 1}, {"kind": "xor"}]
-    + [{"key_type": name} for name in ("words", "words:0", "words:65", "float")]
+    + [
+        {"key_type": name}
+        for name in ("words", "words:0", "words:65", "words:287", "kmers:33", "float")
+    ]
     + [{"window_seconds": 2**62}, {"engine": "tpu"}],
 )
 def test_a_bad_setting_is_refused(settings):

@@ -265,6 +265,18 @@ def test_records_are_judged_as_on_one_daemon_and_receipts_outlast_a_cut_add(
         assert np.array_equal(sharded.add_records(texts, 0.5, range(500)).added, expected.added)
 
 
+def test_long_records_of_bases_are_cut_in_pieces_and_lose_no_kmer(cluster, client, monkeypatch):
+    pytest.importorskip("filterd_native", reason="this build has no Python extension")
+    monkeypatch.setattr("filterd.ray._sharded._SLICE_RECORD_BYTES", 1000)
+    rng = random.Random(7)
+    bases = ["".join(rng.choices("ACGT", k=size)) for size in (150, 3010, 0, 1000, 2500, 20)]
+    sharded, whole = (c.reserve("bases", 1e4, 1e-9, key_type="kmers:31") for c in (cluster, client))
+    for records, share in [(bases[:3], 1), (bases[1:4], 0.5)]:
+        expected = whole.add_records(records, share)
+        assert np.array_equal(sharded.add_records(records, share), expected)
+    assert np.array_equal(sharded.count_records(bases), whole.count_records(bases))
+
+
 def test_a_filter_is_made_on_all_shards_or_none(cluster):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ImportError, match="filterd-native"):
         patch.setattr("filterd._native.core", None)

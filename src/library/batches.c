@@ -38,10 +38,7 @@ static enum status take_keys(const struct filterd_keys *keys, struct keys *out)
 static enum status take_records(const struct filterd_keys *records, struct keys *out)
 {
     enum status status = take_keys(records, out);
-    uint64_t size_bytes = status == STATUS_OK ? out->n_keys * out->width_bytes : 0;
-    for (size_t i = 0; status == STATUS_OK && out->form == KEYS_TEXT && i < out->n_keys; i++)
-        size_bytes += out->items[i].size;
-    if (size_bytes > UINT32_MAX)
+    if (status == STATUS_OK && keys_size_bytes(out) > UINT32_MAX)
         return fail_with(STATUS_INVALID, "the records of one call must have under 4 GiB");
     return status;
 }
@@ -62,20 +59,23 @@ static enum status read_for(struct filterd_filter *filter, const struct keys *ke
     if (keys->n_keys > lazy_file_max_keys(filter->file))
         return handles_read_all(filter);
     struct key_format format = entry_key_format(filter->entry);
-    struct buffer digests = {0};
     enum status status = are_records ? keys_check_records(keys, format) : keys_check(keys, &format);
-    for (size_t i = 0; status == STATUS_OK && are_records && i < keys->n_keys; i++)
-        status = record_append_digests(format, keys_item(keys, i), &digests);
-    if (status == STATUS_OK && !are_records) {
-        if (buffer_extend(&digests, keys->n_keys * sizeof(uint64_t)))
-            keys_digest(keys, format, 0, keys->n_keys, (uint64_t *)digests.data);
-        else
-            status = fail_no_memory();
+    if (status != STATUS_OK)
+        return status;
+    /* One key too many makes it read everything, so records are cut no further. */
+    size_t room = are_records ? lazy_file_max_keys(filter->file) + 1 : keys->n_keys, n_keys = 0;
+    uint64_t *digests = malloc(room * sizeof *digests);
+    if (!digests)
+        return fail_no_memory();
+    if (!are_records)
+        keys_digest(keys, format, 0, n_keys = room, digests);
+    for (size_t i = 0; i < keys->n_keys && n_keys < room; i++) {
+        struct record_cut cut;
+        record_cut_start(&cut, format, keys_item(keys, i));
+        n_keys += record_cut_next(&cut, digests + n_keys, room - n_keys);
     }
-    if (status == STATUS_OK)
-        status = lazy_file_read(filter->file, &filter->entry->lock, (uint64_t *)digests.data,
-                                digests.size / sizeof(uint64_t));
-    buffer_free(&digests);
+    status = lazy_file_read(filter->file, &filter->entry->lock, digests, n_keys);
+    free(digests);
     return status;
 }
 
@@ -89,7 +89,8 @@ static enum filterd_status query(struct filterd_filter *filter, const struct fil
     if (status == STATUS_OK)
         status = read_for(filter, &own, are_records);
     if (status == STATUS_OK)
-        status = cores_query(filter->entry, &own, are_records, answers);
+        status = are_records ? cores_query_records(filter->entry, &own, answers)
+                             : cores_query(filter->entry, &own, answers);
     return handles_end_use(filter, status);
 }
 

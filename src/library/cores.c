@@ -12,7 +12,8 @@
 
 enum {
     MIN_SHARE_KEYS = 16384, /* fewer do not repay waking a thread */
-    MIN_SHARE_RECORDS = 128,
+    MIN_SHARE_BYTES = 64 * 1024,
+    MAX_SHARE_BYTES = 4 * 1024 * 1024,
     ROUND_ADDS = 128, /* under one hold of the lock: some milliseconds */
 };
 
@@ -34,44 +35,102 @@ static struct keys keys_part(const struct keys *keys, size_t first, size_t max_k
 static struct query {
     struct entry *entry;
     const struct keys *keys;
-    bool are_records;
-    uint8_t *answers;
-    size_t share;
+    void *answers;
+    size_t share; /* keys, or bytes of records */
     atomic_bool failed;
+    pthread_mutex_t mutex; /* for the rest, and for the counts of a record that is in pieces */
+    size_t next_record, next_byte;
 } crew_query; /* of whoever has hired the crew */
 
-static enum status query_part(const struct query *query, size_t first, size_t max_keys)
+/* False says to ask on one core. After a failure, its error then counts keys from the first. */
+static bool share_out(const struct query *query, size_t n_threads, size_t n_tasks,
+                      void (*run)(unsigned task))
 {
-    struct access access = {.engine = query->entry->engine};
-    struct keys part = keys_part(query->keys, first, max_keys);
-    return query->are_records
-               ? engine_query_records(&access, query->entry, &part, NULL,
-                                      query->answers + first * GROUP_PAIR_BYTES)
-               : engine_query(&access, query->entry, &part, query->answers + first / 8);
+    if (n_threads < 2 || !crew_hire((unsigned)n_threads))
+        return false;
+    crew_query = *query;
+    crew_query.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    crew_run((unsigned)n_tasks, run);
+    bool failed = crew_query.failed;
+    crew_dismiss();
+    return !failed;
 }
 
 static void query_share(unsigned task)
 {
-    if (query_part(&crew_query, task * crew_query.share, crew_query.share) != STATUS_OK)
-        crew_query.failed = true;
+    struct query *query = &crew_query;
+    struct access access = {.engine = query->entry->engine};
+    size_t first = task * query->share;
+    struct keys part = keys_part(query->keys, first, query->share);
+    if (engine_query(&access, query->entry, &part, (uint8_t *)query->answers + first / 8) !=
+        STATUS_OK)
+        query->failed = true;
 }
 
-enum status cores_query(struct entry *entry, const struct keys *keys, bool are_records,
-                        void *answers)
+enum status cores_query(struct entry *entry, const struct keys *keys, uint8_t *present)
 {
-    size_t share = round_up(divide_up(keys->n_keys, CREW_MAX_TASKS), 8);
-    share = max_u64(share, are_records ? MIN_SHARE_RECORDS : MIN_SHARE_KEYS);
-    struct query query = {entry, keys, are_records, answers, .share = share};
-    size_t n_threads = min_u64(entry->engine->n_cores, keys->n_keys / share);
-    if (n_threads > 1 && crew_hire((unsigned)n_threads)) {
-        crew_query = query;
-        crew_run((unsigned)divide_up(keys->n_keys, share), query_share);
-        bool failed = crew_query.failed;
-        crew_dismiss();
-        if (!failed) /* or else once more, so that the error counts keys from the first */
-            return STATUS_OK;
+    size_t share = max_u64(round_up(divide_up(keys->n_keys, CREW_MAX_TASKS), 8), MIN_SHARE_KEYS);
+    if (share_out(&(struct query){entry, keys, present, .share = share},
+                  min_u64(entry->engine->n_cores, keys->n_keys / share),
+                  divide_up(keys->n_keys, share), query_share))
+        return STATUS_OK;
+    return engine_query(&(struct access){.engine = entry->engine}, entry, keys, present);
+}
+
+/* The next whole records, or else a piece of a long one, which overlaps the next by a window less
+ * one base. Words cannot be cut from the middle. */
+static struct keys take_records(struct query *query, struct key_format format, bool *is_piece)
+{
+    size_t first = query->next_record, from = query->next_byte, size = 0;
+    for (; query->next_record < query->keys->n_keys && size < query->share; query->next_record++) {
+        struct bytes record = keys_item(query->keys, query->next_record);
+        if (format.type == KEY_KMERS && record.size > query->share) {
+            if (query->next_record > first)
+                break;
+            *is_piece = true;
+            size = min_u64(record.size - from, query->share + format.span - 1);
+            query->next_byte = from + size < record.size ? from + query->share : 0;
+            query->next_record += query->next_byte == 0;
+            return (struct keys){KEYS_WIDTH, 1, .data = record.data + from, .width_bytes = size};
+        }
+        size += record.size;
     }
-    return query_part(&query, 0, keys->n_keys);
+    return keys_part(query->keys, first, query->next_record - first);
+}
+
+static void query_records(unsigned task __attribute__((unused)))
+{
+    struct query *query = &crew_query;
+    struct access access = {.engine = query->entry->engine};
+    struct key_format format = entry_key_format(query->entry);
+    pthread_mutex_lock(&query->mutex);
+    while (query->next_record < query->keys->n_keys && !query->failed) {
+        uint32_t *counts = (uint32_t *)query->answers + 2 * query->next_record, own[2] = {0};
+        if (query->next_byte == 0)
+            counts[0] = counts[1] = 0;
+        bool is_piece = false;
+        struct keys part = take_records(query, format, &is_piece);
+        pthread_mutex_unlock(&query->mutex);
+        if (engine_query_records(&access, query->entry, &part, NULL, is_piece ? own : counts) !=
+            STATUS_OK)
+            query->failed = true;
+        pthread_mutex_lock(&query->mutex);
+        counts[0] += own[0];
+        counts[1] += own[1];
+    }
+    pthread_mutex_unlock(&query->mutex);
+}
+
+enum status cores_query_records(struct entry *entry, const struct keys *records, uint32_t *counts)
+{
+    size_t size = keys_size_bytes(records);
+    size_t share = min_u64(max_u64(size / CREW_MAX_TASKS, MIN_SHARE_BYTES), MAX_SHARE_BYTES);
+    size_t n_threads = min_u64(min_u64(entry->engine->n_cores, CREW_MAX_TASKS), size / share);
+    if (share_out(&(struct query){entry, records, counts, .share = share}, n_threads, n_threads,
+                  query_records))
+        return STATUS_OK;
+    return engine_query_records(&(struct access){.engine = entry->engine}, entry, records, NULL,
+                                counts);
 }
 
 /* ---- Adds ---- */

@@ -5,9 +5,9 @@
 
 #include "engine/access.h"
 
-/* As engine_query(), or with `are_records` as engine_query_records(). */
-enum status cores_query(struct entry *entry, const struct keys *keys, bool are_records,
-                        void *answers);
+/* As engine_query() and engine_query_records(). */
+enum status cores_query(struct entry *entry, const struct keys *keys, uint8_t *present);
+enum status cores_query_records(struct entry *entry, const struct keys *records, uint32_t *counts);
 
 /* As engine_add() with ADD_ALWAYS. */
 enum status cores_add(struct entry *entry, const struct keys *keys, uint8_t *was_new,

@@ -1,12 +1,12 @@
 /* fuzz_records.c: the parts of the input are a script, offsets, text and receipts. The script's
- * first byte is N of words:N, and each other picks an argument of FD.MADD. What parses as RECORDS
- * is added and looked up, and the counts must be those of the plain cut. */
+ * first byte picks words:N or kmers:K, and each other an argument of FD.MADD. What parses as
+ * RECORDS is added and looked up, and the counts must be those of the plain cut. */
 #include <stdlib.h>
 
 #include "base/bitmap.h"
 #include "engine/entry.h"
 #include "engine/write/records.h"
-#include "filter/keys/records.h"
+#include "filter/keys/kmers.h"
 #include "server/command.h"
 #include "support.h"
 
@@ -31,14 +31,15 @@ static void check_counts(struct access *access, struct entry *entry, const struc
     free(after);
 }
 
-static void add_and_check(const struct packed_request *request, uint32_t span, size_t max_keys)
+static void add_and_check(const struct packed_request *request, struct key_format format,
+                          size_t max_keys)
 {
     static struct engine *engine;
     if (!engine)
         assert(engine_open(&(struct engine_options){.choice = ENGINE_CPU}, &engine) == STATUS_OK);
     struct access access = {.engine = engine};
     struct filter_spec spec = {.kind = FILTER_BLOOM,
-                               .key_format = {KEY_WORDS, .span = span},
+                               .key_format = format,
                                .capacity = 100,
                                .error_rate = 0.01,
                                .expansion = 2};
@@ -77,7 +78,10 @@ static void run_script(const struct bytes parts[N_PARTS])
     size_t size_bytes = 0;
     for (size_t i = 0; i < request.keys.n_keys; i++)
         size_bytes += keys_item(&request.keys, i).size;
-    add_and_check(&request, 1 + script[0] % KEY_MAX_SPAN, record_max_keys(size_bytes));
+    struct key_format format = script[0] < 128
+                                   ? key_format_of(KEY_WORDS, 1 + script[0] % KEY_MAX_SPAN)
+                                   : key_format_of(KEY_KMERS, 1 + script[0] % KMER_MAX_SPAN);
+    add_and_check(&request, format, record_max_keys(size_bytes));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

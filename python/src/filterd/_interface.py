@@ -243,7 +243,7 @@ class BaseClient(ABC, Generic[FilterT]):
     ) -> FilterT:
         """Makes a filter. With `exist_ok`, one of the same kind, type, rate and window will do.
 
-        `key_type` is "text", "hex", "int", or "words:N" for the runs of N words in records.
+        `key_type` is "text", "hex", "int", or for records "words:N" or "kmers:K".
         A window counts from a key's last add, or from its first if `renew` is false.
         """
         capacity = whole_number("the capacity", capacity)

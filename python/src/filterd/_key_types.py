@@ -21,7 +21,7 @@ _SURE_HEX_DIGITS = 16
 
 
 def has_records(key_type: str) -> bool:
-    return key_type.lower().startswith("words:")
+    return key_type.lower().startswith(("words:", "kmers:"))
 
 
 def pack(column: Column, key_type: str, key_bytes: int) -> Sequence[Packed]:

@@ -18,7 +18,7 @@ core: Any = import_module("filterd_native._core") if find_spec("filterd_native")
 
 # As in include/filterd/.
 WIDTH, DIGESTS, TEXTS = 0, 2, 3
-_KEY_TYPES, _WORDS_BASE = ("text", "hex", "int"), 0x100
+_KEY_TYPES, _RECORD_BASES = ("text", "hex", "int"), {"kmers": 0x200, "words": 0x100}
 
 NativeKeys = tuple[int, NDArray[Any], int]
 
@@ -33,15 +33,18 @@ def require(purpose: str) -> None:
 
 def key_type_number(name: str) -> int:
     word, _, span = name.lower().partition(":")
-    if word == "words" and span.isdecimal() and len(span) < 4:
-        return _WORDS_BASE + int(span)
+    if word in _RECORD_BASES and span.isdecimal() and len(span) < 3:
+        return _RECORD_BASES[word] + int(span)
     if name.lower() not in _KEY_TYPES:
-        raise ValueError(f"the key type must be text, hex, int or words:N, not {name!r}")
+        raise ValueError(f"the key type must be text, hex, int, words:N or kmers:K, not {name!r}")
     return _KEY_TYPES.index(word)
 
 
 def key_type_name(number: int) -> str:
-    return f"words:{number - _WORDS_BASE}" if number > _WORDS_BASE else _KEY_TYPES[number]
+    for word, base in _RECORD_BASES.items():
+        if number > base:
+            return f"{word}:{number - base}"
+    return _KEY_TYPES[number]
 
 
 def native_keys(keys: Packed, start: int, end: int) -> NativeKeys:

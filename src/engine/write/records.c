@@ -7,13 +7,23 @@
 #include "filter/groups.h"
 #include "filter/keys/records.h"
 
-enum { MAX_SLICE_RECORDS = 4096 };
+enum {
+    MAX_SLICE_RECORDS = 4096,
+    PIECE_KEYS = 1024, /* small groups are what the crew can share */
+};
 
 struct slice {
     size_t n_records;
     struct buffer digests;
     uint32_t offsets[MAX_SLICE_RECORDS + 1];
 };
+
+/* A chromosome cannot go in as one step. Without a condition, no verdict rests on that. */
+static bool goes_in_pieces(const struct record_add *add, struct key_format format, size_t index)
+{
+    return format.type == KEY_KMERS && add->max_seen_share == 1 &&
+           keys_item(add->records, index).size > GROUP_MAX_ADDED_KEYS;
+}
 
 static bool has_too_many_keys(struct key_format format, struct bytes record)
 {
@@ -29,14 +39,15 @@ static bool has_too_many_keys(struct key_format format, struct bytes record)
     return n_keys > GROUP_MAX_ADDED_KEYS;
 }
 
-static enum status check_records(const struct keys *records, struct key_format format)
+static enum status check_records(const struct record_add *add, struct key_format format)
 {
+    const struct keys *records = add->records;
     enum status status = keys_check_records(records, format);
     for (size_t i = 0; status == STATUS_OK && i < records->n_keys; i++)
-        if (has_too_many_keys(format, keys_item(records, i)))
-            status = fail_with(STATUS_INVALID,
-                               "a record to add may have %d keys, and record %zu has more",
-                               GROUP_MAX_ADDED_KEYS, i);
+        if (!goes_in_pieces(add, format, i) && has_too_many_keys(format, keys_item(records, i)))
+            status = fail_with(
+                STATUS_INVALID, "a record to add%s may have %d keys, and record %zu has more",
+                format.type == KEY_KMERS ? " with a share under 1" : "", GROUP_MAX_ADDED_KEYS, i);
     return status;
 }
 
@@ -45,7 +56,8 @@ static enum status cut_slice(const struct record_add *add, struct key_format for
 {
     size_t n_left = min_u64(add->records->n_keys - add->n_applied, MAX_SLICE_RECORDS);
     slice->n_records = slice->digests.size = slice->offsets[0] = 0;
-    while (slice->n_records < n_left && slice->offsets[slice->n_records] < GROUPS_AMPLE_KEYS) {
+    while (slice->n_records < n_left && slice->offsets[slice->n_records] < GROUPS_AMPLE_KEYS &&
+           !goes_in_pieces(add, format, add->n_applied + slice->n_records)) {
         struct bytes record = keys_item(add->records, add->n_applied + slice->n_records);
         enum status status = record_append_digests(format, record, &slice->digests);
         if (status != STATUS_OK)
@@ -76,19 +88,49 @@ static enum status add_slice(struct access *access, struct entry *entry, struct 
     return status;
 }
 
+static enum status add_pieces(struct access *access, struct entry *entry, struct record_add *add,
+                              struct key_format format, struct slice *slice)
+{
+    slice->digests.size = slice->offsets[0] = 0;
+    if (!buffer_reserve(&slice->digests, GROUPS_AMPLE_KEYS * sizeof(uint64_t)))
+        return STATUS_NO_MEMORY;
+    struct record_cut cut;
+    record_cut_start(&cut, format, keys_item(add->records, add->n_applied));
+    uint32_t total[2] = {0}, counts[GROUPS_AMPLE_KEYS / PIECE_KEYS][2];
+    while (cut.rest.size > 0) {
+        size_t n_keys = record_cut_next(&cut, (uint64_t *)slice->digests.data, GROUPS_AMPLE_KEYS);
+        slice->digests.size = n_keys * sizeof(uint64_t);
+        slice->n_records = divide_up(n_keys, PIECE_KEYS);
+        for (size_t i = 1; i <= slice->n_records; i++)
+            slice->offsets[i] = (uint32_t)min_u64(i * PIECE_KEYS, n_keys);
+        struct record_add pieces = {
+            .max_seen_share = 1, .added = (uint8_t[COUNT_OF(counts) / 8]){0}, .counts = counts};
+        enum status status = add_slice(access, entry, &pieces, slice);
+        if (status != STATUS_OK)
+            return status;
+        for (size_t i = 0; i < pieces.n_applied; i++)
+            total[0] += counts[i][0];
+        total[1] += (uint32_t)n_keys;
+    }
+    memcpy((char *)add->counts + add->n_applied * GROUP_PAIR_BYTES, total, sizeof total);
+    bitmap_put(add->added, add->n_applied++, true);
+    return STATUS_OK;
+}
+
 enum status engine_add_records(struct access *access, struct entry *entry, struct record_add *add)
 {
     struct key_format format = entry_key_format(entry);
     add->n_applied = 0;
-    enum status status = check_records(add->records, format);
+    enum status status = check_records(add, format);
     if (status != STATUS_OK)
         return status;
     memset(add->added, 0, bitmap_bytes(add->records->n_keys));
     struct slice slice;
     slice.digests = (struct buffer){.budget = add->budget};
     do { /* even with no records, a filter that takes no writes says so */
-        status = cut_slice(add, format, &slice);
-        if (status == STATUS_OK)
+        if (add->records->n_keys > 0 && goes_in_pieces(add, format, add->n_applied))
+            status = add_pieces(access, entry, add, format, &slice);
+        else if ((status = cut_slice(add, format, &slice)) == STATUS_OK)
             status = add_slice(access, entry, add, &slice);
     } while (status == STATUS_OK && add->n_applied < add->records->n_keys);
     buffer_free(&slice.digests);

@@ -14,5 +14,8 @@ struct record_add {
     size_t n_applied;
 };
 
-/* As engine_add_groups(), with a group for each record. They are cut while no lock is held. */
+/* As engine_add_groups(), with a group for each record. They are cut while no lock is held.
+ *
+ * With a share of 1, bases that are too many for a group go in piece by piece, with no receipt.
+ * Their hits include what earlier pieces brought, and a failure leaves those pieces in. */
 enum status engine_add_records(struct access *access, struct entry *entry, struct record_add *add);

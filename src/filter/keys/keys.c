@@ -340,6 +340,16 @@ struct bytes keys_item(const struct keys *keys, size_t i)
     return (struct bytes){size ? keys->data + (start - keys->passed_bytes) : "", size};
 }
 
+size_t keys_size_bytes(const struct keys *keys)
+{
+    if (keys->form == KEYS_OFFSETS)
+        return offset_at(keys->offsets, keys->n_keys) - offset_at(keys->offsets, 0);
+    size_t size = keys->n_keys * keys->width_bytes;
+    for (size_t i = 0; keys->form == KEYS_TEXT && i < keys->n_keys; i++)
+        size += keys->items[i].size;
+    return size;
+}
+
 static enum status check_binary_size(struct key_format *format, size_t size_bytes)
 {
     size_t expected = format->type == KEY_INT ? sizeof(uint64_t) : format->hex_bytes;

@@ -100,6 +100,8 @@ enum status keys_check_records(const struct keys *records, struct key_format for
 /* Key or record i of a batch in any form. */
 struct bytes keys_item(const struct keys *keys, size_t i);
 
+size_t keys_size_bytes(const struct keys *keys); /* of all of them */
+
 /* Hashes keys [first, first + n_keys) of a batch that passed keys_check() with this format. */
 void keys_digest(const struct keys *keys, struct key_format format, size_t first, size_t n_keys,
                  uint64_t *digests);

@@ -1,7 +1,7 @@
 """One filter, made of a part on each shard."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from .._interface import (
 )
 from .._key_types import has_records
 from .._native import cut_records
-from .._packed import Bools, Digests, Fixed, Indices, Packed, split
+from .._packed import Bools, Digests, Fixed, Indices, Packed, Varied, split
 from ._routing import Words, digest, mix, route
 from ._shard import Shard
 
@@ -171,24 +171,39 @@ class ShardedFilter(BaseFilter):
 
     def _count_records(self, parts: Sequence[Packed]) -> RecordCounts:
         key_type = self._records_info().key_type
-        counts = np.empty((2, sum(map(len, parts))), np.int64)
-        for place, records in split(parts, _SLICE_RECORD_BYTES):
+        counts = np.zeros((2, sum(map(len, parts))), np.int64)
+        for place, records in _slices(parts, key_type):
             digests, offsets = cut_records(records, key_type)
             present = self._apply_digests("FD.MEXISTS", digests, key_type)
-            counts[:, place] = count_by_group(present, offsets), np.diff(offsets)
+            counts[:, place] += count_by_group(present, offsets), np.diff(offsets)
         return RecordCounts(*counts)
 
     def _add_records(
         self, parts: Sequence[Packed], max_seen: float, receipts: Packed | None
     ) -> RecordAnswers:
         info, n_records = self._records_info(), sum(map(len, parts))
-        added, counts = np.empty(n_records, np.bool_), np.empty((2, n_records), np.int64)
-        for place, records in split(parts, _SLICE_RECORD_BYTES):
+        added, counts = np.empty(n_records, np.bool_), np.zeros((2, n_records), np.int64)
+        for place, records in _slices(parts, info.key_type, whole=max_seen < 1):
             digests, offsets = cut_records(records, info.key_type)
             own = _receipt_digests(receipts.data.view("<u8")[place], info) if receipts else None
             answers = self._add_digest_groups(digests, offsets, max_seen, info.key_type, own)
-            added[place], counts[:, place] = answers.added, (answers.hits, np.diff(offsets))
+            added[place] = answers.added
+            counts[:, place] += answers.hits, np.diff(offsets)
         return RecordAnswers(added, *counts)
+
+
+def _slices(
+    parts: Sequence[Packed], key_type: str, whole: bool = False
+) -> Iterator[tuple[slice, Packed]]:
+    """A long record of bases comes in pieces, each of which has its place."""
+    word, _, span = key_type.partition(":")
+    for place, records in split(parts, _SLICE_RECORD_BYTES):
+        if whole or word != "kmers" or len(records.data) <= _SLICE_RECORD_BYTES:
+            yield place, records
+            continue
+        for start in range(0, len(records.data), _SLICE_RECORD_BYTES):
+            piece = records.data[start : start + _SLICE_RECORD_BYTES + int(span) - 1]
+            yield place, Varied(piece, np.array([0, len(piece)]))
 
 
 def _receipt_digests(receipts: Words, info: Info) -> Words:
