@@ -18,7 +18,7 @@ enum { BLOCKS_IN_FLIGHT = 8 };
 struct fetch {
     struct filterd_client *client;
     struct directory directory;
-    bool takes_stale;
+    bool is_for_replica;
     char id[24];
     void (*show)(void *context, uint64_t size_bytes);
     void *context;
@@ -87,6 +87,7 @@ static enum status fetch_filter(struct fetch *fetch, const struct stored_file *f
     struct piece_copier copier;
     enum status status = piece_copier_open(
         &copier, directory_path(&fetch->directory, ROLE_FILTER, file->number).text);
+    copier.writer.draft.stays_cached = fetch->is_for_replica; /* which loads it next */
     if (status == STATUS_OK)
         status = fetch_blocks(fetch, ROLE_FILTER, file->number, take_pieces, &copier);
     if (status == STATUS_OK)
@@ -118,7 +119,7 @@ static enum status fetch_directory(struct fetch *fetch, struct backup_point *out
 {
     const struct filterd_reply *reply;
     enum status status = (enum status)filterd_client_command(
-        fetch->client, 2, (const char *[]){"FD.BACKUP", fetch->takes_stale ? "STALE" : "BEGIN"},
+        fetch->client, 2, (const char *[]){"FD.BACKUP", fetch->is_for_replica ? "STALE" : "BEGIN"},
         NULL, &reply);
     if (status != STATUS_OK)
         return status;
@@ -174,11 +175,12 @@ enum status backup_prepare(const char *path)
     return status;
 }
 
-enum status backup_fetch(struct filterd_client *client, const char *path, bool takes_stale,
+enum status backup_fetch(struct filterd_client *client, const char *path, bool is_for_replica,
                          void (*show)(void *context, uint64_t size_bytes), void *context,
                          struct backup_point *out)
 {
-    struct fetch fetch = {client, .takes_stale = takes_stale, .show = show, .context = context};
+    struct fetch fetch = {client, .is_for_replica = is_for_replica, .show = show,
+                          .context = context};
     enum status status = open_and_mark(&fetch.directory, path);
     if (status != STATUS_OK) {
         directory_close(&fetch.directory);

@@ -16,7 +16,7 @@ enum status backup_prepare(const char *path);
 /* Blocks. `path` is created if need be, and must hold no data. The copy is the server as it was at
  * one moment of this call, with every checksum verified. A failure leaves no data in `path`, and a
  * crash none that a start would take; after either, close the client. `show`, unless NULL, is told
- * how many bytes have come. Without `takes_stale`, a node that answers no lookups refuses. */
-enum status backup_fetch(struct filterd_client *client, const char *path, bool takes_stale,
+ * how many bytes have come. A node that answers no lookups serves only a replica. */
+enum status backup_fetch(struct filterd_client *client, const char *path, bool is_for_replica,
                          void (*show)(void *context, uint64_t size_bytes), void *context,
                          struct backup_point *out);

@@ -8,6 +8,7 @@
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -104,6 +105,18 @@ void disk_uncache(const struct disk_file *file, uint64_t from, uint64_t to)
     uint64_t unit = 2 * MiB, start = from - from % unit, end = to - to % unit;
     if (start < end)
         posix_fadvise(file->fd, (off_t)start, (off_t)(end - start), POSIX_FADV_DONTNEED);
+}
+
+bool disk_is_cached(const struct disk_file *file)
+{
+    uint64_t middle = file->size_bytes / 2;
+    void *page = mmap(NULL, 1, PROT_READ, MAP_SHARED, file->fd, (off_t)(middle - middle % MiB));
+    if (page == MAP_FAILED)
+        return false;
+    unsigned char state = 0;
+    mincore(page, 1, &state);
+    munmap(page, 1);
+    return state & 1;
 }
 
 uint64_t disk_stamp(const char *path)
@@ -239,7 +252,7 @@ static enum status write_behind(struct draft *draft)
                    sync_file_range(fd, older, newer - older, SYNC_FILE_RANGE_WAIT_AFTER) < 0);
     if (failed && errno != ENOSYS)
         return fail_errno("cannot write %s", draft->file.path);
-    if (draft->mode == MODE_PRIVATE)
+    if (draft->mode == MODE_PRIVATE && !draft->stays_cached)
         disk_uncache(&draft->file, draft->flushed_bytes, draft->flushing_bytes);
     draft->flushed_bytes = draft->flushing_bytes;
     draft->flushing_bytes = end;

@@ -35,6 +35,7 @@ const char *disk_read_direct(const struct disk_file *file, uint64_t offset, char
 /* A hint that these written bytes will not be read soon. Their pages of cache then serve the next
  * write, instead of growing into a second copy of the data. */
 void disk_uncache(const struct disk_file *file, uint64_t from, uint64_t to);
+bool disk_is_cached(const struct disk_file *file); /* by a page in its middle */
 
 /* Changes when the file is written to, cut or replaced. 0 if there is none. */
 uint64_t disk_stamp(const char *path);
@@ -59,6 +60,7 @@ struct draft {
     mode_t mode;
     uint64_t flushed_bytes, flushing_bytes;
     bool keeps_existing; /* set after draft_open(): fail rather than replace a file */
+    bool stays_cached;   /* likewise, for a private file that will soon be read */
     bool has_temporary_name;
     char temporary_path[PATH_MAX];
 };

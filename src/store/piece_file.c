@@ -271,7 +271,7 @@ enum status piece_reader_load_tables(struct piece_reader *reader, struct filter 
     pthread_t helpers[MAX_LOADERS - 1];
     size_t n_wanted = min_u64(after.offset / (RUN_PIECES * PIECE_TABLE_BYTES), COUNT_OF(helpers));
     /* Filling the page cache costs more than checking and copying the tables does. */
-    if (reader->uncached && n_wanted > 0 &&
+    if (reader->is_read_once && n_wanted > 0 && !disk_is_cached(&reader->file) &&
         disk_open(&loading.direct, reader->file.path, O_RDONLY | O_DIRECT) != STATUS_OK)
         disk_close(&loading.direct);
     size_t n_helpers = 0;
@@ -282,6 +282,8 @@ enum status piece_reader_load_tables(struct piece_reader *reader, struct filter 
     for (size_t i = 0; i < n_helpers; i++)
         pthread_join(helpers[i], NULL);
     disk_close(&loading.direct);
+    if (reader->is_read_once)
+        disk_uncache(&reader->file, 0, reader->file.size_bytes);
 
     reader->sum += loading.sum;
     return failure_report(&loading.failure);

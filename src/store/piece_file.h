@@ -52,7 +52,7 @@ struct piece_reader {
     uint64_t tables_offset;
     uint64_t sum, expected_sum;
     struct deferred_piece *deferred; /* the caller's: NULL, or zeros for each table piece */
-    bool uncached; /* the caller sets it for a file that is not cached, and is read only once */
+    bool is_read_once; /* the caller sets it to keep the tables out of the page cache */
 };
 
 /* Reads the description, and checks the file's size against it. Call piece_reader_close() whatever

@@ -206,7 +206,7 @@ static enum status load_file(struct replay *replay, struct replayed *replayed)
         status = disk_blame_at(
             &reader.file, reader.file.size_bytes - PIECE_FILE_TRAILER_BYTES,
             fail_with(STATUS_DAMAGED, "it is not the file that was stored under this name"));
-    reader.uncached = true;
+    reader.is_read_once = true;
     if (status == STATUS_OK)
         status = piece_reader_load(&reader, replay->memory, &replayed->filter);
     file->size_bytes = reader.file.size_bytes;
