@@ -65,12 +65,14 @@ static enum status size_layer(const struct filter_spec *spec, uint64_t capacity,
     n_keys += 3 * sqrt(n_keys);
     double design_rate = 0.9 * rate;
 
-    /* A stage costs every member another memory access, so it must save 3%. */
+    /* A stage costs every member another memory access, so it must save 3%. Records are mostly
+     * added, and a filter that may grow is not short of memory. */
+    double saving = key_format_has_records(spec->key_format) && spec->expansion != 0 ? 0.1 : 0.03;
     double n_blocks = INFINITY;
     unsigned n_stages = 1;
     for (unsigned tried = 1; tried <= n_stages + 2 && tried <= BLOOM_MAX_STAGES; tried++) {
         double blocks = ceil(n_keys / most_keys_per_block(pow(design_rate, 1.0 / tried)));
-        if (blocks * tried < 0.97 * n_blocks * n_stages) {
+        if (blocks * tried < (1 - saving) * n_blocks * n_stages) {
             n_blocks = blocks;
             n_stages = tried;
         }
