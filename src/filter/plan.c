@@ -95,8 +95,9 @@ uint64_t filter_max_keys(const struct filter_spec *spec)
     } recent[16];
     uint64_t rate_bits;
     memcpy(&rate_bits, &spec->error_rate, sizeof rate_bits);
-    const uint64_t fields[] = {spec->kind,          spec->capacity, rate_bits,      spec->expansion,
-                               spec->default_sized, spec->tag_bits, spec->window_ms};
+    const uint64_t fields[] = {spec->kind,      spec->capacity,      rate_bits,
+                               spec->expansion, spec->default_sized, spec->tag_bits,
+                               spec->window_ms, spec->unsalted};
     uint64_t hash = MIX_GOLDEN;
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         hash = mix64(hash ^ fields[i]);

@@ -133,6 +133,25 @@ static uint64_t capacity_at(const struct filter_spec *spec, struct layer_state *
     return plan_capacity(spec, index, &layers[index - 1]->layer);
 }
 
+/* The most that a later table may take, if the tables of all the layers that lead to p * 2^62 keys
+ * are to leave those keys their quarter of the rate. The shares fall evenly to 0, so the cost lies
+ * in the last layers. Filters that would first pass the largest table pay nothing. */
+static double deep_table_rate(const struct filter_spec *spec, struct layer_state *const *layers,
+                              size_t index)
+{
+    double left = 0.75 * spec->error_rate, room = ldexp(spec->error_rate, 62);
+    if (index == 0 || spec->unsalted || spec->window_ms || room > (double)FILTER_MAX_TABLE_BYTES)
+        return 1;
+    for (size_t i = 0; i < index; i++) {
+        left -= rate_of(&layers[i]->layer.shape, (double)layers[i]->layer.capacity);
+        room -= (double)layers[i]->layer.capacity;
+    }
+    size_t end = index;
+    for (double capacity = (double)layers[index - 1]->layer.capacity; room > 0; room -= capacity)
+        capacity *= plan_expansion(spec, end++);
+    return end > index && left > 0 ? 2 * left / (double)(end - index + 1) : 1;
+}
+
 /* For a layer whose share does not cover its own digests' collisions. Those of all layers then get
  * a quarter of the whole rate, or what is left of it, and the last layer is cut to fit. */
 static enum status plan_near_floor(const struct filter_spec *spec,
@@ -145,7 +164,8 @@ static enum status plan_near_floor(const struct filter_spec *spec,
         left -= plan_full_rate(&layers[i]->layer);
         room -= (double)layers[i]->layer.capacity;
     }
-    double rate = left / 128; /* halving a table's rate costs only 1.5 bits a key */
+    /* Halving a table's rate costs only 1.5 bits a key. */
+    double rate = fmin(left / 128, deep_table_rate(spec, layers, index));
     room = fmin(room, ldexp(left - rate, 64));
     if (is_ended || room < 1)
         return fail_with(STATUS_FULL,
@@ -164,7 +184,8 @@ static enum status plan(const struct filter_spec *spec, struct layer_state *cons
     bool follows_cut =
         index > 1 && layers[index - 1]->layer.capacity < capacity_at(spec, layers, index - 1);
     if (rate > floor && !follows_cut)
-        return size_layer(spec, capacity, rate - floor, out);
+        return size_layer(spec, capacity, fmin(rate - floor, deep_table_rate(spec, layers, index)),
+                          out);
     if (index > 0)
         return plan_near_floor(spec, layers, index, follows_cut, out);
 

@@ -43,6 +43,7 @@ TEST(the_rates_of_all_layers_add_up_within_the_filters)
             .error_rate = pow(10, -1 - (double)random_below(&seed, 1500) / 100),
             .expansion = expansions[random_below(&seed, COUNT_OF(expansions))],
             .default_sized = random_below(&seed, 8) == 0,
+            .unsalted = round % 3 == 0,
             .window_ms = round % 4 == 1 ? 1000 : 0};
         spec.capacity = spec.default_sized ? 100 : spec.capacity;
         if (filter_plan(&spec, &(struct layer){0}) != STATUS_OK)
@@ -54,18 +55,18 @@ TEST(the_rates_of_all_layers_add_up_within_the_filters)
             grown->refusal != STATUS_FULL)
             continue;
         double quarter = spec.error_rate * 0x1p62;
-        bool is_deep = spec.expansion == 1 || quarter > 1e12;
+        bool is_deep = spec.unsalted && (spec.expansion == 1 || quarter > 1e12);
         assert_at_most(is_deep ? quarter / 2 : quarter, grown->n_keys);
         n_quarters += !is_deep;
     }
     assert_true(n_quarters > 100);
 }
 
-/* Stored filters merge with new ones only while these stay, which are release 0.1.0's. */
+/* Stored filters merge with one another only while these stay, which are release 0.1.0's. */
 TEST(layers_that_fit_their_share_keep_their_shapes)
 {
-    const struct grown *grown =
-        grow((struct filter_spec){.capacity = 1000, .error_rate = 1e-12, .expansion = 4});
+    const struct grown *grown = grow((struct filter_spec){
+        .capacity = 1000, .error_rate = 1e-12, .expansion = 4, .unsalted = true});
     const uint64_t n_cells[] = {27, 116, 453, 1798, 7395};
     for (size_t i = 0; i < COUNT_OF(n_cells); i++)
         assert_int_equal(grown->states[i].layer.shape.n_cells, n_cells[i]);
