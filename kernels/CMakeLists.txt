@@ -27,7 +27,7 @@ enable_language(CUDA)
 
 find_library(CUDART_LIBRARY cudart_static REQUIRED
              HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}/lib)
-add_library(filterd_cubins STATIC arithmetic.cu lines.cu lookup.cu)
+add_library(filterd_cubins STATIC arithmetic.cu bases.cu lines.cu lookup.cu)
 set_target_properties(filterd_cubins PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)
 target_compile_options(filterd_cubins PRIVATE -Xcompiler=-fno-exceptions,-fno-threadsafe-statics)
 if(FILTERD_WERROR)

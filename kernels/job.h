@@ -1,16 +1,21 @@
-/* job.h: the forms that a lookup's keys and answers may take. C and CUDA both compile this.
- *
- * Switch on these with no default, so that the compiler lists the places that a new form needs. */
+/* job.h: the forms that a lookup's keys and answers may take. C and CUDA both compile this. */
 #pragma once
 
-/* What comes in. */
+#include <stdint.h>
+
+/* Switch on this with no default, so that the compiler lists the places that a new form needs. */
 enum job_input {
-    JOB_DIGESTS,   /* a word for each key */
-    JOB_WORD_KEYS, /* 8-byte keys, which whoever probes must hash */
+    JOB_DIGESTS,   /* a word for each key. The answer is a bit, in whole words with spare bits 0 */
+    JOB_WORD_KEYS, /* the same with 8-byte keys, which whoever probes must hash */
+    JOB_BASES,     /* records back to back, which whoever probes must cut into k-mers */
 };
 
-/* Where the input and the output lie. */
-enum job_place { JOB_IN_SLAB };
+/* Bases come in whole rows, with a word of `starts` for each: bit i says that a record starts at
+ * the row's byte i. The row before the first is there too, so that any window can be read. */
+enum { ROW_BASES = 64 };
 
-/* What goes out. */
-enum job_output { JOB_BITS /* one for each key, in whole words, with spare bits 0 */ };
+/* A row's answer. Bit i is for the window that ends at its byte i. */
+struct row_bits {
+    uint64_t hits;
+    uint64_t keys; /* the window is all bases, and of one record */
+};

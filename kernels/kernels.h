@@ -18,7 +18,7 @@
 extern "C" {
 #endif
 
-/* Keys for one filter. `bits` is written in whole words, with spare bits 0. */
+/* Keys for one filter. job.h says what `words` and `bits` hold for each input. */
 struct lookup_run {
     const uint64_t *words;
     union {
@@ -26,15 +26,19 @@ struct lookup_run {
         uint8_t *bytes; /* in place of bits, if `wants_bytes`: 0 or 1 for each key */
     };
     const struct table_view *views; /* in card memory, so that no block fetches them over the bus */
-    uint32_t n_keys;
-    uint16_t n_views;
+    const uint64_t *starts;         /* of bases */
+    uint32_t n_keys;                /* or bases */
+    uint8_t n_views;
     uint8_t input; /* enum job_input */
+    uint8_t span;  /* of k-mers */
     bool wants_bytes;
 };
 
 enum { LOOKUP_MAX_RUNS = 64 }; /* they travel as kernel arguments, which hold 4 KiB */
 
 cudaError_t kernel_lookup(const struct lookup_run *runs, unsigned n_runs, cudaStream_t stream);
+cudaError_t kernel_lookup_bases(const struct lookup_run *runs, unsigned n_runs,
+                                cudaStream_t stream); /* JOB_BASES goes here, and nothing else */
 
 /* Copies line i of `lines` to targets[i]. Lines with the same target must be equal. */
 cudaError_t kernel_patch(void *const *targets, const void *lines, uint64_t n_lines,

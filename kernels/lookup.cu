@@ -16,6 +16,8 @@ EXHAUSTIVE uint64_t digest_of(job_input input, uint64_t word)
         return word;
     case JOB_WORD_KEYS:
         return word_digest(word);
+    case JOB_BASES:
+        break;
     }
     return ON_CARD(fault());
 }

@@ -309,7 +309,7 @@ static const struct option_spec engine_options[] = {
      .help = "Card memory for filters. A filter that does not fit is served through a sieve, or "
              "by the CPU."},
     {"pinned-memory", 0, OPTION_SIZE(SETTINGS, engine.gpu.slab_pool_bytes), .min = MiB,
-     .default_help = "64MiB",
+     .default_help = "96MiB",
      .help = "Pinned host memory for keys on their way to the card. While all of it is in use, "
              "the CPU answers."},
     {0},

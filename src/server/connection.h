@@ -22,7 +22,8 @@ struct streamed_lookup {
     struct keys rest;      /* the keys still to come */
     struct ticket ticket;  /* for the next key */
     struct buffer offsets; /* a copy, since the request's bytes do not stay */
-    bool is_warned;        /* the last sweep found that its filter's memory is wanted back */
+    struct base_feed feed;
+    bool is_warned; /* the last sweep found that its filter's memory is wanted back */
 };
 
 /* A command that runs off the loop. */

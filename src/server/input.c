@@ -1,8 +1,8 @@
 /* input.c: where bytes are read to.
  *
  * Most go to the loop's one buffer, and a connection keeps only what it could not use yet. A long
- * request collects in the connection's own. The words of a large packed lookup go straight into a
- * slab, where the GPU reads them. */
+ * request collects in the connection's own. The words or bases of a large packed lookup go straight
+ * into a slab, where the GPU reads them. */
 #include "server/input.h"
 
 #include "base/clock.h"
@@ -12,7 +12,7 @@
 
 enum {
     MAX_REQUEST_BYTES_BEFORE_AUTH = 4096,
-    DIRECT_MIN_KEYS = 4096, /* for fewer, one read of many requests beats the copy that it costs */
+    DIRECT_MIN_BYTES = 32768, /* for fewer, one read of many requests beats the copy it costs */
     HEADER_BYTES = SLAB_SLACK_BYTES,
     TIME_SLICE_NS = 2000000,
     REQUESTS_PER_CLOCK_READ = 32,
@@ -32,7 +32,7 @@ static size_t kept_bytes(const struct connection *connection)
 static bool is_direct(const struct streamed_lookup *stream)
 {
     return stream->lookup.entry && stream->lookup.arrives_as_words &&
-           stream->lookup.n_keys >= DIRECT_MIN_KEYS;
+           stream->lookup.n_keys * lookup_key_bytes(&stream->lookup) >= DIRECT_MIN_BYTES;
 }
 
 /* The bytes used, or 0 if the request must wait. */
@@ -181,13 +181,26 @@ static size_t receive(struct connection *connection, char *to, size_t size)
     return (size_t)n_bytes;
 }
 
+/* Stops short of a last argument that may go to a slab. */
+static size_t bytes_to_read(const struct connection *connection)
+{
+    const struct request *request = &connection->request;
+    size_t size = kept_bytes(connection);
+    if (!connection->expects_bulk_keys)
+        return LOOP_READ_BYTES;
+    if (request->in_body && !request_awaits_last_body(request)) {
+        size_t body_end = max_u64(request->parsed_bytes + request->body_bytes, size);
+        return min_u64(body_end - size + HEADER_BYTES, LOOP_READ_BYTES);
+    }
+    return size < HEADER_BYTES ? HEADER_BYTES : LOOP_READ_BYTES;
+}
+
 /* Each way of reading returns the bytes read if the socket may hold more, else 0. */
 static size_t read_to_loop(struct connection *connection)
 {
     char *data = connection->loop->read_buffer;
     size_t size = copy_kept(connection, data);
-    bool wants_header = connection->expects_bulk_keys && size < HEADER_BYTES;
-    size_t wanted_bytes = wants_header ? HEADER_BYTES : LOOP_READ_BYTES;
+    size_t wanted_bytes = bytes_to_read(connection);
     /* What a paused client sent is kept, so with memory short it must fit the client's share. */
     if (connection_must_economise(connection))
         wanted_bytes = min_u64(wanted_bytes, connection->budget.limit_bytes / 4);
@@ -206,7 +219,7 @@ static size_t read_to_connection(struct connection *connection)
         refuse_for_memory(connection);
         return 0;
     }
-    size_t wanted_bytes = min_u64(in->capacity - in->size, LOOP_READ_BYTES);
+    size_t wanted_bytes = min_u64(in->capacity - in->size, bytes_to_read(connection));
     size_t n_bytes = receive(connection, in->data + in->size, wanted_bytes);
     in->size += n_bytes;
     if (n_bytes > 0)
@@ -217,22 +230,23 @@ static size_t read_to_connection(struct connection *connection)
 /* The read that ends the keys runs on into the next request's header, which saves a call. */
 static size_t read_to_slab(struct connection *connection, size_t n_missing_keys)
 {
-    size_t max_keys;
-    char *room =
-        (char *)batcher_room(connection->loop->batcher, &connection->stream.lookup, &max_keys);
+    const struct lookup *lookup = &connection->stream.lookup;
+    size_t max_keys, key_bytes = lookup_key_bytes(lookup);
+    char *room = batcher_room(connection->loop->batcher, lookup, &max_keys);
     size_t size = copy_kept(connection, room);
-    size_t wanted_bytes = min_u64(max_keys, n_missing_keys) * sizeof(uint64_t) - size +
+    size_t wanted_bytes = min_u64(max_keys, n_missing_keys) * key_bytes - size +
                           (max_keys >= n_missing_keys ? HEADER_BYTES : 0);
     size_t n_bytes = receive(connection, room + size, wanted_bytes);
     if (n_bytes == 0)
         return 0;
     size += n_bytes;
-    size_t n_keys = min_u64(size / sizeof(uint64_t), n_missing_keys);
-    size_t rest_bytes = size - n_keys * sizeof(uint64_t);
+    size_t n_keys = min_u64(size / key_bytes, n_missing_keys);
+    size_t rest_bytes = size - n_keys * key_bytes;
     char *rest = memcpy(connection->loop->read_buffer, room + size - rest_bytes, rest_bytes);
-    lookups_commit_words(connection, n_keys);
+    lookups_commit_keys(connection, n_keys);
     take_and_keep_rest(connection, rest, rest_bytes);
-    return n_bytes == wanted_bytes ? n_bytes : 0;
+    /* A base may cost the CPU as much as a word, and counts as one toward the end of the turn. */
+    return n_bytes == wanted_bytes ? n_bytes * (sizeof(uint64_t) / key_bytes) : 0;
 }
 
 static size_t read_once(struct connection *connection)

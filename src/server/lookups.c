@@ -32,16 +32,29 @@ static struct entry *find_entry(struct loop *loop, struct bytes name)
     return recent->access.entered;
 }
 
+/* Bases go as keys of one byte, in a group for each record. Other records are the handler's. */
+static bool prepare_bases(struct entry *entry, struct bytes body, struct packed_request *request,
+                          struct lookup *lookup)
+{
+    if (lookup_prepare_records(entry, &request->keys, lookup) != STATUS_OK ||
+        lookup->input != JOB_BASES || lookup->n_keys != body.size)
+        return false;
+    request->groups = (struct groups){request->keys.n_keys, request->keys.offsets};
+    return keys_from_width(1, body, &request->keys) == STATUS_OK;
+}
+
 static bool prepare(struct loop *loop, const struct command *command, const struct bytes *args,
                     size_t n_args, struct packed_request *request, struct lookup *lookup)
 {
     request->groups = (struct groups){0};
+    request->are_records = false;
     if (command->batched != BATCHED_PACKED)
         request->keys = (struct keys){KEYS_TEXT, n_args - 2, .items = args + 2};
-    else if (command_parse_packed(args, n_args, false, request) != STATUS_OK ||
-             request->are_records)
+    else if (command_parse_packed(args, n_args, false, request) != STATUS_OK)
         return false;
     struct entry *entry = find_entry(loop, args[1]);
+    if (entry && request->are_records)
+        return prepare_bases(entry, args[n_args - 1], request, lookup);
     if (!entry || lookup_prepare(entry, &request->keys, lookup) != STATUS_OK)
         return false;
     if (request->groups.offsets)
@@ -82,6 +95,8 @@ bool lookups_batch(struct connection *connection, const struct call *call)
     }
     replies_end_lookup(&connection->replies);
     connection->n_unanswered_keys += lookup.n_keys;
+    struct base_feed feed = {.records = request.groups};
+    lookup.feed = &feed;
     batcher_add(connection->loop->batcher, &lookup, &request.keys, ticket);
     return true;
 }
@@ -118,11 +133,13 @@ bool lookups_start_stream(struct connection *connection)
 
     struct streamed_lookup *stream = &connection->stream;
     stream->rest = packed.keys;
-    if ((packed.keys.form == KEYS_OFFSETS &&
+    if (((packed.keys.form == KEYS_OFFSETS || packed.are_records) &&
          !keep_offsets(stream, args[n_args - 2], request->body_bytes)) ||
         !start_reply(connection, command, &lookup, packed.groups, &stream->ticket))
         return false;
     entry_retain(lookup.entry);
+    stream->feed.records = (struct groups){packed.groups.n_groups, stream->rest.offsets};
+    lookup.feed = &stream->feed;
     stream->lookup = lookup;
     stream->is_warned = false;
     return true;
@@ -160,12 +177,12 @@ static bool advance_stream(struct connection *connection, size_t n_keys, struct 
     return true;
 }
 
-void lookups_commit_words(struct connection *connection, size_t n_keys)
+void lookups_commit_keys(struct connection *connection, size_t n_keys)
 {
     struct ticket ticket;
     connection->stream.rest.n_keys -= n_keys;
     if (n_keys > 0 && advance_stream(connection, n_keys, &ticket))
-        batcher_commit(connection->loop->batcher, ticket, n_keys);
+        batcher_commit(connection->loop->batcher, &connection->stream.lookup, ticket, n_keys);
 }
 
 static size_t end_stream(struct connection *connection, struct bytes data)

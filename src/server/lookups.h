@@ -14,7 +14,7 @@ bool lookups_start_stream(struct connection *connection);
 size_t lookups_feed_stream(struct connection *connection, struct bytes data);
 
 /* For keys that were written to batcher_room(). */
-void lookups_commit_words(struct connection *connection, size_t n_keys);
+void lookups_commit_keys(struct connection *connection, size_t n_keys);
 
 void lookups_deliver(struct ticket ticket, struct answers answers);
 void lookups_forget_recent(struct loop *loop);

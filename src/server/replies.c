@@ -85,6 +85,8 @@ static size_t packed_bytes(const struct reply_slot *slot, size_t n_keys)
     switch (slot->output) {
     case LOOKUP_GROUP_HITS:
         return slot->n_groups * sizeof(uint32_t); /* no more than the offsets that have arrived */
+    case LOOKUP_BASE_COUNTS:
+        return (size_t)slot->n_groups * GROUP_PAIR_BYTES;
     case LOOKUP_BITS:
         break;
     }

@@ -1,7 +1,7 @@
 """Fixtures for tests that drive the real binary. FILTERD_BUILD names the build folder."""
 
 import pytest
-from harness import Daemon
+from harness import FILTERD_STANDIN, Daemon
 
 
 @pytest.fixture
@@ -29,3 +29,16 @@ def daemon(serve, tmp_path):
 def call(daemon):
     """A connection to that daemon."""
     return daemon.connect()
+
+
+@pytest.fixture
+def on_card(serve, tmp_path_factory):
+    """Starts a daemon on the stand-in card, whose settings are the keywords."""
+
+    def start(*args, **settings):
+        env = {f"STANDIN_{name.upper()}": str(value) for name, value in settings.items()}
+        folder = tmp_path_factory.mktemp("data")
+        common = ["--engine", "gpu", "--threads", 2, "--data-dir", folder, "--fsync", "no"]
+        return serve(*common, *args, binary=FILTERD_STANDIN, env=env)
+
+    return start

@@ -46,17 +46,6 @@ def ask_the_card(client, name="f"):
         assert time.monotonic() < deadline
 
 
-@pytest.fixture
-def on_card(serve, tmp_path_factory):
-    def start(*args, **settings):
-        env = {f"STANDIN_{name.upper()}": str(value) for name, value in settings.items()}
-        folder = tmp_path_factory.mktemp("data")
-        common = ["--engine", "gpu", "--threads", 2, "--data-dir", folder, "--fsync", "no"]
-        return serve(*common, *args, binary=FILTERD_STANDIN, env=env)
-
-    return start
-
-
 @pytest.mark.parametrize(
     ("kind", "error", "options", "placement"),
     [

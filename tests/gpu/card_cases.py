@@ -13,6 +13,7 @@ MANAGED = os.environ.get("FILTERD_TEST_MANAGED") == "ON"
 
 # Of these, a case with "managed" among its parameters is opt-in.
 CASES = [
+    "test_bases.py::test_every_placement_counts_each_records_kmers",
     "test_bench.py::test_kernel_and_library_paths",
     "test_gpu.py::test_every_placement_gives_the_cpus_bits",
     "test_gpu.py::test_no_accepted_key_is_absent_under_mixed_writes",

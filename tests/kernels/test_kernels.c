@@ -6,6 +6,7 @@
 #include "card_memory.h"
 #include "filter/bloom/probe.h"
 #include "filter/cuckoo/probe.h"
+#include "filter/keys/kmers.h"
 #include "filter/sieve.h"
 
 /* Sizes of work: one item, a block's share, one more, and enough to go round the grid again. */
@@ -184,7 +185,7 @@ static void add_run(struct lookups *lookups, const struct subject *subject, size
         .bits = card_results(answer_bytes(n_keys)),
         .views = subject->views,
         .n_keys = (uint32_t)n_keys,
-        .n_views = (uint16_t)filter_n_layers(subject->filter),
+        .n_views = (uint8_t)filter_n_layers(subject->filter),
         .input = input,
     };
     test_free(keys);
@@ -193,10 +194,12 @@ static void add_run(struct lookups *lookups, const struct subject *subject, size
 
 static void check_launch(struct lookups *lookups)
 {
-    assert_cuda(kernel_lookup(lookups->runs, lookups->n_runs, stream));
+    bool has_bases = lookups->runs->input == JOB_BASES;
+    assert_cuda(
+        (has_bases ? kernel_lookup_bases : kernel_lookup)(lookups->runs, lookups->n_runs, stream));
     for (unsigned i = 0; i < lookups->n_runs; i++) {
         const struct lookup_run *run = &lookups->runs[i];
-        assert_results(run->bits, lookups->expected[i], answer_bytes(run->n_keys));
+        assert_results(run->bits, lookups->expected[i], answer_bytes(run->n_keys) << has_bases);
         test_free(lookups->expected[i]);
     }
 }
@@ -247,6 +250,66 @@ TEST(lookup_writes_a_byte_for_each_key_if_asked)
     test_free(lookups.expected[0]);
     assert_cuda(kernel_lookup(run, 1, stream));
     assert_results(run->bytes, expected, N_KEYS);
+}
+
+/* ---- Bases ---- */
+
+/* The members are small numbers, and so are the k-mers that end in many A's. */
+static void add_bases(struct lookups *lookups, const struct subject *subject, size_t n_rows,
+                      unsigned span)
+{
+    char *bases = test_malloc((1 + n_rows) * ROW_BASES);
+    uint64_t *starts = test_calloc(1 + n_rows, sizeof *starts);
+    for (size_t i = 0; i < (1 + n_rows) * ROW_BASES; i++) {
+        bool is_plain = i % 256 < 160 && i % 40 > 4;
+        bases[i] = "AaCcGgTtUu"[random_below(&seed, is_plain ? 2 : 10)];
+        if (random_below(&seed, 150) == 0)
+            bases[i] = (char)random_next(&seed);
+        starts[i / ROW_BASES] |= (uint64_t)(random_below(&seed, 150) == 0) << i % ROW_BASES;
+    }
+    struct row_bits *rows = test_calloc(n_rows, sizeof *rows);
+    for (size_t row = 0; row < n_rows; row++) {
+        uint64_t digests[KMERS_RUN_ROOM], *keys = &rows[row].keys;
+        kmers_cut_run(span, bases + (1 + row) * ROW_BASES, 1, starts + 1 + row, keys, digests);
+        uint8_t *present = cpu_answers(subject, digests, max_u64(__builtin_popcountll(*keys), 1));
+        for (uint64_t rest = *keys, i = 0; rest; rest &= rest - 1)
+            rows[row].hits |= bitmap_get(present, i++) ? rest & -rest : 0;
+        test_free(present);
+    }
+    lookups->expected[lookups->n_runs] = (uint8_t *)rows;
+    lookups->runs[lookups->n_runs++] = (struct lookup_run){
+        .words = (uint64_t *)to_card(bases, (1 + n_rows) * ROW_BASES) + ROW_BASES / 8,
+        .bits = card_results(n_rows * sizeof *rows),
+        .views = subject->views,
+        .starts = (uint64_t *)to_card(starts, (1 + n_rows) * sizeof *starts) + 1,
+        .n_keys = (uint32_t)(n_rows * ROW_BASES),
+        .n_views = (uint8_t)filter_n_layers(subject->filter),
+        .input = JOB_BASES,
+        .span = (uint8_t)span,
+    };
+    test_free(bases), test_free(starts);
+}
+
+TEST(bases_are_cut_for_every_span_and_table)
+{
+    static const size_t lengths[] = {1, 2, 7, 31, 32, 33, 3, 5};
+    struct lookups lookups = {0};
+    for (unsigned span = 1; span <= KMER_MAX_SPAN; span++)
+        add_bases(&lookups, &subjects[span % COUNT_OF(subjects)], lengths[span % COUNT_OF(lengths)],
+                  span);
+    check_launch(&lookups);
+}
+
+TEST(bases_go_round_the_grid_three_times)
+{
+    /* On a card, the CPU would take too long over a grid of the full size. */
+    size_t n_rows = min_u64(KERNEL_MAX_BLOCKS, 1000) * 32 * 5 / 2 + 3, n_hits = 0;
+    struct lookups lookups = {0};
+    add_bases(&lookups, &subjects[0], n_rows, 31);
+    for (size_t i = 0; i < n_rows; i++)
+        n_hits += __builtin_popcountll(((const struct row_bits *)lookups.expected[0])[i].hits);
+    assert_in_range(n_hits, 3 * n_rows, 30 * n_rows);
+    check_launch(&lookups);
 }
 
 /* ---- Lines ---- */
@@ -397,6 +460,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(lookup_finds_each_tile_its_run_whatever_their_lengths),
         cmocka_unit_test(lookup_goes_round_the_grid_three_times),
         cmocka_unit_test(lookup_writes_a_byte_for_each_key_if_asked),
+        cmocka_unit_test(bases_are_cut_for_every_span_and_table),
+        cmocka_unit_test(bases_go_round_the_grid_three_times),
         cmocka_unit_test(patch_writes_its_lines_and_no_others),
         cmocka_unit_test(read_lines_reads_as_many_whole_lines_as_it_is_told),
         cmocka_unit_test(arithmetic_adds_vectors),

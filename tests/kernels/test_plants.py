@@ -21,6 +21,7 @@ WRONG = "wrong answer"
 # For each kernel: its source file, and a pattern for its tests.
 KERNELS = {
     "lookup": ("lookup.cu", "lookup_*"),
+    "bases": ("bases.cu", "bases_*"),
     "patch": ("lines.cu", "patch_*"),
     "read_lines": ("lines.cu", "read_lines_*"),
     "add": ("arithmetic.cu", "arithmetic_adds_vectors"),
@@ -47,6 +48,10 @@ PLANTS = {
     "split barrier": ("lookup", "lookup.cu", "] = found;", "] = found; if (found)", "a barrier"),
     "one buffer": ("lookup", "lookup.cu", "turn ^= 1", "turn = 0", WRONG),
     "last byte": ("lookup", "lookup.cu", "run.wants_bytes && in_run", "run.wants_bytes", WRONG),
+    "row before": ("bases", "bases.cu", "(first_row - 1) * 8", "first_row * 8", WRONG),
+    "joined records": ("bases", "bases.cu", "bits_from(packed.starts, before_warp)", "0", WRONG),
+    "unpacked": ("bases", "bases.cu", "packed);\n        __syncthreads();", "packed);", WRONG),
+    "last rows": ("bases", "bases.cu", "x < 2 * n_rows", "x < 2 * TILE_ROWS", WRONG),
     "grid stride": ("patch", "launch.cuh", "gridDim.x * blockDim.x", "gridDim.x << 20", WRONG),
     "patch": ("patch", "lines.cu", "[i % LINE_THREADS] =", "[i % 2] =", WRONG),
     "read": ("read_lines", "lines.cu", "+ i % LINE_THREADS)", "+ i % 2)", WRONG),

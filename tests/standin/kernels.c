@@ -15,7 +15,7 @@
 #include "base/bytes.h"
 #include "filter/bloom/probe.h"
 #include "filter/cuckoo/probe.h"
-#include "filter/keys/word_digest.h"
+#include "filter/keys/kmer.h"
 #include "runtime.h"
 
 #define ENQUEUE(stream, run, arguments)                                                            \
@@ -83,8 +83,26 @@ static uint64_t digest_of(enum job_input input, uint64_t word)
         return word;
     case JOB_WORD_KEYS:
         return word_digest(word);
+    case JOB_BASES:
+        break;
     }
     abort();
+}
+
+/* Sets the answers of the words that are found. */
+static void probe_layers(const struct lookup_run *run, const uint64_t *words, size_t n_keys,
+                         enum job_input input, uint8_t *answers)
+{
+    enum standin_flaw flaw = standin.flaw;
+    for (size_t layer = 0; layer < run->n_views && flaw != STANDIN_FINDS_NOTHING; layer++) {
+        const struct table_view *view = standin_reach(run->views + layer, sizeof *view);
+        struct reached table = standin_reach_table(view->table, view_bytes(view));
+        for (size_t i = 0; i < n_keys; i++) {
+            bool found = layer_has(view, table, digest_of(input, words[i]));
+            size_t bit = run->wants_bytes ? 8 * i : i;
+            answers[bit / 8] |= (found || flaw == STANDIN_FINDS_EVERYTHING) << bit % 8;
+        }
+    }
 }
 
 static void answer_run(const struct lookup_run *run)
@@ -92,19 +110,36 @@ static void answer_run(const struct lookup_run *run)
     size_t size = run->wants_bytes ? run->n_keys : divide_up(run->n_keys, 64) * sizeof *run->bits;
     const uint64_t *words = standin_reach(run->words, run->n_keys * sizeof *words);
     uint8_t *answers = memset(standin_reach(run->bytes, size), 0, size);
-    enum standin_flaw flaw = standin.flaw;
-    for (size_t layer = 0; layer < run->n_views && flaw != STANDIN_FINDS_NOTHING; layer++) {
-        const struct table_view *view = standin_reach(run->views + layer, sizeof *view);
-        struct reached table = standin_reach_table(view->table, view_bytes(view));
-        for (size_t i = 0; i < run->n_keys; i++) {
-            bool found = layer_has(view, table, digest_of(run->input, words[i]));
-            size_t bit = run->wants_bytes ? 8 * i : i;
-            answers[bit / 8] |= (found || flaw == STANDIN_FINDS_EVERYTHING) << bit % 8;
+    probe_layers(run, words, run->n_keys, run->input, answers);
+}
+
+/* Slides a window over the bases, and looks up a row at a time. */
+static void answer_bases(const struct lookup_run *run)
+{
+    size_t n_rows = run->n_keys / ROW_BASES;
+    assert(run->input == JOB_BASES && run->n_keys % ROW_BASES == 0);
+    const uint8_t *letters = standin_reach(run->words - ROW_BASES / 8, ROW_BASES + run->n_keys);
+    const uint64_t *starts = standin_reach(run->starts - 1, (1 + n_rows) * sizeof *starts);
+    struct row_bits *rows = standin_reach(run->bits, n_rows * sizeof *rows);
+    uint64_t last = 0;
+    for (size_t row = 0, n_bases = 0; row <= n_rows; row++) {
+        uint64_t digests[ROW_BASES], keys = 0, hits = 0;
+        for (size_t i = 0; i < ROW_BASES; i++) {
+            uint8_t letter = *letters++;
+            last = last >> 2 | kmer_codes(letter) << 62;
+            n_bases = !kmer_is_base(letter) ? 0 : starts[row] >> i & 1 ? 1 : n_bases + 1;
+            keys |= (uint64_t)(n_bases >= run->span) << i;
+            digests[i] = kmer_digest(kmer_other_strand(last), last, run->span);
+        }
+        if (row > 0) {
+            probe_layers(run, digests, ROW_BASES, JOB_DIGESTS, (uint8_t *)&hits);
+            rows[row - 1] = (struct row_bits){hits & keys, keys};
         }
     }
 }
 
 struct lookup {
+    void (*answer)(const struct lookup_run *run);
     struct lookup_run runs[LOOKUP_MAX_RUNS];
     unsigned n_runs;
 };
@@ -131,15 +166,25 @@ static void run_lookup(void *arguments)
         return;
     }
     for (unsigned i = 0; i < lookup->n_runs; i++)
-        answer_run(&lookup->runs[i]);
+        lookup->answer(&lookup->runs[i]);
+}
+
+static cudaError_t enqueue_lookup(struct lookup lookup, const struct lookup_run *runs,
+                                  cudaStream_t stream)
+{
+    assert(lookup.n_runs > 0 && lookup.n_runs <= LOOKUP_MAX_RUNS);
+    memcpy(lookup.runs, runs, lookup.n_runs * sizeof *runs);
+    return ENQUEUE(stream, run_lookup, lookup);
 }
 
 cudaError_t kernel_lookup(const struct lookup_run *runs, unsigned n_runs, cudaStream_t stream)
 {
-    assert(n_runs > 0 && n_runs <= LOOKUP_MAX_RUNS);
-    struct lookup lookup = {.n_runs = n_runs};
-    memcpy(lookup.runs, runs, n_runs * sizeof *runs);
-    return ENQUEUE(stream, run_lookup, lookup);
+    return enqueue_lookup((struct lookup){answer_run, .n_runs = n_runs}, runs, stream);
+}
+
+cudaError_t kernel_lookup_bases(const struct lookup_run *runs, unsigned n_runs, cudaStream_t stream)
+{
+    return enqueue_lookup((struct lookup){answer_bases, .n_runs = n_runs}, runs, stream);
 }
 
 struct patch {

@@ -8,12 +8,13 @@ enum { BATCH_MAX_PARTS = 512 };
 /* A run of one request's keys. */
 struct batch_part {
     struct ticket ticket;
-    uint32_t first_word, n_keys;
+    uint32_t first_key, n_keys;
     uint32_t job;
 };
 
 struct batch {
     struct gpu_slab *slab;
+    size_t max_bases;
     struct entry *entries[SLAB_MAX_JOBS]; /* of each job; retained unless there is a waiter */
     struct batch_part parts[BATCH_MAX_PARTS];
     size_t n_parts, n_keys;
@@ -23,10 +24,11 @@ struct batch {
     struct batch *next;
 };
 
-/* Makes the last job one for `lookup`, and returns how many words of the slab are then taken:
- * SLAB_KEYS if the batch is full. */
-size_t batch_open_job(struct batch *batch, const struct lookup *lookup);
-void batch_commit(struct batch *batch, struct ticket ticket, size_t n_keys);
+/* Makes the last job one for `lookup`, and returns where its next keys go. *max_keys is 0 if the
+ * batch can take none. */
+void *batch_open_job(struct batch *batch, const struct lookup *lookup, size_t *max_keys);
+void batch_commit(struct batch *batch, const struct lookup *lookup, struct ticket ticket,
+                  size_t n_keys);
 
 /* Answers on the CPU what the card did not, delivers everything, and leaves the batch empty. */
 void batch_finish(struct batch *batch, struct engine *engine, const struct batcher_hooks *hooks);

@@ -19,7 +19,9 @@ enum {
     MAX_BATCHES_IN_FLIGHT = 16,
     /* How long after a launch its owner polls in place of sleeping: a few round trips. */
     POLL_NS = 200000,
-    UNCACHED_MIN_KEYS = 512, /* fewer do not repay the fence */
+    UNCACHED_MIN_BYTES = 4096, /* fewer do not repay the fence */
+    PLAIN_BASES = SLAB_KEYS,   /* as much work for the CPU as a slab of words */
+    MIN_ROOM_BYTES = 16384,
     /* Past this share of hits, the host confirms so much that a sieve saves nothing. */
     SIEVE_MAX_PRESENT_PERMILLE = 500,
 };
@@ -42,14 +44,15 @@ struct batcher {
 
     struct batch plain; /* for the CPU, in the memory below */
     struct gpu_slab plain_slab;
-    uint64_t plain_words[SLAB_KEYS + SLAB_SLACK_BYTES / sizeof(uint64_t)];
-    uint8_t plain_bits[SLAB_KEYS / 8];
+    _Alignas(ROW_BASES) uint64_t plain_words[SLAB_KEYS + SLAB_SLACK_BYTES / sizeof(uint64_t)];
+    uint64_t plain_starts[PLAIN_BASES / ROW_BASES];
+    struct row_bits plain_bits[PLAIN_BASES / ROW_BASES];
 };
 
 enum status batcher_new(struct engine *engine, enum engine_choice choice,
                         struct batcher_hooks hooks, struct batcher **out)
 {
-    struct batcher *batcher = malloc(sizeof *batcher);
+    struct batcher *batcher = aligned_alloc(_Alignof(struct batcher), sizeof *batcher);
     if (!batcher)
         return fail_no_memory();
     memset(batcher, 0, offsetof(struct batcher, plain_words));
@@ -63,7 +66,9 @@ enum status batcher_new(struct engine *engine, enum engine_choice choice,
     pthread_cond_init(&batcher->done_signal, NULL);
     batcher->plain.slab = &batcher->plain_slab;
     batcher->plain_slab.words = batcher->plain_words;
-    batcher->plain_slab.bits = batcher->plain_bits;
+    batcher->plain_slab.starts = batcher->plain_starts;
+    batcher->plain_slab.bits = (uint8_t *)batcher->plain_bits;
+    batcher->plain.max_bases = PLAIN_BASES;
     *out = batcher;
     return STATUS_OK;
 }
@@ -139,6 +144,7 @@ static struct batch *take_pinned(struct batcher *batcher, const struct lookup *l
     batcher->spare = batch->next;
     batch->batcher = batcher;
     batch->slab = slab;
+    batch->max_bases = SLAB_BASES;
     slab->n_jobs = 0;
     slab->on_done = on_slab_done;
     slab->owner = batch;
@@ -206,23 +212,24 @@ static void dispatch(struct batcher *batcher, struct batch *batch)
     gpu_submit(batcher->gpu, batch->slab);
 }
 
-uint64_t *batcher_room(struct batcher *batcher, const struct lookup *lookup, size_t *max_keys)
+void *batcher_room(struct batcher *batcher, const struct lookup *lookup, size_t *max_keys)
 {
     for (;;) {
         batcher->filling = choose_batch(batcher, lookup);
-        size_t n_taken = batch_open_job(batcher->filling, lookup);
-        *max_keys = SLAB_KEYS - n_taken;
+        void *room = batch_open_job(batcher->filling, lookup, max_keys);
         /* A sliver of room would cost a read of its own. */
-        if (*max_keys >= min_u64(lookup->n_keys, SLAB_KEYS / 16) && *max_keys > 0)
-            return batcher->filling->slab->words + n_taken;
+        size_t min_keys = MIN_ROOM_BYTES / lookup_key_bytes(lookup);
+        if (*max_keys >= min_u64(lookup->n_keys, min_keys) && *max_keys > 0)
+            return room;
         dispatch(batcher, batcher->filling);
     }
 }
 
-void batcher_commit(struct batcher *batcher, struct ticket ticket, size_t n_keys)
+void batcher_commit(struct batcher *batcher, const struct lookup *lookup, struct ticket ticket,
+                    size_t n_keys)
 {
     if (n_keys > 0)
-        batch_commit(batcher->filling, ticket, n_keys);
+        batch_commit(batcher->filling, lookup, ticket, n_keys);
 }
 
 /* A slab holds no key's bytes, so these are answered while they are at hand. */
@@ -251,17 +258,18 @@ void batcher_add(struct batcher *batcher, const struct lookup *lookup, const str
         answer_imported(batcher, lookup, keys, ticket);
         return;
     }
+    size_t key_bytes = lookup_key_bytes(lookup);
     for (size_t at = 0, n; at < keys->n_keys; at += n, ticket.first_key += n) {
-        uint64_t *words = batcher_room(batcher, lookup, &n);
+        void *room = batcher_room(batcher, lookup, &n);
         n = min_u64(n, keys->n_keys - at);
         if (!lookup->arrives_as_words)
-            keys_digest(keys, lookup->format, at, n, words);
-        else if (n >= UNCACHED_MIN_KEYS && batcher->filling == batcher->pinned &&
+            keys_digest(keys, lookup->format, at, n, room);
+        else if (n * key_bytes >= UNCACHED_MIN_BYTES && batcher->filling == batcher->pinned &&
                  batcher->pinned->n_keys + n >= GPU_MIN_BATCH_KEYS)
-            copy_words_uncached(words, keys->data + at * sizeof *words, n);
+            copy_uncached(room, keys->data + at * key_bytes, n * key_bytes);
         else
-            memcpy(words, keys->data + at * sizeof *words, n * sizeof *words);
-        batcher_commit(batcher, ticket, n);
+            memcpy(room, keys->data + at * key_bytes, n * key_bytes);
+        batcher_commit(batcher, lookup, ticket, n);
     }
 }
 

@@ -28,14 +28,15 @@ enum status batcher_new(struct engine *engine, enum engine_choice choice,
                         struct batcher_hooks hooks, struct batcher **out);
 void batcher_free(struct batcher *batcher); /* drains first; NULL is fine */
 
-/* `keys` are all of the lookup's keys, or a run of them. */
+/* `keys` are all of the lookup's keys, or a run of them. Bases come as keys of one byte. */
 void batcher_add(struct batcher *batcher, const struct lookup *lookup, const struct keys *keys,
                  struct ticket ticket);
 
-/* The same in two steps, for an owner that writes the words in place. The room holds *max_keys
- * words and SLAB_SLACK_BYTES more, and is valid until the next call. */
-uint64_t *batcher_room(struct batcher *batcher, const struct lookup *lookup, size_t *max_keys);
-void batcher_commit(struct batcher *batcher, struct ticket ticket, size_t n_keys);
+/* The same in two steps, for an owner that writes the words or bases in place. The room holds
+ * *max_keys and SLAB_SLACK_BYTES more, and is valid until the next call. */
+void *batcher_room(struct batcher *batcher, const struct lookup *lookup, size_t *max_keys);
+void batcher_commit(struct batcher *batcher, const struct lookup *lookup, struct ticket ticket,
+                    size_t n_keys);
 
 void batcher_flush(struct batcher *batcher);   /* answers or launches all that was added */
 bool batcher_collect(struct batcher *batcher); /* delivers what the GPU has finished, if any */

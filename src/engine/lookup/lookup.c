@@ -25,14 +25,24 @@ enum status lookup_prepare_records(struct entry *entry, const struct keys *recor
                                    struct lookup *out)
 {
     enum { USUAL_BYTES_A_KEY = 6 };
-    *out = (struct lookup){entry, entry_key_format(entry), .input = JOB_DIGESTS};
+    *out = (struct lookup){entry, entry_key_format(entry), .input = JOB_DIGESTS,
+                           .output = LOOKUP_GROUP_HITS};
     enum status status = entry_check(entry);
     if (status == STATUS_OK)
         status = keys_check_records(records, out->format);
     size_t size_bytes = 0;
-    for (size_t i = 0; status == STATUS_OK && i < records->n_keys; i++)
+    if (records->form == KEYS_OFFSETS)
+        size_bytes = load_u32(records->offsets + records->n_keys * sizeof(uint32_t)) -
+                     load_u32(records->offsets);
+    for (size_t i = 0; records->form != KEYS_OFFSETS && i < records->n_keys; i++)
         size_bytes += keys_item(records, i).size;
     out->n_keys = size_bytes / USUAL_BYTES_A_KEY;
+    if (out->format.type == KEY_KMERS) {
+        out->n_keys = size_bytes;
+        out->input = JOB_BASES;
+        out->arrives_as_words = true;
+        out->output = LOOKUP_BASE_COUNTS;
+    }
     if (record_max_keys(size_bytes) > UINT32_MAX)
         return fail_with(STATUS_INVALID, "the records of one lookup must have under 4 GiB");
     return status;
@@ -60,6 +70,10 @@ void answers_store(struct answers answers, size_t first_key, enum lookup_output 
         break;
     case LOOKUP_GROUP_HITS:
         add_hits(answers, first_key, groups, result);
+        break;
+    case LOOKUP_BASE_COUNTS:
+        bases_count((const struct row_bits *)answers.bitmap + answers.first_bit / ROW_BASES,
+                    first_key, answers.n_keys, groups, result);
         break;
     }
 }

@@ -62,8 +62,46 @@ static void add_records(struct batcher *batcher, const struct lookup *lookup,
             result->groups.n_groups = record + 1;
             result->record_offsets[record + 1] = (uint32_t)(n_keys + n_cut);
         }
-        batcher_commit(batcher, (struct ticket){result, .first_key = n_keys}, n_cut);
+        batcher_commit(batcher, lookup, (struct ticket){result, .first_key = n_keys}, n_cut);
         n_keys += n_cut;
+    }
+}
+
+static void gather_bases(struct batcher *batcher, const struct lookup *lookup,
+                         const struct bytes *records, struct ticket ticket)
+{
+    struct bytes rest = {0};
+    for (size_t n_bases; ticket.first_key < lookup->n_keys; ticket.first_key += n_bases) {
+        char *room = batcher_room(batcher, lookup, &n_bases);
+        n_bases = min_u64(n_bases, lookup->n_keys - ticket.first_key);
+        for (size_t at = 0, n; at < n_bases; at += n) {
+            while (rest.size == 0)
+                rest = *records++;
+            n = min_u64(rest.size, n_bases - at);
+            memcpy(room + at, rest.data, n);
+            rest = (struct bytes){rest.data + n, rest.size - n};
+        }
+        batcher_commit(batcher, lookup, ticket, n_bases);
+    }
+}
+
+static void add_bases(struct batcher *batcher, struct lookup lookup, const struct keys *records,
+                      struct result *result)
+{
+    uint32_t *offsets = result->record_offsets;
+    offsets[0] = 0;
+    for (size_t i = 0; i < records->n_keys; i++)
+        offsets[i + 1] = offsets[i] + (uint32_t)keys_item(records, i).size;
+    result->groups.n_groups = records->n_keys;
+    struct base_feed feed = {.records = result->groups};
+    lookup.feed = &feed;
+    struct ticket ticket = {.owner = result};
+    if (records->form == KEYS_TEXT) {
+        gather_bases(batcher, &lookup, records->items, ticket);
+    } else if (lookup.n_keys > 0) {
+        const char *first = keys_item(records, groups_find(feed.records, 0)).data;
+        batcher_add(batcher, &lookup, &(struct keys){KEYS_WIDTH, lookup.n_keys, .data = first},
+                    ticket);
     }
 }
 
@@ -78,7 +116,8 @@ static enum status look_up(struct access *access, struct entry *entry, const str
     if (status != STATUS_OK)
         return status;
     lookup.waiter = access;
-    lookup.output = result.output;
+    if (result.record_offsets)
+        result.output = lookup.output;
 
     struct batcher *batcher = query_take_batcher(access->engine);
     if (!batcher)
@@ -86,7 +125,9 @@ static enum status look_up(struct access *access, struct entry *entry, const str
                              (struct batcher_hooks){.deliver = deliver}, &batcher);
     if (status != STATUS_OK)
         return status;
-    if (result.record_offsets)
+    if (lookup.input == JOB_BASES)
+        add_bases(batcher, lookup, keys, &result);
+    else if (result.record_offsets)
         add_records(batcher, &lookup, keys, &result);
     else
         batcher_add(batcher, &lookup, keys, (struct ticket){.owner = &result});
@@ -116,11 +157,11 @@ enum status engine_query_records(struct access *access, struct entry *entry,
     struct buffer offsets = {.budget = budget};
     if (!buffer_extend(&offsets, (records->n_keys + 1) * sizeof(uint32_t)))
         return STATUS_NO_MEMORY;
-    memset(counts, 0, records->n_keys * sizeof(uint32_t));
-    struct result result = {LOOKUP_GROUP_HITS, .groups.offsets = offsets.data, .data = counts,
-                            .record_offsets = (void *)offsets.data};
+    memset(counts, 0, records->n_keys * GROUP_PAIR_BYTES);
+    struct result result = {
+        .groups.offsets = offsets.data, .data = counts, .record_offsets = (void *)offsets.data};
     enum status status = look_up(access, entry, records, result);
-    if (status == STATUS_OK)
+    if (status == STATUS_OK && entry_key_format(entry).type != KEY_KMERS)
         groups_pair_hits((struct groups){records->n_keys, offsets.data}, counts, counts);
     buffer_free(&offsets);
     return status;

@@ -45,6 +45,7 @@ LOOP_ENTRY void digest_words(const char *words, size_t n_keys, uint64_t *digests
 }
 
 #include "filter/simd/kmers.h"
+#include "filter/simd/rows.h"
 
 /* ---- Bloom ---- */
 
@@ -303,7 +304,7 @@ LOOP_ENTRY void cuckoo_test(const struct layer *layer, const uint64_t *digests, 
 #define SIMD_NAMED(text)                                                                           \
     {                                                                                              \
         .name = (text), .is_supported = is_supported, .digest_words = digest_words,                \
-        .cut_kmers = cut_kmers, .bloom_test = bloom_test, .bloom_set = bloom_set,                  \
-        .bloom_take_groups = bloom_take_groups, .bloom_try_probes = bloom_try_probes,              \
-        .cuckoo_test = cuckoo_test                                                                 \
+        .cut_kmers = cut_kmers, .count_rows = count_rows, .bloom_test = bloom_test,                \
+        .bloom_set = bloom_set, .bloom_take_groups = bloom_take_groups,                            \
+        .bloom_try_probes = bloom_try_probes, .cuckoo_test = cuckoo_test                           \
     }

@@ -10,6 +10,7 @@ enum { GROUP_KEYS = 64 }; /* one word of answers */
 
 struct group_keys;
 struct probes;
+struct row_bits;
 
 /* Answers are words of 64 keys each, with spare bits 0. */
 struct simd {
@@ -22,6 +23,11 @@ struct simd {
     /* As kmers_cut_run(). */
     size_t (*cut_kmers)(unsigned span, const char *bases, size_t n_words, const uint64_t *starts,
                         uint64_t *keyed, uint64_t *digests);
+
+    /* Adds the hits and keys of bases [first_base, first_base + n_bases) to their records' pairs
+     * of uint32. `ends` (uint32) and `counts` start at the record that has the first base. */
+    void (*count_rows)(const struct row_bits *rows, size_t first_base, size_t n_bases,
+                       const char *ends, char *counts);
 
     /* One stage: `blocks` is its start, and `hashes` come from bloom_stage_hash(). */
     void (*bloom_test)(const void *blocks, const struct layer_shape *shape, const uint64_t *hashes,

@@ -37,7 +37,7 @@ static enum status look_up(struct card_queue *queue, const struct table_view *vi
                              .bits = pinned_address(&queue->memory, scratch->bits),
                              .views = views,
                              .n_keys = n_keys,
-                             .n_views = (uint16_t)n_views,
+                             .n_views = (uint8_t)n_views,
                              .input = input};
     memset(scratch->bits, 0, sizeof scratch->bits);
     enum status status = card_status(kernel_lookup(&run, 1, queue->stream), "launch a lookup");

@@ -10,8 +10,8 @@
 #include "gpu/jobs/gpu_filter.h"
 
 enum {
-    /* About 90 us of the bus. More would add nothing to the rate, and delay the first slab. */
-    MAX_LAUNCH_KEYS = 16 * SLAB_KEYS,
+    /* About 100 us of work. More would add nothing to the rate, and delay the first slab. */
+    MAX_LAUNCH_BYTES = 16 * SLAB_BASES,
     /* A writer holds a filter's lock for a slice, which takes less. After this the CPU answers. */
     MAX_DEFERRAL_NS = 250000,
 };
@@ -97,62 +97,53 @@ static bool prepare_slab(struct launch *launch, const struct gpu_slab *slab)
     return true;
 }
 
-/* Says where the card finds the job's input, and where it puts the output. */
-static void locate(const struct launch *launch, const struct gpu_slab *slab,
-                   const struct gpu_job *job, struct lookup_run *run)
-{
-    switch (job->place) {
-    case JOB_IN_SLAB:
-        assert(job->first_key % JOB_ALIGN_KEYS == 0 && job->n_keys <= SLAB_KEYS &&
-               job->first_key <= SLAB_KEYS - job->n_keys);
-        switch (job->input) {
-        case JOB_DIGESTS:
-        case JOB_WORD_KEYS:
-            run->words = pinned_address(launch->slab_memory, slab->words + job->first_key);
-        }
-        switch (job->output) {
-        case JOB_BITS:
-            run->bits = pinned_address(launch->slab_memory, slab->bits + job->first_key / 8);
-        }
-    }
-}
-
-/* Returns how many of the slab's keys the kernel will answer. */
+/* Returns how many bytes of the slab the kernels will read. */
 static uint64_t add_runs(struct launch *launch, struct gpu_slab *slab)
 {
-    uint64_t n_keys = 0;
+    const struct pinned *memory = launch->slab_memory;
+    uint64_t size_bytes = 0;
     for (struct gpu_job *job = slab->jobs; job < slab->jobs + slab->n_jobs; job++) {
         job->outcome = JOB_UNANSWERED;
         if (!job->placed || job->placed->readiness != READY || job->n_keys == 0)
             continue;
+        bool has_bases = job->input == JOB_BASES;
+        assert(job->first_key % JOB_ALIGN_KEYS == 0 &&
+               (uint64_t)job->first_key + job->n_keys <= (has_bases ? SLAB_BASES : SLAB_KEYS));
         const struct card_copy *copy = &job->placed->tenant.copy;
         job->outcome = copy->sieved ? JOB_SIEVED : JOB_ANSWERED;
-        struct lookup_run *run = &launch->runs[launch->n_runs++];
-        *run = (struct lookup_run){.views = copy->views,
-                                   .n_views = (uint16_t)copy->n_tables,
-                                   .n_keys = job->n_keys,
-                                   .input = job->input};
-        locate(launch, slab, job, run);
-        n_keys += job->n_keys;
+        struct run_list *list = has_bases ? &launch->bases : &launch->words;
+        list->runs[list->n_runs++] = (struct lookup_run){
+            .words = pinned_address(memory, job_words(slab, job)),
+            .bits = pinned_address(memory, job_bits(slab, job)),
+            .views = copy->views,
+            .starts = pinned_address(memory, slab->starts + job->first_key / ROW_BASES),
+            .n_keys = job->n_keys,
+            .n_views = (uint8_t)copy->n_tables,
+            .input = job->input,
+            .span = (uint8_t)job->span,
+        };
+        size_bytes += job->n_keys * (has_bases ? 1 : sizeof(uint64_t));
     }
-    return n_keys;
+    return size_bytes;
 }
 
 void launch_fill(struct launch *launch, struct slab_queue *waiting, struct slab_queue *done)
 {
     static_assert((int)SLAB_MAX_JOBS <= (int)LOOKUP_MAX_RUNS, "any one slab fits a launch");
     struct slab_queue deferred = {0};
-    uint64_t n_keys = 0;
-    while (waiting->first && n_keys < MAX_LAUNCH_KEYS &&
-           max_u64(launch->n_runs, launch->n_held) + waiting->first->n_jobs <= LOOKUP_MAX_RUNS) {
+    static_assert(FILTER_MAX_LAYERS <= UINT8_MAX, "a run counts its views in a byte");
+    uint64_t size_bytes = 0;
+    while (waiting->first && size_bytes < MAX_LAUNCH_BYTES &&
+           max_u64(launch_n_runs(launch), launch->n_held) + waiting->first->n_jobs <=
+               LOOKUP_MAX_RUNS) {
         struct gpu_slab *slab = slab_queue_take(waiting);
         if (!prepare_slab(launch, slab)) {
             slab_queue_append(&deferred, slab);
             continue;
         }
-        uint64_t n_slab_keys = add_runs(launch, slab);
-        slab_queue_append(n_slab_keys > 0 ? &launch->slabs : done, slab);
-        n_keys += n_slab_keys;
+        uint64_t slab_bytes = add_runs(launch, slab);
+        slab_queue_append(slab_bytes > 0 ? &launch->slabs : done, slab);
+        size_bytes += slab_bytes;
     }
     if (deferred.first) {
         deferred.last->next = waiting->first;
@@ -181,6 +172,6 @@ void launch_release(struct launch *launch, struct slab_queue *done)
     }
     for (struct gpu_slab *slab; (slab = slab_queue_take(&launch->slabs));)
         slab_queue_append(done, slab);
-    launch->n_runs = 0;
+    launch->words.n_runs = launch->bases.n_runs = 0;
     launch->in_flight = false;
 }

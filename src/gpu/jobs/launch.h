@@ -31,6 +31,11 @@ struct hold {
     bool patches;      /* so the copy takes no guest */
 };
 
+struct run_list {
+    struct lookup_run runs[LOOKUP_MAX_RUNS];
+    unsigned n_runs;
+};
+
 struct launch {
     const struct pinned *slab_memory;
     struct placer *placer;
@@ -38,10 +43,15 @@ struct launch {
     uint64_t serial, start_ns;
     bool in_flight;
     struct slab_queue slabs;
-    struct lookup_run runs[LOOKUP_MAX_RUNS];
+    struct run_list words, bases; /* each for its own kernel */
     struct hold held[LOOKUP_MAX_RUNS];
-    unsigned n_runs, n_held;
+    unsigned n_held;
 };
+
+static inline unsigned launch_n_runs(const struct launch *launch)
+{
+    return launch->words.n_runs + launch->bases.n_runs;
+}
 
 /* Takes from `waiting` as many slabs as fit and need not be deferred, and puts their filters'
  * dirty lines in the queue's patch. Slabs that need no kernel go straight to `done`. */

@@ -79,10 +79,15 @@ static enum status enqueue(struct launcher *launcher, struct launch *launch)
         status = enqueue_patch(launcher, launch);
     else if (launcher->patching)
         status = card_status(cudaStreamWaitEvent(stream, launcher->patched, 0), "order a lookup");
-    if (status != STATUS_OK || launch->n_runs == 0)
+    if (status != STATUS_OK || launch_n_runs(launch) == 0)
         return status;
     launcher->card->n_launches++;
-    return card_status(kernel_lookup(launch->runs, launch->n_runs, stream), "launch a lookup");
+    cudaError_t error = cudaSuccess;
+    if (launch->words.n_runs > 0)
+        error = kernel_lookup(launch->words.runs, launch->words.n_runs, stream);
+    if (launch->bases.n_runs > 0 && error == cudaSuccess)
+        error = kernel_lookup_bases(launch->bases.runs, launch->bases.n_runs, stream);
+    return card_status(error, "launch a lookup");
 }
 
 static enum status start_launch(struct launcher *launcher, bool *started)
@@ -95,7 +100,7 @@ static enum status start_launch(struct launcher *launcher, bool *started)
 
     launch->serial = ++launcher->n_serials;
     launch_fill(launch, &launcher->waiting, &launcher->done);
-    if (launch->n_runs == 0 && !card_queue_has_patch(&launch->queue)) {
+    if (launch_n_runs(launch) == 0 && !card_queue_has_patch(&launch->queue)) {
         launch_release(launch, &launcher->done);
         return STATUS_OK;
     }
@@ -224,10 +229,15 @@ void launcher_submit(struct launcher *launcher, struct gpu_slab *slab)
 static enum status warm_up(struct card_queue *queue)
 {
     void *line = pinned_address(&queue->memory, queue->patch->lines[1]);
-    struct lookup_run no_layers = {.words = line, .bits = line, .n_keys = 1};
+    struct lookup_run no_layers = {
+        .words = line, .bits = line, .starts = line, .n_keys = 1, .span = 1};
     queue->patch->targets[queue->n_lines++] = line;
     enum status status =
         card_status(kernel_lookup(&no_layers, 1, queue->stream), "launch a lookup");
+    no_layers.n_keys = ROW_BASES;
+    no_layers.input = JOB_BASES;
+    if (status == STATUS_OK)
+        status = card_status(kernel_lookup_bases(&no_layers, 1, queue->stream), "launch a lookup");
     if (status == STATUS_OK)
         status = card_queue_flush(queue);
     return status;

@@ -1,16 +1,17 @@
-/* slab_pool.c: a slab's memory is: words | slack, to the end of a page | bits | spare bits. */
+/* slab_pool.c: a slab's memory is: words | slack, to the end of a page | starts | bits. */
 #include "gpu/jobs/slab_pool.h"
 
 #include <sched.h>
 #include <stdlib.h>
 
-#define DEFAULT_POOL_BYTES (64 * MiB)
+#define DEFAULT_POOL_BYTES (96 * MiB)
 
 enum {
     PAGE_BYTES = 4096,
-    BITS_OFFSET = SLAB_KEYS * sizeof(uint64_t) + PAGE_BYTES,
-    SPARE_BITS_OFFSET = BITS_OFFSET + SLAB_KEYS / 8,
-    SLAB_BYTES = SPARE_BITS_OFFSET + SLAB_KEYS / 8,
+    STARTS_OFFSET = SLAB_KEYS * sizeof(uint64_t) + PAGE_BYTES,
+    BITS_OFFSET = STARTS_OFFSET + SLAB_BASES / 8,
+    BITS_BYTES = SLAB_BASES / ROW_BASES * sizeof(struct row_bits),
+    SLAB_BYTES = BITS_OFFSET + BITS_BYTES,
 };
 
 static void shelf_put(struct slab_shelf *shelf, struct gpu_slab *slab)
@@ -44,12 +45,15 @@ enum status slab_pool_open(struct slab_pool *pool, struct card *card)
     if (status != STATUS_OK)
         return status;
     pool->slabs = calloc(n_slabs, sizeof *pool->slabs);
-    if (!pool->slabs)
+    pool->spare_bits = malloc(n_slabs * BITS_BYTES); /* untouched until a fault */
+    if (!pool->slabs || !pool->spare_bits)
         return fail_no_memory();
     for (size_t i = n_slabs; i-- > 0;) {
         char *memory = pool->memory.host + i * SLAB_BYTES;
         pool->slabs[i].words = (uint64_t *)memory;
+        pool->slabs[i].starts = (uint64_t *)(memory + STARTS_OFFSET);
         pool->slabs[i].bits = (uint8_t *)memory + BITS_OFFSET;
+        pool->slabs[i].spare_bits = pool->spare_bits + i * BITS_BYTES;
         shelf_put(&pool->unused, &pool->slabs[i]);
     }
     return STATUS_OK;
@@ -59,6 +63,7 @@ void slab_pool_close(struct slab_pool *pool, struct card *card)
 {
     pinned_free(card, &pool->memory);
     free(pool->slabs);
+    free(pool->spare_bits);
 }
 
 static struct slab_shelf *own_shelf(struct slab_pool *pool)
@@ -88,5 +93,5 @@ void slab_pool_give(struct slab_pool *pool, struct gpu_slab *slab)
 
 void slab_abandon_bits(struct gpu_slab *slab)
 {
-    slab->bits = (uint8_t *)slab->words + SPARE_BITS_OFFSET;
+    slab->bits = slab->spare_bits;
 }

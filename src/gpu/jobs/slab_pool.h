@@ -16,6 +16,7 @@ struct slab_shelf {
 struct slab_pool {
     struct pinned memory;
     struct gpu_slab *slabs;
+    uint8_t *spare_bits;
     struct slab_shelf unused;
     struct slab_shelf shelves[N_SLAB_SHELVES]; /* by the core that gave the slab back */
 };

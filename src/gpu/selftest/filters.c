@@ -8,17 +8,39 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "filter/bulk.h"
+#include "filter/keys/kmers.h"
 #include "filter/layout.h"
 #include "gpu/selftest/run.h"
 
 /* The first N_MEMBERS keys are added. Neither count is a multiple of a warp. */
 enum { N_MEMBERS = 50021, N_KEYS = 2 * N_MEMBERS + 1, SIEVE_PERCENT = 55 };
 
+/* The k-mers of some bases take the place of digests on both sides of the last member, within a
+ * slab that is asked for as digests. */
+enum { N_ROWS = 301, SPAN = 31, FIRST_KMER = 44000 };
+
 /* The keys, and the CPU's answers for the filter in hand. */
 struct key_set {
     uint64_t keys[N_KEYS], digests[N_KEYS];
     uint8_t present[N_KEYS / 8 + 1];
+    char bases[1 + N_ROWS][ROW_BASES];
+    uint64_t starts[1 + N_ROWS], keyed[N_ROWS];
 };
+
+static void make_keys(struct key_set *set, uint64_t *seed)
+{
+    for (size_t i = 0; i < N_KEYS; i++)
+        set->digests[i] = set->keys[i] = random_next(seed);
+    keys_digest_words(set->digests, N_KEYS);
+    for (size_t row = 0; row <= N_ROWS; row++) {
+        for (size_t i = 0; i < ROW_BASES; i++)
+            set->bases[row][i] = "ACGTacguN"[random_below(seed, row % 16 ? 8 : 9)];
+        set->starts[row] = (uint64_t)(row % 3 == 0) << random_below(seed, ROW_BASES);
+    }
+    for (size_t row = 0, at = FIRST_KMER; row < N_ROWS; row++)
+        at += kmers_cut_run(SPAN, (const char *)set->bases + (1 + row) * ROW_BASES, 1,
+                            set->starts + 1 + row, set->keyed + row, set->digests + at);
+}
 
 /* Sets *out, which the caller frees, even if the filter then proves wrong. */
 static enum status check_on_cpu(const struct filter_spec *spec, struct key_set *set,
@@ -45,24 +67,69 @@ static enum status check_on_cpu(const struct filter_spec *spec, struct key_set *
     return STATUS_OK;
 }
 
-static enum status check_slab(struct gpu *gpu, const struct gpu_slab *slab, const uint8_t *present)
+static enum status ask(struct gpu *gpu, struct gpu_slab *slab, struct gpu_job job,
+                       struct timings *timings)
 {
-    const struct gpu_job *job = slab->jobs;
-    bool sieved = job->outcome == JOB_SIEVED;
-    if (!sieved && job->outcome != JOB_ANSWERED) {
-        struct gpu_stats stats;
-        gpu_stats(gpu, &stats);
-        return stats.faulted ? fail_with(STATUS_GPU, "%s", stats.fault)
-                             : fail_with(STATUS_NO_MEMORY, "the card has no room for the filter");
-    }
-    for (size_t i = 0; i < bitmap_bytes(job->n_keys); i++)
-        if ((sieved ? slab->bits[i] & present[i] : slab->bits[i]) != present[i])
+    slab->jobs[0] = job;
+    slab->n_jobs = 1;
+    uint64_t start_ns = clock_monotonic_ns();
+    gpu_submit_and_wait(gpu, slab);
+    timings->gpu_ns += clock_monotonic_ns() - start_ns;
+    if (slab->jobs->outcome == JOB_SIEVED || slab->jobs->outcome == JOB_ANSWERED)
+        return STATUS_OK;
+    struct gpu_stats stats;
+    gpu_stats(gpu, &stats);
+    return stats.faulted ? fail_with(STATUS_GPU, "%s", stats.fault)
+                         : fail_with(STATUS_NO_MEMORY, "the card has no room for the filter");
+}
+
+static enum status check_bits(const struct gpu_job *job, const uint8_t *bits,
+                              const uint8_t *present, size_t n_keys)
+{
+    size_t n_extra = 0;
+    for (size_t i = 0; i < n_keys; i++) {
+        bool differs = bitmap_get(bits, i) != bitmap_get(present, i);
+        if (differs && (job->outcome != JOB_SIEVED || bitmap_get(present, i)))
             return fail_with(STATUS_GPU, "the card's answers differ from the CPU's");
-    size_t n_extra =
-        bitmap_count(slab->bits, 0, job->n_keys) - bitmap_count(present, 0, job->n_keys);
+        n_extra += differs;
+    }
     if (n_extra > SLAB_KEYS / 10)
         return fail_with(STATUS_GPU, "the sieve passed %zu absent keys", n_extra);
     return STATUS_OK;
+}
+
+static enum status check_words(struct gpu *gpu, struct gpu_slab *slab, struct gpu_filter *placed,
+                               const struct key_set *set, size_t first, struct timings *timings)
+{
+    struct gpu_job job = {.placed = placed};
+    job.input = first / SLAB_KEYS % 2 ? JOB_DIGESTS : JOB_WORD_KEYS;
+    job.n_keys = (uint32_t)min_u64(N_KEYS - first, SLAB_KEYS);
+    memcpy(slab->words, (job.input == JOB_WORD_KEYS ? set->keys : set->digests) + first,
+           job.n_keys * sizeof *slab->words);
+    enum status status = ask(gpu, slab, job, timings);
+    return status == STATUS_OK
+               ? check_bits(slab->jobs, slab->bits, set->present + first / 8, job.n_keys)
+               : status;
+}
+
+static enum status check_bases(struct gpu *gpu, struct gpu_slab *slab, struct gpu_filter *placed,
+                               const struct key_set *set, struct timings *timings)
+{
+    memcpy(slab->words, set->bases, sizeof set->bases);
+    memcpy(slab->starts, set->starts, sizeof set->starts);
+    struct gpu_job job = {placed, ROW_BASES, N_ROWS * ROW_BASES, JOB_BASES, .span = SPAN};
+    enum status status = ask(gpu, slab, job, timings);
+    const struct row_bits *rows = (const void *)job_bits(slab, &job);
+    uint8_t hits[N_ROWS * ROW_BASES / 8] = {0};
+    size_t n_keys = 0;
+    for (size_t i = 0; i < N_ROWS && status == STATUS_OK; i++) {
+        if (rows[i].keys != set->keyed[i] || rows[i].hits & ~rows[i].keys)
+            return fail_with(STATUS_GPU, "the card's k-mers differ from the CPU's");
+        for (uint64_t rest = rows[i].keys; rest; rest &= rest - 1)
+            bitmap_put(hits, n_keys++, rows[i].hits & rest & -rest);
+    }
+    return status == STATUS_OK ? check_bits(slab->jobs, hits, set->present + FIRST_KMER / 8, n_keys)
+                               : status;
 }
 
 static enum status check_on_card(struct gpu *gpu, struct filter *filter,
@@ -77,18 +144,10 @@ static enum status check_on_card(struct gpu *gpu, struct filter *filter,
         return status;
     gpu_settle(placed);
     struct gpu_slab *slab = gpu_slab_take(gpu); /* the pool is ours alone */
-    for (size_t first = 0; first < N_KEYS && status == STATUS_OK; first += SLAB_KEYS) {
-        enum job_input input = first / SLAB_KEYS % 2 ? JOB_WORD_KEYS : JOB_DIGESTS;
-        uint32_t n_keys = (uint32_t)min_u64(N_KEYS - first, SLAB_KEYS);
-        memcpy(slab->words, (input == JOB_WORD_KEYS ? set->keys : set->digests) + first,
-               n_keys * sizeof *slab->words);
-        slab->jobs[0] = (struct gpu_job){.placed = placed, .n_keys = n_keys, .input = input};
-        slab->n_jobs = 1;
-        uint64_t start_ns = clock_monotonic_ns();
-        gpu_submit_and_wait(gpu, slab);
-        timings->gpu_ns += clock_monotonic_ns() - start_ns;
-        status = check_slab(gpu, slab, set->present + first / 8);
-    }
+    for (size_t first = 0; first < N_KEYS && status == STATUS_OK; first += SLAB_KEYS)
+        status = check_words(gpu, slab, placed, set, first, timings);
+    if (status == STATUS_OK)
+        status = check_bases(gpu, slab, placed, set, timings);
     gpu_slab_give(gpu, slab);
     if (status == STATUS_OK && gpu_placement(placed) != placement)
         status = fail_with(STATUS_NO_MEMORY, "the filter was placed as %s instead",
@@ -145,9 +204,7 @@ void selftest_filters(struct selftest *test)
         selftest_record(test, "lookups", fail_no_memory(), (struct timings){0});
         return;
     }
-    for (size_t i = 0; i < N_KEYS; i++)
-        set->digests[i] = set->keys[i] = random_next(&test->seed);
-    keys_digest_words(set->digests, N_KEYS);
+    make_keys(set, &test->seed);
 
     for (int on_card = 0; on_card <= 1; on_card++)
         for (enum filter_kind kind = 0; layout_of(kind); kind++)

@@ -18,7 +18,7 @@ static void require_ok(enum status status)
 struct gpu *rig_open(enum gpu_memory memory, uint64_t card_bytes)
 {
     struct gpu_options options = {
-        .memory = memory, .card_bytes = card_bytes, .slab_pool_bytes = 8 * MiB, .quiet = true};
+        .memory = memory, .card_bytes = card_bytes, .slab_pool_bytes = 11 * MiB, .quiet = true};
     struct gpu *gpu = NULL;
     require_ok(gpu_open(&options, &gpu));
     return gpu;
