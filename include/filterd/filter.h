@@ -108,7 +108,12 @@ FILTERD_API enum filterd_status filterd_filter_contains(struct filterd_filter *f
                                                         const char *key, size_t size_bytes,
                                                         bool *present);
 
-/* The same for keys of one width, or digests, in card memory. `present` is there too, and gets a
+/* A query, quicker still for one key, if no other call can be changing the filter meanwhile. */
+FILTERD_API enum filterd_status filterd_filter_query_unlocked(struct filterd_filter *filter,
+                                                              const struct filterd_keys *keys,
+                                                              uint8_t *present);
+
+/* A query of keys of one width, or digests, in card memory. `present` is there too, and gets a
  * byte for each key: 0 or 1. The work is ordered on `stream`, a cudaStream_t of the device's
  * primary context, so keep both until the stream has passed it. The answers are the filter's as of
  * the call, which returns at once unless the host must answer: then it waits for the stream. */

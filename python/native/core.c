@@ -40,11 +40,26 @@ static PyObject *outcome(enum filterd_status status, size_t n_applied)
     return NULL;
 }
 
+/* While there is none, whoever holds the GIL has every filter to itself. */
+static size_t n_calls_without_gil;
+
+static PyThreadState *release_gil(void)
+{
+    n_calls_without_gil++;
+    return PyEval_SaveThread();
+}
+
+static void take_gil(PyThreadState *saved)
+{
+    PyEval_RestoreThread(saved);
+    n_calls_without_gil--;
+}
+
 #define RETURN_WITHOUT_GIL(call, n_applied)                                                        \
     do {                                                                                           \
-        PyThreadState *saved = PyEval_SaveThread();                                                \
+        PyThreadState *saved = release_gil();                                                      \
         enum filterd_status result = (call);                                                       \
-        PyEval_RestoreThread(saved);                                                               \
+        take_gil(saved);                                                                           \
         return outcome(result, n_applied);                                                         \
     } while (0)
 
@@ -223,15 +238,10 @@ static int contains(PyObject *self, PyObject *key)
     struct filterd_keys keys;
     uint64_t word;
     uint8_t bit;
-    bool present;
-    if (read_key(self, key, &text, &word, &keys)) {
-        if (keys.form == FILTERD_KEYS_TEXTS &&
-            filterd_filter_contains(filter_of(self), text.data, text.size_bytes, &present) ==
-                FILTERD_OK)
-            return present;
-        if (filterd_filter_query(filter_of(self), &keys, &bit) == FILTERD_OK)
-            return bit;
-    }
+    if (read_key(self, key, &text, &word, &keys) &&
+        (n_calls_without_gil ? filterd_filter_query : filterd_filter_query_unlocked)(
+            filter_of(self), &keys, &bit) == FILTERD_OK)
+        return bit;
     PyObject *answer = PyObject_CallMethod(self, "_apply_one", "sO", "FD.MEXISTS", key);
     int is_present = answer ? answer == Py_True : -1;
     Py_XDECREF(answer);
@@ -247,9 +257,9 @@ static PyObject *add_one(PyObject *self, PyObject *key)
     uint8_t bit;
     if (!read_key(self, key, &text, &word, &keys))
         Py_RETURN_NONE;
-    PyThreadState *saved = PyEval_SaveThread();
+    PyThreadState *saved = release_gil();
     enum filterd_status status = filterd_filter_add(filter_of(self), &keys, &bit, NULL);
-    PyEval_RestoreThread(saved);
+    take_gil(saved);
     return status == FILTERD_OK ? PyBool_FromLong(bit) : Py_NewRef(Py_None);
 }
 
@@ -412,12 +422,12 @@ static PyObject *handle_new(PyTypeObject *type, PyObject *args, PyObject *keywor
         !(handle = (struct handle *)PyType_GenericAlloc(type, 0)))
         return NULL;
     spec.nonscaling = nonscaling;
-    PyThreadState *saved = PyEval_SaveThread();
+    PyThreadState *saved = release_gil();
     enum filterd_status status =
         path ? (flags ? filterd_filter_open_read_only : filterd_filter_open)(engine, path,
                                                                              &handle->filter)
              : filterd_filter_create_with_flags(engine, &spec, flags, &handle->filter);
-    PyEval_RestoreThread(saved);
+    take_gil(saved);
     if (status != FILTERD_OK) {
         Py_DECREF(handle);
         return outcome(status, 0);

@@ -9,6 +9,7 @@
 #include "engine/catalog/catalog.h"
 #include "engine/info.h"
 #include "engine/write/write.h"
+#include "filter/keys/word_digest.h"
 #include "library/handles.h"
 #include "store/file.h"
 #include "store/lazy_file.h"
@@ -176,6 +177,36 @@ void filterd_filter_close(struct filterd_filter *filter)
     }
     lazy_file_close(filter->file);
     free(filter);
+}
+
+/* ---- One key ---- */
+
+/* A lock waits for the last call's read of memory. Without one, that read and the next overlap. */
+enum filterd_status filterd_filter_query_unlocked(struct filterd_filter *filter,
+                                                  const struct filterd_keys *keys, uint8_t *present)
+{
+    struct entry *entry = filter->entry;
+    const struct filterd_text *text = keys->data;
+    bool is_text = keys->form == FILTERD_KEYS_TEXTS, is_found = false;
+    bool is_int = keys->form == FILTERD_KEYS_WIDTH && keys->width_bytes == sizeof(uint64_t) &&
+                  entry->key_type == KEY_INT;
+    bool needs_locks = filter->file || entry->windowed || entry->imported ||
+                       entry->engine->gpu_options.memory == GPU_MEMORY_MANAGED;
+    if (keys->n_keys != 1 || !(is_text || (is_int && !needs_locks)))
+        return filterd_filter_query(filter, keys, present);
+    if (needs_locks) {
+        enum filterd_status status =
+            filterd_filter_contains(filter, text->data, text->size_bytes, &is_found);
+        *present = is_found;
+        return status;
+    }
+    struct key_format format = entry_key_format(entry);
+    uint64_t digest = is_int ? word_digest(load_u64(keys->data)) : 0;
+    enum status status =
+        is_int ? STATUS_OK
+               : key_digest_text(&format, (struct bytes){text->data, text->size_bytes}, &digest);
+    *present = status == STATUS_OK && filter_count(entry->filter, digest) > 0;
+    return public_status(status);
 }
 
 /* ---- All of a filter ---- */
