@@ -83,7 +83,8 @@ uint64_t filter_count(const struct filter *filter, uint64_t digest)
     if (filter->layout->count)
         return filter->layout->count(filter, digest);
     if (filter->spec.window_ms == 0) {
-        struct chunk_bits passed = {0};
+        struct chunk_bits passed;
+        passed.words[0] = 0; /* clearing all of it takes as long as the probe */
         for (size_t i = filter->n_layers; i-- > 0 && !passed.words[0];)
             filter->layout->query(filter->simd, &filter->layers[i]->layer, &digest, 1, &passed);
         return passed.words[0];

@@ -207,12 +207,10 @@ static void add_stats(const struct layer_state *state, struct filter_stats *stat
     stats->estimated_distinct_keys += n_keys;
 }
 
-/* The last stage goes first: keys that come from a sieve are known to pass the first one, so only
- * the others can rule them out. */
-/* A lone key has no others to hide its waits for memory, so it asks for all its blocks at once. */
+/* A lone key has no others to hide its wait for memory. Branches let the core guess the answer, and
+ * go on to the caller's next key meanwhile. */
 static bool has_key(const struct layer *layer, uint64_t digest)
 {
-    uint64_t passes = 1;
     for (unsigned stage = 0; stage < layer->shape.n_stages; stage++) {
         uint64_t hash = bloom_stage_hash(digest, stage),
                  pattern = bloom_pattern(&layer->shape, hash);
@@ -220,11 +218,14 @@ static bool has_key(const struct layer *layer, uint64_t digest)
         block += bloom_block(&layer->shape, hash) * BLOOM_BLOCK_WORDS;
 #pragma GCC unroll 8
         for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)
-            passes &= block[word] >> bloom_bit(pattern, word);
+            if (!(block[word] >> bloom_bit(pattern, word) & 1))
+                return false;
     }
-    return passes;
+    return true;
 }
 
+/* The last stage goes first: keys that come from a sieve are known to pass the first one, so only
+ * the others can rule them out. */
 static void query(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
                   size_t n_keys, struct chunk_bits *passed)
 {
