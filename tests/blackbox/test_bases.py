@@ -42,7 +42,7 @@ def make_reads(chance, span):
 
 
 def prepare(client, twin, kind, error, span):
-    shape = [kind, "CAPACITY", 20_400, "ERROR", error, "KEYS"]
+    shape = [kind, "CAPACITY", 20_400, "ERROR", error, "NONSCALING", "KEYS"]
     client("FD.RESERVE", "f", *shape, f"kmers:{span}")
     client("FD.MADD", "f", *records([GENOME]))
     twin("FD.RESERVE", "twin", *shape, "int")
