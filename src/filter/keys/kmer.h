@@ -26,11 +26,6 @@ HOST_DEVICE uint64_t kmer_codes(uint64_t letters)
     return pairs * UINT64_C(0x0001001001001000) >> 48;
 }
 
-HOST_DEVICE uint8_t kmer_base_code(uint8_t letter)
-{
-    return (uint8_t)kmer_codes(letter);
-}
-
 /* Of 64 letters, `gaps` has those that are no base, and `starts` those that start a record. Bit i
  * of the result says that the window which ends at letter 32 + i gives a key. */
 HOST_DEVICE uint32_t kmer_keyed(uint64_t gaps, uint64_t starts, unsigned span)
