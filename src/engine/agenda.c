@@ -12,7 +12,7 @@ void agenda_visit_in(struct entry *entry, int64_t delay_ms)
     struct timer *timer = &ENTRY_PART(entry)->timer;
     int64_t due_ms = filter_clock_ms() + delay_ms;
     pthread_mutex_lock(&agenda->mutex);
-    if (!timer->is_set || due_ms < timer->due_ms) {
+    if (!timer->link || due_ms < timer->due_ms) {
         timers_set(&agenda->timers, timer, due_ms);
         if (agenda->timers.first->due_ms <= due_ms - delay_ms || agenda->timers.first == timer)
             pthread_cond_signal(&agenda->changed);
@@ -86,7 +86,7 @@ struct entry *agenda_take_visit(struct engine *engine, void (*retain)(struct ent
     struct entry *entry = NULL;
     pthread_mutex_lock(&agenda->mutex);
     if (visit_left_ms(agenda) <= 0) {
-        retain(entry = ENTRY_OF(OWNER_OF(agenda->timers.first, struct agenda_item, timer)));
+        retain(entry = ENTRY_OF(OWNER_OF(agenda->timers.first, union agenda_item, timer)));
         timers_cancel(&agenda->timers, agenda->timers.first);
     }
     pthread_mutex_unlock(&agenda->mutex);

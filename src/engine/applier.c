@@ -238,11 +238,11 @@ static enum status apply_effects(struct access *access, struct entry *entry, str
     enum status status = commit_begin_effects(edit.effects, durable_stored(entry), &edit.mark);
     if (status != STATUS_OK)
         return status;
-    status = effects_follow(entry->filter, effects, entry->placed != NULL);
+    status = effects_follow(entry->filter, effects, entry_gpu_filter(entry) != NULL);
     if (status == STATUS_OK)
         buffer_append(edit.effects, effects.data, effects.size);
-    else if (entry->placed) /* its layers may have changed all the same */
-        gpu_note_effects(entry->placed, (struct bytes){0});
+    else if (entry_gpu_filter(entry)) /* its layers may have changed all the same */
+        gpu_note_effects(entry_gpu_filter(entry), (struct bytes){0});
     edit_close(&edit);
     return status;
 }

@@ -21,7 +21,7 @@
 enum { MAX_DUMPS_OF_ENTRY = 16 }; /* one more ends the one that has been idle the longest */
 
 struct dump {
-    uint64_t id;
+    uint32_t id;
     struct entry *entry;
     struct piece_plan plan;
     uint64_t place;        /* the furthest that was asked for */
@@ -29,7 +29,7 @@ struct dump {
     size_t sent_bytes;
     int64_t used_ms;
     struct dump *prev, *next; /* in the engine, the longest idle first */
-    struct dump *next_of_entry;
+    struct dump *next_alike;  /* in its chain of `by_entry` */
 };
 
 static enum status approve(struct budget *budget)
@@ -47,12 +47,26 @@ void dumps_init(struct engine *engine, struct budget *memory)
 
 /* ---- With the mutex held ---- */
 
+static struct dump **chain_of(const struct entry *entry)
+{
+    struct dumps *dumps = ENGINE_PART(entry->engine);
+    return &dumps->by_entry[mix64((uintptr_t)entry) % COUNT_OF(dumps->by_entry)];
+}
+
+/* The entry's dump that follows `dump`, or its first after NULL. */
+static struct dump *next_of(const struct entry *entry, struct dump *dump)
+{
+    dump = dump ? dump->next_alike : *chain_of(entry);
+    while (dump && dump->entry != entry)
+        dump = dump->next_alike;
+    return dump;
+}
+
 static void end(struct dump *dump)
 {
     struct dumps *dumps = ENGINE_PART(dump->entry->engine);
-    struct dump *first = ENTRY_PART(dump->entry)->first;
-    LL_DELETE2(first, dump, next_of_entry);
-    ENTRY_PART(dump->entry)->first = first;
+    LL_DELETE2(*chain_of(dump->entry), dump, next_alike);
+    WHOLE_ENTRY(dump->entry)->dump_state = next_of(dump->entry, NULL) != NULL;
     DL_DELETE(dumps->all, dump);
     buffer_free(&dump->effects);
     budget_give(&dumps->memory, sizeof *dump);
@@ -60,12 +74,12 @@ static void end(struct dump *dump)
 }
 
 /* Without memory, the dump still succeeds unless a write comes. */
-static void begin(struct entry *entry, uint64_t id)
+static void begin(struct entry *entry, uint32_t id)
 {
     struct dumps *dumps = ENGINE_PART(entry->engine);
     size_t n_dumps = 0;
-    struct dump *idlest = ENTRY_PART(entry)->first;
-    for (struct dump *each = idlest; each; each = each->next_of_entry, n_dumps++)
+    struct dump *idlest = next_of(entry, NULL);
+    for (struct dump *each = idlest; each; each = next_of(entry, each), n_dumps++)
         idlest = each->used_ms <= idlest->used_ms ? each : idlest;
     if (n_dumps == MAX_DUMPS_OF_ENTRY)
         end(idlest);
@@ -74,10 +88,11 @@ static void begin(struct entry *entry, uint64_t id)
         free(dump);
         return;
     }
-    *dump = (struct dump){id, entry, .effects.budget = &dumps->memory, .used_ms = filter_clock_ms(),
-                          .next_of_entry = ENTRY_PART(entry)->first};
+    *dump =
+        (struct dump){id, entry, .effects.budget = &dumps->memory, .used_ms = filter_clock_ms()};
     piece_plan(entry->filter, &dump->plan);
-    ENTRY_PART(entry)->first = dump;
+    LL_PREPEND2(*chain_of(entry), dump, next_alike);
+    WHOLE_ENTRY(entry)->dump_state = true;
     DL_APPEND(dumps->all, dump);
 }
 
@@ -101,15 +116,17 @@ static enum status prepare(struct entry *entry, uint64_t cursor, struct dump_sou
 {
     struct dumped *dumped = ENTRY_PART(entry);
     if (cursor == 0) {
-        begin(entry, source->id = ++dumped->count);
+        source->id = ++dumped->count;
+        begin(entry, dumped->count);
         return STATUS_OK;
     }
     uint64_t place = dump_cursor_place(cursor);
-    struct dump *dump = dumped->first;
+    struct dump *dump = next_of(entry, NULL);
     while (dump && dump_cursor_id(cursor, dump->id) != dump->id)
-        dump = dump->next_of_entry;
-    source->id = dump ? dump->id : dump_cursor_id(cursor, dumped->count);
-    bool is_quiet = dumped->count - source->id < dumped->count - dumped->count_at_write;
+        dump = next_of(entry, dump);
+    uint32_t id = dump ? dump->id : (uint32_t)dump_cursor_id(cursor, dumped->count);
+    source->id = id;
+    bool is_quiet = dumped->count - id < dumped->count - dumped->count_at_write;
     if (place == PLACE_NONE) { /* every chunk was taken, so later writes do no harm */
         if (dump)
             end(dump);
@@ -154,7 +171,7 @@ enum status dumps_chunk(struct entry *entry, uint64_t cursor, struct buffer *chu
 
 bool dumps_want_effects(const struct entry *entry)
 {
-    return ENTRY_PART(entry)->first != NULL;
+    return WHOLE_ENTRY(entry)->dump_state;
 }
 
 static bool keep_effects(struct dump *dump, struct bytes effects)
@@ -175,8 +192,8 @@ void dumps_note_change(struct entry *entry, struct bytes effects)
     char cause[STATUS_MESSAGE_BYTES]; /* of the write, if it has just failed part of the way */
     memcpy(cause, status_message(), sizeof cause);
     pthread_mutex_lock(&ENGINE_PART(entry->engine)->mutex);
-    for (struct dump *dump = ENTRY_PART(entry)->first, *next; dump; dump = next) {
-        next = dump->next_of_entry;
+    for (struct dump *dump = next_of(entry, NULL), *next; dump; dump = next) {
+        next = next_of(entry, dump);
         if (dump->place != PLACE_END && !keep_effects(dump, effects)) {
             end(dump);
             status_describe("%s", cause);
@@ -188,8 +205,8 @@ void dumps_note_change(struct entry *entry, struct bytes effects)
 void dumps_end_all(struct entry *entry)
 {
     pthread_mutex_lock(&ENGINE_PART(entry->engine)->mutex);
-    while (ENTRY_PART(entry)->first)
-        end(ENTRY_PART(entry)->first);
+    while (dumps_want_effects(entry))
+        end(next_of(entry, NULL));
     pthread_mutex_unlock(&ENGINE_PART(entry->engine)->mutex);
 }
 

@@ -104,7 +104,7 @@ struct stored *durable_stored(struct entry *entry)
 
 void entry_note_removal(struct entry *entry)
 {
-    ENTRY_PART(entry)->has_removal = true;
+    WHOLE_ENTRY(entry)->has_removal = true;
 }
 
 uint64_t durable_note_commit(struct entry *entry, uint64_t log_position)
@@ -116,9 +116,9 @@ void durable_end_hold(struct entry *entry, uint64_t log_position)
 {
     struct log_place *place = ENTRY_PART(entry);
     durable_note_commit(entry, log_position);
-    if (place->has_removal)
+    if (WHOLE_ENTRY(entry)->has_removal)
         place->removal_position = place->position;
-    place->has_removal = false;
+    WHOLE_ENTRY(entry)->has_removal = false;
 }
 
 enum status durable_save(struct entry *entry)
@@ -127,13 +127,16 @@ enum status durable_save(struct entry *entry)
     enum status status =
         store_save_filter(entry->engine->store, durable_stored(entry), entry->filter);
     rwlock_end_read(&entry->lock);
-    ENTRY_PART(entry)->is_saving = status == STATUS_OK;
     return status;
+}
+
+bool durable_is_saving(const struct entry *entry)
+{
+    return ENTRY_PART(entry)->stored.filed && ENTRY_PART(entry)->stored.filed->saving.number != 0;
 }
 
 void durable_end_save(struct entry *entry)
 {
-    if (ENTRY_PART(entry)->is_saving)
+    if (durable_is_saving(entry))
         store_end_save(entry->engine->store, durable_stored(entry));
-    ENTRY_PART(entry)->is_saving = false;
 }

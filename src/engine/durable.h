@@ -38,11 +38,9 @@ uint64_t durable_log_commit(struct engine *engine, struct buffer *commit);
 
 /* An entry's place in the log. It changes under the entry's write lock, as do the calls below. */
 struct log_place {
-    _Atomic uint64_t removal_position; /* of the last commit that may have made keys absent */
+    uint64_t position;                 /* of the last commit that touched it */
+    _Atomic uint64_t removal_position; /* of the last that may have made keys absent */
     struct stored stored;
-    uint64_t position; /* of the last commit that touched it */
-    bool has_removal;  /* the hold in progress may have made keys absent */
-    bool is_saving;    /* durable_end_save() is owed */
 };
 
 const struct log_place *durable_place(const struct entry *entry);
@@ -55,4 +53,5 @@ void durable_end_hold(struct entry *entry, uint64_t log_position); /* the same, 
 
 /* As store_save_filter() and store_end_save(), which the second skips if it is not owed. */
 enum status durable_save(struct entry *entry);
+bool durable_is_saving(const struct entry *entry);
 void durable_end_save(struct entry *entry);

@@ -32,6 +32,8 @@ static enum status open_gpu(struct engine *engine)
     options.on_tables_lost = durable_lose_tables;
     options.context = engine;
     enum status status = gpu_open(&options, &engine->gpu);
+    if (status == STATUS_OK)
+        engine->small_filter_bytes = min_u64(engine->small_filter_bytes, options.min_filter_bytes);
     if (status == STATUS_OK || engine->choice == ENGINE_GPU)
         return status;
     log_info("%s; serving from the CPU", status_message());
@@ -65,8 +67,8 @@ static enum status recover(struct engine *engine, const struct engine_options *o
 static void settle(void *context, struct bytes name, struct entry *entry)
 {
     (void)context, (void)name;
-    if (entry->placed)
-        gpu_settle(entry->placed);
+    if (entry_gpu_filter(entry))
+        gpu_settle(entry_gpu_filter(entry));
 }
 
 static enum status start(struct engine *engine, const struct engine_options *options)
@@ -118,6 +120,8 @@ enum status engine_open(const struct engine_options *options, struct engine **ou
     engine->gpu_options = options->gpu;
     engine->fsync = options->fsync;
     engine->buffers = options->commit_memory;
+    /* The library's filters are few, and one that grows after a fork must not reach the card. */
+    engine->small_filter_bytes = options->data_dir ? 16 * KiB : 0;
     engine->n_cores = thread_usable_cores();
     engine->memory.name = "--max-memory";
     engine->memory.limit_bytes =

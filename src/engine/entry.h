@@ -23,7 +23,8 @@ enum install_flags {
 /* Takes `filter`, as engine_install() does. The entry has no name yet, and one reference. */
 enum status entry_new(struct engine *engine, struct filter *filter, unsigned flags,
                       struct entry **out);
-void entry_free(struct entry *entry); /* blocks */
+void entry_free(struct entry *entry);                  /* blocks */
+uint64_t entry_extra_bytes(const struct entry *entry); /* charged until memory_refund() */
 
 /* As keys_check(), from the entry's format. An imported filter refuses digests. */
 enum status entry_check_keys(const struct entry *entry, const struct keys *keys,
@@ -34,4 +35,4 @@ bool entry_is_slow(const struct entry *entry, bool writes);
 
 /* Under the write lock, these bring up to date what others read without it. */
 void entry_note_key_format(struct entry *entry);
-void entry_note_slowness(struct entry *entry);
+void entry_note_size(struct entry *entry);

@@ -10,7 +10,7 @@
 #include <time.h>
 
 struct gate {
-    _Atomic unsigned n_inside, n_closers;
+    _Atomic uint16_t n_inside, n_closers;
 };
 
 /* For a thread that is inside already, or may wait. */

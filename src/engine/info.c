@@ -16,6 +16,8 @@ void entry_info(struct access *access, struct entry *entry, struct entry_info *o
     entry_begin_read(access, entry);
     out->spec = *filter_spec(entry->filter);
     filter_stats(entry->filter, &out->stats);
+    out->charged_bytes = out->stats.host_bytes + registry_charge_bytes(registry_name(entry)) +
+                         entry_extra_bytes(entry);
     for (size_t i = 0; layers && i < out->stats.n_layers; i++) {
         layers[i] = *filter_layer(entry->filter, i);
         layers[i].table = NULL;
@@ -23,11 +25,12 @@ void entry_info(struct access *access, struct entry *entry, struct entry_info *o
     entry_end_read(access, entry);
 
     out->key_bytes = entry->key_type == KEY_INT ? sizeof(uint64_t) : out->spec.key_format.hex_bytes;
-    if (entry->placed) {
-        out->placement = gpu_placement(entry->placed);
-        out->card_bytes = gpu_card_bytes(entry->placed);
+    if (entry_gpu_filter(entry)) {
+        out->placement = gpu_placement(entry_gpu_filter(entry));
+        out->card_bytes = gpu_card_bytes(entry_gpu_filter(entry));
     }
-    uint64_t n_passed = entry->sieve_stats.n_passed, n_asked = entry->sieve_stats.n_asked;
+    uint64_t n_passed = entry->extras->sieve_stats.n_passed,
+             n_asked = entry->extras->sieve_stats.n_asked;
     out->passed_share = n_asked ? (double)min_u64(n_passed, n_asked) / (double)n_asked : 0;
 }
 
@@ -109,5 +112,5 @@ struct lookup_stats *engine_lookup_stats(struct engine *engine)
 
 struct sieve_stats *entry_sieve_stats(struct entry *entry)
 {
-    return &entry->sieve_stats;
+    return &entry->extras->sieve_stats;
 }

@@ -11,7 +11,8 @@ struct entry_info {
     bool read_only;
     enum gpu_placement placement;
     uint64_t card_bytes;
-    double passed_share; /* of the keys that a sieve saw; 0 if it saw none */
+    uint64_t charged_bytes; /* to the memory limit: stats.host_bytes, the entry and its name */
+    double passed_share;    /* of the keys that a sieve saw; 0 if it saw none */
 };
 
 /* `layers`, unless NULL, has room for FILTER_MAX_LAYERS and gets stats.n_layers, with no tables. */

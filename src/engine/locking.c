@@ -13,14 +13,15 @@ static void end_hold(struct entry *entry, uint64_t log_position)
 {
     durable_end_hold(entry, log_position);
     deadline_end_hold(entry);
-    entry_note_slowness(entry);
+    entry_note_size(entry);
 }
 
 /* ---- What a transaction holds ---- */
 
 bool locking_holds(const struct transaction *transaction, const struct entry *entry)
 {
-    return atomic_load_explicit(&ENTRY_PART(entry)->holder, memory_order_relaxed) == transaction;
+    uint32_t holder = atomic_load_explicit(&WHOLE_ENTRY(entry)->holder, memory_order_relaxed);
+    return holder != 0 && holder == transaction->number;
 }
 
 bool locking_try_hold(struct transaction *transaction, struct entry *entry)
@@ -34,7 +35,11 @@ bool locking_try_hold(struct transaction *transaction, struct entry *entry)
     if (transaction->is_long)
         gate_close(&entry->gate);
     if (writes) {
-        atomic_store_explicit(&ENTRY_PART(entry)->holder, transaction, memory_order_relaxed);
+        static _Atomic uint32_t last_number;
+        while (transaction->number == 0)
+            transaction->number = ++last_number;
+        atomic_store_explicit(&WHOLE_ENTRY(entry)->holder, transaction->number,
+                              memory_order_relaxed);
         DL_APPEND(transaction->held, ENTRY_PART(entry));
     }
     return true;
@@ -53,7 +58,7 @@ static void unlock(struct transaction *transaction, struct entry *entry)
     } else {
         /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it misreads the list */
         DL_DELETE(transaction->held, ENTRY_PART(entry));
-        atomic_store_explicit(&ENTRY_PART(entry)->holder, NULL, memory_order_relaxed);
+        atomic_store_explicit(&WHOLE_ENTRY(entry)->holder, 0, memory_order_relaxed);
         rwlock_end_write(&entry->lock);
     }
     if (transaction->is_long)
@@ -64,7 +69,7 @@ static void unlock(struct transaction *transaction, struct entry *entry)
 void locking_let_go(struct transaction *transaction, struct entry *entry)
 {
     /* Its file must stay until the commit that names it is logged. */
-    if (!durable_place(entry)->is_saving)
+    if (!durable_is_saving(entry))
         unlock(transaction, entry);
 }
 

@@ -31,12 +31,10 @@ bool memory_is_overcommitted(const struct engine *engine)
 
 void memory_refund(struct entry *entry, uint64_t kept_bytes)
 {
-    if (entry->borrowed)
-        return;
-    uint64_t size_bytes = ENTRY_PART(entry)->refunded_bytes =
-        filter_swap_budget(entry->filter, NULL);
+    WHOLE_ENTRY(entry)->is_refunded = true;
+    uint64_t size_bytes = entry->borrowed ? 0 : filter_swap_budget(entry->filter, NULL);
     ENGINE_PART(entry->engine)->unfreed_bytes += size_bytes;
-    budget_give(&entry->engine->memory, size_bytes - kept_bytes);
+    budget_give(&entry->engine->memory, entry_extra_bytes(entry) + size_bytes - kept_bytes);
 }
 
 void memory_discard(struct entry *entry)
@@ -60,7 +58,11 @@ bool memory_free_one(struct engine *engine)
     struct entry *entry = agenda_take_freed(engine);
     if (!entry)
         return false;
-    uint64_t refunded_bytes = ENTRY_PART(entry)->refunded_bytes;
+    uint64_t refunded_bytes = 0;
+    if (!WHOLE_ENTRY(entry)->is_refunded)
+        budget_give(&engine->memory, entry_extra_bytes(entry));
+    else if (!entry->borrowed)
+        refunded_bytes = filter_swap_budget(entry->filter, NULL); /* as it was then */
     entry_free(entry);
     ENGINE_PART(engine)->unfreed_bytes -= refunded_bytes;
     return true;

@@ -17,9 +17,8 @@
 #define ENGINE_PART(pointer) (&WHOLE_ENGINE(pointer)->PART)
 #define ENTRY_OF(part) (&OWNER_OF(part, struct whole_entry, PART)->entry)
 
+/* What a lookup only reads comes first, and what is seldom used keeps that from what is written. */
 struct whole_entry {
-    struct entry entry;
-
     struct listed {
         struct name name; /* under the entry's lock or the catalog's; no text if it has none */
         _Atomic uint64_t serial;    /* rises in the order that entries got names */
@@ -27,30 +26,28 @@ struct whole_entry {
     } registry;
     struct deadline {
         _Atomic int64_t at_ms, steady_ms; /* written under the entry's lock and the catalog's */
-        bool is_hidden;                   /* it counts in n_hidden */
     } deadline;
-    struct agenda_item {
+    union agenda_item {
         struct timer timer;
         struct entry *next_freed;
     } agenda;
 
-    OWN_LINE struct log_place durable; /* from here on, under the entry's lock */
+    struct entry entry;
+
+    /* From here on, under the entry's lock. Small fields lie apart from their parts, to pack. */
+    struct dumped {
+        uint32_t count,
+            count_at_write; /* under the write lock, or the read lock and dumps' mutex */
+    } dumps;
+    _Atomic uint32_t holder;    /* locking.c's: the number of a transaction, or 0 */
+    _Atomic uint8_t dump_state; /* dumps.c's, changed under its mutex */
+    bool is_hidden;             /* deadline.c's: it counts in n_hidden */
+    bool is_refunded;           /* memory.c's */
+    bool has_removal;           /* durable.c's: the hold in progress may have made keys absent */
+    struct log_place durable;
     struct hold {
-        _Atomic(struct transaction *) holder;
         struct hold *prev, *next; /* among the holder's */
     } locking;
-    struct window_turn {
-        int64_t due_ms; /* as last told to the agenda, or INT64_MAX */
-        bool is_hiding;
-        struct window_turn *prev, *next; /* changed under the windows' mutex too */
-    } windows;
-    struct dumped {
-        struct dump *_Atomic first;     /* changed under the dumps' mutex */
-        uint64_t count, count_at_write; /* under the write lock, or the read lock and that mutex */
-    } dumps;
-    struct {
-        uint64_t refunded_bytes;
-    } memory;
 };
 
 enum { MAX_IDLE_BATCHERS = 64 };
@@ -102,7 +99,7 @@ struct whole_engine {
     } restores;
     struct dumps {
         pthread_mutex_t mutex;
-        struct dump *all;
+        struct dump *all, *by_entry[1024];
         struct budget memory;
     } dumps;
     struct windows {

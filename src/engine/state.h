@@ -34,27 +34,38 @@ enum { SLICE_KEYS = 4096 };
 /* The server runs no write of more keys than this on an event loop. */
 enum { SMALL_WRITE_KEYS = 32768 };
 
-/* Anybody takes the gate and the lock. The rest is entry.c's to change, except as noted. */
+/* What only a large or a windowed filter needs. Small ones share one that nobody may write. */
+struct extras {
+    struct gpu_filter *placed;
+    _Atomic int64_t slow_from_ms;                  /* when writes will meet many untouched pages */
+    _Atomic(struct parallel_adds *) parallel_adds; /* parallel_add.c's; NULL until a large add */
+    struct sieve_stats sieve_stats;                /* lookup/'s, once it is placed */
+    struct window_turn {                           /* windows.c's, under the entry's lock */
+        struct entry *entry;
+        int64_t due_ms; /* as last told to the agenda, or INT64_MAX */
+        bool is_hiding;
+        struct window_turn *prev, *next; /* changed under the windows' mutex too */
+    } turn;
+};
+
+/* Anybody takes the gate and the lock. The rest is entry.c's to change, except as noted. There may
+ * be millions, so every byte counts, here and in parts.h. */
 struct entry {
     struct engine *engine;
     struct filter *filter;
-    struct gpu_filter *placed;
-    enum filter_kind kind;
-    enum key_type key_type;
-    uint32_t key_span;
-    bool windowed, read_only, borrowed;
-    bool imported;       /* it needs keys' bytes, so it is never placed on a card */
+    struct extras *_Atomic extras; /* changes at most once, under the write lock */
+    uint8_t kind, key_type, key_span;
+    bool windowed : 1, read_only : 1, borrowed : 1;
+    bool imported : 1;   /* it needs keys' bytes, so it is never placed on a card */
     atomic_bool dropped; /* steps.c's: it had a name and lost it, so it takes no more writes */
-    _Atomic uint32_t hex_bytes;
-    _Atomic int64_t slow_from_ms;                  /* when writes will meet many untouched pages */
-    _Atomic(struct parallel_adds *) parallel_adds; /* parallel_add.c's; NULL until a large add */
+    _Atomic uint16_t hex_bytes;
 
-    OWN_LINE _Atomic uint64_t n_references;
+    _Atomic uint32_t n_references;
     struct gate gate;
-    struct sieve_stats sieve_stats; /* lookup/'s, which writes to this line anyway */
-
-    OWN_LINE struct rwlock lock; /* guards the filter */
+    struct rwlock lock; /* guards the filter */
 };
+
+_Static_assert(KEY_MAX_SPAN <= UINT8_MAX && KEY_MAX_HEX_BYTES <= UINT16_MAX, "an entry has both");
 
 /* Anybody takes the gate and the memory. The rest is fixed once the engine is open. */
 struct engine {
@@ -67,6 +78,7 @@ struct engine {
     struct store_options store_options;
     atomic_bool is_following, is_torn; /* see following.h */
     struct budget *buffers;            /* for what large writes need meanwhile; may be NULL */
+    uint64_t small_filter_bytes;       /* those with less in their tables have no extras */
     unsigned n_cores;
 
     OWN_LINE struct gate gate;
@@ -86,7 +98,8 @@ struct claims {
 
 struct transaction {
     enum transaction_scope scope;
-    bool is_long; /* it has closed the engine's gate, and that of each entry that it locks */
+    uint32_t number; /* locking.c's: 0 until it holds an entry for writing */
+    bool is_long;    /* it has closed the engine's gate, and that of each entry that it locks */
     struct instant now;
     struct buffer commit;
     struct hold *held;      /* locking.c's: write-locked and retained, in a list */

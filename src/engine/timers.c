@@ -52,15 +52,15 @@ static void add_heap(struct timers *timers, struct timer *heap)
 void timers_set(struct timers *timers, struct timer *timer, int64_t due_ms)
 {
     timers_cancel(timers, timer);
-    *timer = (struct timer){.due_ms = due_ms, .is_set = true};
+    *timer = (struct timer){.due_ms = due_ms};
     add_heap(timers, timer);
 }
 
 void timers_cancel(struct timers *timers, struct timer *timer)
 {
-    if (!timer->is_set)
+    if (!timer->link)
         return;
-    timer->is_set = false;
     put(timer->link, timer->sibling);
+    timer->link = NULL;
     add_heap(timers, meld_siblings(timer->child));
 }

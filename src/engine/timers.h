@@ -7,9 +7,8 @@
 /* Lies inside what it wakes. All zeros is a timer that is not set. */
 struct timer {
     int64_t due_ms;
-    bool is_set;
     struct timer *child, *sibling;
-    struct timer **link; /* the pointer to this one */
+    struct timer **link; /* the pointer to this one; NULL if it is not set */
 };
 
 struct timers {

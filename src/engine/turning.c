@@ -14,8 +14,8 @@ static enum status turn_read_only(struct entry *entry, bool sheds_hidden)
         entry->dropped ? STATUS_OK : filter_turn(entry->filter, sheds_hidden, &effects);
     if (effects.size > 0)
         dumps_note_change(entry, buffer_bytes(&effects));
-    if (effects.size > 0 && entry->placed)
-        gpu_note_effects(entry->placed, buffer_bytes(&effects));
+    if (effects.size > 0 && entry_gpu_filter(entry))
+        gpu_note_effects(entry_gpu_filter(entry), buffer_bytes(&effects));
     windows_schedule(entry);
     rwlock_end_write(&entry->lock);
     buffer_free(&effects);
@@ -48,8 +48,8 @@ enum status turning_turn(struct access *access, struct entry *entry)
     windows_schedule(entry);
     rwlock_end_write(&entry->lock);
 
-    if (retired && entry->placed)
-        gpu_settle(entry->placed);
+    if (retired && entry_gpu_filter(entry))
+        gpu_settle(entry_gpu_filter(entry));
     filter_free_layers(retired);
     return status;
 }

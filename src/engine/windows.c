@@ -15,14 +15,14 @@ enum { SEARCH_EVERY_MS = 1000 }; /* a search that finds no room has passed the w
 static void list_as_hiding(struct entry *entry, bool hides)
 {
     struct windows *windows = ENGINE_PART(entry->engine);
-    if (hides == ENTRY_PART(entry)->is_hiding)
+    if (hides == entry->extras->turn.is_hiding)
         return;
-    ENTRY_PART(entry)->is_hiding = hides;
+    entry->extras->turn.is_hiding = hides;
     pthread_mutex_lock(&windows->mutex);
     if (hides)
-        DL_APPEND(windows->hiding, ENTRY_PART(entry));
+        DL_APPEND(windows->hiding, &entry->extras->turn);
     else
-        DL_DELETE(windows->hiding, ENTRY_PART(entry));
+        DL_DELETE(windows->hiding, &entry->extras->turn);
     pthread_mutex_unlock(&windows->mutex);
 }
 
@@ -34,19 +34,19 @@ void windows_schedule(struct entry *entry)
     if (entry->dropped)
         return;
     struct filter *filter = entry->filter;
-    if (!entry->placed)
+    if (!entry_gpu_filter(entry))
         filter_free_at_once(filter);
     int64_t next_ms = filter_has_retired(filter) ? AT_ONCE : filter_next_turn_ms(filter);
-    if (next_ms == ENTRY_PART(entry)->due_ms)
+    if (next_ms == entry->extras->turn.due_ms)
         return;
-    ENTRY_PART(entry)->due_ms = next_ms;
+    entry->extras->turn.due_ms = next_ms;
     if (next_ms != INT64_MAX)
         agenda_visit_in(entry, next_ms == AT_ONCE ? 0 : next_ms - filter_now(filter).steady_ms);
 }
 
 void windows_note_turned(struct entry *entry)
 {
-    ENTRY_PART(entry)->due_ms = INT64_MAX;
+    entry->extras->turn.due_ms = INT64_MAX;
 }
 
 /* On success the caller is inside the entry's gate. One that is busy is passed over. */
@@ -72,9 +72,9 @@ struct entry *windows_enter_hiding(struct engine *engine)
         return NULL;
     pthread_mutex_lock(&windows->mutex);
     struct window_turn *turn = windows->hiding;
-    while (turn && !enter_if_hiding(ENTRY_OF(turn)))
+    while (turn && !enter_if_hiding(turn->entry))
         turn = turn->next;
-    struct entry *entry = turn ? ENTRY_OF(turn) : NULL;
+    struct entry *entry = turn ? turn->entry : NULL;
     if (entry)
         entry_retain(entry);
     else if (windows->hiding)

@@ -42,7 +42,7 @@ static void in_child(void)
     {
         rwlock_init(&filter->lock);
         rwlock_init(&filter->entry->lock);
-        filter->entry->placed = NULL;
+        filter->entry->extras->placed = NULL;
     }
     handles_n_forks++;
     pthread_mutex_unlock(&mutex);

@@ -22,10 +22,10 @@ static enum filterd_status try_card(struct filterd_filter *filter, const struct 
     enum status status = handles_begin_lookup(filter);
     struct entry *entry = filter->entry;
     if (status == STATUS_OK)
-        status = entry->placed && keys->width_bytes == sizeof(uint64_t) &&
+        status = entry_gpu_filter(entry) && keys->width_bytes == sizeof(uint64_t) &&
                          lookup_prepare(entry, &own, &lookup) == STATUS_OK &&
                          turning_judge(entry, JOB_ANSWERED) == JOB_ANSWERED
-                     ? resident_launch(rest, entry->placed, lookup.input)
+                     ? resident_launch(rest, entry_gpu_filter(entry), lookup.input)
                      : STATUS_BUSY;
     return handles_end_use(filter, status);
 }

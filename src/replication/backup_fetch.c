@@ -107,8 +107,8 @@ static enum status fetch_filters(struct fetch *fetch, struct backup_point *out)
     for (const struct replayed *each = recovery.replay.filters; each && status == STATUS_OK;
          each = each->hh.next) {
         ++*(each->stored.lost ? &out->n_lost : &out->n_filters);
-        if (each->stored.file.number != 0)
-            status = fetch_filter(fetch, &each->stored.file);
+        if (each->stored.filed)
+            status = fetch_filter(fetch, &each->stored.filed->file);
     }
     recovery_free(&recovery);
     out->size_bytes = fetch->size_bytes;

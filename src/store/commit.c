@@ -1,9 +1,18 @@
 /* commit.c: one operation for each kind of change. */
 #include "store/commit.h"
 
+#include <stdlib.h>
+
 #include "store/operation.h"
 #include "store/piece.h"
 #include "store/store.h"
+
+enum status stored_make_filed(struct stored *stored)
+{
+    if (!stored->filed)
+        stored->filed = calloc(1, sizeof *stored->filed);
+    return stored->filed ? STATUS_OK : fail_no_memory();
+}
 
 enum status commit_add_create(struct buffer *commit, const struct stored *stored, struct bytes name,
                               const struct filter *filter)
@@ -25,7 +34,7 @@ enum status commit_add_create(struct buffer *commit, const struct stored *stored
 
 enum status commit_add_adopt(struct buffer *commit, const struct stored *stored, struct bytes name)
 {
-    struct adopt_body body = {stored->file.number, stored->file.checksum};
+    struct adopt_body body = {stored->filed->file.number, stored->filed->file.checksum};
     return operation_append(
         commit, (struct operation){OPERATION_ADOPT, stored->id, name, OPERATION_BODY(body)});
 }
@@ -78,7 +87,8 @@ struct bytes commit_end_effects(struct buffer *commit, struct stored *stored, si
         commit->size = mark;
     } else {
         operation_extend_body(commit, mark);
-        stored->n_changes++;
+        if (stored->filed)
+            stored->filed->n_changes++;
     }
     return effects;
 }

@@ -11,23 +11,35 @@
 #include "base/rwlock.h"
 #include "filter/filter.h"
 
-/* What the store knows of one filter. The caller keeps it beside the filter and its lock, starts
- * it with store_enrol() or copies it from recovery, and otherwise leaves it to the store. */
-struct stored {
-    uint64_t id;
-    bool lost;          /* damage took its keys: the filter is a placeholder, never to be asked */
+/* What the store knows of a filter that has a file of its own, or is about to. From malloc(). */
+struct filed {
     uint64_t n_changes; /* under the filter's lock */
-    int64_t kept_until_ms; /* its expiry on filter_clock_ms(): set it before commit_add_expiry() */
     struct stored_file {
-        uint64_t number; /* 0 if the filter has no file of its own */
+        uint64_t number; /* 0 if there is none yet */
         uint64_t checksum, size_bytes, stamp;
         uint64_t n_changes; /* the file is current while this equals the filter's */
     } file;
     struct {
         uint64_t number, size_bytes; /* as in `file`, which a snapshot may change meanwhile */
-        struct stored *next;
-    } saving;
+        struct filed *next;
+    } saving; /* the number is 0 unless store_end_save() is owed */
 };
+
+/* What the store knows of one filter. The caller keeps it beside the filter and its lock, starts
+ * it with store_enrol() or takes it from recovery, and otherwise leaves it to the store. */
+struct stored {
+    uint64_t id;
+    int64_t kept_until_ms; /* its expiry on filter_clock_ms(): set it before commit_add_expiry() */
+    struct filed *filed; /* or NULL. Snapshots change it under the read lock; the caller frees it */
+    bool lost;           /* damage took its keys: the filter is a placeholder, never to be asked */
+};
+
+static inline struct stored_file stored_file(const struct stored *stored)
+{
+    return stored->filed ? stored->filed->file : (struct stored_file){0};
+}
+
+enum status stored_make_filed(struct stored *stored); /* unless it is there */
 
 /* STATUS_IO if it is the disk that lacks the room. */
 static inline enum status commit_reserve(struct buffer *commit, size_t size_bytes)

@@ -32,7 +32,7 @@ struct compactor {
     uint64_t review_at_ns, quiet_until_ns, tend_at_ns;
     uint64_t n_wanted, n_started, n_finished, n_published, last_published;
     bool stopping, lacked_room;
-    struct stored *saving;
+    struct filed *saving;
     struct snapshot_head head;
     enum status last_status;
     char last_failure[STATUS_MESSAGE_BYTES];
@@ -128,8 +128,8 @@ static void take_snapshot(struct compactor *compactor)
     compactor->n_started++;
     compactor->store->abandoned = false;
     uint64_t first_new_file = compactor->store->last_number + 1;
-    for (const struct stored *stored = compactor->saving; stored; stored = stored->saving.next)
-        first_new_file = min_u64(first_new_file, stored->saving.number);
+    for (const struct filed *filed = compactor->saving; filed; filed = filed->saving.next)
+        first_new_file = min_u64(first_new_file, filed->saving.number);
     uint64_t old_file_bytes = compactor->file_bytes, new_file_bytes = 0;
     pthread_mutex_unlock(&compactor->mutex);
 
@@ -253,21 +253,22 @@ enum status store_save_filter(struct store *store, struct stored *stored,
                               const struct filter *filter)
 {
     struct compactor *compactor = store->compactor;
-    enum status status = store_enter(store); /* a new copy may have a file of the same number */
+    enum status status = stored_make_filed(stored);
+    if (status == STATUS_OK)
+        status = store_enter(store); /* a new copy may have a file of the same number */
     if (status != STATUS_OK)
         return status;
+    struct filed *filed = stored->filed;
     pthread_mutex_lock(&compactor->mutex);
-    stored->file =
-        (struct stored_file){.number = ++store->last_number, .n_changes = stored->n_changes};
-    stored->saving.number = stored->file.number;
-    stored->saving.next = compactor->saving;
-    compactor->saving = stored;
+    uint64_t number = ++store->last_number;
+    *filed = (struct filed){.file.number = number, .saving = {number, .next = compactor->saving}};
+    compactor->saving = filed;
     pthread_mutex_unlock(&compactor->mutex);
 
     status = snapshot_save_filter(&store->directory, &(struct image_writer){.filter = filter},
-                                  &stored->file);
+                                  &filed->file);
     store_leave(store);
-    stored->saving.size_bytes = status == STATUS_OK ? stored->file.size_bytes : 0;
+    filed->saving.size_bytes = status == STATUS_OK ? filed->file.size_bytes : 0;
     if (status != STATUS_OK)
         store_end_save(store, stored);
     return status;
@@ -277,11 +278,12 @@ void store_end_save(struct store *store, struct stored *stored)
 {
     struct compactor *compactor = store->compactor;
     pthread_mutex_lock(&compactor->mutex);
-    struct stored **link = &compactor->saving;
-    while (*link != stored)
+    struct filed **link = &compactor->saving;
+    while (*link != stored->filed)
         link = &(*link)->saving.next;
-    *link = stored->saving.next;
-    compactor->file_bytes += stored->saving.size_bytes;
+    *link = stored->filed->saving.next;
+    stored->filed->saving.number = 0;
+    compactor->file_bytes += stored->filed->saving.size_bytes;
     schedule_review(compactor, DROP_DELAY_NS);
     pthread_mutex_unlock(&compactor->mutex);
 }

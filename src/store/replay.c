@@ -21,6 +21,7 @@ static struct replayed *find(const struct replay *replay, uint64_t id)
 static void free_filter(struct replayed *replayed)
 {
     filter_free(replayed->filter);
+    free(replayed->stored.filed);
     heap_free((void *)replayed->name.data, replayed->name.size);
     heap_free(replayed, sizeof *replayed);
 }
@@ -75,12 +76,14 @@ static enum status add_filter(struct replay *replay, const struct operation *ope
         return fail_no_memory();
     replay->highest_number = max_u64(replay->highest_number, file.file_number);
     replayed->stored =
-        (struct stored){.id = operation->id,
-                        .lost = operation->type == OPERATION_LOST,
-                        .file = {.number = file.file_number, .checksum = file.checksum}};
+        (struct stored){.id = operation->id, .lost = operation->type == OPERATION_LOST};
     replayed->image_offset = body_offset;
     replayed->image_bytes = operation->body.size;
     status = set_name(replayed, operation->name);
+    if (status == STATUS_OK && file.file_number != 0 &&
+        (status = stored_make_filed(&replayed->stored)) == STATUS_OK)
+        replayed->stored.filed->file =
+            (struct stored_file){file.file_number, .checksum = file.checksum};
     if (status == STATUS_OK) {
         HASH_ADD(hh, replay->filters, stored.id, sizeof(uint64_t), replayed);
         if (!replayed->hh.tbl)
@@ -187,7 +190,8 @@ static enum status lose_if_damaged(struct replay *replay, struct replayed *repla
     filter_free(replayed->filter);
     replayed->filter = NULL;
     replayed->stored.lost = true;
-    replayed->stored.file.number = 0;
+    free(replayed->stored.filed);
+    replayed->stored.filed = NULL;
     return STATUS_OK;
 }
 
@@ -195,7 +199,7 @@ static enum status lose_if_damaged(struct replay *replay, struct replayed *repla
 
 static enum status load_file(struct replay *replay, struct replayed *replayed)
 {
-    struct stored_file *file = &replayed->stored.file;
+    struct stored_file *file = &replayed->stored.filed->file;
     struct path path = directory_path(replay->directory, ROLE_FILTER, file->number);
     struct piece_reader reader;
     enum status status = piece_reader_open(&reader, path.text);
@@ -237,8 +241,8 @@ static enum status load(struct replay *replay, struct replayed *replayed)
 {
     if (replayed->filter || replayed->stored.lost)
         return STATUS_OK;
-    enum status status = replayed->stored.file.number != 0 ? load_file(replay, replayed)
-                                                           : load_image(replay, replayed);
+    enum status status =
+        replayed->stored.filed ? load_file(replay, replayed) : load_image(replay, replayed);
     status = lose_if_damaged(replay, replayed, status);
     replay->is_blamed = status != STATUS_OK;
     return status;
@@ -250,7 +254,8 @@ static enum status apply_effects(struct replay *replay, struct replayed *replaye
     enum status status = load(replay, replayed);
     if (status != STATUS_OK || replayed->stored.lost)
         return status;
-    replayed->stored.n_changes++;
+    if (replayed->stored.filed)
+        replayed->stored.filed->n_changes++;
     return effects_replay(replayed->filter, effects);
 }
 

@@ -57,11 +57,11 @@ static enum status add_sizes(void *state, const struct snapshot_item *item)
     const struct stored *stored = item->stored;
     rwlock_read(item->lock);
     uint64_t size_bytes = filter_bytes(item->filter);
-    if (size_bytes <= SNAPSHOT_SMALL_FILTER_BYTES ||
-        !file_is_current(&stored->file, stored->n_changes))
+    if (size_bytes <= SNAPSHOT_SMALL_FILTER_BYTES || !stored->filed ||
+        !file_is_current(&stored->filed->file, stored->filed->n_changes))
         sizes->to_write_bytes += size_bytes;
     rwlock_end_read(item->lock);
-    sizes->file_bytes += stored->file.size_bytes;
+    sizes->file_bytes += stored_file(stored).size_bytes;
     return STATUS_OK;
 }
 
@@ -73,8 +73,8 @@ enum status snapshot_estimate(struct store *store, struct snapshot_sizes *out)
 
 static enum status add_file_number(void *numbers, const struct snapshot_item *item)
 {
-    if (item->stored->file.number != 0)
-        buffer_append(numbers, &item->stored->file.number, sizeof(uint64_t));
+    if (stored_file(item->stored).number != 0)
+        buffer_append(numbers, &item->stored->filed->file.number, sizeof(uint64_t));
     return STATUS_OK;
 }
 
@@ -197,7 +197,7 @@ enum status snapshot_write_first(const struct directory *directory)
 
 /* ---- Filters ---- */
 
-/* What a filter's `stored.file` becomes once the snapshot is published. */
+/* What a filter's `stored_file()` becomes once the snapshot is published. */
 struct new_file {
     uint64_t id;
     struct stored_file file;
@@ -229,10 +229,10 @@ static enum status append_image(struct writing *writing, const struct snapshot_i
 
 /* Gives `copy` the filter's file if that is current and as we left it, and else a new one. */
 static enum status provide_file(struct store *store, const struct snapshot_item *item,
-                                struct stored *copy)
+                                struct filed *copy)
 {
     struct stored_file *file = &copy->file;
-    *file = item->stored->file;
+    *file = stored_file(item->stored);
     struct path path = directory_path(&store->directory, ROLE_FILTER, file->number);
     if (file_is_current(file, copy->n_changes) && file->stamp != 0 &&
         file->stamp == disk_stamp(path.text))
@@ -250,16 +250,17 @@ static enum status append_filter(struct writing *writing, const struct snapshot_
     rwlock_read(item->lock);
     uint64_t includes = journal_position(writing->store->journal);
     bool is_small = filter_bytes(item->filter) <= SNAPSHOT_SMALL_FILTER_BYTES;
-    copy->n_changes = item->stored->n_changes;
     if (*item->dropped)
         status = STATUS_NOT_FOUND;
     else if (is_small)
         status = append_image(writing, item);
+    else if ((status = stored_make_filed(item->stored)) == STATUS_OK)
+        copy->filed->n_changes = item->stored->filed->n_changes;
     rwlock_end_read(item->lock);
 
     struct buffer *bundle = &writing->file.bundle;
     if (status == STATUS_OK && !is_small)
-        status = provide_file(writing->store, item, copy);
+        status = provide_file(writing->store, item, copy->filed);
     if (status == STATUS_OK && !is_small)
         status = commit_add_adopt(bundle, copy, item->name);
     if (status == STATUS_OK && item->expires_at_ms != 0)
@@ -273,7 +274,8 @@ static enum status append_filter(struct writing *writing, const struct snapshot_
 static enum status write_filter(void *state, const struct snapshot_item *item)
 {
     struct writing *writing = state;
-    struct stored copy = {.id = item->stored->id, .kept_until_ms = item->kept_until_ms};
+    struct filed filed = {0};
+    struct stored copy = {item->stored->id, item->kept_until_ms, .filed = &filed};
     enum status status = buffer_reserve(&writing->new_files, sizeof(struct new_file))
                              ? file_ensure_head(&writing->file)
                              : STATUS_NO_MEMORY;
@@ -281,12 +283,12 @@ static enum status write_filter(void *state, const struct snapshot_item *item)
         status = append_filter(writing, item, &copy);
     if (status == STATUS_NOT_FOUND) /* the log has the drop */
         return STATUS_OK;
-    if (copy.file.number != item->stored->file.number)
-        buffer_append(&writing->new_files, &(struct new_file){copy.id, copy.file},
+    if (filed.file.number != stored_file(item->stored).number)
+        buffer_append(&writing->new_files, &(struct new_file){copy.id, filed.file},
                       sizeof(struct new_file));
-    if (copy.file.number != 0)
-        buffer_append(&writing->in_use.filters, &copy.file.number, sizeof copy.file.number);
-    writing->file_bytes += copy.file.size_bytes;
+    if (filed.file.number != 0)
+        buffer_append(&writing->in_use.filters, &filed.file.number, sizeof filed.file.number);
+    writing->file_bytes += filed.file.size_bytes;
     if (status == STATUS_OK && writing->file.bundle.size >= FRAME_BYTES)
         status = file_end_frame(&writing->file, WRITE_BYTES);
     return status;
@@ -330,8 +332,14 @@ static enum status tell_of_file(void *state, const struct snapshot_item *item)
     const struct new_file *found =
         bsearch(&item->stored->id, writing->new_files.data, n_new_files(writing), sizeof *found,
                 compare_leading_u64);
-    if (found)
-        item->stored->file = found->file;
+    if (found && found->file.number != 0 && item->stored->filed) {
+        item->stored->filed->file = found->file;
+    } else if (found) {
+        rwlock_read(item->lock);
+        free(item->stored->filed);
+        item->stored->filed = NULL;
+        rwlock_end_read(item->lock);
+    }
     return STATUS_OK;
 }
 

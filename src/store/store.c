@@ -124,8 +124,8 @@ static enum status hand_over(const struct store_catalog *catalog, struct replay 
         next = each->hh.next;
         if (each->stored.lost != lost)
             continue;
-        if (lost)
-            each->stored.file = (struct stored_file){0};
+        if (lost && each->stored.filed)
+            each->stored.filed->file = (struct stored_file){0};
         status = catalog->recovered(catalog->context, &each->stored, each->name,
                                     each->expires_at_ms, each->filter);
         each->filter = NULL;
@@ -329,7 +329,7 @@ static void report_on(const struct recovery *recovery, struct store_report *repo
     if (!report->visit || (!report->is_damaged && report->n_lost == 0))
         return;
     for (const struct replayed *each = replay->filters; each; each = each->hh.next) {
-        uint64_t number = each->stored.file.number;
+        uint64_t number = stored_file(&each->stored).number;
         struct path file = directory_path(replay->directory, ROLE_FILTER, number);
         report->visit(each->name, each->stored.lost, number ? file.text : NULL);
     }

@@ -17,9 +17,9 @@ struct snapshot_list;
 /* How the store reaches the caller's catalog of names. */
 struct store_catalog {
     /* From store_open(), once for each filter, after all has been read. Takes `filter`, even on
-     * failure, and copies `stored` and `name`. The expiry may have passed. Lost filters come last,
-     * and their names may be taken: drop such a one. */
-    enum status (*recovered)(void *context, const struct stored *stored, struct bytes name,
+     * failure, and copies `name` and `stored`, whose `filed` it takes by setting that to NULL. The
+     * expiry may have passed. Lost filters come last, and their names may be taken: drop those. */
+    enum status (*recovered)(void *context, struct stored *stored, struct bytes name,
                              int64_t expires_at_ms, struct filter *filter);
     /* From the snapshot thread. Calls snapshot_list_begin() under the lock that keeps names and
      * expiries still. Then, with no lock held, it calls snapshot_list_add() for every filter stored

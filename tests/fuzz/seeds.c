@@ -104,7 +104,8 @@ static void seed_follow(struct filter *filter)
 {
     struct introduction greeting = {PROTOCOL_VERSION, .node = 1, .port = 1};
     struct pulse pulse = {.node = 1};
-    struct stored stored = {.id = 1}, pushed = {.id = 2, .file.number = 3};
+    struct stored stored = {.id = 1},
+                  pushed = {.id = 2, .filed = &(struct filed){.file.number = 3}};
     struct buffer input = {0}, run = {0};
     size_t mark = 0;
     fuzz_put_part(&input, MESSAGE_BYTES(greeting));

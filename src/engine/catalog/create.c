@@ -27,7 +27,7 @@ static enum status commit_arrival(struct buffer *commit, const struct arrival *a
         arrival->replaced ? commit_add_drop(commit, durable_stored(arrival->replaced)) : STATUS_OK;
     if (status == STATUS_OK)
         status =
-            durable_place(entry)->is_saving
+            durable_is_saving(entry)
                 ? commit_add_adopt(commit, durable_stored(entry), arrival->name)
                 : commit_add_create(commit, durable_stored(entry), arrival->name, entry->filter);
     if (status == STATUS_OK && arrival->expires.unix_ms != 0)
@@ -246,8 +246,8 @@ enum status engine_install(struct access *access, struct bytes name, struct filt
     if (status == STATUS_OK && entry_is_stored(entry))
         status = durable_save(entry);
     /* The placer may be waiting for a lock that a transaction holds. */
-    if (status == STATUS_OK && entry->placed && !access->transaction)
-        gpu_settle(entry->placed);
+    if (status == STATUS_OK && entry_gpu_filter(entry) && !access->transaction)
+        gpu_settle(entry_gpu_filter(entry));
 
     if (status == STATUS_OK) {
         struct transaction own;

@@ -84,8 +84,8 @@ bool deadline_needs_settling(struct entry *entry, struct instant now)
 
 static void set_hidden(struct entry *entry, bool is_hidden)
 {
-    ENGINE_PART(entry->engine)->n_hidden += is_hidden - ENTRY_PART(entry)->is_hidden;
-    ENTRY_PART(entry)->is_hidden = is_hidden;
+    ENGINE_PART(entry->engine)->n_hidden += is_hidden - WHOLE_ENTRY(entry)->is_hidden;
+    WHOLE_ENTRY(entry)->is_hidden = is_hidden;
 }
 
 void deadline_set(struct entry *entry, struct instant at)
@@ -122,8 +122,9 @@ void deadline_end_visit(struct entry *entry, struct instant now)
     set_hidden(entry, deadline_has_passed(entry, now));
     int64_t left_ms = deadline->steady_ms - now.steady_ms;
     if (left_ms <= 0) { /* either clock is in doubt, so look again now and then */
-        left_ms = deadline->is_hidden ? durable_stored(entry)->kept_until_ms - now.steady_ms
-                                      : ms_until(deadline->at_ms, now);
+        left_ms = WHOLE_ENTRY(entry)->is_hidden
+                      ? durable_stored(entry)->kept_until_ms - now.steady_ms
+                      : ms_until(deadline->at_ms, now);
         left_ms =
             left_ms <= 0 ? AGENDA_RETRY_MS : (int64_t)min_u64((uint64_t)left_ms, AGENDA_MAX_NAP_MS);
     }

@@ -4,8 +4,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-/* A hash is also a cursor, which JavaScript and Lua clients hold in a double. */
-enum { HASH_BITS = 52, MIN_BUCKET_BITS = 4, STEP_BUCKETS = 32 };
+enum { HASH_BITS = 32, MIN_BUCKET_BITS = 4, STEP_BUCKETS = 32, MAX_BUCKETS_PER_NAME = 4 };
 
 static uint64_t hash_of(const struct name_table *names, struct bytes text)
 {
@@ -49,7 +48,7 @@ struct name *name_table_find(const struct name_table *names, struct bytes text)
 {
     uint64_t hash = hash_of(names, text);
     struct name *name = *bucket_of(names, hash);
-    while (name && !(name->hash == hash && bytes_equal(name->text, text)))
+    while (name && !(name->hash == hash && bytes_equal(name_text(name), text)))
         name = name->next;
     return name;
 }
@@ -61,9 +60,9 @@ static void chain(struct name_table *names, struct name *name)
     *bucket = name;
 }
 
-void name_table_insert(struct name_table *names, struct name *name)
+void name_table_insert(struct name_table *names, struct name *name, struct bytes text)
 {
-    name->hash = hash_of(names, name->text);
+    *name = (struct name){text.data, (uint32_t)text.size, .hash = (uint32_t)hash_of(names, text)};
     chain(names, name);
     names->n_names++;
 }
@@ -114,7 +113,7 @@ void name_table_resize(struct name_table *names)
     for (int i = 0; i < STEP_BUCKETS && names->old.heads; i++)
         move_bucket(names);
     unsigned bits = names->table.bits;
-    if (names->n_names > UINT64_C(1) << bits)
+    if (bits < HASH_BITS && names->n_names > UINT64_C(1) << bits)
         bits++;
     else if (bits > MIN_BUCKET_BITS && names->n_names * MAX_BUCKETS_PER_NAME < UINT64_C(1) << bits)
         bits--;

@@ -10,10 +10,15 @@
 
 /* Lies inside what it names. */
 struct name {
-    struct bytes text;
-    uint64_t hash;
+    const char *data;
+    uint32_t size, hash;
     struct name *next;
 };
+
+static inline struct bytes name_text(const struct name *name)
+{
+    return (struct bytes){name->data, name->size};
+}
 
 struct name_table {
     struct buckets {
@@ -25,14 +30,12 @@ struct name_table {
     uint64_t seed;
 };
 
-enum { MAX_BUCKETS_PER_NAME = 4 };
-
 enum status name_table_init(struct name_table *names, uint64_t seed);
 void name_table_destroy(struct name_table *names);
 
 struct name *name_table_find(const struct name_table *names, struct bytes text);
-void name_table_insert(struct name_table *names,
-                       struct name *name); /* with `text` set, and not taken */
+void name_table_insert(struct name_table *names, struct name *name,
+                       struct bytes text); /* which it borrows, and is not taken */
 void name_table_remove(struct name_table *names, struct name *name);
 
 /* Visits the names in the bucket at `cursor`, and returns the next cursor, or 0 after the last. */

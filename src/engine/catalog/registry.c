@@ -182,7 +182,7 @@ void registry_forget_log(struct engine *engine)
 
 struct bytes registry_name(const struct entry *entry)
 {
-    return ENTRY_PART(entry)->name.text;
+    return name_text(&ENTRY_PART(entry)->name);
 }
 
 uint64_t entry_scan_place(const struct entry *entry)
@@ -203,7 +203,7 @@ static void visit_live(void *context, struct name *name)
     struct entry *entry = ENTRY_OF(OWNER_OF(name, struct listed, name));
     scan->n_seen++;
     if (!deadline_has_passed(entry, scan->now))
-        scan->visit(scan->context, name->text, entry);
+        scan->visit(scan->context, name_text(name), entry);
 }
 
 uint64_t registry_scan(struct engine *engine, uint64_t cursor, uint64_t n_wanted,
@@ -246,21 +246,22 @@ enum status registry_check_length(struct bytes name)
     return STATUS_OK;
 }
 
-static uint64_t charge_bytes(struct bytes name)
+/* A table that is growing has one or two buckets for each name. */
+uint64_t registry_charge_bytes(struct bytes name)
 {
-    return name.size + sizeof(struct whole_entry) + MAX_BUCKETS_PER_NAME * sizeof(struct name *);
+    return round_up(name.size, 8) + sizeof(struct whole_entry) + 2 * sizeof(struct name *);
 }
 
 enum status registry_copy_name(struct engine *engine, struct bytes name, struct bytes *out)
 {
     enum status status = registry_check_length(name);
     if (status == STATUS_OK)
-        status = budget_take(&engine->memory, charge_bytes(name));
+        status = budget_take(&engine->memory, registry_charge_bytes(name));
     if (status != STATUS_OK)
         return status;
     char *copy = heap_alloc(name.size);
     if (!copy) {
-        budget_give(&engine->memory, charge_bytes(name));
+        budget_give(&engine->memory, registry_charge_bytes(name));
         return fail_no_memory();
     }
     if (name.size)
@@ -273,7 +274,7 @@ void registry_free_name(struct engine *engine, struct bytes copy)
 {
     if (!copy.data)
         return;
-    budget_give(&engine->memory, charge_bytes(copy));
+    budget_give(&engine->memory, registry_charge_bytes(copy));
     heap_free((void *)copy.data, copy.size);
 }
 
@@ -282,18 +283,17 @@ void registry_free_name(struct engine *engine, struct bytes copy)
 static struct bytes pass_name(struct entry *from, struct entry *to, struct bytes copy)
 {
     struct registry *registry = ENGINE_PART((from ? from : to)->engine);
-    struct bytes old = from ? ENTRY_PART(from)->name.text : (struct bytes){0};
+    struct bytes old = from ? registry_name(from) : (struct bytes){0};
     rwlock_write(&registry->names_lock);
     registry->version++;
     if (from) {
         name_table_remove(&registry->names, &ENTRY_PART(from)->name);
-        ENTRY_PART(from)->name.text = (struct bytes){0};
+        ENTRY_PART(from)->name = (struct name){0};
     }
     if (to) {
-        ENTRY_PART(to)->name.text = copy;
         if (!to->read_only)
             entry_note_removal(to);
-        name_table_insert(&registry->names, &ENTRY_PART(to)->name);
+        name_table_insert(&registry->names, &ENTRY_PART(to)->name, copy);
     }
     name_table_resize(&registry->names);
     registry->n_filters = registry->names.n_names;
@@ -351,7 +351,7 @@ enum status registry_flush(struct engine *engine, struct transaction *transactio
     transaction->claims.has_all = true;
     registry->names = empty;
     for (struct listed *file = registry->files; file; file = file->next) {
-        name_table_insert(&registry->names, &file->name);
+        name_table_insert(&registry->names, &file->name, name_text(&file->name));
         name_table_resize(&registry->names);
     }
     registry->n_filters = registry->names.n_names;
@@ -372,5 +372,5 @@ void registry_forget_flushed(struct listed **flushed, struct entry *entry)
 {
     DL_DELETE(*flushed, ENTRY_PART(entry));
     registry_free_name(entry->engine, registry_name(entry));
-    ENTRY_PART(entry)->name.text = (struct bytes){0};
+    ENTRY_PART(entry)->name = (struct name){0};
 }

@@ -30,6 +30,7 @@ struct bytes registry_name(const struct entry *entry);       /* under that lock 
 /* A copy of `name`, charged to the memory limit with the entry that will bear it. */
 enum status registry_copy_name(struct engine *engine, struct bytes name, struct bytes *out);
 void registry_free_name(struct engine *engine, struct bytes copy); /* all zeros is fine */
+uint64_t registry_charge_bytes(struct bytes name);
 enum status registry_check_length(struct bytes name);
 
 /* The catalog's lock, as far as `scope` needs it. */

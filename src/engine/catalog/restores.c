@@ -23,7 +23,7 @@ static struct restore *take_out(struct engine *engine, struct waiting *waiting)
     name_table_remove(&restores->names, &waiting->name);
     name_table_resize(&restores->names);
     timers_cancel(&restores->timers, &waiting->timer);
-    budget_give(&engine->memory, sizeof *waiting + waiting->name.text.size);
+    budget_give(&engine->memory, sizeof *waiting + waiting->name.size);
     free(waiting);
     return restore;
 }
@@ -45,13 +45,13 @@ enum status restores_put(struct engine *engine, struct bytes name, struct restor
         restore_abandon(restore);
         return status;
     }
-    *waiting = (struct waiting){.name.text = {waiting->text, name.size}, .restore = restore};
+    *waiting = (struct waiting){.restore = restore};
     if (name.size)
         memcpy(waiting->text, name.data, name.size);
 
     pthread_mutex_lock(&restores->mutex);
     struct restore *displaced = take_named(engine, name);
-    name_table_insert(&restores->names, &waiting->name);
+    name_table_insert(&restores->names, &waiting->name, (struct bytes){waiting->text, name.size});
     name_table_resize(&restores->names);
     timers_set(&restores->timers, &waiting->timer, clock_unix_ms() + restores->timeout_ms);
     pthread_mutex_unlock(&restores->mutex);

@@ -6,7 +6,7 @@
 #include "engine/durable.h"
 #include "filter/image.h"
 
-static enum status take_recovered(void *context, const struct stored *stored, struct bytes name,
+static enum status take_recovered(void *context, struct stored *stored, struct bytes name,
                                   int64_t expires_at_ms, struct filter *filter)
 {
     struct engine *engine = context;
@@ -34,6 +34,7 @@ static enum status take_recovered(void *context, const struct stored *stored, st
     registry_lock(engine, TRANSACTION_CATALOG); /* a replica recovers while it serves */
     rwlock_write(&entry->lock);
     *durable_stored(entry) = *stored;
+    stored->filed = NULL;
     registry_link(entry, copy);
     struct instant at = deadline_from_date(expires_at_ms);
     if (at.steady_ms > stored->kept_until_ms) /* the clock is slow */

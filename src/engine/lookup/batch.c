@@ -37,7 +37,7 @@ static bool add_job(struct batch *batch, const struct lookup *lookup, size_t end
         quick_retain(lookup->entry);
     batch->entries[slab->n_jobs] = lookup->entry;
     slab->jobs[slab->n_jobs++] = (struct gpu_job){
-        .placed = lookup->entry->placed,
+        .placed = entry_gpu_filter(lookup->entry),
         .first_key = (uint32_t)first_key,
         .input = lookup->input,
         .span = lookup->format.span,

@@ -161,13 +161,13 @@ static bool gpu_pays(const struct batcher *batcher, const struct lookup *lookup)
     /* The launcher needs locks that a transaction holds, and a quick access may not wait. */
     if (waiter && (waiter->transaction || waiter->gate))
         return false;
-    const struct gpu_filter *placed = lookup->entry->placed;
+    const struct gpu_filter *placed = entry_gpu_filter(lookup->entry);
     if (!placed || batcher->insists_on_gpu)
         return placed != NULL;
     enum gpu_placement placement = gpu_placement(placed);
     if (placement != PLACEMENT_SIEVE)
         return placement != PLACEMENT_CPU;
-    return atomic_load_explicit(&lookup->entry->sieve_stats.recent_present_permille,
+    return atomic_load_explicit(&lookup->entry->extras->sieve_stats.recent_present_permille,
                                 memory_order_relaxed) <= SIEVE_MAX_PRESENT_PERMILLE;
 }
 

@@ -151,7 +151,7 @@ size_t settle_job(struct access *access, struct entry *entry, const struct gpu_s
 
     bool has_bases = job->input == JOB_BASES;
     struct tally tally = has_bases ? tally_bases(&run) : (struct tally){.n_keys = job->n_keys};
-    struct sieve_stats *stats = &entry->sieve_stats;
+    struct sieve_stats *stats = &entry->extras->sieve_stats;
     if (job->outcome == JOB_SIEVED) {
         atomic_fetch_add_explicit(&stats->n_asked, tally.n_keys, memory_order_relaxed);
         atomic_fetch_add_explicit(&stats->n_passed, n_passed, memory_order_relaxed);

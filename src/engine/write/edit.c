@@ -89,8 +89,8 @@ void edit_close(struct edit *edit)
         effects = commit_end_effects(edit->effects, durable_stored(entry), edit->mark);
     if (effects.size > 0 || !edit->effects)
         dumps_note_change(entry, effects);
-    if (effects.size > 0 && entry->placed)
-        gpu_note_effects(entry->placed, effects);
+    if (effects.size > 0 && entry_gpu_filter(entry))
+        gpu_note_effects(entry_gpu_filter(entry), effects);
     uint64_t log_position = 0;
     if (edit->effects == &thread_commit) {
         log_position = durable_log_commit(entry->engine, &thread_commit);

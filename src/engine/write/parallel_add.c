@@ -37,21 +37,22 @@ struct parallel_adds {
 void parallel_add_review(struct entry *entry, const struct parallel_writes *method)
 {
     bool has_room = method && method->room && method->room(entry->filter) >= PARALLEL_MAX_KEYS;
-    struct parallel_adds *shared = entry->parallel_adds;
+    struct parallel_adds *shared = entry->extras->parallel_adds;
     if (shared) {
         shared->has_room = has_room;
-    } else if (has_room && (shared = aligned_alloc(LINE_BYTES, sizeof *shared))) {
+    } else if (has_room && entry_extra_bytes(entry) > 0 &&
+               (shared = aligned_alloc(LINE_BYTES, sizeof *shared))) {
         *shared = (struct parallel_adds){
             method, .has_room = true, .mutex = PTHREAD_MUTEX_INITIALIZER,
             .opened = PTHREAD_COND_INITIALIZER, .emptied = PTHREAD_COND_INITIALIZER};
         stripe_locks_init(shared->stops, COUNT_OF(shared->stops));
-        entry->parallel_adds = shared;
+        entry->extras->parallel_adds = shared;
     }
 }
 
 bool parallel_add_pays(struct adder *adder)
 {
-    if (!adder->shared && (adder->shared = adder->entry->parallel_adds))
+    if (!adder->shared && (adder->shared = adder->entry->extras->parallel_adds))
         adder->shared->n_adders++;
     return adder->shared && adder->shared->n_adders > 1 && adder->shared->has_room;
 }

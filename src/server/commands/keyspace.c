@@ -82,7 +82,7 @@ static void run_memory_usage(struct call *call)
     struct entry_info info;
     entry_info(&call->access, entry, &info, NULL);
     entry_release(entry);
-    reply_count(call, info.stats.host_bytes);
+    reply_count(call, info.charged_bytes);
 }
 
 static const struct command memory_subcommands[] = {

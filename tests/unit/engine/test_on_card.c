@@ -162,7 +162,7 @@ TEST(a_small_filter_is_placed_once_it_is_asked_on_the_card)
     struct caller caller = caller_new();
     assert_ok(ask(filter, caller));
     assert_true(found_only(caller, 1000));
-    gpu_settle(filter->entry->placed);
+    gpu_settle(entry_gpu_filter(filter->entry));
     stall(caller);
     assert_ok(ask(filter, caller));
     assert_int_equal(cudaStreamQuery(caller.stream), cudaErrorNotReady);

@@ -21,9 +21,10 @@ static void count_visit(void *context, struct name *name)
 
 static void set_listed(struct name_table *names, struct item *item, bool listed)
 {
-    assert_ptr_equal(name_table_find(names, item->name.text), item->listed ? &item->name : NULL);
+    struct bytes text = {(char *)&item->number, sizeof item->number};
+    assert_ptr_equal(name_table_find(names, text), item->listed ? &item->name : NULL);
     if (listed && !item->listed)
-        name_table_insert(names, &item->name);
+        name_table_insert(names, &item->name, text);
     if (!listed && item->listed)
         name_table_remove(names, &item->name);
     item->listed = listed;
@@ -38,9 +39,7 @@ TEST(a_scan_visits_each_lasting_name_once_while_the_table_grows_and_shrinks)
     struct name_table names;
     assert_ok(name_table_init(&names, seed));
     for (uint32_t i = 0; i < N_ITEMS; i++) {
-        items[i] = (struct item){.name.text = {(char *)&items[i].number, sizeof i},
-                                 .number = i,
-                                 .listed_throughout = true};
+        items[i] = (struct item){.number = i, .listed_throughout = true};
         set_listed(&names, &items[i], i < N_LASTING);
     }
     uint64_t cursor = 0, sizes_seen = 0;
@@ -75,10 +74,10 @@ TEST(the_first_timer_is_always_the_soonest)
             timers_cancel(&timers, choice == 2 && timers.first ? timers.first : timer);
         int64_t soonest = INT64_MAX;
         for (size_t i = 0; i < COUNT_OF(all); i++)
-            if (all[i].is_set && all[i].due_ms < soonest)
+            if (all[i].link && all[i].due_ms < soonest)
                 soonest = all[i].due_ms;
         assert_int_equal(timers.first ? timers.first->due_ms : INT64_MAX, soonest);
-        assert_true(!timers.first || timers.first->is_set);
+        assert_true(!timers.first || timers.first->link);
     }
 }
 

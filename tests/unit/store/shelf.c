@@ -3,6 +3,7 @@
 
 #include <semaphore.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "store/checksum.h"
 
@@ -15,11 +16,12 @@ static struct slot *new_slot(struct shelf *shelf, struct filter *filter)
     return slot;
 }
 
-static enum status recovered(void *shelf, const struct stored *stored, struct bytes name,
+static enum status recovered(void *shelf, struct stored *stored, struct bytes name,
                              int64_t expires_at_ms, struct filter *filter)
 {
     struct slot *slot = new_slot(shelf, filter);
     slot->stored = *stored;
+    stored->filed = NULL;
     slot->expires_at_ms = expires_at_ms;
     snprintf(slot->name, sizeof slot->name, "%.*s", (int)min_u64(name.size, 31), name.data);
     return STATUS_OK;
@@ -67,6 +69,7 @@ enum status shelf_close(struct shelf *shelf)
     enum status status = store_close(shelf->store);
     for (size_t i = 0; i < shelf->n_slots; i++) {
         filter_free(shelf->slots[i].filter);
+        free(shelf->slots[i].stored.filed);
     }
     pthread_mutex_destroy(&shelf->catalog_lock);
     return status;

@@ -136,7 +136,8 @@ TEST(a_file_large_enough_to_bypass_the_cache_is_checked_as_well)
     shelf_adopt(&shelf, shelf_save(&shelf, sample_filter(FILTER_BLOOM, 8000000, 1000)), "large");
     shelf_reopen(&shelf, defaults);
     struct directory directory = {.path = "data"};
-    struct path path = directory_path(&directory, ROLE_FILTER, shelf.slots[0].stored.file.number);
+    struct path path =
+        directory_path(&directory, ROLE_FILTER, shelf.slots[0].stored.filed->file.number);
     assert_ok(shelf_close(&shelf));
     assert_true(file_size(path.text) > 8 * MiB);
     flip_bit(path.text, 7 * MiB);

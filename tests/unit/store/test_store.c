@@ -1,5 +1,6 @@
 /* test_store.c: what is logged comes back, through restarts, snapshots and concurrent writes. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -162,12 +163,13 @@ TEST(only_large_filters_get_files_and_only_changed_ones_new_files)
         shelf_churn(&shelf, shelf_create(&shelf, name, i % 2, 100), 20);
     }
     assert_ok(store_snapshot(shelf.store));
-    uint64_t still = shelf.slots[0].stored.file.number, busy = shelf.slots[1].stored.file.number;
+    uint64_t still = shelf.slots[0].stored.filed->file.number,
+             busy = shelf.slots[1].stored.filed->file.number;
     shelf_churn(&shelf, &shelf.slots[1], 10);
     shelf_reopen(&shelf, defaults);
     assert_ok(store_snapshot(shelf.store));
-    assert_int_equal(shelf.slots[0].stored.file.number, still);
-    assert_int_not_equal(shelf.slots[1].stored.file.number, busy);
+    assert_int_equal(shelf.slots[0].stored.filed->file.number, still);
+    assert_int_not_equal(shelf.slots[1].stored.filed->file.number, busy);
     assert_int_equal(count_files("data/*"), 4);
     assert_int_equal(stats().log_bytes, 0);
     shelf_reopen(&shelf, defaults);
@@ -274,6 +276,7 @@ TEST(nothing_is_written_to_a_directory_that_took_the_place_of_ours)
     struct stored pushed;
     store_enrol(shelf.store, &pushed);
     assert_fails(store_save_filter(shelf.store, &pushed, slot->filter), STATUS_IO, "moved");
+    free(pushed.filed);
     assert_fails(store_snapshot(shelf.store), STATUS_IO, "moved");
     shelf_churn(&shelf, slot, 4);
     assert_int_equal(rename("moved", "data"), 0); /* which needs that one empty */
