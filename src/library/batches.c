@@ -183,7 +183,8 @@ enum filterd_status filterd_filter_add_records_with_receipts(
     const uint64_t *receipts, uint8_t *added, uint32_t *counts, size_t *n_applied)
 {
     struct keys own;
-    struct record_add add = {&own, max_seen, receipts, .added = added, .counts = counts};
+    struct record_add add = {&own,           max_seen,         receipts,
+                             .added = added, .counts = counts, .add_shared = cores_add};
     enum status status = handles_begin_use(filter, true);
     if (status == STATUS_OK)
         status = take_records(records, &own);

@@ -87,7 +87,7 @@ def test_a_chromosome_goes_in_without_a_condition_and_in_little_memory(call):
     repeats = b"ACG" * (MOST_KEYS // 3 + 20)
     with pytest.raises(ReplyError, match=f"under 1 may have {MOST_KEYS} keys, and record 1"):
         add(call, [arms[2], repeats], "MAXSEEN", 0.9)
-    assert add(call, [repeats])[1][0][1] == len(repeats) - 30
+    assert add(call, [repeats])[1] == [(len(repeats) - 33, len(repeats) - 30)]
     with pytest.raises(ReplyError, match="^FULL applied 1 of 2 records"):
         add(call, [arms[2][:40], arms[2] + gap + arms[3]])
 

@@ -9,7 +9,7 @@
 
 enum {
     MAX_SLICE_RECORDS = 4096,
-    PIECE_KEYS = 1024, /* small groups are what the crew can share */
+    SHARED_PIECE_KEYS = 1 << 21, /* many for each core */
 };
 
 struct slice {
@@ -89,30 +89,30 @@ static enum status add_slice(struct access *access, struct entry *entry, struct 
 }
 
 static enum status add_pieces(struct access *access, struct entry *entry, struct record_add *add,
-                              struct key_format format, struct slice *slice)
+                              struct key_format format, struct buffer *scratch)
 {
-    slice->digests.size = slice->offsets[0] = 0;
-    if (!buffer_reserve(&slice->digests, GROUPS_AMPLE_KEYS * sizeof(uint64_t)))
+    size_t room = add->add_shared ? SHARED_PIECE_KEYS : GROUPS_AMPLE_KEYS;
+    scratch->size = 0;
+    if (!buffer_reserve(scratch, room * sizeof(uint64_t) + bitmap_bytes(room)))
         return STATUS_NO_MEMORY;
+    uint64_t *digests = (uint64_t *)scratch->data;
+    uint8_t *was_new = (uint8_t *)(digests + room);
+    uint32_t counts[2] = {0};
     struct record_cut cut;
     record_cut_start(&cut, format, keys_item(add->records, add->n_applied));
-    uint32_t total[2] = {0}, counts[GROUPS_AMPLE_KEYS / PIECE_KEYS][2];
     while (cut.rest.size > 0) {
-        size_t n_keys = record_cut_next(&cut, (uint64_t *)slice->digests.data, GROUPS_AMPLE_KEYS);
-        slice->digests.size = n_keys * sizeof(uint64_t);
-        slice->n_records = divide_up(n_keys, PIECE_KEYS);
-        for (size_t i = 1; i <= slice->n_records; i++)
-            slice->offsets[i] = (uint32_t)min_u64(i * PIECE_KEYS, n_keys);
-        struct record_add pieces = {
-            .max_seen_share = 1, .added = (uint8_t[COUNT_OF(counts) / 8]){0}, .counts = counts};
-        enum status status = add_slice(access, entry, &pieces, slice);
+        size_t n_keys = record_cut_next(&cut, digests, room), n_done;
+        struct keys keys = {KEYS_DIGESTS, n_keys, .data = scratch->data,
+                            .width_bytes = sizeof *digests};
+        enum status status = add->add_shared
+                                 ? add->add_shared(entry, &keys, was_new, &n_done)
+                                 : engine_add(access, entry, &keys, ADD_ALWAYS, was_new, &n_done);
         if (status != STATUS_OK)
             return status;
-        for (size_t i = 0; i < pieces.n_applied; i++)
-            total[0] += counts[i][0];
-        total[1] += (uint32_t)n_keys;
+        counts[0] += (uint32_t)(n_keys - bitmap_count(was_new, 0, n_keys));
+        counts[1] += (uint32_t)n_keys;
     }
-    memcpy((char *)add->counts + add->n_applied * GROUP_PAIR_BYTES, total, sizeof total);
+    memcpy((char *)add->counts + add->n_applied * GROUP_PAIR_BYTES, counts, sizeof counts);
     bitmap_put(add->added, add->n_applied++, true);
     return STATUS_OK;
 }
@@ -129,7 +129,7 @@ enum status engine_add_records(struct access *access, struct entry *entry, struc
     slice.digests = (struct buffer){.budget = add->budget};
     do { /* even with no records, a filter that takes no writes says so */
         if (add->records->n_keys > 0 && goes_in_pieces(add, format, add->n_applied))
-            status = add_pieces(access, entry, add, format, &slice);
+            status = add_pieces(access, entry, add, format, &slice.digests);
         else if ((status = cut_slice(add, format, &slice)) == STATUS_OK)
             status = add_slice(access, entry, add, &slice);
     } while (status == STATUS_OK && add->n_applied < add->records->n_keys);

@@ -12,10 +12,14 @@ struct record_add {
     uint8_t *added; /* a bitmap */
     void *counts;   /* as in engine_query_records() */
     size_t n_applied;
+
+    /* NULL, or an engine_add() that takes a long record's pieces on many cores. */
+    enum status (*add_shared)(struct entry *entry, const struct keys *keys, uint8_t *was_new,
+                              size_t *n_applied);
 };
 
 /* As engine_add_groups(), with a group for each record. They are cut while no lock is held.
  *
  * With a share of 1, bases that are too many for a group go in piece by piece, with no receipt.
- * Their hits include what earlier pieces brought, and a failure leaves those pieces in. */
+ * Their hits include the repeats among them, and a failure leaves the earlier pieces in. */
 enum status engine_add_records(struct access *access, struct entry *entry, struct record_add *add);

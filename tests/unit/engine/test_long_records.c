@@ -8,7 +8,7 @@
 #undef assert_ok
 #define assert_ok(call) assert_int_equal(call, FILTERD_OK)
 
-enum { SPAN = 31, SHARE = 65536, KNOWN = SHARE + 5000, SIZE = 3 * SHARE };
+enum { SPAN = 31, SHARE = 65536, KNOWN = SHARE + 5000, SIZE = 3 * SHARE, LONGEST = 5 << 20 };
 
 static char bases[SIZE];
 
@@ -40,8 +40,16 @@ TEST(pieces_neither_lose_nor_repeat_a_kmer)
     assert_ok(filterd_engine_open(&(struct filterd_engine_options){.processor = FILTERD_USE_CPU},
                                   &engine));
     assert_ok(filterd_filter_create(engine, &spec, &built));
-    struct filterd_keys known = filterd_keys_width(bases, KNOWN, 1);
-    assert_ok(filterd_filter_add_records(built, &known, 1, NULL, NULL, NULL));
+    /* Too long for a group: the known bases twice, and then no more bases. */
+    char *twice = calloc(LONGEST, 1);
+    memcpy(twice, bases, KNOWN);
+    memcpy(twice + KNOWN + 1, bases, KNOWN);
+    struct filterd_keys known = filterd_keys_width(twice, LONGEST, 1);
+    uint32_t counts[2];
+    assert_ok(filterd_filter_add_records(built, &known, 1, NULL, counts, NULL));
+    assert_int_equal(counts[0], KNOWN - SPAN + 1);
+    assert_int_equal(counts[1], 2 * counts[0]);
+    free(twice);
     assert_ok(filterd_filter_save(built, file.text));
     assert_ok(filterd_filter_open_read_only(engine, file.text, &opened));
 
