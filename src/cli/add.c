@@ -32,7 +32,7 @@ static enum status run_add(struct invocation *call)
 
     struct adding adding = {.call = call, .verb = settings->prints_new ? NULL : "adding"};
     enum status status = key_settings_resolve(&settings->keys, call, path ? 0 : 1, &adding.input);
-    adding.input.wants_lines = adding.input.wants_line_keys = true;
+    adding.input.wants_lines = adding.input.wants_line_keys = adding.input.takes_pieces = true;
     adding.input.wants_large_batches = !path;
     adding.input.prints_lines = settings->prints_new;
     if (status == STATUS_OK && settings->prints_new)

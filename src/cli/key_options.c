@@ -8,17 +8,20 @@
 #include "filter/keys/records.h"
 
 const struct option_spec key_options[] = {
-    {"keys", 'k', OPTION_TEXT(struct key_settings, type), .value_name = "text|hex|int|words:N",
-     .choices = (const char *const[]){"text", "hex", "int", "words:13", NULL},
+    {"keys", 'k', OPTION_TEXT(struct key_settings, type),
+     .value_name = "text|hex|int|words:N|kmers:K",
+     .choices = (const char *const[]){"text", "hex", "int", "words:13", "kmers:31", NULL},
      .default_help = "the filter's own type, or text for a new filter",
-     .help =
-         "What a key is: the bytes as they are, hex digits in either case and of one length, "
-         "a decimal 64-bit integer, or each run of N words (1 to 64) in a line, cell or field."},
-    {"format", 0, OPTION_CHOICE(struct key_settings, format, "lines", "csv", "jsonl", "hibp"),
+     .help = "What a key is: the bytes as they are, hex digits in either case and of one length, "
+             "a decimal 64-bit integer, each run of N words (1 to 64) in a line, cell or field, or "
+             "each run of K bases (1 to 32) on either strand."},
+    {"format", 0,
+     OPTION_CHOICE(struct key_settings, format, "lines", "csv", "jsonl", "hibp", "fasta"),
      .default_help = "the one that other options imply, or else lines, with a stop if the file "
                      "looks like something else",
      .help = "Where the keys are: each line's bytes as they are, a column of a table, a field of "
-             "JSON lines, or Pwned Passwords as one file or a directory of ranges."},
+             "JSON lines, Pwned Passwords as one file or a directory of ranges, or the sequences "
+             "of FASTA or FASTQ."},
     {"column", 0, OPTION_TEXT(struct key_settings, column), .value_name = "NUMBER|NAME",
      .default_help = "the whole line, or column 1 with --separator",
      .help = "Read CSV and take the key from this column: a number from 1, or a name in the "
@@ -124,6 +127,20 @@ enum status key_settings_resolve(const struct key_settings *settings, struct inv
     return status;
 }
 
+enum status key_files_open(struct keyfile_options options, struct keyfile **out)
+{
+    bool is_dna = options.format.type == KEY_KMERS;
+    if (is_dna && options.file_format == FORMAT_LINES && !options.file_format_is_given)
+        options.file_format = FORMAT_FASTA;
+    if (options.file_format == FORMAT_FASTA && !is_dna)
+        return fail_with(STATUS_INVALID,
+                         "--format fasta needs a filter built with --keys kmers:K, not %s keys",
+                         key_type_name(options.format).text);
+    if (options.wants_names && options.file_format != FORMAT_FASTA)
+        return fail_with(STATUS_INVALID, "--mate needs FASTA or FASTQ");
+    return keyfile_open(&options, out);
+}
+
 enum status key_files_open_for(struct key_format format, struct keyfile_options options,
                                struct keyfile **out)
 {
@@ -135,7 +152,7 @@ enum status key_files_open_for(struct key_format format, struct keyfile_options 
                          key_type_name(format).text);
     options.format = format;
     options.type_is_stored = true;
-    return keyfile_open(&options, out);
+    return key_files_open(options, out);
 }
 
 enum status key_files_read(struct keyfile *keyfile, const char *verb, key_batch_fn *take,
@@ -148,7 +165,8 @@ enum status key_files_read(struct keyfile *keyfile, const char *verb, key_batch_
     while (status == STATUS_OK && (status = keyfile_next(keyfile, &batch)) == STATUS_OK && batch) {
         status = take(context, batch);
         keyfile_release(keyfile);
-        progress_show(&progress, totals->read_bytes, totals->input_bytes, totals->n_keys);
+        progress_show(&progress, totals->read_bytes, totals->input_bytes,
+                      totals->n_keys + totals->n_bases);
     }
     progress_end(&progress);
     return status;
@@ -156,9 +174,12 @@ enum status key_files_read(struct keyfile *keyfile, const char *verb, key_batch_
 
 void key_files_warn_short(const struct keyfile_totals *totals, const char *fate)
 {
+    struct key_format format = totals->format;
+    bool is_dna = format.type == KEY_KMERS;
     if (totals->n_short_records > 0)
         log_warning("%" PRIu64 " of %" PRIu64 " records had under %" PRIu64
-                    " words, and so no key: %s",
+                    " %s, and so no key: %s",
                     totals->n_short_records, totals->n_records,
-                    min_u64(totals->format.span, RECORD_MIN_WORDS), fate);
+                    is_dna ? format.span : min_u64(format.span, RECORD_MIN_WORDS),
+                    is_dna ? "bases" : "words", fate);
 }

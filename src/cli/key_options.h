@@ -17,6 +17,8 @@ extern const struct option_spec key_options[];
 enum status key_settings_resolve(const struct key_settings *settings, struct invocation *call,
                                  size_t first_input, struct keyfile_options *out);
 
+enum status key_files_open(struct keyfile_options options, struct keyfile **out);
+
 /* Opens the inputs in the format of a filter that exists, which --keys must not contradict. */
 enum status key_files_open_for(struct key_format format, struct keyfile_options options,
                                struct keyfile **out);

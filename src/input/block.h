@@ -14,13 +14,15 @@ struct block {
     struct source_state source; /* but for its name */
     uint64_t file_number;       /* within the input, from 1 */
     bool starts_file, ends_file;
+    size_t n_repeated_lines;     /* not 0 if it starts with the rest of a record: see format.h */
+    struct stream_extent unread; /* the text, if block_parse() is to read it */
 
     /* From block_parse(). */
     struct key_batch batch;
     struct key_format format;
     size_t n_lines;      /* before the bad or unfinished row, if there is one */
     size_t parsed_bytes; /* likewise */
-    size_t n_skipped[N_SKIPS], n_short_records;
+    size_t n_skipped[N_SKIPS], n_records, n_short_records;
     bool has_marked_key;  /* a comment such as #ff0000 */
     struct buffer sample; /* see survey.h */
     size_t n_samples_wanted;
@@ -30,14 +32,14 @@ struct block {
     char message[STATUS_MESSAGE_BYTES];
 
     struct buffer digests, record_ends, lines, answers, scratch;
-    struct buffer keys, key_offsets;
+    struct buffer keys, key_offsets, names;
 };
 
 /* Takes the text to start outside quotes. Stops at a bad line, or at a row that the text ends in.
  * Keeps a sample of the keys only if `is_surveyed`. */
 void block_parse(struct block *block, struct key_format format, bool is_surveyed);
 
-void block_keep_key(struct block *block, struct bytes key); /* for options->wants_keys */
+void block_keep_key(struct block *block, struct bytes key); /* which may lie in its place already */
 
 /* Keeps this thread's status message for the thread that will report it. */
 void block_fail(struct block *block, enum status status, bool is_line_error);

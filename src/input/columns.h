@@ -29,6 +29,9 @@ struct columns {
 
     /* hibp */
     char range[RANGE_DIGITS + 1]; /* empty if the file's name is not a range's */
+
+    /* fasta */
+    char header_mark; /* > or, for FASTQ, @ */
 };
 
 /* Finds a table's separator and header. */

@@ -6,10 +6,8 @@
 #define MAX_RECORD_BYTES (64 * MiB) /* its digests can take 8 times as much */
 
 const struct format *const formats[N_FORMATS] = {
-    [FORMAT_LINES] = &format_lines,
-    [FORMAT_CSV] = &format_csv,
-    [FORMAT_JSONL] = &format_jsonl,
-    [FORMAT_HIBP] = &format_hibp,
+    [FORMAT_LINES] = &format_lines, [FORMAT_CSV] = &format_csv,     [FORMAT_JSONL] = &format_jsonl,
+    [FORMAT_HIBP] = &format_hibp,   [FORMAT_FASTA] = &format_fasta,
 };
 
 #define SIGNATURE(magic, what)                                                                     \
@@ -27,6 +25,7 @@ static const struct {
     SIGNATURE("{\\rtf1", "rich text: save it as plain text"),
     SIGNATURE("%PDF-1.", "a PDF document: save it as plain text"),
     SIGNATURE("SQLite format 3\0", "an SQLite database: export it as CSV, and give --column NAME"),
+    SIGNATURE("BAM\1", "a BAM file: pipe it through samtools fastq"),
     SIGNATURE("PAR1\x15", "a Parquet file: export it as CSV, and give --column NAME"),
 };
 
@@ -65,14 +64,23 @@ static void append_line_keys(struct key_format format, struct bytes value, struc
 
 enum status format_cut(struct block *block, struct bytes value)
 {
+    bool is_dna = block->format.type == KEY_KMERS;
+    block->n_short_records += is_dna && value.size < block->format.span &&
+                              (block->n_records > 0 || block->n_repeated_lines == 0);
+    if (block->options->wants_bases) {
+        block_keep_key(block, value);
+        block->n_records++;
+        return STATUS_OK;
+    }
     if (value.size > MAX_RECORD_BYTES)
         return fail_with(STATUS_INVALID, "a record of %zu bytes is over the limit of %s",
                          value.size, text_size(MAX_RECORD_BYTES).text);
     size_t size_before = block->digests.size;
     enum status status = record_append_digests(block->format, value, &block->digests);
-    if (block->options->wants_line_keys)
+    if (block->options->wants_line_keys && !is_dna)
         append_line_keys(block->format, value, &block->digests);
-    block->n_short_records += block->digests.size == size_before;
+    block->n_short_records += !is_dna && block->digests.size == size_before;
+    block->n_records++;
     uint32_t end = (uint32_t)(block->digests.size / sizeof(uint64_t));
     buffer_append(&block->record_ends, &end, sizeof end);
     return status;

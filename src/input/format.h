@@ -11,9 +11,19 @@ struct format {
     enum status (*find_columns)(const struct keyfile_options *options, const struct file_head *head,
                                 struct columns *out);
     enum status (*parse)(struct block *block); /* by format_walk() */
+
+    /* Optional, where most records have several lines. Of whole lines, with ROW_PADDING_BYTES after
+     * them, how many bytes lie before the last place where a record seems to end; or 0. */
+    size_t (*find_end)(const struct columns *columns, struct bytes text, bool starts_record);
+    /* Comes with that. `text` is the start of one long record. If it can be parsed as a piece, this
+     * appends what must stand before the rest of the record, so that no key is lost. */
+    bool (*start_rest)(struct key_format format, const struct columns *columns, struct bytes text,
+                       struct buffer *rest);
 };
 
-extern const struct format format_lines, format_csv, format_jsonl, format_hibp;
+#define FORMAT_MAX_HEAD_BYTES (16 * MiB)
+
+extern const struct format format_lines, format_csv, format_jsonl, format_hibp, format_fasta;
 extern const struct format *const formats[N_FORMATS];
 
 /* Refuses what is not lines of text, by a file's first whole lines. */
@@ -70,7 +80,7 @@ static inline enum status format_take_key(struct block *block, struct record *re
     return status;
 }
 
-/* For a key type that has records. Appends the keys of one to the block's. */
+/* For a key type that has records. Appends the keys of one to the block's, or its bases. */
 enum status format_cut(struct block *block, struct bytes value);
 
 static inline enum status format_take_record(struct block *block, struct record *record,
@@ -88,9 +98,9 @@ static inline enum status format_skip(struct block *block, enum skip why)
 }
 
 /* Whether the line opens with the marker of --comment. */
-static inline bool format_is_comment(const struct block *block, struct bytes line)
+static inline bool format_is_comment(const struct keyfile_options *options, struct bytes line)
 {
-    const char *marker = block->options->comment;
+    const char *marker = options->comment;
     return marker && *marker && line_starts_with(line_trim(line), marker);
 }
 

@@ -239,7 +239,7 @@ FORMAT_INLINE enum status read_csv(struct block *block, struct record *record, v
     const char *marker = block->options->comment;
     if (line.size == 0)
         return STATUS_OK;
-    if (format_is_comment(block, line))
+    if (format_is_comment(block->options, line))
         return format_skip(block, SKIP_COMMENT);
     bool may_be_comment =
         line.data[0] == '#' || (line.data[0] == '%' && line_opens_as_comment(line));

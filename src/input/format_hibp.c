@@ -28,7 +28,7 @@ static inline enum status read_hibp(struct block *block, struct record *record, 
         line = line_trim_wide(line);
     if (line.size == 0)
         return STATUS_OK;
-    if (line.data[0] == '#' || format_is_comment(block, line))
+    if (line.data[0] == '#' || format_is_comment(block->options, line))
         return format_skip(block, SKIP_COMMENT);
     const char *colon = memchr(line.data, ':', line.size);
     struct bytes hash = {line.data, colon ? (size_t)(colon - line.data) : 0};

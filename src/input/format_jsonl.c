@@ -45,7 +45,8 @@ static inline enum status read_jsonl(struct block *block, struct record *record,
     struct bytes line = line_trim(record->line.content), value;
     if (line.size == 0)
         return STATUS_OK;
-    if (line.data[0] == '#' || line_starts_with(line, "//") || format_is_comment(block, line))
+    if (line.data[0] == '#' || line_starts_with(line, "//") ||
+        format_is_comment(block->options, line))
         return format_skip(block, SKIP_COMMENT);
     enum status status = find_value(context, line, &value);
     if (status != STATUS_OK)

@@ -20,9 +20,10 @@
 #include "input/sequencer.h"
 
 enum {
-    MAX_THREADS = 16,        /* more would only wait for their turn to read */
-    SPARE_BLOCKS = 4,        /* beyond one a thread, to even out the pace */
-    BLOCK_BYTES = 512 * KiB, /* stays in a core's cache while it is parsed */
+    MAX_THREADS = 16,            /* more would only wait for their turn to read */
+    SPARE_BLOCKS = 4,            /* beyond one a thread, to even out the pace */
+    BLOCK_BYTES = 512 * KiB,     /* stays in a core's cache while it is parsed */
+    BASES_BLOCK_BYTES = 2 * MiB, /* enough to repay a launch or a request */
     LARGE_BATCH_FACTOR = 8,
     WAITING_BYTES = 64 * MiB, /* of all the inputs whose turn has not come */
 };
@@ -206,18 +207,17 @@ static enum status measure_inputs(struct keyfile *keyfile)
 {
     const struct keyfile_options *options = &keyfile->options;
     uint64_t *size_bytes = &keyfile->totals.input_bytes;
-    struct stat output;
-    bool has_output = options->output_path
-                          ? stat(options->output_path, &output) == 0
-                          : options->prints_lines && fstat(STDOUT_FILENO, &output) == 0;
+    struct stat output, printed;
+    bool has_output = options->output_path && stat(options->output_path, &output) == 0;
+    bool prints = options->prints_lines && fstat(STDOUT_FILENO, &printed) == 0;
     bool is_known = true;
     for (size_t i = 0; i < options->n_paths; i++) {
         const char *path = options->paths[i];
         struct stat file;
         if ((strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &file) : stat(path, &file)) < 0)
             return fail_errno("%s: cannot open", path);
-        if (has_output && S_ISREG(file.st_mode) && file.st_dev == output.st_dev &&
-            file.st_ino == output.st_ino)
+        if ((has_output && keyfile_is_same_file(&file, &output)) ||
+            (prints && keyfile_is_same_file(&file, &printed)))
             return fail_with(STATUS_INVALID, "%s is both an input and the output",
                              source_path_name(path));
         keyfile->is_regular[i] = S_ISREG(file.st_mode) && strcmp(path, "-") != 0;
@@ -234,7 +234,7 @@ static enum status start_threads(struct keyfile *keyfile)
         return fail_errno("cannot start reading");
     size_t factor = keyfile->options.wants_large_batches ? LARGE_BATCH_FACTOR : 1;
     keyfile->n_threads = min_u64((uint64_t)omp_get_max_threads(), MAX_THREADS / factor);
-    keyfile->block_bytes = BLOCK_BYTES * factor;
+    keyfile->block_bytes = keyfile->options.wants_bases ? BASES_BLOCK_BYTES : BLOCK_BYTES * factor;
     for (size_t i = 0; i < keyfile->n_threads; i++)
         STAILQ_INIT(&keyfile->inputs[i].slots);
     for (; keyfile->n_started < keyfile->n_threads; keyfile->n_started++) {
@@ -400,8 +400,6 @@ enum status keyfile_next(struct keyfile *keyfile, struct key_batch **out)
     }
     if (keyfile->header.failed)
         return fail_no_memory();
-    keyfile->totals.n_records += slot->block.batch.n_records;
-    keyfile->totals.n_short_records += slot->block.n_short_records;
     *out = &slot->block.batch;
     return STATUS_OK;
 }

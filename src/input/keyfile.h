@@ -4,12 +4,14 @@
  * could be misread fails, with a message that names the option to settle it. */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "base/text.h"
 #include "filter/keys/keys.h"
 
 struct key_batch;
 
-enum file_format { FORMAT_LINES, FORMAT_CSV, FORMAT_JSONL, FORMAT_HIBP, N_FORMATS };
+enum file_format { FORMAT_LINES, FORMAT_CSV, FORMAT_JSONL, FORMAT_HIBP, FORMAT_FASTA, N_FORMATS };
 
 /* What spaces around a text key mean. */
 enum trimming { SPACES_STOP, SPACES_TRIMMED, SPACES_KEPT };
@@ -31,13 +33,16 @@ struct keyfile_options {
     const char *field;  /* jsonl */
     uint64_t min_count; /* hibp */
 
-    /* No input may be the output: this file, or standard output if lines are printed there. */
+    /* No input may be the output: this file, nor standard output if lines are printed there. */
     const char *output_path;
     bool prints_lines;
 
     /* A record's lines that are one key each also give that key, as they would as records. */
     bool wants_line_keys;
     bool wants_keys;          /* text keys themselves, beside their digests */
+    bool wants_bases;         /* kmers: the records themselves, in place of their digests */
+    bool wants_names;         /* fasta */
+    bool takes_pieces;        /* fasta: a long record may come as several, with the same keys */
     bool wants_lines;         /* without, the batches of several inputs may come mixed */
     bool wants_large_batches; /* for a caller that waits for a disk after each */
     /* Optional: fills batch->answers on one of the reader's threads. May run twice on a batch. */
@@ -67,6 +72,10 @@ struct key_batch {
     size_t n_records;
     const uint32_t *record_ends; /* how many keys there are up to the end of each */
     uint8_t *record_answers;     /* room for a bit a record */
+
+    /* With `wants_bases`, `keys` has the records, and `n_keys` is 0. */
+    uint32_t *counts;      /* room for two a record */
+    const uint64_t *names; /* if they were asked for: a digest a record, the same for its mate */
 };
 
 /* Why a line that is not blank gave no key. */
@@ -77,6 +86,7 @@ struct keyfile_totals {
     struct key_format format; /* with the length of hex keys, once there was one */
     uint64_t n_keys;
     uint64_t n_records, n_short_records; /* the short ones have no key */
+    uint64_t n_bases;                    /* with `wants_bases` */
     uint64_t n_skipped[N_SKIPS];
     uint64_t read_bytes;  /* as stored, so compressed */
     uint64_t input_bytes; /* of all inputs; 0 if one is not a regular file */
@@ -97,6 +107,12 @@ bool keyfile_is_ready(struct keyfile *keyfile);
 void keyfile_release(struct keyfile *keyfile);
 
 const struct keyfile_totals *keyfile_totals(const struct keyfile *keyfile);
+
+/* Only a regular file counts: a terminal or /dev/null may well be named twice. */
+static inline bool keyfile_is_same_file(const struct stat *a, const struct stat *b)
+{
+    return S_ISREG(a->st_mode) && a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
 
 /* For the end of a summary: "; skipped 3 empty cells, 1 comment line", or "". */
 struct short_text keyfile_skipped(const struct keyfile_totals *totals);

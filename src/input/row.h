@@ -36,16 +36,25 @@ struct row {
 struct row row_split_any(const struct row_format *format, struct line line, const char *end,
                          bool is_last, struct buffer *scratch);
 
+typedef uint64_t row_mask __attribute__((vector_size(ROW_PADDING_BYTES)));
+
+/* The first byte for which a comparison held, or ROW_PADDING_BYTES. */
+static inline size_t row_first_set(row_mask found)
+{
+    if (!(found[0] | found[1]))
+        return ROW_PADDING_BYTES;
+    return found[0] ? __builtin_ctzll(found[0]) / 8 : 8 + __builtin_ctzll(found[1]) / 8;
+}
+
 /* The first of two bytes, or `limit`. Most cells end sooner than a call to memchr() would. */
 static inline const char *row_find_either(const char *at, const char *limit, char one, char other)
 {
-    typedef uint64_t u64x2 __attribute__((vector_size(ROW_PADDING_BYTES)));
     for (; at < limit; at += ROW_PADDING_BYTES) {
         char text __attribute__((vector_size(ROW_PADDING_BYTES)));
         memcpy(&text, at, sizeof text);
-        u64x2 found = (u64x2)((text == one) | (text == other));
-        if (found[0] | found[1]) {
-            at += found[0] ? __builtin_ctzll(found[0]) / 8 : 8 + __builtin_ctzll(found[1]) / 8;
+        size_t first = row_first_set((row_mask)((text == one) | (text == other)));
+        if (first < ROW_PADDING_BYTES) {
+            at += first;
             break;
         }
     }

@@ -30,8 +30,14 @@ static void join_to_previous(struct sequencer *sequencer, struct block *block,
 static void add_to_totals(struct sequencer *sequencer, struct block *block,
                           struct keyfile_totals *totals)
 {
+    sequencer->line_number -= block->n_repeated_lines;
     block->batch.first_line_number = sequencer->line_number;
     sequencer->line_number += block->n_lines;
+    uint64_t n_new_records = block->batch.n_records - (block->n_repeated_lines > 0); /* may be -1 */
+    sequencer->n_records += n_new_records;
+    totals->n_records += n_new_records;
+    totals->n_short_records += block->n_short_records;
+    totals->n_bases += block->options->wants_bases ? block->keys.size : 0;
 
     totals->format = block->format;
     totals->n_keys += block->batch.n_keys;
@@ -47,6 +53,7 @@ static void add_to_totals(struct sequencer *sequencer, struct block *block,
 static void start_file(struct sequencer *sequencer, const struct block *block)
 {
     sequencer->line_number = 1 + block->columns.n_header_lines;
+    sequencer->n_records = 0;
     sequencer->has_keys = sequencer->has_marked_keys = false;
     sequencer->survey.n_keys = sequencer->survey.sample.size = 0;
     sequencer->survey.is_over = !survey_is_needed(block->options);
@@ -55,7 +62,7 @@ static void start_file(struct sequencer *sequencer, const struct block *block)
 /* What no single line could show. */
 static enum status check_file(struct sequencer *sequencer, const struct block *block)
 {
-    sequencer->has_keys |= block->batch.n_keys > 0;
+    sequencer->has_keys |= block->batch.keys.n_keys > 0;
     sequencer->has_marked_keys |= block->has_marked_key;
     if (block->ends_file && block->status == STATUS_OK && sequencer->has_marked_keys &&
         !sequencer->has_keys)
@@ -76,16 +83,23 @@ void sequencer_take(struct sequencer *sequencer, struct block *block, struct key
 
     const char *name = block->name.failed ? "an input" : block->name.data;
     sequencer->status = block->status;
-    if (block_has_failed_whole(block)) {
-        status_describe("%s: %s", name, block->message);
-    } else {
+    if (!block_has_failed_whole(block))
         add_to_totals(sequencer, block, totals);
+    struct short_text record = {""};
+    if (block->status != STATUS_OK && block->options->file_format == FORMAT_FASTA &&
+        (block->is_line_error || sequencer->n_records > 0))
+        snprintf(record.text, sizeof record.text,
+                 "record %" PRIu64 "%s: ", sequencer->n_records + 1,
+                 block->is_line_error ? "" : " or later");
+    if (block_has_failed_whole(block)) {
+        status_describe("%s: %s%s", name, record.text, block->message);
+    } else {
         /* The checksum comes at the end. */
         bool suspects_damage =
             block->source.is_compressed && !block->ends_file && sequencer->has_keys;
         if (sequencer->status != STATUS_OK)
-            status_describe("%s: line %" PRIu64 ": %s%s", name, sequencer->line_number,
-                            block->message,
+            status_describe("%s: line %" PRIu64 ": %s%s%s", name, sequencer->line_number,
+                            record.text, block->message,
                             suspects_damage ? " (or the compressed data is damaged)" : "");
     }
     if (sequencer->status != STATUS_OK)

@@ -9,6 +9,7 @@
 /* All zeros is ready for an input. */
 struct sequencer {
     uint64_t line_number; /* of the first line not yet taken */
+    uint64_t n_records;   /* of the file at hand */
     uint64_t stored_bytes;
     bool has_keys, has_marked_keys; /* in the file at hand */
     struct buffer unfinished_row;

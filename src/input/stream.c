@@ -122,3 +122,41 @@ int64_t stream_seek(struct stream *stream, int64_t offset, int whence)
     stream->is_drained = false;
     return lseek(((struct file *)stream)->fd, offset, whence);
 }
+
+enum status stream_skip(struct stream *stream, uint64_t offset, size_t size_bytes,
+                        struct stream_extent *out)
+{
+    int fd = -1;
+    if (stream_seek(stream, (int64_t)(offset + size_bytes), SEEK_SET) < 0 ||
+        (fd = fcntl(((struct file *)stream)->fd, F_DUPFD_CLOEXEC, 0)) < 0)
+        return fail_errno("cannot read");
+    stream->stored_bytes = offset + size_bytes;
+    *out = (struct stream_extent){fd, offset, size_bytes};
+    return STATUS_OK;
+}
+
+void stream_extent_close(struct stream_extent *extent)
+{
+    if (extent->size_bytes > 0)
+        close(extent->fd);
+    extent->size_bytes = 0;
+}
+
+enum status stream_extent_read(const struct stream_extent *extent, char *to, size_t *size_bytes)
+{
+    for (size_t done = 0; done < *size_bytes;) {
+        ssize_t size =
+            pread(extent->fd, to + done, *size_bytes - done, (off_t)(extent->offset + done));
+        if (size < 0 && errno != EINTR)
+            return fail_errno("cannot read");
+        done += size > 0 ? (size_t)size : 0;
+        *size_bytes = size == 0 ? done : *size_bytes;
+    }
+    return STATUS_OK;
+}
+
+enum status stream_peek(struct stream *stream, uint64_t offset, char *to, size_t *size_bytes)
+{
+    struct stream_extent extent = {((struct file *)stream)->fd, .offset = offset};
+    return stream_extent_read(&extent, to, size_bytes);
+}

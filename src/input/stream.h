@@ -63,3 +63,19 @@ enum status stream_push_file(struct stream **top, const char *path, int stop_fd)
 /* Only a regular file that was opened at its start can. stream_seek() is as lseek(). */
 int64_t stream_seek(struct stream *stream, int64_t offset, int whence);
 bool stream_can_seek(const struct stream *stream);
+
+/* Part of a file that can seek, for any thread to read, also after its stream is gone. */
+struct stream_extent {
+    int fd;
+    uint64_t offset;
+    size_t size_bytes; /* 0 once it is closed */
+};
+
+/* The stream goes on from the extent's end. */
+enum status stream_skip(struct stream *stream, uint64_t offset, size_t size_bytes,
+                        struct stream_extent *out);
+void stream_extent_close(struct stream_extent *extent); /* again is fine */
+
+/* Both read *size_bytes, and lower that at the end of the file. */
+enum status stream_extent_read(const struct stream_extent *extent, char *to, size_t *size_bytes);
+enum status stream_peek(struct stream *stream, uint64_t offset, char *to, size_t *size_bytes);

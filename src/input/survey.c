@@ -227,8 +227,7 @@ static enum status check_format(const struct sample *sample)
     const struct bytes *line;
     if (is_sequence_file(sample))
         return doubts_fail(first,
-                           "opens FASTA or FASTQ, and no key type cuts sequences into k-mers: "
-                           "give a list of k-mers");
+                           "opens FASTA or FASTQ: that needs a filter built with --keys kmers:K");
     if (is_json_document(sample))
         return doubts_fail(first, "opens JSON: give --field NAME for an object on each line, as "
                                   "jq -c '.[]' writes them");

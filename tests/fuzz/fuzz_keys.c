@@ -15,7 +15,7 @@ static struct keyfile_options choose_options(const uint8_t *choice)
     static const char *const comments[] = {NULL, "#", "//", ""};
     static const char separators[] = {0, ',', '\t', ' '};
     struct keyfile_options options = {
-        .file_format = (enum file_format)(choice[0] % N_FORMATS),
+        .file_format = (enum file_format)(choice[1] & 128 ? FORMAT_FASTA : choice[0] % 4),
         .format.type = (enum key_type)(choice[0] / 4 % 3),
         .trimming = (enum trimming)(choice[0] / 12 % 3),
         .file_format_is_given = choice[0] & 128,
@@ -29,6 +29,10 @@ static struct keyfile_options choose_options(const uint8_t *choice)
         options.column_name = "k";
     if (options.file_format == FORMAT_HIBP)
         options.format.type = KEY_HEX;
+    if (options.file_format == FORMAT_FASTA) {
+        options.format = key_format_of(KEY_KMERS, 1 + choice[0] % 32);
+        options.takes_pieces = choice[0] & 32;
+    }
     return options;
 }
 

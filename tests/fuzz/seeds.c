@@ -233,6 +233,8 @@ int main(void)
                                "\1\x40\1# c\nT\nn,k\n\"1\n2\",a\n\"x, \"b\"\"\"\nn,k\n",
                                "\5\x1c\1\\abcd  \"a\n0xef01\tb\n",
                                "\2\x40\1{\"a\":[1],\"k\":\"\\u00e9\"}\n{\"k\":7}",
+                               "\x22\x80\1; c\n>a\nACGTN\nacgtacgt\r\n>b\n",
+                               "\2\x80\1@a\nACG\nT\n+\n@I\n+I\n@b\n\n+\n\n",
                                "\3\x40\1ABCDEF0123456789ABCDEF01234:5\r\n"};
     for (size_t i = 0; i < COUNT_OF(key_files); i++) {
         struct buffer input = {0};

@@ -1,0 +1,1 @@
+filterd_unit_tests(filterd_cli)
