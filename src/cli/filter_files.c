@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <libgen.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -78,6 +79,7 @@ struct facts facts_of_filter(const struct filter *filter)
     filter_stats(filter, &stats);
     return (struct facts){.format = spec->key_format,
                           .n_keys = stats.estimated_distinct_keys,
+                          .error_rate = fmax(spec->error_rate, stats.estimated_error_rate),
                           .window_s = spec->window_ms / 1000,
                           .no_renew = spec->no_renew,
                           .is_imported = stats.n_frozen_layers > 0};

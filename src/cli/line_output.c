@@ -6,36 +6,49 @@
 #include <poll.h>
 #include <stdatomic.h>
 #include <sys/ioctl.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/bitmap.h"
 
 enum { GATHER_BYTES = 64 * KiB };
 
-static enum status fail_output(int error)
+static enum status fail_output(struct output output, int error)
 {
     int unread_bytes = 0;
-    if (error == EPIPE && ioctl(STDOUT_FILENO, FIONREAD, &unread_bytes) == 0 && unread_bytes > 0)
-        return fail_with(STATUS_IO,
-                         "standard output was closed, with the last %d bytes printed still unread",
-                         unread_bytes);
+    if (error == EPIPE && ioctl(output.fd, FIONREAD, &unread_bytes) == 0 && unread_bytes > 0)
+        return fail_with(STATUS_IO, "%s was closed, with the last %d bytes printed still unread",
+                         output.name, unread_bytes);
     errno = error;
-    return fail_errno("cannot write to standard output");
+    return fail_errno("cannot write to %s", output.name);
+}
+
+/* Leaves in the runs what was not written. */
+static enum status write_runs(struct output output, struct iovec *runs, size_t n_runs)
+{
+    for (struct iovec *end = runs + n_runs; runs < end;) {
+        ssize_t written = runs + 1 == end ? write(output.fd, runs->iov_base, runs->iov_len)
+                                          : writev(output.fd, runs, (int)(end - runs));
+        if (written < 0 && errno == EAGAIN) /* another holder of the pipe made it non-blocking */
+            poll(&(struct pollfd){output.fd, POLLOUT, 0}, 1, -1);
+        else if (written < 0 && errno != EINTR)
+            return fail_output(output, errno);
+        for (; written > 0; runs += runs->iov_len == 0) {
+            size_t size = min_u64((size_t)written, runs->iov_len);
+            *runs = (struct iovec){(char *)runs->iov_base + size, runs->iov_len - size};
+            written -= (ssize_t)size;
+        }
+    }
+    return STATUS_OK;
 }
 
 /* Leaves in *text what was not written. */
 static enum status write_all(struct bytes *text)
 {
-    while (text->size > 0) {
-        ssize_t written = write(STDOUT_FILENO, text->data, text->size);
-        if (written >= 0)
-            *text = (struct bytes){text->data + written, text->size - (size_t)written};
-        else if (errno == EAGAIN) /* another holder of the pipe made it non-blocking */
-            poll(&(struct pollfd){STDOUT_FILENO, POLLOUT, 0}, 1, -1);
-        else if (errno != EINTR)
-            return fail_output(errno);
-    }
-    return STATUS_OK;
+    struct iovec run = {(char *)text->data, text->size};
+    enum status status = write_runs(OUTPUT_STANDARD, &run, text->size > 0);
+    *text = (struct bytes){run.iov_base, run.iov_len};
+    return status;
 }
 
 static struct bytes picked_line(const struct key_batch *batch, size_t key, bool wanted)
@@ -88,8 +101,29 @@ enum status line_output_share(const struct key_batch *batch, _Atomic size_t *n_d
     return print(batch, true, PIPE_BUF, n_done);
 }
 
+enum status line_output_records(struct output output, const struct key_batch *batch, size_t first,
+                                size_t n_records)
+{
+    struct iovec runs[IOV_MAX];
+    enum status status = STATUS_OK;
+    for (size_t i = first; status == STATUS_OK && i < first + n_records;) {
+        size_t n_runs = 0;
+        for (uint32_t end = 0; i < first + n_records && n_runs < IOV_MAX; i++) {
+            if (!bitmap_get(batch->record_answers, i))
+                continue;
+            struct line_span span = batch->lines[i];
+            if (n_runs == 0 || span.start != end)
+                runs[n_runs++] = (struct iovec){(char *)batch->text + span.start, 0};
+            runs[n_runs - 1].iov_len += span.end - span.start;
+            end = span.end;
+        }
+        status = write_runs(output, runs, n_runs);
+    }
+    return status;
+}
+
 enum status line_output_check(void)
 {
     struct pollfd output = {.fd = STDOUT_FILENO};
-    return poll(&output, 1, 0) > 0 ? fail_output(EPIPE) : STATUS_OK;
+    return poll(&output, 1, 0) > 0 ? fail_output(OUTPUT_STANDARD, EPIPE) : STATUS_OK;
 }

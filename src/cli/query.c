@@ -9,6 +9,7 @@
 #include "cli/key_options.h"
 #include "cli/line_output.h"
 #include "cli/remote.h"
+#include "cli/screen/screen.h"
 #include "filter/foreign/imported.h"
 #include "store/lazy_file.h"
 
@@ -17,15 +18,14 @@ enum { EXIT_NO_LINES = 1, EXIT_TROUBLE = 2, MAX_IN_FLIGHT = 4 };
 #define DEFAULT_MIN_SHARE 0.8 /* one hit would not do: a long record has false ones */
 
 struct query_settings {
-    bool inverts, counts;
-    double min_share;
-    uint64_t min_hits;
+    struct screen_settings rule;
+    const char *filter_path;
     struct key_settings keys;
     struct remote_settings remote;
 };
 
 struct query {
-    const struct query_settings *settings;
+    struct screen_settings rule;
     const char *name;
     struct filter *filter; /* one of these two */
     struct filterd_client *client;
@@ -33,7 +33,6 @@ struct query {
     struct rwlock lock;
     struct failure unread; /* why one of the reader's threads left a batch unanswered */
     struct keyfile *keyfile;
-    double min_share;
     uint64_t n_selected;
 };
 
@@ -44,8 +43,8 @@ static struct key_batch judge_records(const struct query *query, struct key_batc
         size_t n_keys = batch.record_ends[i] - first;
         size_t n_hits = bitmap_count(batch.answers, first, n_keys);
         bitmap_put(batch.record_answers, i,
-                   n_hits >= query->settings->min_hits &&
-                       (n_keys == 0 || (double)n_hits / (double)n_keys >= query->min_share));
+                   n_hits >= query->rule.min_hits &&
+                       query_has_share(n_hits, n_keys, query->rule.min_share));
     }
     batch.n_keys = batch.n_records;
     batch.answers = batch.record_answers;
@@ -59,7 +58,7 @@ static enum status select_lines(void *context, const struct key_batch *answered)
         return query->unread.status;
     struct key_batch judged = answered->n_records ? judge_records(query, *answered) : *answered;
     const struct key_batch *batch = &judged;
-    const struct query_settings *settings = query->settings;
+    const struct screen_settings *settings = &query->rule;
     size_t n_present = bitmap_count(batch->answers, 0, batch->n_keys);
     size_t n_selected = settings->inverts ? batch->n_keys - n_present : n_present;
     query->n_selected += n_selected;
@@ -137,94 +136,146 @@ static enum status query_server(struct query *query)
     return status != STATUS_OK ? status : input_status;
 }
 
-static enum status open_filter_and_keys(struct query *query, struct invocation *call,
-                                        struct keyfile_options *input)
-{
-    struct facts facts;
-    enum status status;
-    if (query->settings->remote.server) {
-        status = remote_open(&query->settings->remote, call, &query->client);
-        if (status == STATUS_OK)
-            status = facts_of_name(query->client, query->name, &facts);
-    } else {
-        status =
-            lazy_file_open(query->name, filter_files_memory(), false, &query->filter, &query->file);
-        if (status == STATUS_OK)
-            facts = facts_of_filter(query->filter);
-        input->answer = answer_from_filter;
-        input->context = query;
-    }
-    if (status != STATUS_OK)
-        return status;
-    if (!key_format_has_records(facts.format) &&
-        (option_given(call, "min-share") || option_given(call, "min-hits")))
-        return fail_usage(call, "--min-share and --min-hits need words:N keys, not %s keys",
-                          key_type_name(facts.format).text);
-    input->wants_keys = facts.is_imported;
-    return key_files_open_for(facts.format, *input, &query->keyfile);
-}
-
-static enum status choose_share(struct query *query, struct invocation *call)
-{
-    bool goes_by_hits = option_given(call, "min-hits") && query->settings->min_hits > 0;
-    query->min_share = query->settings->min_share;
-    if (!option_given(call, "min-share") && !goes_by_hits)
-        query->min_share = DEFAULT_MIN_SHARE;
-    if (query->min_share < 0 || query->min_share > 1)
-        return fail_usage(call, "--min-share takes a share from 0 to 1, not %g", query->min_share);
-    return STATUS_OK;
-}
-
 static void report(const struct query *query)
 {
     const struct keyfile_totals *totals = keyfile_totals(query->keyfile);
     struct short_text skipped = keyfile_skipped(totals);
-    key_files_warn_short(totals, query->settings->min_hits > 0
+    key_files_warn_short(totals, query->rule.min_hits > 0
                                      ? "they count as absent, unless --min-hits is 0"
                                      : "they count as present");
     if (skipped.text[0])
         log_info("read %" PRIu64 " keys%s", totals->n_keys, skipped.text);
-    if (query->settings->counts)
-        printf("%" PRIu64 "\n", query->n_selected);
+}
+
+static enum status query_lines(struct query *query, struct facts facts,
+                               struct keyfile_options input)
+{
+    enum status status = STATUS_OK;
+    rwlock_init(&query->lock);
+    if (!query->client) {
+        status =
+            lazy_file_open(query->name, filter_files_memory(), false, &query->filter, &query->file);
+        if (status == STATUS_OK)
+            facts = facts_of_filter(query->filter);
+        input.answer = answer_from_filter;
+        input.context = query;
+    }
+    input.wants_keys = facts.is_imported;
+    if (status == STATUS_OK)
+        status = key_files_open_for(facts.format, input, &query->keyfile);
+    if (status == STATUS_OK)
+        status = query->client ? query_server(query)
+                               : key_files_read(query->keyfile, NULL, select_lines, query);
+    if (status == STATUS_OK)
+        report(query);
+    keyfile_close(query->keyfile);
+    filter_free(query->filter);
+    lazy_file_close(query->file);
+    return status != STATUS_OK && query->unread.status != STATUS_OK ? failure_report(&query->unread)
+                                                                    : status;
+}
+
+static enum status check_usage(const struct query_settings *settings, struct invocation *call,
+                               const struct keyfile_options *input)
+{
+    const struct screen_settings *rule = &settings->rule;
+    if (rule->min_share < 0 || rule->min_share > 1)
+        return fail_usage(call, "--min-share takes a share from 0 to 1, not %g", rule->min_share);
+    if (settings->remote.server && (settings->filter_path || option_given(call, "engine")))
+        return fail_usage(call, "--filter and --engine are for a file, not for --server");
+    if ((rule->mate && !rule->counts) != (rule->mate_output != NULL))
+        return fail_usage(call, "give --mate with either --mate-output or --count");
+    bool reads_standard_input = input->n_paths == 0 || strcmp(input->paths[0], "-") == 0;
+    if (rule->mate && (input->n_paths > 1 || (reads_standard_input && !strcmp(rule->mate, "-"))))
+        return fail_usage(call, "--mate goes with one other input");
+    const char *suffix = rule->mate_output ? strrchr(rule->mate_output, '.') : NULL;
+    if (rule->mate_output && (!strcmp(rule->mate_output, "-") ||
+                              (suffix && (!strcmp(suffix, ".gz") || !strcmp(suffix, ".zst")))))
+        return fail_usage(call, "--mate-output takes a file for plain text, or a pipe such as "
+                                ">(gzip > FILE.gz)");
+    return STATUS_OK;
+}
+
+static enum status choose_rule(struct screen_settings *rule, struct invocation *call,
+                               struct key_format format)
+{
+    bool has_hits = option_given(call, "min-hits"), has_share = option_given(call, "min-share");
+    if (!key_format_has_records(format) && (has_hits || has_share))
+        return fail_usage(call,
+                          "--min-share and --min-hits need words:N or kmers:K keys, not %s keys",
+                          key_type_name(format).text);
+    if (format.type != KEY_KMERS && (rule->mate || option_given(call, "engine")))
+        return fail_usage(call, "--mate and --engine need kmers:K keys, not %s keys",
+                          key_type_name(format).text);
+    rule->rules_out_chance = format.type == KEY_KMERS && !has_hits;
+    rule->min_hits = has_hits ? rule->min_hits : 1;
+    if (!has_share && (has_hits ? rule->min_hits == 0 : format.type != KEY_KMERS))
+        rule->min_share = DEFAULT_MIN_SHARE;
+    return STATUS_OK;
 }
 
 static enum status run_query(struct invocation *call)
 {
     const struct query_settings *settings = call->settings;
-    struct query query = {.settings = settings, .name = call->arguments.items[0]};
+    const char *path = settings->filter_path;
+    if (!path && call->arguments.n_items == 0)
+        return fail_usage(call, "give a filter's FILE, or its NAME with --server");
+    struct query query = {settings->rule, .name = path ? path : call->arguments.items[0]};
+    struct remote_target target;
+    struct reference reference = {query.name, .target = settings->remote.server ? &target : NULL};
     struct keyfile_options input;
-    rwlock_init(&query.lock);
-    enum status status = key_settings_resolve(&settings->keys, call, 1, &input);
-    input.wants_lines = input.prints_lines = !settings->counts;
+    enum status status = key_settings_resolve(&settings->keys, call, path ? 0 : 1, &input);
+    input.wants_lines = input.prints_lines = !query.rule.counts;
     if (status == STATUS_OK)
-        status = choose_share(&query, call);
+        status = check_usage(settings, call, &input);
+    if (status == STATUS_OK && reference.target &&
+        (status = remote_resolve(&settings->remote, call, &target)) == STATUS_OK)
+        status = (enum status)filterd_client_connect(&target.options, &query.client);
     if (status == STATUS_OK)
-        status = open_filter_and_keys(&query, call, &input);
+        status = query.client ? facts_of_name(query.client, query.name, &reference.facts)
+                              : facts_of_file(query.name, &reference.facts);
     if (status == STATUS_OK)
-        status = query.client ? query_server(&query)
-                              : key_files_read(query.keyfile, NULL, select_lines, &query);
+        status = choose_rule(&query.rule, call, reference.facts.format);
     if (status == STATUS_OK)
-        report(&query);
+        status = reference.facts.format.type == KEY_KMERS
+                     ? screen_reads(&query.rule, &reference, input, &query.n_selected)
+                     : query_lines(&query, reference.facts, input);
+    if (status == STATUS_OK && query.rule.counts)
+        printf("%" PRIu64 "\n", query.n_selected);
     call->exit_code = query.n_selected > 0 ? 0 : EXIT_NO_LINES;
-    keyfile_close(query.keyfile);
     filterd_client_close(query.client);
-    filter_free(query.filter);
-    lazy_file_close(query.file);
-    return status != STATUS_OK && query.unread.status != STATUS_OK ? failure_report(&query.unread)
-                                                                   : status;
+    return status;
 }
 
+#define SETTINGS struct query_settings
+
 static const struct option_spec query_options[] = {
-    {"invert-match", 'v', OPTION_FLAG(struct query_settings, inverts),
-     .help = "Select the lines whose key is absent, which is certain."},
-    {"count", 'c', OPTION_FLAG(struct query_settings, counts),
+    {"filter", 0, OPTION_PATH(SETTINGS, filter_path), .default_help = "the first argument",
+     .help = "The filter file."},
+    {"invert-match", 'v', OPTION_FLAG(SETTINGS, rule.inverts),
+     .help = "Select the lines whose key is absent, which is certain, or the other records."},
+    {"count", 'c', OPTION_FLAG(SETTINGS, rule.counts),
      .help = "Print only how many lines were selected, in all the inputs together."},
-    {"min-share", 0, OPTION_REAL(struct query_settings, min_share), .value_name = "S",
-     .default_help = "0.8, or 0 if you give a --min-hits of 1 or more",
-     .help = "With words:N keys, a line is present if at least this share of its keys is."},
-    {"min-hits", 0, OPTION_COUNT(struct query_settings, min_hits), .default_value = "1",
-     .help = "It also needs this many keys present. With 0, a line that is too short to have a key "
-             "counts as present."},
+    {"min-share", 0, OPTION_REAL(SETTINGS, rule.min_share), .value_name = "S",
+     .default_help = "0.8, but 0 for kmers:K keys, or if you give a --min-hits of 1 or more",
+     .help = "With words:N or kmers:K keys, a record is present if at least this share of its keys "
+             "is."},
+    {"min-hits", 0, OPTION_COUNT(SETTINGS, rule.min_hits),
+     .default_help = "1, but for kmers:K keys as many distinct ones as chance gives one read in a "
+                     "million",
+     .help = "It also needs this many keys present. With 0, a record that is too short to have a "
+             "key counts as present."},
+    {0},
+};
+
+static const struct option_spec read_options[] = {
+    {"mate", 0, OPTION_PATH(SETTINGS, rule.mate),
+     .help = "The mates of the input's reads, in the same order. A pair is selected as one."},
+    {"mate-output", 0, OPTION_PATH(SETTINGS, rule.mate_output),
+     .help = "Where the selected mates go."},
+    {"engine", 0, OPTION_CHOICE(SETTINGS, rule.engine, "auto", "cpu", "gpu"),
+     .default_value = "auto",
+     .help = "What answers from a file. auto takes the GPU for a large job."},
     {0},
 };
 
@@ -237,12 +288,13 @@ const struct subcommand query_subcommand = {
         "order, under a table's header. As with grep, the exit status is 0 if a line was selected, "
         "1 if none was, and 2 after an error.\n"
         "  filterd query words.flt -v < essay-words.txt\n"
+        "  filterd query host.flt -v reads.fq.gz > clean.fq\n"
         "  filterd query --server localhost:7379 known files.csv --column sha1",
     .groups = {{"Options", query_options, 0},
+               {"Sequencing reads", read_options, 0},
                {"Key files", key_options, offsetof(struct query_settings, keys)},
                {"Server", remote_options, offsetof(struct query_settings, remote)}},
     .settings_bytes = sizeof(struct query_settings),
-    .min_arguments = 1,
     .max_arguments = ARGUMENTS_ANY,
     .failure_exit_code = EXIT_TROUBLE,
     .run = run_query,

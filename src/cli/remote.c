@@ -1,10 +1,9 @@
 /* remote.c: from HOST:PORT and a password file to a client. */
 #include "cli/remote.h"
 
+#include <math.h>
 #include <netdb.h>
 #include <stdio.h>
-
-#include "base/password_file.h"
 
 #define MAX_TIMEOUT_S 1e6
 
@@ -43,11 +42,12 @@ bool remote_split_address(const char *address, char host[NI_MAXHOST], uint16_t *
     return snprintf(host, NI_MAXHOST, "%.*s", (int)name.size, name.data) < NI_MAXHOST;
 }
 
-enum status remote_open(const struct remote_settings *settings, struct invocation *call,
-                        struct filterd_client **out)
+enum status remote_resolve(const struct remote_settings *settings, struct invocation *call,
+                           struct remote_target *out)
 {
     struct filterd_client_options options = settings->client;
-    char host[NI_MAXHOST] = "";
+    char *host = out->host;
+    host[0] = '\0';
     if (settings->server && !remote_split_address(settings->server, host, &options.port))
         return fail_usage(call, "%s takes HOST:PORT with a port from 1 to 65535, not %s",
                           settings->option ? settings->option : "--server",
@@ -58,14 +58,22 @@ enum status remote_open(const struct remote_settings *settings, struct invocatio
         return fail_usage(call, "--timeout takes 0.001 to %.0f seconds", MAX_TIMEOUT_S);
     options.timeout_ms = (uint32_t)(settings->timeout_s * 1000);
 
-    struct password password;
     if (settings->password_file) {
-        enum status status = password_file_read(settings->password_file, &password);
+        enum status status = password_file_read(settings->password_file, &out->password);
         if (status != STATUS_OK)
             return status;
-        options.password = password.text;
+        options.password = out->password.text;
     }
-    return (enum status)filterd_client_connect(&options, out);
+    out->options = options;
+    return STATUS_OK;
+}
+
+enum status remote_open(const struct remote_settings *settings, struct invocation *call,
+                        struct filterd_client **out)
+{
+    struct remote_target target;
+    enum status status = remote_resolve(settings, call, &target);
+    return status == STATUS_OK ? (enum status)filterd_client_connect(&target.options, out) : status;
 }
 
 enum status remote_assume_keys(struct filterd_client *client, const char *name,
@@ -88,6 +96,13 @@ static uint64_t count_in(const struct filterd_reply *info, const char *name)
     return field && field->type == FILTERD_REPLY_INTEGER ? (uint64_t)field->integer : 0;
 }
 
+static double rate_in(const struct filterd_reply *info, const char *name)
+{
+    const struct filterd_reply *field = filterd_reply_field(info, name);
+    double rate;
+    return field && field->text && text_to_double(bytes_of(field->text), &rate) ? rate : 1;
+}
+
 enum status facts_of_name(struct filterd_client *client, const char *name, struct facts *out)
 {
     const char *args[] = {"FD.INFO", name};
@@ -96,10 +111,12 @@ enum status facts_of_name(struct filterd_client *client, const char *name, struc
         (enum status)filterd_client_command(client, COUNT_OF(args), args, NULL, &info);
     if (status != STATUS_OK)
         return status;
-    *out = (struct facts){.n_keys = count_in(info, "estimated_keys"),
-                          .window_s = count_in(info, "window_seconds"),
-                          .no_renew = count_in(info, "window_norenew") != 0,
-                          .is_imported = count_in(info, "frozen_layers") != 0};
+    *out = (struct facts){
+        .n_keys = count_in(info, "estimated_keys"),
+        .error_rate = fmax(rate_in(info, "error_rate"), rate_in(info, "estimated_error_rate")),
+        .window_s = count_in(info, "window_seconds"),
+        .no_renew = count_in(info, "window_norenew") != 0,
+        .is_imported = count_in(info, "frozen_layers") != 0};
     const struct filterd_reply *type = filterd_reply_field(info, "key_type");
     if (!type || type->type != FILTERD_REPLY_STRING ||
         !key_type_from_name((struct bytes){type->text, type->size}, &out->format))

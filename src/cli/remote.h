@@ -3,6 +3,7 @@
 
 #include <netdb.h>
 
+#include "base/password_file.h"
 #include "cli/filter_files.h"
 #include "cli/subcommand.h"
 #include "filterd/client.h"
@@ -18,6 +19,15 @@ struct remote_settings {
 
 extern const struct option_spec remote_options[];
 
+/* For several connections: the password's file may be a pipe, and so is read once. */
+struct remote_target {
+    struct filterd_client_options options; /* point into the other fields */
+    char host[NI_MAXHOST];
+    struct password password;
+};
+
+enum status remote_resolve(const struct remote_settings *settings, struct invocation *call,
+                           struct remote_target *out);
 enum status remote_open(const struct remote_settings *settings, struct invocation *call,
                         struct filterd_client **out);
 
