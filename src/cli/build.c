@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "cli/base_spool.h"
 #include "cli/filter_files.h"
 #include "cli/key_options.h"
 #include "cli/progress.h"
@@ -43,18 +44,24 @@ static enum status spool_batch(void *spool, const struct key_batch *batch)
     return spool_add(spool, batch->digests, batch->n_keys);
 }
 
+static enum status spool_bases(void *spool, const struct key_batch *batch)
+{
+    return base_spool_add(spool, &batch->keys);
+}
+
 static enum status spool_keys(const struct build_settings *settings,
-                              const struct keyfile_options *input, struct spool *spool,
+                              const struct keyfile_options *input, void *spool,
                               struct keyfile_totals *totals)
 {
     struct keyfile *keyfile;
-    enum status status = keyfile_open(input, &keyfile);
+    enum status status = key_files_open(*input, &keyfile);
     if (status != STATUS_OK)
         return status;
     /* After the reader has refused an output that is an input, which --force would not mend. */
     status = check_output(settings, REPLACE_KEYS_UNKNOWN);
     if (status == STATUS_OK)
-        status = key_files_read(keyfile, "reading", spool_batch, spool);
+        status = key_files_read(keyfile, "reading", input->wants_bases ? spool_bases : spool_batch,
+                                spool);
     *totals = *keyfile_totals(keyfile);
     keyfile_close(keyfile);
     return status;
@@ -101,9 +108,22 @@ static enum status fill(struct filter *filter, const struct spool *spool, uint64
     return end_status != STATUS_OK ? end_status : status;
 }
 
+static enum status fill_with_kmers(struct filter *filter, const struct base_spool *spool)
+{
+    struct filling filling = {.progress = progress_start("filling"), .n_keys = spool->n_keys};
+    enum status status = bulk_begin(filter, spool->n_distinct, &filling.bulk);
+    if (status != STATUS_OK)
+        return status;
+    status = base_spool_visit(spool, fill_batch, &filling);
+    progress_end(&filling.progress);
+    enum status end_status = bulk_end(filling.bulk);
+    return end_status != STATUS_OK ? end_status : status;
+}
+
 struct outcome {
     struct keyfile_totals totals;
     uint64_t n_distinct;
+    bool may_be_fewer;
     struct filter *filter;
     struct disk_file lock;
 };
@@ -113,11 +133,18 @@ static enum status build_filter(const struct build_settings *settings,
 {
     struct filter_spec spec = settings->spec;
     struct spool *spool = NULL;
-    enum status status = spool_new(settings->output, &spool);
+    struct base_spool bases = {settings->output, input->format, .file.fd = -1};
+    enum status status = input->wants_bases ? STATUS_OK : spool_new(settings->output, &spool);
     if (status == STATUS_OK)
-        status = spool_keys(settings, input, spool, &out->totals);
-    if (status == STATUS_OK)
+        status = spool_keys(settings, input, spool ? (void *)spool : &bases, &out->totals);
+    if (status == STATUS_OK && spool) {
         status = spool_drop_repeats(spool, &out->n_distinct);
+    } else if (status == STATUS_OK) {
+        status = base_spool_count(&bases, spec.capacity);
+        out->totals.n_keys = bases.n_keys;
+        out->n_distinct = bases.n_distinct;
+        out->may_be_fewer = !bases.is_exact;
+    }
     if (status == STATUS_OK)
         status = choose_capacity(out->n_distinct, &spec.capacity);
     if (status == STATUS_OK) {
@@ -128,7 +155,9 @@ static enum status build_filter(const struct build_settings *settings,
     if (status == STATUS_OK)
         status = filter_new(&spec, filter_files_memory(), &out->filter);
     if (status == STATUS_OK)
-        status = fill(out->filter, spool, out->n_distinct);
+        status = spool ? fill(out->filter, spool, out->n_distinct)
+                       : fill_with_kmers(out->filter, &bases);
+    base_spool_free(&bases);
     spool_free(spool);
     return status;
 }
@@ -139,8 +168,9 @@ static void report(const char *path, const struct outcome *outcome, uint64_t sta
     key_files_warn_short(totals, "they are not in the filter");
     if (totals->n_keys == 0)
         log_warning("the input holds no keys");
-    log_info("built %s: %" PRIu64 " keys, %" PRIu64 " distinct, %s, in %.2f s%s", path,
-             totals->n_keys, outcome->n_distinct, filter_files_summary(outcome->filter).text,
+    log_info("built %s: %" PRIu64 " keys, %s%" PRIu64 " distinct, %s, in %.2f s%s", path,
+             totals->n_keys, outcome->may_be_fewer ? "at most " : "", outcome->n_distinct,
+             filter_files_summary(outcome->filter).text,
              (double)(clock_monotonic_ns() - start_ns) / 1e9, keyfile_skipped(totals).text);
 }
 
@@ -152,7 +182,8 @@ static enum status run_build(struct invocation *call)
     struct outcome outcome = {.lock.fd = -1};
     enum status status = key_settings_resolve(&settings->keys, call, 0, &input);
     input.output_path = settings->output;
-    input.wants_line_keys = true;
+    input.wants_line_keys = input.takes_pieces = true;
+    input.wants_bases = input.format.type == KEY_KMERS && settings->spec.kind == FILTER_BLOOM;
     if (status == STATUS_OK)
         status = check_spec(settings->spec);
     if (status == STATUS_OK)
@@ -187,6 +218,7 @@ const struct subcommand build_subcommand = {
         "  filterd build words.txt -o words.flt\n"
         "  filterd build pwned.txt.gz --format hibp -o pwned.flt\n"
         "  filterd build hashes.csv --keys hex --column SHA-1 --error 1e-6 -o hashes.flt\n"
+        "  filterd build genome.fa.gz --keys kmers:31 -o host.flt\n"
         "  filterd build test-set.jsonl --keys words:13 --field question -o test-set.flt",
     .groups = {{"Options", build_options, 0},
                {NULL, shape_options, offsetof(struct build_settings, spec)},
