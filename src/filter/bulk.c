@@ -11,10 +11,10 @@
 enum status bulk_begin(struct filter *filter, uint64_t n_keys, struct bulk **out)
 {
     const struct layer_state *first = filter->layers[0];
-    if (!filter->layout->parallel)
+    if (!filter->more->layout->parallel)
         return fail_with(STATUS_WRONG_KIND, "a %s filter cannot be filled in bulk",
-                         filter->layout->title);
-    if (filter->spec.window_ms != 0 || filter->n_layers > 1 || filter->frozen)
+                         filter->more->layout->title);
+    if (filter->spec->window_ms != 0 || filter->n_layers > 1 || filter->more->frozen)
         return fail_with(STATUS_WRONG_KIND,
                          "a windowed, grown or imported filter cannot be filled in bulk");
     if (n_keys > growth_room(filter))
@@ -32,13 +32,13 @@ enum status bulk_begin(struct filter *filter, uint64_t n_keys, struct bulk **out
 void bulk_put(struct bulk *bulk, const uint64_t *digests, size_t n_keys)
 {
     for (size_t at = 0; at < n_keys; at += BULK_BATCH_KEYS)
-        bulk->filter->layout->parallel->fill(bulk, digests + at,
-                                             min_u64(n_keys - at, BULK_BATCH_KEYS));
+        bulk->filter->more->layout->parallel->fill(bulk, digests + at,
+                                                   min_u64(n_keys - at, BULK_BATCH_KEYS));
 }
 
 enum status bulk_end(struct bulk *bulk)
 {
-    const struct parallel_writes *method = bulk->filter->layout->parallel;
+    const struct parallel_writes *method = bulk->filter->more->layout->parallel;
     enum status status = method->end_fill ? method->end_fill(bulk) : STATUS_OK;
     bulk->filter->layers[0]->layer.n_keys += bulk->n_keys;
     buffer_free(&bulk->deferred);

@@ -73,9 +73,9 @@ void change_append_layer(struct change *change, enum effect_type type)
 __attribute__((flatten)) void change_finish(struct change *change)
 {
     struct filter *filter = change->filter;
-    bool windowed = filter->spec.window_ms != 0;
+    bool windowed = filter->spec->window_ms != 0;
     if (change->spares)
-        state_free_layers(filter->memory.budget, change->spares);
+        state_free_layers(filter->budget, change->spares);
     state_trim_list(filter);
     for (size_t i = 0; i < filter->n_layers; i++) {
         struct layer_state *state = filter->layers[i];
@@ -88,7 +88,8 @@ __attribute__((flatten)) void change_finish(struct change *change)
             stored_put_counts(to, state, windowed);
     }
     if (change->shed_changed && change->effects)
-        stored_put_age(change_append_one(change, EFFECT_SHED, 0, STORED_AGE_BYTES), &filter->shed);
+        stored_put_age(change_append_one(change, EFFECT_SHED, 0, STORED_AGE_BYTES),
+                       &filter->more->shed);
     if (change->filter_counts_changed && change->effects)
         stored_put_filter_counts(
             change_append_one(change, EFFECT_FILTER_COUNTS, 0, STORED_FILTER_COUNTS_BYTES), filter);

@@ -32,11 +32,11 @@ static const struct {
 
 static inline const struct effect_row *find_row(const struct filter *filter, unsigned type)
 {
-    if (type >= N_EFFECT_TYPES || (shared[type].made == BY_WINDOW && filter->spec.window_ms == 0))
+    if (type >= N_EFFECT_TYPES || (shared[type].made == BY_WINDOW && filter->spec->window_ms == 0))
         return NULL;
     if (shared[type].made != BY_LAYOUT)
         return &shared[type].row;
-    const struct effect_row *rows = filter->layout->effects;
+    const struct effect_row *rows = filter->more->layout->effects;
     return rows && rows[type].replay ? &rows[type] : NULL;
 }
 
@@ -72,8 +72,8 @@ static enum status replay_new_layer(struct filter *filter, const struct effect *
         (effect->type == EFFECT_NEW_LAYER && filter->n_layers == FILTER_MAX_LAYERS))
         return fail_with(STATUS_DAMAGED, "a new layer does not follow the filter's last");
     struct layer planned;
-    enum status status =
-        stored_load_shape(effect->body.data, filter->layout, filter->spec.kind, last, &planned);
+    enum status status = stored_load_shape(effect->body.data, filter->more->layout,
+                                           filter->spec->kind, last, &planned);
     if (status != STATUS_OK)
         return status;
     planned.serial = effect->serial;
@@ -87,9 +87,9 @@ static enum status replay(struct filter *filter, const struct effect *effect)
     if (type == EFFECT_FILTER_COUNTS)
         return stored_load_filter_counts(effect->body.data, filter);
     if (type == EFFECT_FROZEN_SLOTS)
-        return frozen_replay(filter->frozen, effect->body);
+        return frozen_replay(filter->more->frozen, effect->body);
     if (type == EFFECT_SHED)
-        return stored_load_age(effect->body.data, &filter->spec, &filter->shed);
+        return stored_load_age(effect->body.data, filter->spec, &filter->more->shed);
     if (type == EFFECT_NEW_LAYER || type == EFFECT_REPLACE_LAYER)
         return replay_new_layer(filter, effect);
     if (effect->serial > state_newest(filter)->layer.serial)
@@ -112,7 +112,7 @@ static enum status replay(struct filter *filter, const struct effect *effect)
         return STATUS_OK;
     case EFFECT_LAYER_COUNTS:
     case EFFECT_WINDOW_COUNTS:
-        return stored_load_counts(effect->body, &filter->spec, state);
+        return stored_load_counts(effect->body, filter->spec, state);
     default:
         return effect->row->replay(state, effect->body);
     }

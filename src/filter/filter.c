@@ -31,7 +31,7 @@ enum status filter_new(const struct filter_spec *spec, struct filter_memory memo
     struct filter *filter = NULL;
     enum status status = filter_plan(spec, &first);
     if (status == STATUS_OK)
-        status = state_new(layout_of(spec->kind), spec, memory, &filter);
+        status = state_new(spec, memory, true, &filter);
     if (status == STATUS_OK)
         status = state_append_layer(filter, &first);
     if (status != STATUS_OK) {
@@ -44,7 +44,7 @@ enum status filter_new(const struct filter_spec *spec, struct filter_memory memo
 
 const struct filter_spec *filter_spec(const struct filter *filter)
 {
-    return &filter->spec;
+    return filter->spec;
 }
 
 size_t filter_n_layers(const struct filter *filter)
@@ -62,12 +62,12 @@ void filter_stats(const struct filter *filter, struct filter_stats *out)
 {
     struct shown shown;
     window_show(filter, filter_now(filter), &shown);
-    struct filter_stats stats = {.n_deletes = filter->n_deletes,
+    struct filter_stats stats = {.n_deletes = filter->more->n_deletes,
                                  .n_layers = filter->n_layers,
-                                 .first_capacity = filter->spec.capacity,
+                                 .first_capacity = filter->spec->capacity,
                                  .host_bytes = state_own_bytes(filter),
                                  .estimated_error_rate = shown.everything};
-    const struct frozen *frozen = filter->frozen;
+    const struct frozen *frozen = filter->more->frozen;
     if (frozen) {
         stats.capacity = stats.n_keys = stats.estimated_distinct_keys = frozen->n_keys;
         stats.n_frozen_keys = frozen->n_keys;
@@ -84,15 +84,15 @@ void filter_stats(const struct filter *filter, struct filter_stats *out)
     }
     for (size_t i = 0; i < shown.n_layers; i++) {
         const struct layer *layer = &shown.layers[i]->layer;
-        filter->layout->add_stats(shown.layers[i], &stats);
-        double rate = filter->layout->rate(&layer->shape, (double)layer->n_keys);
+        filter->more->layout->add_stats(shown.layers[i], &stats);
+        double rate = filter->more->layout->rate(&layer->shape, (double)layer->n_keys);
         rate += (1 - rate) * plan_floor(layer->n_keys);
         stats.estimated_error_rate += (1 - stats.estimated_error_rate) * rate;
     }
-    if (filter->spec.window_ms != 0)
-        stats.capacity = filter->spec.capacity;
+    if (filter->spec->window_ms != 0)
+        stats.capacity = filter->spec->capacity;
     /* Copies use up only the capacity of a filter that may not grow. */
-    uint64_t n_used = filter->spec.expansion == 0 ? stats.n_keys : stats.estimated_distinct_keys;
+    uint64_t n_used = filter->spec->expansion == 0 ? stats.n_keys : stats.estimated_distinct_keys;
     stats.fill = (double)n_used / (double)stats.capacity;
     *out = stats;
 }
@@ -109,7 +109,7 @@ uint64_t filter_unwritten_bytes(const struct filter *filter, size_t n_keys)
     const struct layer *newest = &state_newest(filter)->layer;
     if (newest->n_keys / 16 < divide_up(newest->size_bytes, 2 * MiB))
         return newest->size_bytes;
-    uint64_t factor = filter->spec.window_ms ? 2 : min_u64(filter->spec.expansion, 1024);
+    uint64_t factor = filter->spec->window_ms ? 2 : min_u64(filter->spec->expansion, 1024);
     return growth_room(filter) < n_keys ? factor * newest->size_bytes : 0;
 }
 
@@ -145,12 +145,13 @@ enum status filter_add(struct filter *filter, const uint64_t *digests, size_t n_
                        struct buffer *effects)
 {
     clear_answers(was_new, n_keys, n_applied);
-    if (filter->frozen)
+    if (filter->more->frozen)
         return fail_imported_digests();
-    if (!filter->layout->add)
-        return fail_adds(filter->layout);
+    if (!filter->more->layout->add)
+        return fail_adds(filter->more->layout);
     struct change change = {.filter = filter, .effects = effects};
-    enum status status = filter->layout->add(&change, digests, n_keys, mode, was_new, n_applied);
+    enum status status =
+        filter->more->layout->add(&change, digests, n_keys, mode, was_new, n_applied);
     change_finish(&change);
     return status;
 }
@@ -159,12 +160,12 @@ enum status filter_add_whole(struct filter *filter, const uint64_t *digests, siz
                              uint8_t *was_new, struct buffer *effects)
 {
     clear_answers(was_new, n_keys, &(size_t){0});
-    if (filter->frozen)
+    if (filter->more->frozen)
         return fail_imported_digests();
-    if (!filter->layout->add)
-        return fail_adds(filter->layout);
+    if (!filter->more->layout->add)
+        return fail_adds(filter->more->layout);
     struct change change = {.filter = filter, .effects = effects};
-    enum status status = filter->layout->add_whole(&change, digests, n_keys, was_new);
+    enum status status = filter->more->layout->add_whole(&change, digests, n_keys, was_new);
     change_finish(&change);
     return status;
 }
@@ -173,19 +174,20 @@ enum status filter_delete(struct filter *filter, const uint64_t *digests, size_t
                           uint8_t *removed, size_t *n_applied, struct buffer *effects)
 {
     clear_answers(removed, n_keys, n_applied);
-    if (filter->frozen)
+    if (filter->more->frozen)
         return fail_imported_digests();
-    if (!filter->layout->delete_keys)
+    if (!filter->more->layout->delete_keys)
         return fail_deletes();
     struct change change = {.filter = filter, .effects = effects};
-    enum status status = filter->layout->delete_keys(&change, digests, n_keys, removed, n_applied);
+    enum status status =
+        filter->more->layout->delete_keys(&change, digests, n_keys, removed, n_applied);
     change_finish(&change);
     return status;
 }
 
 enum status filter_check_hex_bytes(const struct filter *filter, uint32_t hex_bytes)
 {
-    const struct key_format *format = &filter->spec.key_format;
+    const struct key_format *format = &filter->spec->key_format;
     if (format->hex_bytes == hex_bytes || hex_bytes == 0)
         return STATUS_OK;
     if (format->type != KEY_HEX || hex_bytes > KEY_MAX_HEX_BYTES)
@@ -201,12 +203,12 @@ enum status filter_check_hex_bytes(const struct filter *filter, uint32_t hex_byt
 enum status filter_fix_hex_bytes(struct filter *filter, uint32_t hex_bytes, struct buffer *effects)
 {
     enum status status = filter_check_hex_bytes(filter, hex_bytes);
-    if (status != STATUS_OK || hex_bytes <= filter->spec.key_format.hex_bytes)
+    if (status != STATUS_OK || hex_bytes <= filter->spec->key_format.hex_bytes)
         return status;
     status = change_reserve_exactly(effects, EFFECT_HEADER_BYTES + STORED_FILTER_COUNTS_BYTES);
     if (status != STATUS_OK)
         return status;
-    filter->spec.key_format.hex_bytes = hex_bytes;
+    filter->more->spec.key_format.hex_bytes = hex_bytes;
     change_finish(
         &(struct change){.filter = filter, .effects = effects, .filter_counts_changed = true});
     return STATUS_OK;

@@ -35,6 +35,9 @@ struct filter_spec {
     uint32_t reported_bucket_size, reported_max_iterations; /* kept only for CF.INFO */
 };
 
+extern const struct filter_spec
+    filter_default_spec; /* RedisBloom's. Such filters are the smallest */
+
 struct layer {
     uint64_t serial; /* rises along the list, and is never reused within a filter */
     struct layer_shape shape;

@@ -61,7 +61,7 @@ static enum status add_group(struct filter *filter, struct group_run *run, struc
     bool wanted =
         run_judge(run, group, n_absent, n_absent ? 0 : count_absent(filter, receipt, n_receipt));
     /* What a window reports as added, it must remember for a whole window from now. */
-    wanted |= filter->spec.window_ms != 0 && bitmap_get(run->add.added, group);
+    wanted |= filter->spec->window_ms != 0 && bitmap_get(run->add.added, group);
     enum status status =
         wanted ? add_with_receipt(filter, run->add.digests, n_keys, receipt, n_receipt, effects)
                : STATUS_OK;
@@ -75,14 +75,14 @@ static enum status add_group(struct filter *filter, struct group_run *run, struc
 enum status filter_add_some_groups(struct filter *filter, struct group_add *add,
                                    struct buffer *effects)
 {
-    if (filter->frozen)
+    if (filter->more->frozen)
         return fail_with(STATUS_WRONG_KIND, "an imported filter takes no conditional adds");
     struct group_run run = {
-        *add, .n_receipt = add->receipts ? filter_receipt_keys(filter->spec.error_rate) : 0};
-    enum status status = filter_check_adds(filter->spec.kind);
-    if (filter->layout->add_groups) {
+        *add, .n_receipt = add->receipts ? filter_receipt_keys(filter->spec->error_rate) : 0};
+    enum status status = filter_check_adds(filter->spec->kind);
+    if (filter->more->layout->add_groups) {
         struct change change = {.filter = filter, .effects = effects};
-        filter->layout->add_groups(&change, &run);
+        filter->more->layout->add_groups(&change, &run);
         change_finish(&change);
     }
     if (run.add.n_applied == add->n_applied && add->n_applied < add->n_groups) {

@@ -28,10 +28,11 @@ enum status growth_add_layer(struct change *change, size_t n_siblings)
     change->spares = state->next;
     change->n_spares--;
     state->layer.serial = state_newest(filter)->layer.serial + 1;
-    state->age = state_newest(filter)->age;
+    if (filter->spec->window_ms != 0)
+        state->age = state_newest(filter)->age;
     filter->layers[filter->n_layers++] = state;
     change_append_layer(change, EFFECT_NEW_LAYER);
-    if (filter->frees_at_once)
+    if (filter->more->frees_at_once)
         filter_free_retired(filter);
     return STATUS_OK;
 }

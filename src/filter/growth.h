@@ -6,7 +6,7 @@
 /* How many more keys the filter takes before it must grow or refuse. The only check of room. */
 static inline uint64_t growth_room(const struct filter *filter)
 {
-    return filter->layout->room ? filter->layout->room(filter) : 0;
+    return filter->more->layout->room ? filter->more->layout->room(filter) : 0;
 }
 
 /* Makes and lists the layer after the newest `n_siblings`: see plan_next_layer(). */

@@ -39,7 +39,7 @@ static size_t description_bytes(size_t n_layers, bool has_ages)
 
 void image_describe(const struct filter *filter, struct buffer *out)
 {
-    const struct filter_spec *spec = &filter->spec;
+    const struct filter_spec *spec = filter->spec;
     bool has_ages = spec->window_ms != 0;
     char *to = buffer_extend(out, description_bytes(filter->n_layers, has_ages));
     if (!to)
@@ -47,7 +47,7 @@ void image_describe(const struct filter *filter, struct buffer *out)
     to[0] = (char)spec->kind;
     to[1] = (char)spec->key_format.type;
     to[2] = (char)(spec->default_sized * DEFAULT_SIZED | has_ages * HAS_AGES |
-                   spec->no_renew * NO_RENEW | (filter->frozen ? HAS_FROZEN : 0));
+                   spec->no_renew * NO_RENEW | (filter->more->frozen ? HAS_FROZEN : 0));
     to[3] = (char)spec->tag_bits;
     store_u32(to + 4, spec->expansion);
     store_u64(to + 8, spec->capacity);
@@ -66,22 +66,22 @@ void image_describe(const struct filter *filter, struct buffer *out)
             store_u64(layer + SERIAL_AT, filter->layers[i]->layer.serial);
     }
     if (has_ages)
-        stored_put_age(to + layer_at(filter->n_layers, true), &filter->shed);
-    if (filter->frozen)
-        frozen_describe(filter->frozen, out);
+        stored_put_age(to + layer_at(filter->n_layers, true), &filter->more->shed);
+    if (filter->more->frozen)
+        frozen_describe(filter->more->frozen, out);
 }
 
 const struct layer *image_layer(const struct filter *filter, size_t index)
 {
     if (index < filter->n_layers)
         return &filter->layers[index]->layer;
-    return index == filter->n_layers && filter->frozen ? &filter->frozen->whole : NULL;
+    return index == filter->n_layers && filter->more->frozen ? &filter->more->frozen->whole : NULL;
 }
 
 const struct layer *image_find_layer(const struct filter *filter, uint64_t serial)
 {
     if (serial == FROZEN_SERIAL)
-        return &filter->frozen->whole;
+        return &filter->more->frozen->whole;
     const struct layer_state *state = state_find_layer(filter, serial);
     return state ? &state->layer : NULL;
 }
@@ -90,7 +90,7 @@ bool image_next_copies(const struct filter *filter, uint64_t serial, uint64_t *c
                        struct buffer *out)
 {
     const struct layer_state *state = state_find_layer(filter, serial);
-    return state && copies_next_piece(&state->copies, cursor, out);
+    return state && !state->ends_here && copies_next_piece(&state->copies, cursor, out);
 }
 
 struct description {
@@ -180,11 +180,13 @@ enum status image_new_filter(struct bytes description, struct filter_memory memo
     struct filter *filter;
     enum status status = parse(description, &parsed);
     if (status == STATUS_OK)
-        status = state_new(layout_of(parsed.spec.kind), &parsed.spec, memory, &filter);
+        status = state_new(&parsed.spec, memory, !parsed.frozen.data && !parsed.n_deletes, &filter);
     if (status != STATUS_OK)
         return status;
-    filter->n_deletes = parsed.n_deletes;
-    filter->shed = parsed.shed;
+    if (parsed.n_deletes != 0)
+        filter->more->n_deletes = parsed.n_deletes;
+    if (parsed.spec.window_ms != 0)
+        filter->more->shed = parsed.shed;
     if (parsed.frozen.data && (status = frozen_load(filter, parsed.frozen)) != STATUS_OK) {
         filter_free(filter);
         return status;
@@ -196,7 +198,8 @@ enum status image_new_filter(struct bytes description, struct filter_memory memo
             return status;
         }
         filter->layers[i]->n_repeats = parsed.layers[i].n_repeats;
-        filter->layers[i]->age = parsed.layers[i].age;
+        if (parsed.spec.window_ms != 0)
+            filter->layers[i]->age = parsed.layers[i].age;
     }
     window_resume(filter);
     *out = filter;
@@ -208,7 +211,7 @@ enum status image_load_copies(struct filter *filter, uint64_t serial, struct byt
     if (serial == FROZEN_SERIAL && copies.size == 0)
         return STATUS_OK;
     struct layer_state *state = state_find_layer(filter, serial);
-    if (!state || (!filter->layout->counts_copies && copies.size > 0))
+    if (!state || (!filter->more->layout->counts_copies && copies.size > 0))
         return fail_with(STATUS_DAMAGED, "copy counts name no layer that has them");
-    return copies_load(&state->copies, copies);
+    return state->ends_here ? STATUS_OK : copies_load(&state->copies, copies);
 }

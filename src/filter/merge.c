@@ -8,15 +8,16 @@
 
 static enum status check_kinds(const struct filter *into, const struct filter *from)
 {
-    const struct layout *other = into->layout->merge_lines ? from->layout : into->layout;
-    if (!other->merge_lines || other != into->layout)
+    const struct layout *other =
+        into->more->layout->merge_lines ? from->more->layout : into->more->layout;
+    if (!other->merge_lines || other != into->more->layout)
         return fail_with(STATUS_WRONG_KIND, "only Bloom filters can be merged, not %s filters",
                          other->title);
-    if (into->spec.window_ms != 0 || from->spec.window_ms != 0)
+    if (into->spec->window_ms != 0 || from->spec->window_ms != 0)
         return fail_with(STATUS_WRONG_KIND, "a filter with a window cannot be merged");
-    if (into->frozen || from->frozen)
+    if (into->more->frozen || from->more->frozen)
         return fail_with(STATUS_WRONG_KIND, "an imported filter cannot be merged");
-    struct key_format a = into->spec.key_format, b = from->spec.key_format;
+    struct key_format a = into->spec->key_format, b = from->spec->key_format;
     if (a.type != b.type || a.span != b.span)
         return fail_with(STATUS_INVALID, "the key types differ: %s and %s", key_type_name(a).text,
                          key_type_name(b).text);
@@ -61,7 +62,7 @@ static bool have_same_settings(const struct filter_spec *a, const struct filter_
 static size_t count_own_layers(const struct filter *filter)
 {
     struct layer_state *own[FILTER_MAX_LAYERS];
-    return twins_pick(filter->layers, filter->n_layers, filter->spec.unsalted, own);
+    return twins_pick(filter->layers, filter->n_layers, filter->spec->unsalted, own);
 }
 
 enum status merge_begin(const struct filter *into, const struct filter *from, struct merge *out)
@@ -72,7 +73,7 @@ enum status merge_begin(const struct filter *into, const struct filter *from, st
     for (size_t i = 0; i < from->n_layers; i++) {
         const struct layer *layer = &from->layers[i]->layer;
         const struct layer_state *like = twins_match(from, i, into, !layer->shape.salt);
-        if (!like && !(like = twins_match(from, i, into, into->spec.unsalted)))
+        if (!like && !(like = twins_match(from, i, into, into->spec->unsalted)))
             return fail_with(STATUS_INVALID,
                              "the shapes differ: the source has grown to %zu layers and the "
                              "destination has %zu; merge into the larger",
@@ -80,8 +81,8 @@ enum status merge_begin(const struct filter *into, const struct filter *from, st
         /* A twin has a table of its own, so the two may have been sized by different rules. */
         bool makes_twin = !like->layer.shape.salt != !layer->shape.salt;
         if (!have_same_table(&like->layer, layer) &&
-            !(makes_twin && have_same_settings(&into->spec, &from->spec)))
-            return fail_shapes(&into->spec, &from->spec);
+            !(makes_twin && have_same_settings(into->spec, from->spec)))
+            return fail_shapes(into->spec, from->spec);
     }
     *out = (struct merge){.n_layers = from->n_layers};
     return STATUS_OK;
@@ -112,14 +113,14 @@ enum status merge_step(struct merge *merge, struct filter *into, const struct fi
     enum status status = check_kinds(into, from);
     if (status == STATUS_OK && like &&
         !have_same_table(&like->layer, layer)) /* another merge made it */
-        status = fail_shapes(&into->spec, &from->spec);
+        status = fail_shapes(into->spec, from->spec);
     if (status == STATUS_OK)
-        status = like ? into->layout->merge_lines(&change, merge, like, layer)
+        status = like ? into->more->layout->merge_lines(&change, merge, like, layer)
                       : add_twin(&change, *layer);
     if (status != STATUS_OK)
         return status;
-    if (into->spec.key_format.hex_bytes < from->spec.key_format.hex_bytes) {
-        into->spec.key_format = from->spec.key_format;
+    if (into->spec->key_format.hex_bytes < from->spec->key_format.hex_bytes) {
+        into->more->spec.key_format = from->spec->key_format;
         change.filter_counts_changed = true;
     }
     merge->done = merge->layer == merge->n_layers;

@@ -56,7 +56,7 @@ enum status plan_check_size(double size_bytes)
 enum status plan_next_layer(const struct filter *filter, struct layer_state *const *layers,
                             size_t n_layers, struct layer *out)
 {
-    const struct filter_spec *spec = &filter->spec;
+    const struct filter_spec *spec = filter->spec;
     struct layer_state *own[FILTER_MAX_LAYERS];
     n_layers = twins_pick(layers, n_layers, spec->unsalted, own);
     size_t n_planned = spec->window_ms ? GENERATION_PLANNED_LAYERS : 1;
@@ -67,7 +67,7 @@ enum status plan_next_layer(const struct filter *filter, struct layer_state *con
     else if (n_layers >= max_layers)
         status = fail_with(STATUS_FULL, "it has reached the limit of %zu layers", max_layers);
     else
-        status = filter->layout->plan(spec, own, n_layers, out);
+        status = filter->more->layout->plan(spec, own, n_layers, out);
     if (status == STATUS_FULL)
         return fail_with(STATUS_FULL, "the filter is full: %s", status_message());
     return status;
@@ -75,7 +75,8 @@ enum status plan_next_layer(const struct filter *filter, struct layer_state *con
 
 static uint64_t plan_all_layers(const struct filter_spec *spec)
 {
-    const struct filter outline = {.spec = *spec, .layout = layout_of(spec->kind)};
+    const struct filter outline = {
+        .more = &(struct filter_more){*spec, .layout = layout_of(spec->kind)}};
     struct layer_state states[FILTER_MAX_LAYERS], *layers[FILTER_MAX_LAYERS];
     uint64_t n_keys = 0;
     struct layer next;

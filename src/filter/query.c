@@ -8,7 +8,7 @@ static void query_layer(const struct filter *filter, const struct layer *layer,
                         const uint64_t *digests, size_t n_keys, struct chunk_bits *passed)
 {
     *passed = (struct chunk_bits){0};
-    filter->layout->query(filter->simd, layer, digests, n_keys, passed);
+    filter->more->layout->query(filter->more->simd, layer, digests, n_keys, passed);
 }
 
 /* Newest first, since that layer is the largest and holds the most keys. */
@@ -65,28 +65,29 @@ void filter_query_layers(const struct filter *filter, const uint64_t *digests, s
 void filter_query(const struct filter *filter, const uint64_t *digests, size_t n_keys,
                   uint8_t *present)
 {
-    if (filter->spec.window_ms == 0 && !filter->frozen) {
+    if (filter->spec->window_ms == 0 && !filter->more->frozen) {
         filter_query_layers(filter, digests, n_keys, present);
         return;
     }
     struct shown shown;
     window_show(filter, filter_now(filter), &shown);
     query_all(filter, shown.layers, shown.n_layers, digests, n_keys, present);
-    for (size_t i = 0; (shown.everything || filter->frozen) && i < n_keys; i++)
+    for (size_t i = 0; (shown.everything || filter->more->frozen) && i < n_keys; i++)
         bitmap_put(present, i, true);
 }
 
 uint64_t filter_count(const struct filter *filter, uint64_t digest)
 {
-    if (filter->frozen)
+    if (filter->more->frozen)
         return FILTER_MAX_COUNT;
-    if (filter->layout->count)
-        return filter->layout->count(filter, digest);
-    if (filter->spec.window_ms == 0) {
+    if (filter->more->layout->count)
+        return filter->more->layout->count(filter, digest);
+    if (filter->spec->window_ms == 0) {
         struct chunk_bits passed;
         passed.words[0] = 0; /* clearing all of it takes as long as the probe */
         for (size_t i = filter->n_layers; i-- > 0 && !passed.words[0];)
-            filter->layout->query(filter->simd, &filter->layers[i]->layer, &digest, 1, &passed);
+            filter->more->layout->query(filter->more->simd, &filter->layers[i]->layer, &digest, 1,
+                                        &passed);
         return passed.words[0];
     }
     uint8_t present;

@@ -2,12 +2,24 @@
 #include "filter/state.h"
 
 #include <assert.h>
+#include <pthread.h>
 
 #include "base/heap.h"
 #include "filter/foreign/frozen.h"
 #include "filter/simd/simd.h"
 
-#define LONG_LIST_BYTES (FILTER_MAX_LAYERS * sizeof(struct layer_state *))
+const struct filter_spec filter_default_spec = {.kind = FILTER_BLOOM,
+                                                .capacity = 100,
+                                                .error_rate = 0.01,
+                                                .expansion = FILTER_DEFAULT_EXPANSION,
+                                                .default_sized = true};
+
+static struct filter_more shared;
+
+struct whole_filter {
+    struct filter filter;
+    struct filter_more more; /* not there if it is shared */
+};
 
 void *state_take_memory(struct budget *budget, uint64_t charge_bytes, size_t size_bytes)
 {
@@ -21,75 +33,123 @@ void *state_take_memory(struct budget *budget, uint64_t charge_bytes, size_t siz
     return memory;
 }
 
-enum status state_new(const struct layout *layout, const struct filter_spec *spec,
-                      struct filter_memory memory, struct filter **out)
+bool state_is_default(const struct filter_spec *spec)
 {
-    struct filter *filter = state_take_memory(memory.budget, sizeof *filter, sizeof *filter);
+    const struct filter_spec *usual = &filter_default_spec;
+    return spec->default_sized && spec->kind == usual->kind && spec->capacity == usual->capacity &&
+           spec->error_rate == usual->error_rate && spec->expansion == usual->expansion &&
+           spec->key_format.type == KEY_TEXT && spec->window_ms == 0 && !spec->unsalted &&
+           spec->reported_bucket_size == 0 && spec->reported_max_iterations == 0;
+}
+
+static struct filter_more more_for(const struct filter_spec *spec,
+                                   const struct table_allocator *tables)
+{
+    return (struct filter_more){*spec, layout_of(spec->kind), simd_fastest(),
+                                .tables = tables ? tables : &host_table_allocator};
+}
+
+static void make_shared(void)
+{
+    shared = more_for(&filter_default_spec, NULL);
+}
+
+static size_t filter_bytes(bool shares)
+{
+    return shares ? sizeof(struct filter) : sizeof(struct whole_filter);
+}
+
+static uint64_t list_bytes(const struct filter *filter)
+{
+    bool is_inside = filter->layers == &filter->only || filter->layers == filter->more->short_list;
+    return is_inside ? 0 : filter->n_places * sizeof *filter->layers;
+}
+
+/* To `list`, or with NULL to the room inside the filter, if its layers fit there. */
+static void move_list(struct filter *filter, struct layer_state **list, uint32_t n_places)
+{
+    if (!list) {
+        list = filter->more == &shared ? &filter->only : filter->more->short_list;
+        n_places = filter->more == &shared ? 1 : COUNT_OF(filter->more->short_list);
+    }
+    if (list == filter->layers || filter->n_layers > n_places)
+        return;
+    memcpy(list, filter->layers, filter->n_layers * sizeof *list);
+    heap_free(list_bytes(filter) ? filter->layers : NULL, list_bytes(filter));
+    budget_give(filter->budget, list_bytes(filter));
+    filter->layers = list;
+    filter->n_places = n_places;
+}
+
+void state_trim_list(struct filter *filter)
+{
+    move_list(filter, NULL, 0);
+}
+
+enum status state_new(const struct filter_spec *spec, struct filter_memory memory, bool may_share,
+                      struct filter **out)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_shared);
+    bool shares = may_share && !memory.tables && state_is_default(spec);
+    struct filter *filter =
+        state_take_memory(memory.budget, filter_bytes(shares), filter_bytes(shares));
     if (!filter)
         return STATUS_NO_MEMORY;
-    if (!memory.tables)
-        memory.tables = &host_table_allocator;
-    *filter = (struct filter){.spec = *spec,
-                              .memory = memory,
-                              .layout = layout,
-                              .simd = simd_fastest(),
-                              .layers = filter->short_list};
+    *filter = (struct filter){.more = shares ? &shared : &((struct whole_filter *)filter)->more,
+                              .budget = memory.budget,
+                              .n_places = 1,
+                              .layers = &filter->only};
+    if (!shares)
+        *filter->more = more_for(spec, memory.tables);
+    state_trim_list(filter);
     *out = filter;
     return STATUS_OK;
 }
 
 uint64_t state_own_bytes(const struct filter *filter)
 {
-    const struct frozen *frozen = filter->frozen;
-    return sizeof *filter + (filter->layers == filter->short_list ? 0 : LONG_LIST_BYTES) +
+    const struct frozen *frozen = filter->more->frozen;
+    return filter_bytes(filter->more == &shared) + list_bytes(filter) +
            (frozen ? frozen_own_bytes(frozen->n_layers) + frozen->whole.size_bytes : 0);
 }
 
 static enum status reserve_list(struct filter *filter, size_t n_layers)
 {
-    if (n_layers + (filter->frozen != NULL) > FILTER_MAX_LAYERS) /* an image lists that table too */
+    if (n_layers + (filter->more->frozen != NULL) > FILTER_MAX_LAYERS) /* an image lists that too */
         return fail_with(STATUS_FULL, "the filter is full: it has no room for a generation");
-    if (n_layers <= COUNT_OF(filter->short_list) || filter->layers != filter->short_list)
+    if (n_layers <= filter->n_places)
         return STATUS_OK;
-    struct layer_state **list =
-        state_take_memory(filter->memory.budget, LONG_LIST_BYTES, LONG_LIST_BYTES);
-    if (!list)
-        return STATUS_NO_MEMORY;
-    filter->layers = memcpy(list, filter->short_list, sizeof filter->short_list);
-    return STATUS_OK;
-}
-
-void state_trim_list(struct filter *filter)
-{
-    if (filter->layers == filter->short_list || filter->n_layers > COUNT_OF(filter->short_list))
-        return;
-    memcpy(filter->short_list, filter->layers, sizeof filter->short_list);
-    heap_free(filter->layers, LONG_LIST_BYTES);
-    budget_give(filter->memory.budget, LONG_LIST_BYTES);
-    filter->layers = filter->short_list;
+    uint32_t n_places = n_layers <= 8 ? 8 : FILTER_MAX_LAYERS;
+    size_t size_bytes = n_places * sizeof *filter->layers;
+    struct layer_state **list = state_take_memory(filter->budget, size_bytes, size_bytes);
+    if (list)
+        move_list(filter, list, n_places);
+    return list ? STATUS_OK : STATUS_NO_MEMORY;
 }
 
 /* The caller has paid for `paid_bytes` of it. */
-static enum status make_layer(struct filter_memory memory, const struct layer *planned,
+static enum status make_layer(const struct filter *filter, const struct layer *planned,
                               uint64_t paid_bytes, struct layer_state **out)
 {
+    const struct filter_more *more = filter->more;
     struct layer_state made = {
         .layer = *planned,
-        .copies = {.budget = memory.budget, .n_buckets = planned->shape.n_cells}};
-    made.layer.allocator = memory.tables;
+        .ends_here = filter->n_layers == 0 && !more->spec.window_ms && !more->layout->counts_copies,
+        .copies = {.budget = filter->budget, .n_buckets = planned->shape.n_cells}};
+    made.layer.allocator = more->tables;
     uint64_t charge_bytes = state_charged_bytes(&made) - paid_bytes;
-    struct layer_state *state = state_take_memory(memory.budget, charge_bytes, sizeof *state);
+    void *state = state_take_memory(filter->budget, charge_bytes, state_bytes(&made));
     if (!state)
         return STATUS_NO_MEMORY;
     enum status status =
-        memory.tables->alloc(memory.tables->context, planned->size_bytes, &made.layer.table);
+        more->tables->alloc(more->tables->context, planned->size_bytes, &made.layer.table);
     if (status != STATUS_OK) {
-        heap_free(state, sizeof *state);
-        budget_give(memory.budget, charge_bytes);
+        heap_free(state, state_bytes(&made));
+        budget_give(filter->budget, charge_bytes);
         return status;
     }
-    *state = made;
-    *out = state;
+    *out = memcpy(state, &made, state_bytes(&made));
     return STATUS_OK;
 }
 
@@ -97,7 +157,7 @@ enum status state_new_layer(struct filter *filter, const struct layer *planned, 
                             struct layer_state **out)
 {
     enum status status = reserve_list(filter, filter->n_layers + n_ahead + 1);
-    return status == STATUS_OK ? make_layer(filter->memory, planned, 0, out) : status;
+    return status == STATUS_OK ? make_layer(filter, planned, 0, out) : status;
 }
 
 enum status state_append_layer(struct filter *filter, const struct layer *planned)
@@ -112,9 +172,9 @@ enum status state_append_layer(struct filter *filter, const struct layer *planne
 /* Only windowed layers retire, and they have no copy counts. */
 static void set_aside(struct filter *filter, struct layer_state *state, uint64_t kept_bytes)
 {
-    budget_give(filter->memory.budget, state_charged_bytes(state) - kept_bytes);
-    state->next = filter->retired;
-    filter->retired = state;
+    budget_give(filter->budget, state_charged_bytes(state) - kept_bytes);
+    state->next = filter->more->retired;
+    filter->more->retired = state;
 }
 
 enum status state_replace_newest(struct filter *filter, const struct layer *planned)
@@ -122,7 +182,7 @@ enum status state_replace_newest(struct filter *filter, const struct layer *plan
     struct layer_state *old = state_newest(filter), **place = &filter->layers[filter->n_layers - 1];
     uint64_t kept_bytes = min_u64(state_charged_bytes(old),
                                   state_charged_bytes(&(struct layer_state){.layer = *planned}));
-    enum status status = make_layer(filter->memory, planned, kept_bytes, place);
+    enum status status = make_layer(filter, planned, kept_bytes, place);
     if (status != STATUS_OK)
         return status;
     (*place)->layer.serial = old->layer.serial + 1;
@@ -149,9 +209,10 @@ size_t state_index_of(const struct filter *filter, uint64_t serial)
 uint64_t filter_swap_budget(struct filter *filter, struct budget *budget)
 {
     uint64_t charged_bytes = state_own_bytes(filter);
-    filter->memory.budget = budget;
+    filter->budget = budget;
     for (size_t i = 0; i < filter->n_layers; i++) {
-        filter->layers[i]->copies.budget = budget;
+        if (!filter->layers[i]->ends_here)
+            filter->layers[i]->copies.budget = budget;
         charged_bytes += state_charged_bytes(filter->layers[i]);
     }
     return charged_bytes;
@@ -168,10 +229,11 @@ void filter_replace_table(struct filter *filter, size_t index, void *table,
 void state_free_layer(struct budget *budget, struct layer_state *state)
 {
     const struct layer *layer = &state->layer;
-    copies_free(&state->copies);
+    if (!state->ends_here)
+        copies_free(&state->copies);
     layer->allocator->free(layer->allocator->context, layer->table, layer->size_bytes);
     budget_give(budget, state_charged_bytes(state));
-    heap_free(state, sizeof *state);
+    heap_free(state, state_bytes(state));
 }
 
 void state_free_layers(struct budget *budget, struct layer_state *list)
@@ -185,18 +247,20 @@ void state_free_layers(struct budget *budget, struct layer_state *list)
 
 void filter_free_at_once(struct filter *filter)
 {
-    filter->frees_at_once = true;
+    if (filter->spec->window_ms != 0)
+        filter->more->frees_at_once = true;
 }
 
 bool filter_has_retired(const struct filter *filter)
 {
-    return filter->retired != NULL;
+    return filter->more->retired != NULL;
 }
 
 struct layer_state *filter_take_retired(struct filter *filter)
 {
-    struct layer_state *retired = filter->retired;
-    filter->retired = NULL;
+    struct layer_state *retired = filter->more->retired;
+    if (retired)
+        filter->more->retired = NULL;
     return retired;
 }
 
@@ -211,14 +275,14 @@ void filter_free(struct filter *filter)
         return;
     filter_free_retired(filter);
     while (filter->n_layers > 0)
-        state_free_layer(filter->memory.budget, filter->layers[--filter->n_layers]);
+        state_free_layer(filter->budget, filter->layers[--filter->n_layers]);
     state_trim_list(filter);
-    budget_give(filter->memory.budget, state_own_bytes(filter));
-    if (filter->frozen) {
-        const struct layer *whole = &filter->frozen->whole;
+    budget_give(filter->budget, state_own_bytes(filter));
+    if (filter->more->frozen) {
+        const struct layer *whole = &filter->more->frozen->whole;
         if (whole->table)
             whole->allocator->free(whole->allocator->context, whole->table, whole->size_bytes);
-        heap_free(filter->frozen, frozen_own_bytes(filter->frozen->n_layers));
+        heap_free(filter->more->frozen, frozen_own_bytes(filter->more->frozen->n_layers));
     }
-    heap_free(filter, sizeof *filter);
+    heap_free(filter, filter_bytes(filter->more == &shared));
 }

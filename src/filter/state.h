@@ -8,18 +8,21 @@
 struct layer_state {
     struct layer layer; /* a cuckoo layer's n_keys counts its tags */
     /* Cuckoo: the sum of `copies`. Windowed: how many of n_keys a newer generation has too. */
-    uint64_t n_repeats;
+    uint64_t n_repeats : 62;
+    bool counts_changed : 1; /* the write in progress changed n_keys, n_repeats or the age */
+    bool ends_here : 1;      /* a first layer with no age or copies has no memory for the rest */
+
     struct age age; /* windowed */
     struct copies copies;
-    bool counts_changed;      /* the write in progress changed n_keys, n_repeats or the age */
     struct layer_state *next; /* among retired or spare layers */
 };
 
-struct filter {
+/* There may be millions of default filters. They share one of these, which nobody may write. */
+struct filter_more {
     struct filter_spec spec;
-    struct filter_memory memory;
     const struct layout *layout;
     const struct simd *simd;
+    const struct table_allocator *tables;
     uint64_t n_deletes;
     struct age shed; /* of the keys whose layers went before their age was proven */
     struct filter_time simulated;
@@ -27,17 +30,27 @@ struct filter {
     bool has_opened; /* this process has added to the window */
     struct layer_state *retired;
     struct frozen *frozen; /* NULL unless imported (foreign/frozen.h) */
-    size_t n_layers;       /* at least 1 */
-    struct layer_state **layers;
-    struct layer_state *short_list[8]; /* what `layers` points to in most filters */
+    struct layer_state *short_list[8];
+};
+
+struct filter {
+    union {
+        struct filter_more *more;
+        const struct filter_spec *spec; /* its first member */
+    };
+    struct budget *budget;
+    uint32_t n_layers, n_places; /* at least 1; how many `layers` has room for */
+    struct layer_state **layers; /* in most filters, the short list or `only` */
+    struct layer_state *only;
 };
 
 /* Zeroed. Charges `budget` with `charge_bytes` for it. */
 void *state_take_memory(struct budget *budget, uint64_t charge_bytes, size_t size_bytes);
 
-/* With no layer yet. */
-enum status state_new(const struct layout *layout, const struct filter_spec *spec,
-                      struct filter_memory memory, struct filter **out);
+/* With no layer yet. Pass `may_share` unless it will have frozen layers or a count of deletes. */
+enum status state_new(const struct filter_spec *spec, struct filter_memory memory, bool may_share,
+                      struct filter **out);
+bool state_is_default(const struct filter_spec *spec);
 uint64_t state_own_bytes(const struct filter *filter); /* all but the list's layers */
 
 /* Makes a layer like `planned`, with a zeroed table, and room in the list for it and `n_ahead`
@@ -66,9 +79,15 @@ static inline struct layer_state *state_newest(const struct filter *filter)
     return filter->layers[filter->n_layers - 1];
 }
 
+static inline size_t state_bytes(const struct layer_state *state)
+{
+    return state->ends_here ? offsetof(struct layer_state, age) : sizeof *state;
+}
+
 static inline uint64_t state_charged_bytes(const struct layer_state *state)
 {
-    return sizeof *state + state->layer.size_bytes + state->copies.size_bytes;
+    return state_bytes(state) + state->layer.size_bytes +
+           (state->ends_here ? 0 : state->copies.size_bytes);
 }
 
 static inline uint64_t layer_room(const struct layer *layer)

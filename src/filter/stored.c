@@ -71,10 +71,11 @@ enum status stored_load_counts(struct bytes from, const struct filter_spec *spec
     if (n_keys > FILTER_MAX_COUNT || n_repeats > FILTER_MAX_COUNT)
         return fail_with(STATUS_DAMAGED, "a layer has an impossible count");
     /* Version 1 stored no proof that any time has passed. */
+    struct age *age = spec->window_ms ? &state->age : &(struct age){0};
     enum status status =
         from.size == STORED_WINDOW_COUNTS_BYTES
-            ? stored_load_age(from.data + 16, spec, &state->age)
-            : set_age((int64_t)load_u64(from.data + 16), age_max_left_ms(spec), spec, &state->age);
+            ? stored_load_age(from.data + 16, spec, age)
+            : set_age((int64_t)load_u64(from.data + 16), age_max_left_ms(spec), spec, age);
     if (status != STATUS_OK)
         return status;
     state->layer.n_keys = n_keys;
@@ -84,19 +85,21 @@ enum status stored_load_counts(struct bytes from, const struct filter_spec *spec
 
 void stored_put_filter_counts(char *to, const struct filter *filter)
 {
-    store_u32(to, key_format_number(filter->spec.key_format));
-    store_u64(to + 4, filter->n_deletes);
+    store_u32(to, key_format_number(filter->spec->key_format));
+    store_u64(to + 4, filter->more->n_deletes);
 }
 
 enum status stored_load_filter_counts(const char *from, struct filter *filter)
 {
-    struct filter_spec spec = filter->spec;
+    struct filter_spec spec = *filter->spec;
     spec.key_format = key_format_of(spec.key_format.type, load_u32(from));
-    if (spec.key_format.span != filter->spec.key_format.span)
+    if (spec.key_format.span != filter->spec->key_format.span)
         return fail_with(STATUS_DAMAGED, "the filter's key type has changed");
-    if (plan_check_spec(filter->layout, &spec) != STATUS_OK)
+    if (plan_check_spec(filter->more->layout, &spec) != STATUS_OK)
         return STATUS_DAMAGED;
-    filter->spec = spec;
-    filter->n_deletes = load_u64(from + 4);
+    if (state_is_default(&spec)) /* it has neither, and may be shared */
+        return STATUS_OK;
+    filter->more->spec = spec;
+    filter->more->n_deletes = load_u64(from + 4);
     return STATUS_OK;
 }

@@ -34,7 +34,7 @@ static enum status add_generation(struct change *change)
         return replace_newest(change);
     enum status status = growth_add_layer(change, 0);
     return status == STATUS_OK ||
-                   age_is_shown(&filter->spec, &state_newest(filter)->age, change->now)
+                   age_is_shown(filter->spec, &state_newest(filter)->age, change->now)
                ? status
                : replace_newest(change);
 }
@@ -46,10 +46,10 @@ static enum status rotate(struct change *change)
     if (status != STATUS_OK)
         return status;
     for (size_t i = 0; i < filter->n_layers; i++) {
-        age_close(&filter->spec, &filter->layers[i]->age, change->now);
+        age_close(filter->spec, &filter->layers[i]->age, change->now);
         filter->layers[i]->counts_changed = true;
     }
-    state_newest(filter)->age = age_begin(&filter->spec, change->now);
+    state_newest(filter)->age = age_begin(filter->spec, change->now);
     while (window_n_generations(filter) > MAX_GENERATIONS && window_shed_oldest(change))
         ;
     return STATUS_OK;
@@ -62,10 +62,10 @@ static enum status update_ages(struct change *change)
     if (status != STATUS_OK)
         return status;
     change->now = filter_now(filter);
-    change->shed_changed |= age_update(&filter->spec, &filter->shed, change->now);
+    change->shed_changed |= age_update(filter->spec, &filter->more->shed, change->now);
     for (size_t i = filter->n_layers; i-- > 0;) {
         struct layer_state *state = filter->layers[i];
-        state->counts_changed |= age_update(&filter->spec, &state->age, change->now);
+        state->counts_changed |= age_update(filter->spec, &state->age, change->now);
         if (i + 1 < filter->n_layers && age_is_dead(&state->age, change->now))
             window_retire(change, i);
     }
@@ -76,8 +76,8 @@ static enum status update_ages(struct change *change)
  * its date, and outlast any downtime until then. That is only a fallback. */
 static bool clock_went_back(const struct filter *filter, struct filter_time now)
 {
-    return !filter->has_opened &&
-           state_newest(filter)->age.closes_ms - now.wall_ms > 2 * age_span_ms(&filter->spec) &&
+    return !filter->more->has_opened &&
+           state_newest(filter)->age.closes_ms - now.wall_ms > 2 * age_span_ms(filter->spec) &&
            window_n_generations(filter) < MAX_GENERATIONS;
 }
 
@@ -91,15 +91,15 @@ enum status window_open(struct change *change)
         status = rotate(change);
     else if (clock_went_back(filter, change->now))
         (void)rotate(change);
-    filter->has_opened = true;
-    if (filter->frees_at_once)
+    filter->more->has_opened = true;
+    if (filter->more->frees_at_once)
         filter_free_retired(filter);
     return status;
 }
 
 enum status filter_turn(struct filter *filter, bool sheds_hidden, struct buffer *effects)
 {
-    if (filter->spec.window_ms == 0)
+    if (filter->spec->window_ms == 0)
         return STATUS_OK;
     struct change change = {.filter = filter, .effects = effects};
     enum status status = update_ages(&change);
@@ -110,26 +110,27 @@ enum status filter_turn(struct filter *filter, bool sheds_hidden, struct buffer 
     if (age_is_dead(&state_newest(filter)->age, change.now) && !newest_generation_is_empty(filter))
         status = replace_newest(&change);
     change_finish(&change);
-    if (sheds_hidden && filter->frees_at_once)
+    if (sheds_hidden && filter->more->frees_at_once)
         filter_free_retired(filter);
     return status;
 }
 
 int64_t filter_next_turn_ms(const struct filter *filter)
 {
-    if (filter->spec.window_ms == 0)
+    if (filter->spec->window_ms == 0)
         return INT64_MAX;
-    int64_t next_ms =
-        filter->shed.left_ms > 0 ? age_next_update_ms(&filter->spec, &filter->shed) : INT64_MAX;
+    int64_t next_ms = filter->more->shed.left_ms > 0
+                          ? age_next_update_ms(filter->spec, &filter->more->shed)
+                          : INT64_MAX;
     for (size_t i = 0; i < filter->n_layers - newest_generation_is_empty(filter); i++)
-        next_ms = min_i64(next_ms, age_next_update_ms(&filter->spec, &filter->layers[i]->age));
+        next_ms = min_i64(next_ms, age_next_update_ms(filter->spec, &filter->layers[i]->age));
     return next_ms;
 }
 
 int64_t filter_next_generation_ms(const struct filter *filter)
 {
-    if (filter->spec.window_ms == 0)
+    if (filter->spec->window_ms == 0)
         return INT64_MAX;
     const struct age *age = &state_newest(filter)->age;
-    return age->left_ms == 0 ? -MAX_TIME_MS : age_open_until_ms(&filter->spec, age);
+    return age->left_ms == 0 ? -MAX_TIME_MS : age_open_until_ms(filter->spec, age);
 }

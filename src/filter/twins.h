@@ -8,7 +8,7 @@
 
 static inline bool twins_include(const struct filter *filter, const struct layer *layer)
 {
-    return !layer->shape.salt != filter->spec.unsalted;
+    return !layer->shape.salt != filter->spec->unsalted;
 }
 
 /* Copies, in order, the layers that are unsalted or those that are not. Returns how many. */

@@ -12,27 +12,27 @@
 
 struct filter_time filter_now(const struct filter *filter)
 {
-    if (filter->is_simulated || filter->spec.window_ms == 0)
-        return filter->simulated;
+    if (filter->more->is_simulated || filter->spec->window_ms == 0)
+        return filter->more->simulated;
     int64_t wall_ms = clock_unix_ms(); /* first, so that a delay cannot look like a step forward */
     return (struct filter_time){wall_ms, filter_clock_ms()};
 }
 
 void window_resume(struct filter *filter)
 {
-    if (filter->spec.window_ms == 0)
+    if (filter->spec->window_ms == 0)
         return;
     struct filter_time now = filter_now(filter);
     for (size_t i = 0; i < filter->n_layers; i++)
-        age_resume(&filter->spec, &filter->layers[i]->age, now);
-    age_resume(&filter->spec, &filter->shed, now);
-    filter->shed.held_ms = -MAX_TIME_MS;
-    filter->has_opened = false;
+        age_resume(filter->spec, &filter->layers[i]->age, now);
+    age_resume(filter->spec, &filter->more->shed, now);
+    filter->more->shed.held_ms = -MAX_TIME_MS;
+    filter->more->has_opened = false;
 }
 
 void filter_follow_ages(struct filter *filter)
 {
-    for (size_t i = 0; i < filter->n_layers; i++)
+    for (size_t i = 0; filter->spec->window_ms != 0 && i < filter->n_layers; i++)
         filter->layers[i]->age.held_ms = filter->layers[i]->age.dies_ms;
 }
 
@@ -43,9 +43,12 @@ static int64_t clamp_time(int64_t time_ms)
 
 void filter_simulate_time(struct filter *filter, struct filter_time now)
 {
-    bool is_start = !filter->is_simulated;
-    filter->is_simulated = true;
-    filter->simulated = (struct filter_time){clamp_time(now.wall_ms), clamp_time(now.steady_ms)};
+    if (filter->spec->window_ms == 0)
+        return;
+    bool is_start = !filter->more->is_simulated;
+    filter->more->is_simulated = true;
+    filter->more->simulated =
+        (struct filter_time){clamp_time(now.wall_ms), clamp_time(now.steady_ms)};
     if (is_start)
         window_resume(filter);
 }
@@ -54,13 +57,13 @@ void filter_simulate_time(struct filter *filter, struct filter_time now)
 
 static bool is_shown(const struct filter *filter, size_t index, struct filter_time now)
 {
-    return filter->spec.window_ms == 0 ||
-           age_is_shown(&filter->spec, &filter->layers[index]->age, now);
+    return filter->spec->window_ms == 0 ||
+           age_is_shown(filter->spec, &filter->layers[index]->age, now);
 }
 
 void window_show(const struct filter *filter, struct filter_time now, struct shown *out)
 {
-    out->everything = age_is_shown(&filter->spec, &filter->shed, now);
+    out->everything = age_is_shown(filter->spec, &filter->more->shed, now);
     out->n_layers = 0;
     for (size_t i = 0; i < filter->n_layers; i++)
         if (is_shown(filter, i, now))
@@ -70,7 +73,7 @@ void window_show(const struct filter *filter, struct filter_time now, struct sho
 enum filter_view filter_view(const struct filter *filter)
 {
     struct filter_time now = filter_now(filter);
-    if (age_is_shown(&filter->spec, &filter->shed, now))
+    if (age_is_shown(filter->spec, &filter->more->shed, now))
         return VIEW_EVERY_KEY;
     for (size_t i = 0; i < filter->n_layers; i++)
         if (filter->layers[i]->layer.n_keys > 0 && !is_shown(filter, i, now))
@@ -98,7 +101,7 @@ size_t window_n_generations(const struct filter *filter)
 
 size_t window_generation_layers(const struct filter *filter)
 {
-    if (filter->spec.window_ms == 0)
+    if (filter->spec->window_ms == 0)
         return filter->n_layers;
     size_t first = filter->n_layers - 1;
     while (!starts_generation(filter, first))
@@ -111,7 +114,7 @@ size_t window_generation_layers(const struct filter *filter)
 void window_keep_age(struct change *change, const struct layer_state *state)
 {
     const struct age *age = &state->age;
-    struct age *shed = &change->filter->shed;
+    struct age *shed = &change->filter->more->shed;
     if (age_is_dead(age, change->now) || state->layer.n_keys == 0)
         return;
     if (age_is_dead(shed, change->now))
@@ -119,7 +122,7 @@ void window_keep_age(struct change *change, const struct layer_state *state)
     int64_t dies_ms = max_i64(shed->dies_ms, age->dies_ms);
     *shed = (struct age){
         .closes_ms = max_i64(shed->closes_ms, age->closes_ms),
-        .left_ms = min_i64(dies_ms - change->now.steady_ms, age_max_left_ms(&change->filter->spec)),
+        .left_ms = min_i64(dies_ms - change->now.steady_ms, age_max_left_ms(change->filter->spec)),
         .dies_ms = dies_ms,
         .held_ms = -MAX_TIME_MS};
     change->shed_changed = true;
@@ -167,7 +170,7 @@ uint64_t filter_hidden_bytes(const struct filter *filter)
 /* Nothing is shed for a layer that would not fit anyway. */
 static bool hidden_room_suffices(const struct change *change, const struct layer *planned)
 {
-    struct budget *budget = change->filter->memory.budget;
+    struct budget *budget = change->filter->budget;
     uint64_t size_bytes = state_charged_bytes(&(struct layer_state){.layer = *planned});
     uint64_t room_bytes = hidden_bytes(change->filter, change->now);
     uint64_t lacking_bytes = size_bytes - min_u64(size_bytes, room_bytes);

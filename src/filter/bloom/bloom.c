@@ -103,6 +103,10 @@ static double growth_share(const struct filter_spec *spec, size_t index)
 {
     if (spec->expansion == 0)
         return 1;
+    /* There may be millions that never grow, and this gives each three blocks in place of five. A
+     * table so small is mostly margin: it uses 0.15, which the later layers' margins leave over. */
+    if (index == 0 && state_is_default(spec))
+        return 2.0 / 3;
     if (spec->default_sized)
         return series_share(index);
     return index == 0 ? 0.5 : 0.5 * series_share(index - 1);

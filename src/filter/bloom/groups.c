@@ -54,7 +54,8 @@ static void add_alone(struct change *change, struct group_run *run, struct group
         groups.run = *run;
         groups.run.add.n_groups = end;
         group_keys_gather(&groups, filter);
-        size_t n_fresh = filter->simd->bloom_take_groups(&state_newest(filter)->layer, &groups);
+        size_t n_fresh =
+            filter->more->simd->bloom_take_groups(&state_newest(filter)->layer, &groups);
         char *to = note_added(change, n_fresh);
         if (to)
             memcpy(to, groups.keys, n_fresh * sizeof *groups.keys);
@@ -154,7 +155,7 @@ static void try_stripe(unsigned stripe)
 {
     struct probes probes;
     size_t n_probes = probes_of(stripe, &probes);
-    batch.filter->simd->bloom_try_probes(&probes, NULL, n_probes);
+    batch.filter->more->simd->bloom_try_probes(&probes, NULL, n_probes);
 }
 
 /* Blocks that share a mark are done again needlessly, with the same result. */
@@ -185,7 +186,7 @@ static void retry_stripe(unsigned stripe)
             words[word] &= ~((set_words >> word & 1) << bloom_bit(pattern, word));
     }
 #undef BLOCK
-    batch.filter->simd->bloom_try_probes(&probes, picked, n_picked);
+    batch.filter->more->simd->bloom_try_probes(&probes, picked, n_picked);
 }
 
 /* Of a key, in all stages together. */
@@ -316,7 +317,7 @@ void bloom_add_groups(struct change *change, struct group_run *run)
 {
     const struct filter *filter = change->filter;
     const struct layer *layer = &state_newest(filter)->layer;
-    if (filter->spec.window_ms != 0)
+    if (filter->spec->window_ms != 0)
         return;
     size_t n_threads = run->add.n_threads, n_stages = layer->shape.n_stages;
     struct group_run step =

@@ -79,9 +79,9 @@ static void empty_bins(struct bulk *bulk, unsigned stage, const uint64_t *hashes
         if (!(left >> stripe & 1) ||
             (n_passed > BULK_STRIPES ? pthread_mutex_lock : pthread_mutex_trylock)(mutex) != 0)
             continue;
-        bulk->filter->simd->bloom_set(layer_stage(layer, stage), &layer->shape,
-                                      hashes + bins[stripe].start,
-                                      bins[stripe].end - bins[stripe].start, changed);
+        bulk->filter->more->simd->bloom_set(layer_stage(layer, stage), &layer->shape,
+                                            hashes + bins[stripe].start,
+                                            bins[stripe].end - bins[stripe].start, changed);
         pthread_mutex_unlock(mutex);
         left ^= UINT64_C(1) << stripe;
         n_passed = 0;
@@ -120,7 +120,7 @@ struct sorted_add {
 
 static uint64_t room(const struct filter *filter)
 {
-    bool suits = filter->spec.window_ms == 0 && !filter->frozen &&
+    bool suits = filter->spec->window_ms == 0 && !filter->more->frozen &&
                  state_newest(filter)->layer.size_bytes >= MIN_LAYER_BYTES;
     return suits ? growth_room(filter) : 0;
 }
@@ -174,8 +174,8 @@ static void set_run(const struct striped_add *add, unsigned stage, size_t first,
     const struct filter *filter = sorted->change.filter;
     const struct layer *layer = &state_newest(filter)->layer;
     struct chunk_bits changed;
-    filter->simd->bloom_set(layer_stage(layer, stage), &layer->shape, sorted->hashes + first,
-                            n_keys, changed.words);
+    filter->more->simd->bloom_set(layer_stage(layer, stage), &layer->shape, sorted->hashes + first,
+                                  n_keys, changed.words);
     const uint64_t *digests = add->digests;
     const uint16_t *origins = sorted->origins + first;
     uint8_t *is_new = sorted->is_new;

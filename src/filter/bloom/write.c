@@ -34,7 +34,7 @@ uint64_t bloom_room(const struct filter *filter)
     const struct layer *newest = &state_newest(filter)->layer;
     const struct layer_state *own =
         twins_include(filter, newest)
-            ? twins_match(filter, filter->n_layers - 1, filter, filter->spec.unsalted)
+            ? twins_match(filter, filter->n_layers - 1, filter, filter->spec->unsalted)
             : NULL;
     return layer_room(newest) - (own ? min_u64(layer_room(newest), own->layer.n_keys) : 0);
 }
@@ -77,7 +77,7 @@ static void insert(struct change *change, struct picked *wanted)
 {
     struct layer_state *newest = state_newest(change->filter);
     struct chunk_bits changed;
-    bloom_set_chunk(change->filter->simd, &newest->layer, wanted->digests, wanted->n_keys,
+    bloom_set_chunk(change->filter->more->simd, &newest->layer, wanted->digests, wanted->n_keys,
                     &changed);
     keep_only(wanted, &changed);
     size_t n_added = wanted->n_keys;
@@ -100,7 +100,7 @@ static void pick_missing(const struct filter *filter, const struct shown *olders
     struct chunk_bits found, older;
     chunk_query(filter, filter->layers + filter->n_layers - n_siblings, n_siblings - !asks_newest,
                 digests, n_keys, &found);
-    if (filter->spec.no_renew) {
+    if (filter->spec->no_renew) {
         chunk_query(filter, olders->layers, olders->n_layers, digests, n_keys, &older);
         FOR_EACH_BIT (i, &older, n_keys)
             chunk_set_bit(&found, i);
@@ -140,7 +140,7 @@ static enum status add_some(struct change *change, const struct shown *olders,
         return growth_add_layer(change, window_generation_layers(filter));
     picked.n_keys = min_u64(picked.n_keys, room);
     insert(change, &picked);
-    if (!filter->spec.no_renew)
+    if (!filter->spec->no_renew)
         drop_refreshed(filter, olders, &picked);
     for (size_t i = 0; i < picked.n_keys && !olders->everything; i++)
         chunk_set_bit(was_new, picked.origins[i]);
@@ -168,7 +168,7 @@ static enum status begin(struct change *change, size_t n_keys, struct shown *old
 {
     olders->n_layers = 0;
     olders->everything = false;
-    if (change->filter->spec.window_ms == 0 || n_keys == 0)
+    if (change->filter->spec->window_ms == 0 || n_keys == 0)
         return STATUS_OK;
     enum status status = window_open(change);
     if (status != STATUS_OK)

@@ -162,7 +162,7 @@ uint64_t cuckoo_room(const struct filter *filter)
 {
     const struct layer_state *newest = state_newest(filter);
     uint64_t room = layer_room(&newest->layer);
-    return filter->spec.expansion == 0 ? room - min_u64(room, newest->n_repeats) : room;
+    return filter->spec->expansion == 0 ? room - min_u64(room, newest->n_repeats) : room;
 }
 
 struct match {
@@ -252,7 +252,7 @@ static inline enum status add_one(struct change *change, uint64_t digest,
     enum status status = change_reserve(change, KEY_EFFECT_BYTES);
     if (status != STATUS_OK)
         return status;
-    if (filter->spec.expansion == 0 && cuckoo_room(filter) == 0)
+    if (filter->spec->expansion == 0 && cuckoo_room(filter) == 0)
         return growth_add_layer(change, filter->n_layers); /* which refuses, and says why */
     return match.state ? add_copy(change, &match) : add_tag(change, digest, in_newest);
 }
@@ -268,7 +268,7 @@ static inline enum status delete_one(struct change *change, uint64_t digest,
     enum status status = change_reserve(change, KEY_EFFECT_BYTES);
     if (status != STATUS_OK)
         return status;
-    change->filter->n_deletes++;
+    change->filter->more->n_deletes++;
     change->filter_counts_changed = true;
 
     /* The counts are 0 here only if a file's table and description disagreed. */
@@ -430,7 +430,7 @@ enum status cuckoo_add_whole(struct change *change, const uint64_t *digests, siz
     if (status != STATUS_OK) {
         undo_changes(filter, &changes);
         while (filter->n_layers > n_layers)
-            state_free_layer(filter->memory.budget, filter->layers[--filter->n_layers]);
+            state_free_layer(filter->budget, filter->layers[--filter->n_layers]);
         for (size_t i = 0; i < n_layers; i++) {
             filter->layers[i]->layer.n_keys = before[i].n_keys;
             filter->layers[i]->n_repeats = before[i].n_repeats;

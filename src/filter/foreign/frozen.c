@@ -15,11 +15,11 @@ enum status frozen_new(struct filter *filter, enum frozen_scheme scheme, uint64_
         return fail_with(STATUS_DAMAGED, "an imported filter has 1 to %d layers, not %" PRIu64,
                          FROZEN_MAX_LAYERS, n_layers);
     uint64_t size_bytes = frozen_own_bytes(n_layers);
-    filter->frozen = state_take_memory(filter->memory.budget, size_bytes, size_bytes);
-    if (!filter->frozen)
+    filter->more->frozen = state_take_memory(filter->budget, size_bytes, size_bytes);
+    if (!filter->more->frozen)
         return STATUS_NO_MEMORY;
-    filter->frozen->scheme = scheme;
-    filter->frozen->n_layers = n_layers;
+    filter->more->frozen->scheme = scheme;
+    filter->more->frozen->n_layers = n_layers;
     return STATUS_OK;
 }
 
@@ -39,8 +39,8 @@ static bool is_possible(const struct frozen *frozen, const struct frozen_layer *
 
 enum status frozen_attach(struct filter *filter)
 {
-    struct frozen *frozen = filter->frozen;
-    const struct filter_spec *spec = &filter->spec;
+    struct frozen *frozen = filter->more->frozen;
+    const struct filter_spec *spec = filter->spec;
     bool is_sound = frozen->scheme < N_SCHEMES && scheme_kind(frozen->scheme) == spec->kind &&
                     spec->key_format.type == KEY_TEXT && spec->window_ms == 0 &&
                     frozen->n_keys <= FILTER_MAX_COUNT && frozen->error_rate >= 0 &&
@@ -53,7 +53,7 @@ enum status frozen_attach(struct filter *filter)
     if (!is_sound || frozen->used_bytes > FILTER_MAX_TABLE_BYTES)
         return fail_with(STATUS_DAMAGED, "an imported layer has an impossible shape");
 
-    struct filter_memory memory = filter->memory;
+    struct filter_memory memory = {filter->budget, filter->more->tables};
     struct layer whole = {FROZEN_SERIAL, .allocator = memory.tables,
                           .size_bytes = round_up(frozen->used_bytes + 7, LINE_BYTES)};
     enum status status = budget_take(memory.budget, whole.size_bytes);
@@ -93,7 +93,7 @@ enum status frozen_load(struct filter *filter, struct bytes description)
     enum status status = frozen_new(filter, load_u32(from), load_u32(from + 4));
     if (status != STATUS_OK)
         return status;
-    struct frozen *frozen = filter->frozen;
+    struct frozen *frozen = filter->more->frozen;
     frozen->n_keys = load_u64(from + 8);
     memcpy(&frozen->error_rate, from + 16, sizeof frozen->error_rate);
     for (size_t i = 0; i < frozen->n_layers; i++) {

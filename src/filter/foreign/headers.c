@@ -28,7 +28,7 @@ static enum status begin(enum frozen_scheme scheme, uint64_t n_layers, struct fi
                          struct filter **out)
 {
     struct filter_spec spec = {.kind = scheme_kind(scheme)};
-    enum status status = state_new(layout_of(spec.kind), &spec, memory, out);
+    enum status status = state_new(&spec, memory, false, out);
     return status == STATUS_OK ? frozen_new(*out, scheme, n_layers) : status;
 }
 
@@ -41,8 +41,8 @@ static void add_bloom_rate(struct frozen *frozen, const struct frozen_layer *lay
 /* Takes the spec as the source had it, and the keys that all its layers had room for. */
 static enum status add_own_layer(struct filter *filter, uint64_t total_capacity)
 {
-    struct filter_spec *spec = &filter->spec;
-    const struct frozen *frozen = filter->frozen;
+    struct filter_spec *spec = &filter->more->spec;
+    const struct frozen *frozen = filter->more->frozen;
     if (spec->capacity == 0 || max_u64(spec->capacity, total_capacity) > FILTER_MAX_COUNT ||
         !(spec->error_rate > 0 && spec->error_rate < 1))
         return fail_with(STATUS_DAMAGED, "the filter has an impossible capacity or error rate");
@@ -77,14 +77,14 @@ static enum status finish(enum status status, struct filter *filter, uint64_t to
 /* Returns the links' capacity. */
 static uint64_t read_links(const char *header, struct filter *filter)
 {
-    struct frozen *frozen = filter->frozen;
+    struct frozen *frozen = filter->more->frozen;
     const char *link = header + BLOOM_HEAD_BYTES;
     bool scales = !(load_u32(header + 12) & OPTION_NO_SCALING);
     frozen->n_keys = load_u64(header);
-    filter->spec.expansion = scales ? (uint32_t)max_u64(load_u32(header + 16), 1) : 0;
-    filter->spec.capacity = load_u64(link + 44);
+    filter->more->spec.expansion = scales ? (uint32_t)max_u64(load_u32(header + 16), 1) : 0;
+    filter->more->spec.capacity = load_u64(link + 44);
     double first_rate = load_f64(link + 24); /* half the whole, unless the filter may not grow */
-    filter->spec.error_rate = scales && first_rate < 0.5 ? 2 * first_rate : first_rate;
+    filter->more->spec.error_rate = scales && first_rate < 0.5 ? 2 * first_rate : first_rate;
     uint64_t capacity = 0;
     for (size_t i = 0; i < frozen->n_layers; i++, link += BLOOM_LINK_BYTES) {
         unsigned exponent = (uint8_t)link[52];
@@ -100,18 +100,18 @@ static uint64_t read_links(const char *header, struct filter *filter)
 /* Returns the slots. A size that wraps becomes 0, which frozen_attach() refuses. */
 static uint64_t read_subfilters(const char *header, struct filter *filter)
 {
-    struct frozen *frozen = filter->frozen;
+    struct frozen *frozen = filter->more->frozen;
     uint64_t n_buckets = load_u64(header + 8), n_all_buckets = 0;
     uint32_t bucket_size = load_u16(header + 32), expansion = load_u16(header + 36);
     frozen->n_keys = load_u64(header);
-    filter->n_deletes = load_u64(header + 16);
-    filter->spec = (struct filter_spec){.kind = FILTER_CUCKOO,
-                                        .capacity = n_buckets * bucket_size,
-                                        .error_rate = 0.01, /* as CF.RESERVE has them */
-                                        .tag_bits = 16,
-                                        .expansion = expansion,
-                                        .reported_bucket_size = bucket_size,
-                                        .reported_max_iterations = load_u16(header + 34)};
+    filter->more->n_deletes = load_u64(header + 16);
+    filter->more->spec = (struct filter_spec){.kind = FILTER_CUCKOO,
+                                              .capacity = n_buckets * bucket_size,
+                                              .error_rate = 0.01, /* as CF.RESERVE has them */
+                                              .tag_bits = 16,
+                                              .expansion = expansion,
+                                              .reported_bucket_size = bucket_size,
+                                              .reported_max_iterations = load_u16(header + 34)};
     for (size_t i = 0; i < frozen->n_layers; i++) {
         frozen->layers[i] =
             (struct frozen_layer){n_buckets * bucket_size, n_buckets, bucket_size, 0};
@@ -156,22 +156,22 @@ enum status imported_new_dcso(struct bytes header, bool is_exact, struct filter_
     struct filter *filter = NULL;
     enum status status = begin(is_exact ? SCHEME_DCSO : SCHEME_DCSO_ANY_CASE, 1, memory, &filter);
     if (status == STATUS_OK) {
-        struct frozen *frozen = filter->frozen;
+        struct frozen *frozen = filter->more->frozen;
         uint64_t n_bits = load_u64(from + 32);
         frozen->layers[0] =
             (struct frozen_layer){divide_up(n_bits, 64) * 8, n_bits,
                                   (uint32_t)min_u64(load_u64(from + 24), UINT32_MAX), 0};
         frozen->n_keys = load_u64(from + 40);
         add_bloom_rate(frozen, frozen->layers, frozen->n_keys);
-        filter->spec.capacity = load_u64(from + 8);
-        filter->spec.error_rate = load_f64(from + 16);
-        filter->spec.expansion = FILTER_DEFAULT_EXPANSION;
+        filter->more->spec.capacity = load_u64(from + 8);
+        filter->more->spec.error_rate = load_f64(from + 16);
+        filter->more->spec.expansion = FILTER_DEFAULT_EXPANSION;
     }
     return finish(status, filter, load_u64(from + 8), out);
 }
 
 char *imported_table(struct filter *filter, uint64_t *size_bytes)
 {
-    *size_bytes = filter->frozen->used_bytes;
-    return filter->frozen->whole.table;
+    *size_bytes = filter->more->frozen->used_bytes;
+    return filter->more->frozen->whole.table;
 }

@@ -5,11 +5,9 @@
 
 struct settings redisbloom_defaults(enum filter_kind kind)
 {
-    struct filter_spec spec = {.kind = kind, .error_rate = 0.01, .default_sized = true};
-    if (kind == FILTER_BLOOM) {
-        spec.capacity = 100;
-        spec.expansion = 2;
-    } else {
+    struct filter_spec spec = filter_default_spec;
+    spec.kind = kind;
+    if (kind != FILTER_BLOOM) {
         /* One layer of these tags uses about a hundredth of the rate. The rest is for growth. */
         spec.tag_bits = 16;
         spec.capacity = 1024;

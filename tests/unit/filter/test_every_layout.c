@@ -152,7 +152,7 @@ static void check_read_only(const struct layout *layout, struct filter_spec spec
                                      .rate = layout->rate,
                                      .add_stats = layout->add_stats,
                                      .query = layout->query};
-    filter->layout = &read_only;
+    filter->more->layout = &read_only;
 
     uint64_t digest = digest_of(0);
     uint8_t bit;

@@ -145,7 +145,7 @@ static void compare_with_the_model(uint64_t round)
     while (simd_all[n_simds])
         n_simds++;
     if (simd_all[round % n_simds]->is_supported())
-        filter->simd = simd_all[round % n_simds];
+        filter->more->simd = simd_all[round % n_simds];
     for (int64_t i = 0; i < 3; i++) {
         struct buffer effects = {0};
         assert_ok(filter_advance(model, 400 * i, NULL));

@@ -14,18 +14,19 @@ struct grown {
 static const struct grown *grow(struct filter_spec spec)
 {
     static struct grown grown;
-    const struct filter outline = {.spec = spec, .layout = layout_of(spec.kind)};
+    const struct filter outline = {.more =
+                                       &(struct filter_more){spec, .layout = layout_of(spec.kind)}};
     struct layer_state *layers[FILTER_MAX_LAYERS];
     struct layer next;
     grown = (struct grown){0};
     while ((grown.refusal = plan_next_layer(&outline, layers, grown.n_layers, &next)) ==
            STATUS_OK) {
         const struct layer *last = grown.n_layers ? &layers[grown.n_layers - 1]->layer : NULL;
-        assert_true(outline.layout->validate(&next, last));
+        assert_true(outline.more->layout->validate(&next, last));
         layers[grown.n_layers] = &grown.states[grown.n_layers];
         layers[grown.n_layers++]->layer = next;
         grown.n_keys += next.capacity;
-        grown.rate += outline.layout->rate(&next.shape, (double)next.capacity);
+        grown.rate += outline.more->layout->rate(&next.shape, (double)next.capacity);
     }
     grown.rate += (double)grown.n_keys / 0x1p64;
     return &grown;

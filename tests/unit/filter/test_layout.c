@@ -121,14 +121,14 @@ static void check_answers(const struct filter *filter, uint64_t n_members, size_
 static void check_all_loops(struct filter_spec spec, uint64_t n_members)
 {
     struct filter *reference = make_filter(spec);
-    reference->simd = &simd_portable;
+    reference->more->simd = &simd_portable;
     size_t n_new = add_keys(reference, 0, n_members, NULL);
     uint64_t seed = 3;
     for (const struct simd *const *simd = simd_all; *simd; simd++) {
         if (!(*simd)->is_supported())
             continue;
         struct filter *filter = make_filter(spec);
-        filter->simd = *simd;
+        filter->more->simd = *simd;
         assert_int_equal(add_keys(filter, 0, n_members, NULL), n_new);
         assert_filters_equal(filter, reference);
         for (size_t n_keys = 0; n_keys < 5000; n_keys += 1 + n_keys / 200 * 191)
