@@ -136,9 +136,8 @@ class LocalFilter(_Handle, BaseFilter):  # type: ignore[misc]
         """All of it is on the framework's stream, so its allocator need know nothing of ours."""
         with card.selected():
             words, flags = card.words(), card.new_flags()
-            capsules = [each.__dlpack__(stream=-1) for each in (words, flags)]
             with translating():
-                self._c_query_on_card(form, *capsules, card.stream())
+                self._c_query_on_card(form, card.export(words), card.export(flags), card.stream())
         return flags
 
     def _pack(self, column: Column) -> tuple[Sequence[Packed], str]:

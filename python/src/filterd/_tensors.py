@@ -2,7 +2,8 @@
 
 import sys
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -16,12 +17,17 @@ class Tensor(Protocol):
     def __dlpack_device__(self) -> tuple[Any, int]: ...
 
 
+@cache  # NumPy takes longer to name one than the card takes to start
+def _name_of(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 class CardKeys(ABC):
     """A tensor. Each element is a key, except that rows of uint8 are, as in NumPy."""
 
     def __init__(self, framework: Any, tensor: Any) -> None:
         self.framework, self.tensor = framework, tensor
-        self.dtype = str(tensor.dtype).removeprefix("torch.")
+        self.dtype = _name_of(tensor.dtype)
         self.has_rows = self.dtype == "uint8" and tensor.ndim == 2
         self.has_integers = self.dtype.startswith(("int", "uint")) and not self.has_rows
         self.shape = tuple(tensor.shape[:1] if self.has_rows else tensor.shape)
@@ -37,10 +43,14 @@ class CardKeys(ABC):
 
     @abstractmethod
     def selected(self) -> AbstractContextManager[object]:
-        """Makes the tensor's card the current one, which the calls below need."""
+        """Makes the tensor's card the current one, if the calls below need that."""
 
     @abstractmethod
     def stream(self) -> int: ...
+
+    @abstractmethod
+    def export(self, tensor: Any) -> object:
+        """A DLPack capsule, with no wait: we use it on the stream that it comes from."""
 
     @abstractmethod
     def words(self) -> Any:
@@ -58,10 +68,13 @@ class CardKeys(ABC):
 
 class _TorchKeys(CardKeys):
     def selected(self) -> Any:
-        return self.framework.cuda.device(self.tensor.device)
+        return nullcontext()
 
     def stream(self) -> Any:
-        return self.framework.cuda.current_stream().cuda_stream
+        return self.framework.cuda.current_stream(self.tensor.device).cuda_stream
+
+    def export(self, tensor: Any) -> object:
+        return self.framework.utils.dlpack.to_dlpack(tensor)
 
     def words(self) -> Any:
         wide = self.tensor if self.dtype.endswith("64") else self.tensor.long()
@@ -83,6 +96,9 @@ class _CupyKeys(CardKeys):
 
     def stream(self) -> Any:
         return self.framework.cuda.get_current_stream().ptr
+
+    def export(self, tensor: Any) -> object:
+        return tensor.__dlpack__(stream=-1)
 
     def words(self) -> Any:
         return self.framework.ascontiguousarray(
