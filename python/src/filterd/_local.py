@@ -53,7 +53,7 @@ class Engine(NamedTuple):
 # As in include/filterd/filter.h.
 _ENGINES, _KINDS = ("auto", "cpu", "gpu"), ("bloom", "cuckoo")
 # Enough for 64 cores, and few enough that Ctrl-C is seen and that texts take little memory.
-_SLICE_KEYS, _SLICE_RECORD_BYTES = 1 << 20, 1 << 26
+_SLICE_FIXED, _SLICE_TEXTS, _SLICE_RECORD_BYTES = 1 << 24, 1 << 20, 1 << 26
 
 _Handle: Any = core.Handle if core else type("NoHandle", (), {})
 _engines: dict[Engine, object] = {}
@@ -90,11 +90,11 @@ class LocalFilter(_Handle, BaseFilter):  # type: ignore[misc]
 
     def digests(self, keys: Keys) -> NDArray[np.uint64]:
         """Each key's XXH3-64 digest, for contains_digests()."""
-        parts, _ = self._pack(read(keys))
-        digests = np.empty(sum(map(len, parts)), np.uint64)
-        for place, some in _slices(parts, _SLICE_KEYS):
+        packed = join(self._pack(read(keys))[0])
+        digests = np.empty(len(packed), np.uint64)
+        for start, some in _slices(packed):
             with translating():
-                self._c_digest_keys(some, digests[place])
+                self._c_digest_keys(some, digests[start:])
         return digests
 
     def contains_digests(self, digests: Any) -> Any:
@@ -148,14 +148,17 @@ class LocalFilter(_Handle, BaseFilter):  # type: ignore[misc]
         return pack(column, self._key_type, key_bytes), ""
 
     def _apply(self, command: Command, parts: Sequence[Packed], key_format: str) -> Bools:
-        # Texts to decode go in one call, which checks all before it applies any.
-        is_whole = self._key_type != "text" and parts and isinstance(parts[0], Varied)
-        n_keys, answers = sum(map(len, parts)), []
-        for place, keys in _slices(parts, n_keys if is_whole else _SLICE_KEYS):
-            bits = np.empty((place.stop - place.start + 7) // 8, np.uint8)
-            with translating("" if command == "FD.MEXISTS" else "keys", place.start, n_keys):
-                self._c_apply(command, keys, bits)
-            answers.append(unpack_bits(bits.data, place.stop - place.start))
+        unit = "" if command == "FD.MEXISTS" else "keys"
+        n_before, n_keys, answers = 0, sum(map(len, parts)), []
+        for part in parts:
+            # Texts to decode go in one call, which checks all before it applies any.
+            is_whole = self._key_type != "text" and isinstance(part, Varied)
+            bits = np.empty((len(part) + 7) // 8, np.uint8)
+            for start, keys in _slices(part, is_whole):
+                with translating(unit, n_before + start, n_keys):
+                    self._c_apply(command, keys, bits[start // 8 :])
+            answers.append(unpack_bits(bits.data, len(part)))
+            n_before += len(part)
         return answers[0] if len(answers) == 1 else np.concatenate([np.empty(0, bool), *answers])
 
     def _add_groups(
@@ -248,13 +251,10 @@ def _choice(name: str, value: str, choices: tuple[str, ...]) -> int:
     return choices.index(value)
 
 
-def _slices(parts: Sequence[Packed], max_keys: int) -> Iterator[tuple[slice, NativeKeys]]:
-    n_before = 0
-    for part in parts:
-        for start in range(0, len(part), max_keys):
-            end = min(start + max_keys, len(part))
-            yield slice(n_before + start, n_before + end), native_keys(part, start, end)
-        n_before += len(part)
+def _slices(part: Packed, is_whole: bool = False) -> Iterator[tuple[int, NativeKeys]]:
+    step = len(part) if is_whole else _SLICE_FIXED if isinstance(part, Fixed) else _SLICE_TEXTS
+    for start in range(0, len(part), max(step, 1)):
+        yield start, native_keys(part, start, min(start + step, len(part)))
 
 
 def _stamp(path: FilePath) -> tuple[int, ...]:
