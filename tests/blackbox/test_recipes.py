@@ -159,6 +159,27 @@ def test_a_corpus_loses_its_repeats_and_its_benchmarks(tmp_path, follow):
     assert list(map(json.loads, clean)) == [{"text": one}, {"text": two}]
 
 
+def test_host_reads_are_removed(tmp_path, follow, serve_block):
+    chance = random.Random(4)
+    host, guest = (bytes(chance.choices(b"ACGT", k=2000)) for _ in range(2))
+    (tmp_path / "genome.fa.gz").write_bytes(gzip.compress(lines([b">1", host[:70], host[70:]])))
+    files = {
+        "reads_1": [host[:150], guest[:150], guest[150:300]],
+        "reads_2": [guest[300:450], guest[450:600], host[600:750]],
+        "long-reads": [host, guest],
+    }
+    records = {}
+    for name, reads in files.items():
+        records[name] = [lines([b"@%d" % i, r, b"+", b"F" * len(r)]) for i, r in enumerate(reads)]
+        (tmp_path / f"{name}.fq.gz").write_bytes(gzip.compress(b"".join(records[name])))
+    follow("build genome")
+    follow("--mate-output")
+    for mate in "12":
+        assert (tmp_path / f"clean_{mate}.fq").read_bytes() == records[f"reads_{mate}"][1]
+    follow("long-reads", serve_block("--load host"))
+    assert gzip.decompress((tmp_path / "clean.fq.gz").read_bytes()) == records["long-reads"][1]
+
+
 HEADER = b"time,event_id,kind\n"
 
 
