@@ -261,6 +261,7 @@ class Unseen(torch.utils.data.Dataset):
         return 4
 
     def __getitem__(self, i):
+        assert self.f.info().placement == "cpu"
         return self.f.contains(torch.from_numpy(KEYS.reshape(4, -1)[i]))
 
 

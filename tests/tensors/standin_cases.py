@@ -1,5 +1,6 @@
 """Tensors on the stand-in. These need its build of the extension, and so a process of their own."""
 
+import multiprocessing
 import pickle
 import sys
 
@@ -61,3 +62,19 @@ def test_an_engine_keeps_to_its_share_of_the_card_also_in_a_pickle():
     assert f.info().card_bytes + pickle.loads(pickle.dumps(f)).info().card_bytes <= 150_000
     with pytest.raises(filterd.Error, match="no device 1"):
         filterd.create(10, 0.1, engine=filterd.Engine("gpu", device=1))
+
+
+def report_placement(f, pipe):
+    pipe.send((f.info().placement, f))
+
+
+def test_a_spawned_worker_leaves_the_card_alone_and_its_filter_comes_back_to_merge():
+    f, context = filterd.create(1e6, 1e-3), multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    worker = context.Process(target=report_placement, args=(f, theirs))
+    worker.start()
+    theirs.close()
+    placement, returned = ours.recv()
+    worker.join()
+    f.merge(returned)
+    assert (f.info().placement, placement) == ("mirror", "cpu")

@@ -3,6 +3,9 @@
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing import parent_process
+from multiprocessing.context import get_spawning_popen
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -110,11 +113,12 @@ class LocalFilter(_Handle, BaseFilter):  # type: ignore[misc]
         return card.answer(answers) if card else answers
 
     def __reduce__(self) -> tuple[Any, ...]:
+        engine = _Travelling(self._engine)
         if self._file:
-            return _reopen, (*self._file, self._engine)
+            return _reopen, (*self._file, engine)
         with tempfile.TemporaryDirectory() as folder:
             self.save(path := Path(folder, "filter"))
-            return _from_bytes, (path.read_bytes(), self._engine)
+            return _from_bytes, (path.read_bytes(), engine)
 
     def _answer(self, command: Command, keys: Any) -> Any:
         if command == "FD.MADD" and (was_new := self._c_add_one(keys)) is not None:
@@ -243,6 +247,23 @@ def _open_engine(engine: Engine) -> object:
         opened = core.open_engine(_choice("engine", engine.processor, _ENGINES), *numbers)
         _engines.setdefault(engine, opened)
     return _engines[engine]
+
+
+@dataclass
+class _Travelling:
+    """An engine in a pickle. "auto" arrives in a worker as the CPU: else each of a DataLoader's
+    would take a context and a copy of the filter from the card."""
+
+    engine: Engine
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (self.engine, get_spawning_popen() is not None)
+
+
+def _arrive(engine: Engine, starts_worker: bool) -> Engine:
+    if core and engine.processor == "auto" and (starts_worker or parent_process()):
+        _engines.setdefault(engine, _open_engine(engine._replace(processor="cpu")))
+    return engine
 
 
 def _choice(name: str, value: str, choices: tuple[str, ...]) -> int:
