@@ -43,7 +43,7 @@ static __device__ void pack(const lookup_run &run, int64_t first_row, unsigned n
         tile.starts[row] = __ldcs(run.starts + (first_row - 1) + row);
 }
 
-static __global__ void __launch_bounds__(TILE_THREADS)
+static __global__ void __launch_bounds__(TILE_THREADS, BLOCKS_PER_SM)
     bases_kernel(const __grid_constant__ tiled_runs batch)
 {
     __shared__ packed_tile packed;

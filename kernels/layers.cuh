@@ -4,6 +4,14 @@
 #include "kernels/bloom.cuh"
 #include "kernels/cuckoo.cuh"
 #include "kernels/exhaustive.cuh"
+#include "kernels/static.cuh"
+
+/* For blocks of 512. Left alone, nvcc spends registers on one layout that cost all a block. */
+#if __CUDA_ARCH__ >= 800
+#define BLOCKS_PER_SM 3
+#else
+#define BLOCKS_PER_SM 2 /* all that fit */
+#endif
 
 /* The whole warp must call, with the same view. A thread whose key is not `wanted` gets false. */
 EXHAUSTIVE bool layer_has(const table_view &view, uint64_t digest, bool wanted)
@@ -13,6 +21,8 @@ EXHAUSTIVE bool layer_has(const table_view &view, uint64_t digest, bool wanted)
         return ON_CARD(bloom_has(view, digest, wanted));
     case FILTER_CUCKOO:
         return ON_CARD(cuckoo_has(view, digest, wanted));
+    case FILTER_STATIC:
+        return ON_CARD(static_has(view, digest, wanted));
     }
     return ON_CARD(fault());
 }

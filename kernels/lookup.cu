@@ -22,7 +22,7 @@ EXHAUSTIVE uint64_t digest_of(job_input input, uint64_t word)
     return ON_CARD(fault());
 }
 
-static __global__ void __launch_bounds__(TILE_KEYS)
+static __global__ void __launch_bounds__(TILE_KEYS, BLOCKS_PER_SM)
     lookup_kernel(const __grid_constant__ tiled_runs batch)
 {
     /* Two, so that a tile needs only one barrier. */

@@ -49,7 +49,8 @@ FILTERD_API void filterd_set_log(void (*sink)(const char *line));
 
 /* ---- Filters ---- */
 
-enum filterd_kind { FILTERD_BLOOM, FILTERD_CUCKOO };
+/* A static filter is opened from a file that `filterd build` made, and takes no writes. */
+enum filterd_kind { FILTERD_BLOOM, FILTERD_CUCKOO, FILTERD_STATIC };
 enum filterd_key_type {
     FILTERD_KEY_TEXT,
     FILTERD_KEY_HEX,

@@ -121,6 +121,9 @@ enum status cell_check(const struct cell *cell, bool is_remote, bool has_card)
         const char *reason;
     } rules[] = {
         {cell->op == OP_DELETE && cell->kind != KIND_CUCKOO, "only a cuckoo filter deletes"},
+        {cell->kind == KIND_STATIC &&
+             (cell_writes(cell) || cell->writer_keys_per_s > 0 || cell->neighbour || is_remote),
+         "a static filter takes no adds"},
         {cell_has_groups(cell) && !cell_is_packed(cell), "groups need a packed form"},
         {shape_is_record(cell->shape) && (cell->form != FORM_OFFSETS || cell->op == OP_DELETE ||
                                           cell->probe || cell->writer_keys_per_s),

@@ -4,7 +4,7 @@
 #include "cli/options.h"
 #include "engine/engine.h"
 
-enum cell_kind { KIND_BLOOM, KIND_CUCKOO, KIND_LAYERED, KIND_WINDOWED };
+enum cell_kind { KIND_BLOOM, KIND_CUCKOO, KIND_LAYERED, KIND_WINDOWED, KIND_STATIC };
 enum cell_log { CELL_LOG_NONE, CELL_LOG_ALWAYS, CELL_LOG_EVERYSEC, CELL_LOG_NO };
 enum cell_path { PATH_TCP, PATH_LIBRARY, PATH_KERNEL };
 enum cell_op { OP_LOOKUP, OP_GROUPS, OP_ADD, OP_ADD_GROUPS, OP_DELETE };

@@ -37,7 +37,9 @@ static enum status find_capacity(struct filter_spec *spec, uint64_t size_bytes)
 enum status fill_plan(const struct bench_setup *setup, const struct cell *cell,
                       uint64_t n_spare_keys, struct fill_plan *out)
 {
-    struct filter_spec spec = {.kind = cell->kind == KIND_CUCKOO ? FILTER_CUCKOO : FILTER_BLOOM,
+    struct filter_spec spec = {.kind = cell->kind == KIND_CUCKOO   ? FILTER_CUCKOO
+                                       : cell->kind == KIND_STATIC ? FILTER_STATIC
+                                                                   : FILTER_BLOOM,
                                .capacity = cell->capacity,
                                .error_rate = cell->error_rate};
     spec.key_format = synthetic_format(cell->shape);
@@ -76,15 +78,21 @@ static enum key_shape shape_in(const struct fill_plan *plan, enum key_shape shap
     return type == KEY_KMERS ? SHAPE_READS : SHAPE_PROSE;
 }
 
+static void make_slice(enum key_shape shape, struct key_range range, uint64_t *digests)
+{
+#pragma omp simd
+    for (size_t i = 0; i < range.n_keys; i++)
+        digests[i] = range.first + i;
+    synthetic_digests(shape, digests, range.n_keys);
+}
+
 static void make_digests(enum key_shape shape, struct key_range range, uint64_t *digests)
 {
 #pragma omp parallel for if (range.n_keys > SLICE_KEYS)
-    for (size_t at = 0; at < range.n_keys; at += SLICE_KEYS) {
-        size_t n_keys = min_u64(SLICE_KEYS, range.n_keys - at);
-        for (size_t i = at; i < at + n_keys; i++)
-            digests[i] = range.first + i;
-        synthetic_digests(shape, digests + at, n_keys);
-    }
+    for (size_t at = 0; at < range.n_keys; at += SLICE_KEYS)
+        make_slice(shape,
+                   (struct key_range){range.first + at, min_u64(SLICE_KEYS, range.n_keys - at)},
+                   digests + at);
 }
 
 /* A windowed filter gets its keys as if they had come evenly over most of the last window. */
@@ -125,6 +133,43 @@ static enum status add_members(const struct fill_plan *plan, const struct bench_
     return status;
 }
 
+struct members {
+    const struct fill_plan *plan;
+    const struct bench_setup *setup;
+};
+
+static enum status visit_members(void *context, struct digest_range range, digests_fn *take,
+                                 void *taker)
+{
+    (void)range;
+    const struct members *members = context;
+    for (enum key_shape usual = 0; usual <= SHAPE_URL; usual++) {
+        enum key_shape shape = shape_in(members->plan, usual);
+        struct key_range all = synthetic_members(shape, members->plan->n_members);
+#pragma omp parallel for schedule(dynamic, 16)
+        for (uint64_t at = 0; at < all.n_keys; at += SLICE_KEYS) {
+            uint64_t digests[SLICE_KEYS];
+            struct key_range slice = {all.first + at, min_u64(SLICE_KEYS, all.n_keys - at)};
+            if (!*members->setup->interrupted) {
+                make_slice(shape, slice, digests);
+                take(taker, digests, slice.n_keys);
+            }
+        }
+    }
+    return *members->setup->interrupted ? fail_with(STATUS_BUSY, "interrupted") : STATUS_OK;
+}
+
+/* Each round of the build makes all the keys anew, so it gets memory for few rounds. */
+static enum status build_static(const struct fill_plan *plan, const struct bench_setup *setup,
+                                struct filter *filter)
+{
+    uint64_t spare_bytes =
+        min_u64(setup->max_memory_bytes - plan->plain_bytes, 3 * plan->n_members);
+    return bulk_fill(filter, &(struct digest_source){plan->n_members, visit_members,
+                                                     &(struct members){plan, setup}, 1,
+                                                     max_u64(spare_bytes, BULK_SPARE_BYTES)});
+}
+
 enum status fill_in_memory(const struct fill_plan *plan, const struct bench_setup *setup,
                            struct filter_memory memory, struct filter **out)
 {
@@ -137,7 +182,9 @@ enum status fill_in_memory(const struct fill_plan *plan, const struct bench_setu
         return status;
     status = filter_new(&plan->spec, memory, &filter);
     if (status == STATUS_OK)
-        status = add_members(plan, setup, filter, digests, round_keys);
+        status = plan->spec.kind == FILTER_STATIC
+                     ? build_static(plan, setup, filter)
+                     : add_members(plan, setup, filter, digests, round_keys);
     host_table_allocator.free(NULL, digests, round_keys * sizeof(uint64_t));
     if (status == STATUS_OK)
         *out = filter;

@@ -27,6 +27,7 @@ static const char *const sieve[] = {
     "kind=bloom error=1e-3 present=0.9 engine=auto,cpu gpu-memory=51%",
     SIEVE_LINES("kind=bloom error=1e-6", "35%"),
     SIEVE_LINES("kind=cuckoo error=1e-8", "26%"),
+    SIEVE_LINES("kind=static error=1e-6", "40%"),
     NULL,
 };
 
@@ -87,6 +88,8 @@ static const char *const all[] = {
     "kind=cuckoo size=1GiB op=lookup,add,delete",
     "kind=cuckoo size=1GiB form=multi batch=1000",
     "kind=cuckoo size=1GiB path=kernel present=0,1",
+    "kind=static size=1GiB engine=auto,cpu",
+    "kind=static size=1GiB path=kernel present=0,1",
     "kind=bloom,layered,windowed size=256MiB",
     "size=1MiB,1GiB engine=auto,cpu,gpu",
     "size=1GiB error=1e-6",

@@ -9,7 +9,7 @@
 #include "filter/keys/records.h"
 
 enum {
-    CHUNK_BYTES = 8 * SPOOL_BATCH_DIGESTS,
+    CHUNK_BYTES = 8 * BULK_BATCH_KEYS,
     MAX_SAMPLE_KEYS = 1500000, /* a spool keeps these in memory */
     MARGIN_SIGMAS = 6,         /* the count is too low in one build in 10^9 */
 };
@@ -36,11 +36,11 @@ enum status base_spool_add(struct base_spool *spool, const struct keys *records)
                : status;
 }
 
-static enum status visit_chunk(const struct base_spool *spool, uint64_t offset,
-                               spool_visit_fn *visit, void *context)
+static enum status visit_chunk(const struct base_spool *spool, uint64_t offset, digests_fn *visit,
+                               void *context)
 {
     char text[CHUNK_BYTES + KEY_MAX_SPAN];
-    uint64_t digests[SPOOL_BATCH_DIGESTS];
+    uint64_t digests[BULK_BATCH_KEYS];
     size_t size = min_u64(spool->file.size_bytes - offset, CHUNK_BYTES + spool->format.span - 1);
     enum status status = disk_read(&spool->file, offset, text, size);
     struct record_cut cut;
@@ -50,7 +50,7 @@ static enum status visit_chunk(const struct base_spool *spool, uint64_t offset,
     return status;
 }
 
-enum status base_spool_visit(const struct base_spool *spool, spool_visit_fn *visit, void *context)
+enum status base_spool_visit(const struct base_spool *spool, digests_fn *visit, void *context)
 {
     struct failure failure = {0};
 #pragma omp parallel for schedule(dynamic) if (spool->file.size_bytes > MiB)
@@ -72,7 +72,7 @@ struct sample {
 static void offer(void *context, const uint64_t *digests, size_t n_digests)
 {
     struct sample *sample = context;
-    uint64_t kept[SPOOL_BATCH_DIGESTS], mask = sample->mask;
+    uint64_t kept[BULK_BATCH_KEYS], mask = sample->mask;
     size_t n_kept = 0;
     for (size_t i = 0; i < n_digests; i++) {
         kept[n_kept] = digests[i];
@@ -89,7 +89,7 @@ static void offer(void *context, const uint64_t *digests, size_t n_digests)
 static enum status count_by_sample(struct base_spool *spool, uint64_t step, uint64_t *n_sampled)
 {
     struct sample sample = {.mask = step - 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
-    enum status status = spool_new(spool->beside_path, &sample.spool);
+    enum status status = spool_new(spool->beside_path, 2, &sample.spool);
     if (status == STATUS_OK)
         status = base_spool_visit(spool, offer, &sample);
     if (status == STATUS_OK && (status = failure_report(&sample.failure)) == STATUS_OK)

@@ -29,4 +29,4 @@ enum status base_spool_add(struct base_spool *spool, const struct keys *records)
  * than 0, it counts exactly, which takes 8 bytes a key of temporary space. */
 enum status base_spool_count(struct base_spool *spool, uint64_t capacity);
 
-enum status base_spool_visit(const struct base_spool *spool, spool_visit_fn *visit, void *context);
+enum status base_spool_visit(const struct base_spool *spool, digests_fn *visit, void *context);

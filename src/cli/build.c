@@ -80,7 +80,10 @@ static enum status choose_capacity(uint64_t n_distinct, uint64_t *capacity)
 }
 
 struct filling {
-    struct bulk *bulk;
+    const struct spool *spool; /* or, if NULL: */
+    const struct base_spool *bases;
+    digests_fn *take;
+    void *taker;
     struct progress progress;
     uint64_t n_keys;
     _Atomic uint64_t n_added;
@@ -89,35 +92,41 @@ struct filling {
 static void fill_batch(void *context, const uint64_t *digests, size_t n_keys)
 {
     struct filling *filling = context;
-    bulk_put(filling->bulk, digests, n_keys);
-    uint64_t n_added = atomic_fetch_add(&filling->n_added, n_keys) + n_keys;
+    filling->take(filling->taker, digests, n_keys);
+    uint64_t n_added = min_u64(filling->n_added += n_keys, filling->n_keys);
     if (omp_get_thread_num() == 0)
         progress_show(&filling->progress, n_added * sizeof *digests,
                       filling->n_keys * sizeof *digests, n_added);
 }
 
-static enum status fill(struct filter *filter, const struct spool *spool, uint64_t n_distinct)
+static enum status fill_range(void *context, struct digest_range range, digests_fn *take,
+                              void *taker)
 {
-    struct filling filling = {.progress = progress_start("filling"), .n_keys = n_distinct};
-    enum status status = bulk_begin(filter, n_distinct, &filling.bulk);
-    if (status != STATUS_OK)
-        return status;
-    status = spool_visit(spool, fill_batch, &filling);
-    progress_end(&filling.progress);
-    enum status end_status = bulk_end(filling.bulk);
-    return end_status != STATUS_OK ? end_status : status;
+    struct filling *filling = context;
+    filling->take = take;
+    filling->taker = taker;
+    filling->n_added = multiply_high(range.first, filling->n_keys);
+    return filling->spool ? spool_visit(filling->spool, range, fill_batch, filling)
+                          : base_spool_visit(filling->bases, fill_batch, filling);
 }
 
-static enum status fill_with_kmers(struct filter *filter, const struct base_spool *spool)
+static enum status fill(struct filter *filter, const struct spool *spool,
+                        const struct base_spool *bases, uint64_t n_distinct)
 {
-    struct filling filling = {.progress = progress_start("filling"), .n_keys = spool->n_keys};
-    enum status status = bulk_begin(filter, spool->n_distinct, &filling.bulk);
-    if (status != STATUS_OK)
-        return status;
-    status = base_spool_visit(spool, fill_batch, &filling);
+    struct filling filling = {spool, bases, .progress = progress_start("filling"),
+                              .n_keys = spool ? n_distinct : bases->n_keys};
+    enum status status = bulk_fill(filter, &(struct digest_source){n_distinct, fill_range, &filling,
+                                                                   SPOOL_PARTS, BULK_SPARE_BYTES});
     progress_end(&filling.progress);
-    enum status end_status = bulk_end(filling.bulk);
-    return end_status != STATUS_OK ? end_status : status;
+    return status;
+}
+
+/* A spool that keeps to the table's size adds nothing to the build's peak. */
+static double bytes_per_key(struct filter_spec spec)
+{
+    struct layer layer;
+    spec.capacity = MiB;
+    return filter_plan(&spec, &layer) == STATUS_OK ? (double)layer.size_bytes / (double)MiB : 8;
 }
 
 struct outcome {
@@ -134,7 +143,8 @@ static enum status build_filter(const struct build_settings *settings,
     struct filter_spec spec = settings->spec;
     struct spool *spool = NULL;
     struct base_spool bases = {settings->output, input->format, .file.fd = -1};
-    enum status status = input->wants_bases ? STATUS_OK : spool_new(settings->output, &spool);
+    enum status status =
+        input->wants_bases ? STATUS_OK : spool_new(settings->output, bytes_per_key(spec), &spool);
     if (status == STATUS_OK)
         status = spool_keys(settings, input, spool ? (void *)spool : &bases, &out->totals);
     if (status == STATUS_OK && spool) {
@@ -155,8 +165,7 @@ static enum status build_filter(const struct build_settings *settings,
     if (status == STATUS_OK)
         status = filter_new(&spec, filter_files_memory(), &out->filter);
     if (status == STATUS_OK)
-        status = spool ? fill(out->filter, spool, out->n_distinct)
-                       : fill_with_kmers(out->filter, &bases);
+        status = fill(out->filter, spool, &bases, out->n_distinct);
     base_spool_free(&bases);
     spool_free(spool);
     return status;
@@ -216,7 +225,7 @@ const struct subcommand build_subcommand = {
         "sized for the distinct keys. Inputs may be compressed, or archives. A large build needs "
         "8 bytes a key of temporary space beside the output.\n"
         "  filterd build words.txt -o words.flt\n"
-        "  filterd build pwned.txt.gz --format hibp -o pwned.flt\n"
+        "  filterd build pwned.txt.gz --format hibp --kind static -o pwned.flt\n"
         "  filterd build hashes.csv --keys hex --column SHA-1 --error 1e-6 -o hashes.flt\n"
         "  filterd build genome.fa.gz --keys kmers:31 -o host.flt\n"
         "  filterd build test-set.jsonl --keys words:13 --field question -o test-set.flt",

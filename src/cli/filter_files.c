@@ -19,7 +19,9 @@ static const char *kind_at(unsigned index)
 
 const struct option_spec shape_options[] = {
     {"kind", 0, OPTION_CHOICE(struct filter_spec, kind, NULL), .choice_at = kind_at,
-     .default_value = "bloom", .help = "A cuckoo filter allows deletes. Bloom filters can merge."},
+     .default_value = "bloom",
+     .help = "Bloom filters can merge. A cuckoo filter allows deletes. A static one is the "
+             "smallest, and takes no adds."},
     {"error", 'e', OPTION_REAL(struct filter_spec, error_rate), .value_name = "P",
      .default_value = "0.001", .help = "The highest share of absent keys reported present."},
     {0},

@@ -16,7 +16,9 @@ static enum status run_plan(struct invocation *call)
     struct filter_spec spec = settings->spec;
     spec.expansion = settings->grows ? FILTER_DEFAULT_EXPANSION : 0;
     struct layer layer;
-    enum status status = filter_plan(&spec, &layer);
+    enum status status = settings->grows ? filter_check_adds(spec.kind) : STATUS_OK;
+    if (status == STATUS_OK)
+        status = filter_plan(&spec, &layer);
     if (status != STATUS_OK)
         return status;
     struct gpu_plan plan =
@@ -51,7 +53,8 @@ static const struct option_spec plan_options[] = {
 const struct subcommand plan_subcommand = {
     .name = "plan",
     .summary = "work out the memory that a filter would need",
-    .usage = "--capacity N [--error P] [--kind bloom|cuckoo] [--gpu-memory SIZE] [OPTION...]",
+    .usage =
+        "--capacity N [--error P] [--kind bloom|cuckoo|static] [--gpu-memory SIZE] [OPTION...]",
     .description =
         "Prints the bytes on the host and on the card, the placement, and the share of absent "
         "keys that a sieve would pass on to the host. It allocates nothing and needs no GPU.\n"

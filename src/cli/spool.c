@@ -13,9 +13,10 @@
 #include "cli/filter_files.h"
 
 enum {
-    N_PARTS = 256,
-    CHUNK_DIGESTS = SPOOL_BATCH_DIGESTS / 2,
-    MAX_THREADS = 16,    /* at 20 bytes a digest, their sets take 1.25 bytes for each of all keys */
+    CHUNK_DIGESTS = BULK_BATCH_KEYS / 2,
+    MAX_THREADS = 16,
+    SET_BYTES_PER_DIGEST = 20, /* so the threads' sets want 1.25 bytes for each of all keys */
+    MIN_SET_DIGESTS = 1 << 18,
     STAGGER_DIGESTS = 8, /* keeps the parts' ends out of one another's cache sets */
 };
 
@@ -32,19 +33,21 @@ struct part {
 
 struct spool {
     const char *beside_path;
+    double bytes_per_digest;
     struct disk_file file;
-    struct part parts[N_PARTS];
-    uint64_t last_chunks[N_PARTS][CHUNK_DIGESTS + STAGGER_DIGESTS];
+    struct part parts[SPOOL_PARTS];
+    uint64_t last_chunks[SPOOL_PARTS][CHUNK_DIGESTS + STAGGER_DIGESTS];
 };
 
-enum status spool_new(const char *beside_path, struct spool **out)
+enum status spool_new(const char *beside_path, double bytes_per_digest, struct spool **out)
 {
     struct spool *spool = calloc(1, sizeof *spool);
     if (!spool)
         return fail_no_memory();
     spool->beside_path = beside_path;
+    spool->bytes_per_digest = bytes_per_digest;
     spool->file.fd = -1;
-    for (size_t i = 0; i < N_PARTS; i++)
+    for (size_t i = 0; i < SPOOL_PARTS; i++)
         spool->parts[i].last = spool->last_chunks[i];
     *out = spool;
     return STATUS_OK;
@@ -54,7 +57,7 @@ void spool_free(struct spool *spool)
 {
     if (!spool)
         return;
-    for (size_t i = 0; i < N_PARTS; i++)
+    for (size_t i = 0; i < SPOOL_PARTS; i++)
         buffer_free(&spool->parts[i].chunks);
     disk_close(&spool->file);
     free(spool);
@@ -75,10 +78,15 @@ static enum status spill(struct spool *spool, struct part *part)
     return filter_files_append(&spool->file, part->last, chunk.n_digests * sizeof *part->last);
 }
 
+static size_t part_of(uint64_t digest)
+{
+    return multiply_high(digest, SPOOL_PARTS);
+}
+
 enum status spool_add(struct spool *spool, const uint64_t *digests, size_t n_digests)
 {
     for (size_t i = 0; i < n_digests; i++) {
-        struct part *part = &spool->parts[digests[i] >> 56];
+        struct part *part = &spool->parts[part_of(digests[i])];
         /* Most repeats come close together, and these cost no disk. */
         if (part->n_last > 0 && part->last[part->n_last - 1] == digests[i])
             continue;
@@ -105,24 +113,72 @@ static enum status read_chunk(const struct spool *spool, const struct chunk *chu
     return disk_read(&spool->file, chunk->offset, to, chunk->n_digests * sizeof *to);
 }
 
-/* Each chunk shrinks where it lies. */
-static enum status drop_repeats_in(const struct spool *spool, struct part *part,
-                                   struct digest_set *set)
+/* A set that would grow too large takes the digests in several passes, by their mix64(). */
+struct pass {
+    struct digest_set set;
+    uint64_t first, extent; /* takes from `first` to `first + extent` */
+};
+
+static enum status drop_from(struct pass *pass, uint64_t *digests, size_t *n_digests)
+{
+    size_t n_others = 0;
+    for (size_t i = 0; pass->extent < UINT64_MAX && i < *n_digests; i++) {
+        uint64_t digest = digests[i];
+        digests[i] = digests[n_others];
+        digests[n_others] = digest;
+        n_others += mix64(digest) - pass->first > pass->extent;
+    }
+    size_t n_own = *n_digests - n_others;
+    enum status status = digest_set_keep_new(&pass->set, digests + n_others, &n_own);
+    *n_digests = n_others + n_own;
+    return status;
+}
+
+/* Each chunk shrinks where it lies. Stops once the set has more than `max_digests`. */
+static enum status run_pass(const struct spool *spool, struct part *part, struct pass *pass,
+                            uint64_t max_digests)
 {
     uint64_t digests[CHUNK_DIGESTS];
-    digest_set_clear(set);
-    for (size_t i = 0; i < count_chunks(part); i++) {
+    digest_set_clear(&pass->set);
+    for (size_t i = 0; i < count_chunks(part) && pass->set.n_digests <= max_digests; i++) {
         struct chunk *chunk = chunk_at(part, i);
+        size_t n_before = chunk->n_digests;
         enum status status = read_chunk(spool, chunk, digests);
         if (status == STATUS_OK)
-            status = digest_set_keep_new(set, digests, &chunk->n_digests);
-        if (status == STATUS_OK && chunk->n_digests < CHUNK_DIGESTS)
+            status = drop_from(pass, digests, &chunk->n_digests);
+        if (status == STATUS_OK && chunk->n_digests < n_before)
             status = disk_write(&spool->file, chunk->offset, digests,
                                 chunk->n_digests * sizeof *digests);
         if (status != STATUS_OK)
             return status;
     }
-    return digest_set_keep_new(set, part->last, &part->n_last);
+    return drop_from(pass, part->last, &part->n_last);
+}
+
+static enum status drop_repeats_in(const struct spool *spool, struct part *part, struct pass *pass,
+                                   _Atomic uint64_t *n_kept)
+{
+    uint64_t n_chunks = max_u64(count_chunks(part), spool->file.size_bytes / sizeof *part->last /
+                                                        CHUNK_DIGESTS / MAX_THREADS);
+    uint64_t max_digests =
+        max_u64((uint64_t)(spool->bytes_per_digest * (double)(n_chunks * CHUNK_DIGESTS) /
+                           SET_BYTES_PER_DIGEST),
+                MIN_SET_DIGESTS);
+    pass->first = 0;
+    pass->extent = UINT64_MAX;
+    for (;;) {
+        enum status status = run_pass(spool, part, pass, max_digests);
+        if (status != STATUS_OK)
+            return status;
+        if (pass->set.n_digests > max_digests) {
+            pass->extent /= 2;
+            continue;
+        }
+        *n_kept += pass->set.n_digests;
+        if ((pass->first += pass->extent + 1) == 0)
+            return STATUS_OK;
+        pass->extent = (pass->first & -pass->first) - 1; /* the other half of some earlier pass */
+    }
 }
 
 /* A team costs more than it saves on what fitted in memory. */
@@ -137,28 +193,27 @@ enum status spool_drop_repeats(struct spool *spool, uint64_t *n_distinct)
     struct failure failure = {0};
 #pragma omp parallel num_threads(team_size(spool, MAX_THREADS))
     {
-        struct digest_set set = {0};
+        struct pass pass = {0};
 #pragma omp for schedule(dynamic) nowait
-        for (size_t i = 0; i < N_PARTS; i++)
-            if (failure.status == STATUS_OK) {
-                failure_note(&failure, drop_repeats_in(spool, &spool->parts[i], &set));
-                n_kept += set.n_digests;
-            }
-        digest_set_free(&set);
+        for (size_t i = 0; i < SPOOL_PARTS; i++)
+            if (failure.status == STATUS_OK)
+                failure_note(&failure, drop_repeats_in(spool, &spool->parts[i], &pass, &n_kept));
+        digest_set_free(&pass.set);
     }
     *n_distinct = n_kept;
     return failure_report(&failure);
 }
 
-static enum status visit_part(const struct spool *spool, const struct part *part,
-                              spool_visit_fn *visit, void *context)
+/* Takes every `n_slices`th chunk. */
+static enum status visit_slice(const struct spool *spool, const struct part *part, size_t slice,
+                               size_t n_slices, digests_fn *visit, void *context)
 {
-    uint64_t digests[SPOOL_BATCH_DIGESTS];
-    size_t n_digests = part->n_last;
+    uint64_t digests[BULK_BATCH_KEYS];
+    size_t n_digests = slice == 0 ? part->n_last : 0;
     memcpy(digests, part->last, n_digests * sizeof *digests);
-    for (size_t i = 0; i < count_chunks(part); i++) {
+    for (size_t i = slice; i < count_chunks(part); i += n_slices) {
         const struct chunk *chunk = chunk_at(part, i);
-        if (n_digests + chunk->n_digests > SPOOL_BATCH_DIGESTS) {
+        if (n_digests + chunk->n_digests > BULK_BATCH_KEYS) {
             visit(context, digests, n_digests);
             n_digests = 0;
         }
@@ -171,12 +226,16 @@ static enum status visit_part(const struct spool *spool, const struct part *part
     return STATUS_OK;
 }
 
-enum status spool_visit(const struct spool *spool, spool_visit_fn *visit, void *context)
+enum status spool_visit(const struct spool *spool, struct digest_range range, digests_fn *visit,
+                        void *context)
 {
+    size_t first = part_of(range.first), n_parts = part_of(range.last) - first + 1;
+    size_t n_slices = SPOOL_PARTS / n_parts;
     struct failure failure = {0};
-#pragma omp parallel for schedule(dynamic) num_threads(team_size(spool, N_PARTS))
-    for (size_t i = 0; i < N_PARTS; i++)
+#pragma omp parallel for schedule(dynamic) num_threads(team_size(spool, SPOOL_PARTS))
+    for (size_t i = 0; i < n_parts * n_slices; i++)
         if (failure.status == STATUS_OK)
-            failure_note(&failure, visit_part(spool, &spool->parts[i], visit, context));
+            failure_note(&failure, visit_slice(spool, &spool->parts[first + i / n_slices],
+                                               i % n_slices, n_slices, visit, context));
     return failure_report(&failure);
 }

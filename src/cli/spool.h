@@ -4,13 +4,15 @@
  * outlives no failure or signal. One thread makes the calls, in the order below. */
 #pragma once
 
-#include "base/bytes.h"
-#include "base/status.h"
+#include "filter/bulk.h"
+
+enum { SPOOL_PARTS = 256 };
 
 struct spool;
 
-/* The file will be in the folder of `beside_path`, which is borrowed. */
-enum status spool_new(const char *beside_path, struct spool **out);
+/* The file will be in the folder of `beside_path`, which is borrowed. Dropping repeats is slower
+ * if `bytes_per_digest`, the memory that it may use, is under 1.3. */
+enum status spool_new(const char *beside_path, double bytes_per_digest, struct spool **out);
 void spool_free(struct spool *spool); /* NULL is fine */
 
 enum status spool_add(struct spool *spool, const uint64_t *digests, size_t n_digests);
@@ -18,9 +20,6 @@ enum status spool_add(struct spool *spool, const uint64_t *digests, size_t n_dig
 /* Runs on all cores. */
 enum status spool_drop_repeats(struct spool *spool, uint64_t *n_distinct);
 
-enum { SPOOL_BATCH_DIGESTS = 16384 };
-
-typedef void spool_visit_fn(void *context, const uint64_t *digests, size_t n_digests);
-
-/* Gives out every digest, at most a batch at a time, on all cores at once. */
-enum status spool_visit(const struct spool *spool, spool_visit_fn *visit, void *context);
+/* As the visit of a digest_source with SPOOL_PARTS ranges. It runs on all cores. */
+enum status spool_visit(const struct spool *spool, struct digest_range range, digests_fn *visit,
+                        void *context);

@@ -8,6 +8,12 @@
 #include "filter/layout.h"
 #include "filter/parallel.h"
 
+static enum status fail_capacity(uint64_t n_keys, const struct layer *layer)
+{
+    return fail_with(STATUS_FULL, "%" PRIu64 " keys do not fit a capacity of %" PRIu64, n_keys,
+                     layer->capacity);
+}
+
 enum status bulk_begin(struct filter *filter, uint64_t n_keys, struct bulk **out)
 {
     const struct layer_state *first = filter->layers[0];
@@ -18,8 +24,7 @@ enum status bulk_begin(struct filter *filter, uint64_t n_keys, struct bulk **out
         return fail_with(STATUS_WRONG_KIND,
                          "a windowed, grown or imported filter cannot be filled in bulk");
     if (n_keys > growth_room(filter))
-        return fail_with(STATUS_FULL, "%" PRIu64 " keys do not fit a capacity of %" PRIu64,
-                         first->layer.n_keys + first->n_repeats + n_keys, first->layer.capacity);
+        return fail_capacity(first->layer.n_keys + first->n_repeats + n_keys, &first->layer);
     struct bulk *bulk = aligned_alloc(_Alignof(struct bulk), sizeof *bulk);
     if (!bulk)
         return fail_no_memory();
@@ -46,14 +51,54 @@ enum status bulk_end(struct bulk *bulk)
     return status;
 }
 
-enum status bulk_add(struct filter *filter, const uint64_t *digests, size_t n_keys)
+static void put_digests(void *bulk, const uint64_t *digests, size_t n_keys)
 {
+    bulk_put(bulk, digests, n_keys);
+}
+
+static enum status build(struct filter *filter, const struct digest_source *source)
+{
+    struct layer *layer = &filter->layers[0]->layer;
+    if (layer->n_keys > 0)
+        return filter_check_adds(layer->shape.kind);
+    if (source->n_keys > layer->capacity)
+        return fail_capacity(source->n_keys, layer);
+    layer->n_keys = source->n_keys;
+    return layout_of(layer->shape.kind)->build(layer, source);
+}
+
+enum status bulk_fill(struct filter *filter, const struct digest_source *source)
+{
+    if (layout_of(filter_spec(filter)->kind)->build)
+        return build(filter, source);
     struct bulk *bulk;
-    enum status status = bulk_begin(filter, n_keys, &bulk);
+    enum status status = bulk_begin(filter, source->n_keys, &bulk);
     if (status != STATUS_OK)
         return status;
-#pragma omp parallel for schedule(dynamic) if (n_keys > BULK_BATCH_KEYS)
-    for (size_t at = 0; at < n_keys; at += BULK_BATCH_KEYS)
-        bulk_put(bulk, digests + at, min_u64(n_keys - at, BULK_BATCH_KEYS));
-    return bulk_end(bulk);
+    status = source->visit(source->context, ALL_DIGESTS, put_digests, bulk);
+    enum status end_status = bulk_end(bulk);
+    return end_status != STATUS_OK ? end_status : status;
+}
+
+struct array {
+    const uint64_t *digests;
+    size_t n_keys;
+};
+
+static enum status visit_array(void *context, struct digest_range range, digests_fn *take,
+                               void *taker)
+{
+    (void)range;
+    const struct array *array = context;
+#pragma omp parallel for schedule(dynamic) if (array->n_keys > BULK_BATCH_KEYS)
+    for (size_t at = 0; at < array->n_keys; at += BULK_BATCH_KEYS)
+        take(taker, array->digests + at, min_u64(array->n_keys - at, BULK_BATCH_KEYS));
+    return STATUS_OK;
+}
+
+enum status bulk_add(struct filter *filter, const uint64_t *digests, size_t n_keys)
+{
+    struct array array = {digests, n_keys};
+    return bulk_fill(filter,
+                     &(struct digest_source){n_keys, visit_array, &array, 1, BULK_SPARE_BYTES});
 }

@@ -4,6 +4,7 @@
 #include "filter/filter.h"
 
 enum { BULK_BATCH_KEYS = 16384 }; /* what bulk_put() needs for full speed */
+#define BULK_SPARE_BYTES GiB      /* a usual limit for a source */
 
 struct bulk;
 
@@ -19,5 +20,30 @@ void bulk_put(struct bulk *bulk, const uint64_t *digests, size_t n_keys);
 /* Frees `bulk`. After a failure the filter is fit only to be freed. */
 enum status bulk_end(struct bulk *bulk);
 
-/* The three calls above, on all cores. Give it a million keys or more at a time for full speed. */
+/* ---- For every layout, with those that are built from all their keys at once ---- */
+
+struct digest_range {
+    uint64_t first, last;
+};
+
+#define ALL_DIGESTS ((struct digest_range){0, UINT64_MAX})
+
+typedef void digests_fn(void *context, const uint64_t *digests, size_t n_keys);
+
+/* Digests that can be read more than once. Only a Bloom filter takes repeats, which n_keys omits.
+ */
+struct digest_source {
+    uint64_t n_keys;
+    /* Gives out each digest of the range once, and perhaps others, from one team of OpenMP's. */
+    enum status (*visit)(void *context, struct digest_range range, digests_fn *take, void *taker);
+    void *context;
+    uint64_t n_ranges; /* it holds them in this many equal ranges, and can skip whole ones */
+    uint64_t
+        spare_bytes; /* what a build may use to hold digests: with more, it visits less often */
+};
+
+/* As the three calls above, on all cores. A static filter can be filled only once. */
+enum status bulk_fill(struct filter *filter, const struct digest_source *source);
+
+/* The same from an array. Give it a million keys or more at a time for full speed. */
 enum status bulk_add(struct filter *filter, const uint64_t *digests, size_t n_keys);

@@ -115,7 +115,10 @@ uint64_t filter_unwritten_bytes(const struct filter *filter, size_t n_keys)
 
 static enum status fail_adds(const struct layout *layout)
 {
-    return fail_with(STATUS_WRONG_KIND, "a %s filter takes no more keys", layout->title);
+    return fail_with(
+        STATUS_WRONG_KIND,
+        "a %s filter takes no adds: `filterd build` makes it from all its keys at once",
+        layout->title);
 }
 
 static enum status fail_deletes(void)

@@ -5,18 +5,28 @@
 
 #include "base/mix.h"
 
-enum filter_kind { FILTER_BLOOM, FILTER_CUCKOO }; /* stored, so a new one goes last */
+enum filter_kind { FILTER_BLOOM, FILTER_CUCKOO, FILTER_STATIC }; /* stored: append only */
 
 enum { LINE_BYTES = 64 }; /* tables are aligned to lines, and a whole number of them long */
 
 struct layer_shape {
-    uint64_t n_cells;    /* Bloom: blocks in each stage. Cuckoo: buckets */
+    uint64_t n_cells;    /* Bloom: blocks in each stage. Cuckoo: buckets. Static: 128 slots */
     uint64_t reciprocal; /* cuckoo: (2^64 - 1) / n_cells, which spares a division */
     uint8_t kind;        /* enum filter_kind */
-    uint8_t n_stages;    /* Bloom */
-    uint8_t tag_bits;    /* cuckoo: 8, 16 or 32 */
-    uint8_t pair_bits;   /* cuckoo: how many low bits of a tag choose its other bucket */
-    uint32_t salt;       /* see shape_salt(); 0 in a filter that was stored before there were any */
+    /* Three stored bytes, which each layout names for itself. */
+    union {
+        uint8_t n_stages;  /* Bloom */
+        uint8_t n_columns; /* static */
+    };
+    union {
+        uint8_t tag_bits;   /* cuckoo: 8, 16 or 32 */
+        uint8_t wide_steps; /* static: how many shards in 256 have one more column */
+    };
+    union {
+        uint8_t pair_bits; /* cuckoo: how many low bits of a tag choose its other bucket */
+        uint8_t shuffle;   /* static: 0, unless digests had to be mixed to fill shards evenly */
+    };
+    uint32_t salt; /* see shape_salt(); 0 in a filter that was stored before there were any */
 };
 
 /* Unsalted, a key has the same neighbours and the same bits in tables of any size, so an absent key

@@ -7,10 +7,15 @@
 #include "filter/effects.h"
 #include "filter/sieve.h"
 
-enum { LAYOUT_MAX_KEY_LINES = 16 };
+enum { LAYOUT_MAX_KEY_LINES = 33 };
+
+struct line_span {
+    uint64_t first, last;
+};
 
 struct change;
 struct chunk_bits;
+struct digest_source;
 struct effect_row;
 struct group_run;
 struct merge;
@@ -50,8 +55,9 @@ struct layout {
     void (*query)(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
                   size_t n_keys, struct chunk_bits *passed);
     uint64_t (*count)(const struct filter *filter, uint64_t digest); /* if it counts copies */
-    /* Lists every line that a lookup or a count of the key may read. */
-    size_t (*probed_lines)(const struct layer_shape *shape, uint64_t digest, uint64_t *lines);
+    /* Lists every line that may decide a lookup or a count of the key. */
+    size_t (*probed_lines)(const struct layer_shape *shape, uint64_t digest,
+                           struct line_span *spans);
     /* Lists lines that suffice to find a key, and what each might hold for it to be found. */
     size_t (*key_lines)(const struct table_view *view, uint64_t digest, uint64_t *lines,
                         char (*planted)[LINE_BYTES]);
@@ -59,6 +65,10 @@ struct layout {
     void (*plan_sieve)(struct sieve *sieve, uint64_t fold);
     /* Makes a line of each `fold` of `lines`, and one of any that are left. `fold` is 2 or more. */
     void (*fold_lines)(const char *lines, uint64_t n_lines, uint64_t fold, char *out);
+    /* In place of those two, for a table that never changes: a sieve that can have any size. */
+    void (*trim_sieve)(struct sieve *sieve, uint64_t max_bytes);
+    void (*trim_lines)(const struct layer *layer, const struct sieve *sieve, uint64_t first_line,
+                       uint64_t n_lines, char *out);
 
     /* ---- Writing. As in filter.h, with the answers and *n_applied zeroed. ---- */
 
@@ -76,6 +86,8 @@ struct layout {
                                const struct layer *from);
     const struct effect_row *effects;       /* those that its writes make, by type */
     const struct parallel_writes *parallel; /* bulk fills, and adds from several threads */
+    /* In place of all those: makes the table from all its keys at once. See bulk_fill(). */
+    enum status (*build)(struct layer *layer, const struct digest_source *source);
 };
 
 /* NULL for a number that is no kind. Kinds count from 0, so a loop can list them. */

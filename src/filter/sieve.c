@@ -19,6 +19,20 @@ struct sieve sieve_of(const struct layer *layer, uint64_t fold)
     return sieve;
 }
 
+bool sieve_can_trim(const struct layer *layer)
+{
+    return layout_of(layer->shape.kind)->trim_sieve;
+}
+
+struct sieve sieve_within(const struct layer *layer, uint64_t max_bytes)
+{
+    struct sieve sieve = {
+        .fold = 1, .view = {.shape = layer->shape, .fold = 1}, .is_trimmed = true};
+    layout_of(layer->shape.kind)->trim_sieve(&sieve, max_bytes);
+    sieve.n_lines = sieve.size_bytes / LINE_BYTES;
+    return sieve;
+}
+
 struct table_view sieve_view(const struct layer *layer, const struct sieve *sieve,
                              const void *table)
 {
@@ -36,6 +50,10 @@ void sieve_fold(const struct layer *layer, const struct sieve *sieve, uint64_t f
                 uint64_t n_lines, void *out)
 {
     assert(first_line <= sieve->n_lines && n_lines <= sieve->n_lines - first_line);
+    if (sieve->is_trimmed) {
+        layout_of(layer->shape.kind)->trim_lines(layer, sieve, first_line, n_lines, out);
+        return;
+    }
     uint64_t first = min_u64(first_line * sieve->fold, sieve->n_source_lines);
     uint64_t n_sources = min_u64(n_lines * sieve->fold, sieve->n_source_lines - first);
     const char *from = (const char *)layer->table + first * LINE_BYTES;

@@ -18,6 +18,7 @@ _Static_assert((int)FILTERD_USE_CPU == (int)ENGINE_CPU && (int)FILTERD_USE_GPU =
                    (int)FILTERD_MANAGED == (int)GPU_MEMORY_MANAGED &&
                    (int)FILTERD_PINNED == (int)GPU_MEMORY_PINNED &&
                    (int)FILTERD_CUCKOO == (int)FILTER_CUCKOO &&
+                   (int)FILTERD_STATIC == (int)FILTER_STATIC &&
                    (int)FILTERD_KEY_HEX == (int)KEY_HEX && (int)FILTERD_KEY_INT == (int)KEY_INT,
                "the public constants are cast to ours");
 
@@ -124,8 +125,10 @@ enum filterd_status filterd_filter_create_with_flags(struct filterd_engine *engi
     struct key_format format;
     if (take_format(spec->key_type, &format) != STATUS_OK)
         return FILTERD_INVALID;
-    if ((unsigned)spec->kind > FILTERD_CUCKOO)
+    if ((unsigned)spec->kind > FILTERD_STATIC)
         return public_status(fail_with(STATUS_INVALID, "unknown kind of filter"));
+    if (filter_check_adds((enum filter_kind)spec->kind) != STATUS_OK)
+        return FILTERD_WRONG_KIND;
     if (flags & ~(unsigned)FILTERD_NORENEW)
         return public_status(fail_with(STATUS_INVALID, "unknown flags %#x", flags));
     struct filter_spec own = {.kind = (enum filter_kind)spec->kind,

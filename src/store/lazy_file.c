@@ -9,6 +9,7 @@
 enum {
     MIN_PIECES = 16,     /* fewer load in some milliseconds */
     PIECES_FOR_KEY = 16, /* one thread reads a key's pieces, and up to 16 read a whole file */
+    PIECE_LINES = PIECE_TABLE_BYTES / LINE_BYTES,
 };
 
 struct lazy_file {
@@ -115,11 +116,12 @@ static enum status read_key(struct lazy_file *file, struct rwlock *lock, uint64_
     enum status status = STATUS_OK;
     for (size_t i = 0, first_piece = 0; i < file->reader.plan.n_layers; i++) {
         const struct layer *layer = filter_layer(file->reader.outline, i);
-        uint64_t lines[LAYOUT_MAX_KEY_LINES];
-        size_t n_lines = layout_of(layer->shape.kind)->probed_lines(&layer->shape, digest, lines);
-        for (size_t j = 0; status == STATUS_OK && j < n_lines; j++)
-            status =
-                read_piece(file, lock, first_piece + lines[j] * LINE_BYTES / PIECE_TABLE_BYTES);
+        struct line_span spans[LAYOUT_MAX_KEY_LINES];
+        size_t n_spans = layout_of(layer->shape.kind)->probed_lines(&layer->shape, digest, spans);
+        for (size_t j = 0; j < n_spans; j++)
+            for (uint64_t piece = spans[j].first / PIECE_LINES;
+                 status == STATUS_OK && piece <= spans[j].last / PIECE_LINES; piece++)
+                status = read_piece(file, lock, first_piece + piece);
         first_piece += divide_up(layer->size_bytes, PIECE_TABLE_BYTES);
     }
     return status;

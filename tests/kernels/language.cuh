@@ -10,7 +10,7 @@
 #define __device__
 #define __global__
 #define __grid_constant__
-#define __launch_bounds__(n_threads)
+#define __launch_bounds__(...)
 
 /* The linker marks the ends of a section that has a plain name. */
 #define __shared__ __attribute__((section("block_shared"))) static

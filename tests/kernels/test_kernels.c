@@ -5,9 +5,11 @@
 #include "base/bitmap.h"
 #include "card_memory.h"
 #include "filter/bloom/probe.h"
+#include "filter/bulk.h"
 #include "filter/cuckoo/probe.h"
 #include "filter/keys/kmers.h"
 #include "filter/sieve.h"
+#include "filter/static/probe.h"
 
 /* Sizes of work: one item, a block's share, one more, and enough to go round the grid again. */
 enum { N_SIZES = 4 };
@@ -38,7 +40,9 @@ static const struct sample {
     {FILTER_CUCKOO, 0.1, 8, N_MEMBERS, 0},      {FILTER_CUCKOO, 0.1, 16, N_MEMBERS, 0},
     {FILTER_CUCKOO, 0.1, 32, N_MEMBERS, 0},     {FILTER_CUCKOO, 1e-3, 0, N_MEMBERS / 5, 0},
     {FILTER_CUCKOO, 0.1, 16, N_MEMBERS, 1},     {FILTER_CUCKOO, 0.1, 32, N_MEMBERS, 1},
-    {FILTER_CUCKOO, 1e-3, 0, N_MEMBERS / 5, 1},
+    {FILTER_CUCKOO, 1e-3, 0, N_MEMBERS / 5, 1}, {FILTER_STATIC, 0.3, 0, N_MEMBERS, 0},
+    {FILTER_STATIC, 1e-3, 0, 80000, 0},         {FILTER_STATIC, 1e-9, 0, N_MEMBERS, 0},
+    {FILTER_STATIC, 1e-6, 0, 80000, 3},
 };
 
 static struct subject {
@@ -55,13 +59,16 @@ static void add_members(struct filter *filter)
     for (size_t i = 0; i < N_MEMBERS; i++)
         digests[i] = i;
     keys_digest_words(digests, N_MEMBERS);
-    assert_ok(filter_add(filter, digests, N_MEMBERS, ADD_ALWAYS, was_new, &n_added, NULL));
+    assert_ok(filter_spec(filter)->kind == FILTER_STATIC
+                  ? bulk_add(filter, digests, N_MEMBERS)
+                  : filter_add(filter, digests, N_MEMBERS, ADD_ALWAYS, was_new, &n_added, NULL));
 }
 
 /* Makes some members miss by a single bit, as random keys almost never do. */
 static void flip_bits(const struct layer *layer)
 {
-    for (uint64_t i = 0; i < layer->size_bytes / LINE_BYTES; i++) {
+    unsigned lines_a_flip = layer->shape.kind == FILTER_STATIC ? 8 : 1; /* many keys share a bit */
+    for (uint64_t i = 0; i < layer->size_bytes / LINE_BYTES; i += lines_a_flip) {
         uint64_t bit = random_below(&seed, 8 * layer->size_bytes);
         bitmap_put(layer->table, bit, !bitmap_get(layer->table, bit));
     }
@@ -95,7 +102,9 @@ static void place(const struct sample *sample, struct subject *subject)
         const struct layer *layer = filter_layer(subject->filter, i);
         flip_bits(layer);
         if (sample->fold && (i > 0 || n_layers == 1))
-            subject->sieves[i] = sieve_of(layer, sample->fold);
+            subject->sieves[i] = sieve_can_trim(layer)
+                                     ? sieve_within(layer, layer->size_bytes / sample->fold)
+                                     : sieve_of(layer, sample->fold);
         views[i] = place_layer(layer, &subject->sieves[i]);
     }
     subject->views = to_card(views, n_layers * sizeof *views);
@@ -132,6 +141,26 @@ static bool cuckoo_sieve_passes(const struct layer *layer, uint64_t digest)
     return false;
 }
 
+static bool static_sieve_passes(const struct layer *layer, const struct sieve *sieve,
+                                uint64_t digest)
+{
+    const struct ribbon whole = ribbon_of(&layer->shape), kept = ribbon_of(&sieve->view.shape);
+    const uint8_t *bytes = layer->table;
+    uint64_t shard = ribbon_shard(&whole, digest);
+    struct ribbon_row row = ribbon_row_of(&whole, shard, bytes[shard], digest);
+    for (unsigned column = 0; column < kept.n_columns + (row.unit < kept.n_wide_units); column++) {
+        unsigned plane = column / 4, lane_bit = column % 4 * 16;
+        unsigned sum = row.fingerprint >> (lane_bit + plane) & 1;
+        for (unsigned slot = 0; slot < 64; slot++)
+            sum ^= row.picks >> slot &
+                   bitmap_get(bytes + ribbon_place_of(&whole, plane, row.unit + slot / 16).at,
+                              lane_bit + slot % 16);
+        if (sum)
+            return false;
+    }
+    return bytes[shard] != RIBBON_NO_KEYS;
+}
+
 static bool sieve_passes(const struct layer *layer, const struct sieve *sieve, uint64_t digest)
 {
     switch ((enum filter_kind)layer->shape.kind) {
@@ -139,6 +168,8 @@ static bool sieve_passes(const struct layer *layer, const struct sieve *sieve, u
         return bloom_sieve_passes(layer, sieve->fold, digest);
     case FILTER_CUCKOO:
         return cuckoo_sieve_passes(layer, digest);
+    case FILTER_STATIC:
+        return static_sieve_passes(layer, sieve, digest);
     }
     return false;
 }

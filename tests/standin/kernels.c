@@ -16,6 +16,7 @@
 #include "filter/bloom/probe.h"
 #include "filter/cuckoo/probe.h"
 #include "filter/keys/kmer.h"
+#include "filter/static/probe.h"
 #include "runtime.h"
 
 #define ENQUEUE(stream, run, arguments)                                                            \
@@ -53,6 +54,31 @@ static bool cuckoo_has(const struct layer_shape *shape, struct reached table, ui
     return false;
 }
 
+static uint32_t read_from(struct reached table, uint64_t at)
+{
+    struct line room;
+    return load_u32(standin_read(table, at - at % 4, 4, &room)) >> at % 4 * 8;
+}
+
+static bool static_has(const struct layer_shape *shape, struct reached table, uint64_t digest)
+{
+    struct ribbon ribbon = ribbon_of(shape);
+    uint64_t shard = ribbon_shard(&ribbon, digest);
+    unsigned seed = (uint8_t)read_from(table, shard);
+    struct ribbon_row row = ribbon_row_of(&ribbon, shard, seed, digest);
+    for (unsigned plane = 0; seed != RIBBON_NO_KEYS && plane < ribbon_n_planes(&ribbon); plane++) {
+        struct ribbon_place place = ribbon_place_of(&ribbon, plane, row.unit);
+        uint64_t picked = 0;
+        for (unsigned i = 0; i < RIBBON_WINDOW_UNITS * place.n_lanes; i++) {
+            uint64_t lane = (uint16_t)read_from(table, place.at + 2 * (uint64_t)i);
+            picked ^= lane << 16 * (i % place.n_lanes) & ribbon_mask(row.picks, i / place.n_lanes);
+        }
+        if (ribbon_errors(picked, row.fingerprint, plane, place.n_lanes))
+            return false;
+    }
+    return seed != RIBBON_NO_KEYS;
+}
+
 static uint64_t view_bytes(const struct table_view *view)
 {
     const struct layer_shape *shape = &view->shape;
@@ -61,6 +87,8 @@ static uint64_t view_bytes(const struct table_view *view)
         return divide_up(shape->n_cells, view->fold) * shape->n_stages * LINE_BYTES;
     case FILTER_CUCKOO:
         return shape->n_cells * CUCKOO_BUCKET_SLOTS * shape->tag_bits / 8;
+    case FILTER_STATIC:
+        return ribbon_table_bytes(shape);
     }
     abort();
 }
@@ -72,6 +100,8 @@ static bool layer_has(const struct table_view *view, struct reached table, uint6
         return bloom_has(view, table, digest);
     case FILTER_CUCKOO:
         return cuckoo_has(&view->shape, table, digest);
+    case FILTER_STATIC:
+        return static_has(&view->shape, table, digest);
     }
     abort();
 }

@@ -54,7 +54,7 @@ class Engine(NamedTuple):
 
 
 # As in include/filterd/filter.h.
-_ENGINES, _KINDS = ("auto", "cpu", "gpu"), ("bloom", "cuckoo")
+_ENGINES, _KINDS = ("auto", "cpu", "gpu"), ("bloom", "cuckoo", "static")
 # Enough for 64 cores, and few enough that Ctrl-C is seen and that texts take little memory.
 _SLICE_FIXED, _SLICE_TEXTS, _SLICE_RECORD_BYTES = 1 << 24, 1 << 20, 1 << 26
 

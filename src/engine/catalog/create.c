@@ -72,7 +72,9 @@ static enum status new_empty_entry(struct engine *engine, const struct filter_sp
                                    struct filter_memory memory, struct entry **out)
 {
     struct filter *filter;
-    enum status status = filter_new(spec, memory, &filter);
+    enum status status = filter_check_adds(spec->kind); /* or it would stay empty */
+    if (status == STATUS_OK)
+        status = filter_new(spec, memory, &filter);
     return status == STATUS_OK ? enrol(engine, filter, 0, out) : status;
 }
 

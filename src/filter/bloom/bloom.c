@@ -268,10 +268,11 @@ static inline uint64_t key_line(const struct layer_shape *shape, uint64_t fold, 
 
 _Static_assert((int)BLOOM_MAX_STAGES <= (int)LAYOUT_MAX_KEY_LINES, "a line for each stage");
 
-static size_t probed_lines(const struct layer_shape *shape, uint64_t digest, uint64_t *lines)
+static size_t probed_lines(const struct layer_shape *shape, uint64_t digest,
+                           struct line_span *spans)
 {
     for (unsigned stage = 0; stage < shape->n_stages; stage++)
-        lines[stage] = key_line(shape, 1, digest, stage);
+        spans[stage].first = spans[stage].last = key_line(shape, 1, digest, stage);
     return shape->n_stages;
 }
 

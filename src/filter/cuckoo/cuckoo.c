@@ -126,11 +126,13 @@ static inline uint64_t slot_line(const struct layer_shape *shape, uint64_t slot)
     return slot * (shape->tag_bits / 8) / LINE_BYTES;
 }
 
-static size_t probed_lines(const struct layer_shape *shape, uint64_t digest, uint64_t *lines)
+static size_t probed_lines(const struct layer_shape *shape, uint64_t digest,
+                           struct line_span *spans)
 {
     struct cuckoo_place place = cuckoo_place_of(shape, digest);
     for (int side = 0; side < 2; side++)
-        lines[side] = slot_line(shape, place.buckets[side] * CUCKOO_BUCKET_SLOTS);
+        spans[side].first = spans[side].last =
+            slot_line(shape, place.buckets[side] * CUCKOO_BUCKET_SLOTS);
     return 2;
 }
 

@@ -153,7 +153,7 @@ static void adopt_table(struct card_table *table, struct card_table *old, size_t
 {
     for (; n_old > 0; n_old--, old++) {
         if (old->layer.serial == table->layer.serial && old->sieve.fold == table->sieve.fold &&
-            old->managed == table->managed) {
+            old->sieve.size_bytes == table->sieve.size_bytes && old->managed == table->managed) {
             *table = *old;
             old->address = NULL;
             old->dirty.words = NULL;
@@ -163,11 +163,11 @@ static void adopt_table(struct card_table *table, struct card_table *old, size_t
 
 /* With the read lock, on a copy that has no tables. */
 static enum status describe_tables(struct card_copy *copy, enum card_level level,
-                                   struct card_table *old, size_t n_old)
+                                   uint64_t room_bytes, struct card_table *old, size_t n_old)
 {
     struct layer copied[FILTER_MAX_LAYERS];
     struct sieve sieves[FILTER_MAX_LAYERS], *sieve = sieves;
-    plan_sieves(copied, card_copy_copied_layers(copy, copied), level, sieves);
+    plan_sieves(copied, card_copy_copied_layers(copy, copied), level, room_bytes, sieves);
     copy->tables = calloc(filter_n_layers(copy->filter), sizeof *copy->tables);
     if (!copy->tables)
         return fail_no_memory();
@@ -181,7 +181,7 @@ static enum status describe_tables(struct card_copy *copy, enum card_level level
             table->managed =
                 copy->card->options.memory == GPU_MEMORY_MANAGED && level == LEVEL_WHOLE;
         } else if (table->home == HOME_MANAGED) {
-            plan_sieves(layer, 1, LEVEL_WHOLE, &table->sieve);
+            plan_sieves(layer, 1, LEVEL_WHOLE, 0, &table->sieve);
             table->managed = table->verified = true; /* as a copy, before it moved */
         }
         adopt_table(table, old, n_old);
@@ -191,7 +191,7 @@ static enum status describe_tables(struct card_copy *copy, enum card_level level
     return dirty_lines_reset(&copy->dirty, copy->tables, copy->n_tables);
 }
 
-enum status card_copy_reshape(struct card_copy *copy, enum card_level level)
+enum status card_copy_reshape(struct card_copy *copy, enum card_level level, uint64_t room_bytes)
 {
     card_copy_withdraw(copy);
     struct card_table *old = copy->tables;
@@ -203,7 +203,7 @@ enum status card_copy_reshape(struct card_copy *copy, enum card_level level)
     copy->sieved = copy->in_place = false;
     enum status status = dirty_lines_reset(&copy->dirty, NULL, 0);
     if (level != LEVEL_NONE)
-        status = describe_tables(copy, level, old, n_old);
+        status = describe_tables(copy, level, room_bytes, old, n_old);
     rwlock_end_read(copy->lock);
 
     for (size_t i = 0; i < n_old; i++)

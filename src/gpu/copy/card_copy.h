@@ -72,7 +72,7 @@ void card_copy_withdraw(struct card_copy *copy); /* waits for its users and gues
 
 /* Withdraws the copy and gives it a table for each present layer, or none at LEVEL_NONE, which
  * cannot fail and must follow any failure. Tables that are already in the right form are kept. */
-enum status card_copy_reshape(struct card_copy *copy, enum card_level level);
+enum status card_copy_reshape(struct card_copy *copy, enum card_level level, uint64_t room_bytes);
 
 /* Finds memory for the new tables. STATUS_NO_MEMORY is no fault of the card's. */
 enum status card_copy_allocate(struct card_copy *copy, struct card_queue *queue);

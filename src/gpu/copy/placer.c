@@ -182,7 +182,7 @@ void placer_delist(struct placer *placer, struct tenant *tenant)
     /* Its claim stands until its memory is free, so that no plan counts on that too soon. */
     struct visit visit;
     (void)visit_begin(&visit, placer->card->options.device);
-    (void)card_copy_reshape(&tenant->copy, LEVEL_NONE);
+    (void)card_copy_reshape(&tenant->copy, LEVEL_NONE, 0);
     visit_end(&visit);
 
     pthread_mutex_lock(&placer->mutex);

@@ -27,15 +27,18 @@ struct gpu_plan gpu_plan(const struct layer *layers, size_t n_layers, uint64_t l
 /* How much of a filter the card holds. Each level needs at least the bytes of the one before. */
 enum card_level { LEVEL_NONE, LEVEL_COARSE_SIEVE, LEVEL_SIEVE, LEVEL_WHOLE, N_CARD_LEVELS };
 
-/* Gives each layer's sieve, with a fold of 0 if the layer goes whole, and returns the bytes. */
+/* Gives each layer's sieve, with a fold of 0 if the layer goes whole, and returns the bytes. A
+ * sieve that can be trimmed fills `room_bytes`, if that is more than its level needs. */
 uint64_t plan_sieves(const struct layer *layers, size_t n_layers, enum card_level level,
-                     struct sieve *sieves);
+                     uint64_t room_bytes, struct sieve *sieves);
 
 /* One filter's claim on the card. */
 struct card_claim {
     uint64_t needs_bytes[N_CARD_LEVELS];
-    uint64_t refused_bytes; /* this much, or more, proved not to be there */
+    uint64_t refused_bytes;             /* this much, or more, proved not to be there */
+    uint64_t held_bytes, granted_bytes; /* more than the level needs only if it can_trim */
     enum card_level held, granted;
+    bool can_trim;
     struct card_claim *prev, *next;
 };
 
@@ -43,5 +46,6 @@ struct card_claim {
 void plan_claim(struct card_claim *claim, const struct layer *layers, size_t n_layers);
 
 /* Sets each `granted`. Every filter gets the first level before any gets the next, since the step
- * from the CPU to a sieve gains the most. At each level, those that hold it already come first. */
+ * from the CPU to a sieve gains the most. At each level, those that hold it already come first.
+ * Sieves that can be trimmed then share what is left. */
 void plan_grant(struct card_claim *claims, uint64_t limit_bytes);

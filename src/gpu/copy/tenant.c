@@ -85,9 +85,10 @@ static void handle_failure(struct tenant *tenant, struct round *round, enum stat
     else
         card_fail(tenant->copy.card);
     card_queue_quiesce(&round->queue);
-    claim->refused_bytes = claim->needs_bytes[claim->granted];
+    claim->refused_bytes = claim->granted_bytes;
     claim->held = LEVEL_NONE;
-    (void)card_copy_reshape(&tenant->copy, LEVEL_NONE);
+    claim->held_bytes = 0;
+    (void)card_copy_reshape(&tenant->copy, LEVEL_NONE, 0);
     if (!tenant->copy.card->tables_lost)
         show_placement(tenant);
     round->refused = true;
@@ -106,13 +107,14 @@ static void announce(const struct tenant *tenant)
                  whole.text);
     else
         log_info("a filter of %s does not fit the GPU: it gets a sieve of %s", whole.text,
-                 text_size(claim->needs_bytes[claim->granted]).text);
+                 text_size(claim->granted_bytes).text);
 }
 
 void tenant_apply_grant(struct tenant *tenant, struct round *round)
 {
     struct card_claim *claim = &tenant->claim;
-    bool regranted = claim->granted != claim->held;
+    bool regranted = claim->granted != claim->held ||
+                     (claim->can_trim && claim->granted_bytes != claim->held_bytes);
     if (!regranted && !tenant->needs_reshaping)
         return;
     if (regranted || !tenant->announced)
@@ -124,7 +126,8 @@ void tenant_apply_grant(struct tenant *tenant, struct round *round)
         tenant->card_bytes = 0;
     }
     claim->held = claim->granted;
-    enum status status = card_copy_reshape(&tenant->copy, claim->granted);
+    claim->held_bytes = claim->granted_bytes;
+    enum status status = card_copy_reshape(&tenant->copy, claim->granted, claim->granted_bytes);
     if (status != STATUS_OK)
         handle_failure(tenant, round, status);
 }

@@ -113,7 +113,8 @@ static enum status verify_key(struct card_copy *copy, size_t table_index, uint64
     uint64_t lines[MAX_KEY_LINES], n_writes;
     _Alignas(LINE_BYTES) char planted[MAX_KEY_LINES][LINE_BYTES],
         expected[MAX_KEY_LINES][LINE_BYTES];
-    size_t n_lines = layout_of(view.shape.kind)->key_lines(&view, digest, lines, planted);
+    const struct layout *layout = layout_of(view.shape.kind);
+    size_t n_lines = layout->key_lines(&view, digest, lines, planted);
     enum status status = begin_snapshot(copy, &n_writes);
     if (status != STATUS_OK)
         return status;
@@ -135,6 +136,9 @@ static enum status verify_key(struct card_copy *copy, size_t table_index, uint64
         scratch->cell.table = pinned_address(&queue->memory, queue->patch->lines);
         scratch->cell.shape.n_cells = 1;
         scratch->cell.shape.reciprocal = UINT64_MAX;
+        size_t n_cell_lines = layout->key_lines(&scratch->cell, digest, lines, planted);
+        for (size_t i = 0; i < n_cell_lines; i++)
+            memcpy(queue->patch->lines[lines[i]], planted[i], LINE_BYTES);
         target = pinned_address(&queue->memory, &scratch->cell);
         queue->n_lines = 0;
     }

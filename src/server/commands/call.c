@@ -61,11 +61,21 @@ void reply_ok_or_failure(struct call *call, enum status status)
         reply_failure(call, status);
 }
 
+/* Describes why, if the command writes to a filter of a kind that RedisBloom lacks. */
+static bool writes_to_static(struct call *call)
+{
+    struct entry *entry =
+        call->command->flags & CMD_WRITES ? engine_find(&call->access, call->args[1]) : NULL;
+    bool is_refused = entry && filter_check_adds(entry_kind(entry)) != STATUS_OK;
+    entry_release(entry);
+    return is_refused;
+}
+
 void reply_redisbloom_failure(struct call *call, enum status status)
 {
     if (status == STATUS_NOT_FOUND)
         status_describe("not found");
-    else if (status == STATUS_WRONG_KIND)
+    else if (status == STATUS_WRONG_KIND && !writes_to_static(call))
         status_describe("Operation against a key holding the wrong kind of value");
     reply_failure(call, status);
 }

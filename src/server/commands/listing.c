@@ -16,6 +16,8 @@ const char *listing_type_name(enum filter_kind kind)
         return "MBbloom--";
     case FILTER_CUCKOO:
         return "MBbloomCF";
+    case FILTER_STATIC: /* RedisBloom has no such type */
+        break;
     }
     return filter_kind_name(kind);
 }

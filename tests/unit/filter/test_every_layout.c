@@ -27,6 +27,8 @@ TEST(rows_are_whole_and_have_names_of_their_own)
                     row->query && row->key_lines && row->samples[0].name);
         assert_true(!row->add == !row->add_whole && (!row->add || (row->room && row->effects)));
         assert_true(!row->plan_sieve == !row->fold_lines && row->counts_copies == !!row->count);
+        assert_true(!row->trim_sieve == !row->trim_lines && (!row->trim_sieve || !row->add));
+        assert_true(!row->add != !row->build);
         assert_in_range(strlen(row->stored_name), 1, 23);
         for (enum filter_kind other = 0; other < kind; other++) {
             assert_string_not_equal(row->name, layout_of(other)->name);
@@ -47,7 +49,8 @@ static void check_plan(const struct layout *layout, struct filter_spec spec)
     struct layer loaded = {.shape = planned.shape, .capacity = planned.capacity};
     assert_true(layout->validate(&loaded, NULL));
     assert_int_equal(loaded.size_bytes, planned.size_bytes);
-    for (enum filter_kind other = 0; layout_of(other); other++)
+    /* Only the stored kind tells a static table's columns from a Bloom table's stages. */
+    for (enum filter_kind other = 0; other < FILTER_STATIC && spec.kind < FILTER_STATIC; other++)
         assert_true(other == spec.kind || !layout_of(other)->validate(&loaded, NULL));
 }
 
@@ -91,13 +94,16 @@ static void check_probed_lines(const struct layout *layout, struct filter_spec s
 {
     struct filter *full = make_filter(spec), *sparse = make_filter(spec);
     const struct layer *from = filter_layer(full, 0), *to = filter_layer(sparse, 0);
-    add_keys(full, 0, CAPACITY, NULL);
+    uint64_t *digests = digests_of(0, CAPACITY);
+    assert_ok(bulk_add(full, digests, CAPACITY));
+    free(digests);
     for (uint64_t key = 0; layout->probed_lines && key < CAPACITY; key += 10) {
-        uint64_t lines[LAYOUT_MAX_KEY_LINES];
+        struct line_span spans[LAYOUT_MAX_KEY_LINES];
         memset(to->table, 0, to->size_bytes);
-        for (size_t i = layout->probed_lines(&to->shape, digest_of(key), lines); i-- > 0;)
-            memcpy((char *)to->table + lines[i] * LINE_BYTES,
-                   (char *)from->table + lines[i] * LINE_BYTES, LINE_BYTES);
+        for (size_t i = layout->probed_lines(&to->shape, digest_of(key), spans); i-- > 0;)
+            memcpy((char *)to->table + spans[i].first * LINE_BYTES,
+                   (char *)from->table + spans[i].first * LINE_BYTES,
+                   (spans[i].last - spans[i].first + 1) * LINE_BYTES);
         assert_int_equal(count_present(sparse, key, 1), 1);
     }
     filter_free(full);

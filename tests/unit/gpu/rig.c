@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/bitmap.h"
+#include "filter/bulk.h"
 
 static void require_ok(enum status status)
 {
@@ -63,6 +64,12 @@ struct filter_spec rig_cuckoo(uint64_t capacity, uint8_t tag_bits)
         .kind = FILTER_CUCKOO, .capacity = capacity, .error_rate = 0.05, .tag_bits = tag_bits};
 }
 
+struct filter_spec rig_static(uint64_t capacity, double error_rate)
+{
+    return (struct filter_spec){
+        .kind = FILTER_STATIC, .capacity = capacity, .error_rate = error_rate};
+}
+
 uint64_t rig_table_bytes(struct filter_spec spec)
 {
     struct layer layer;
@@ -97,9 +104,12 @@ static void write_keys(struct subject *subject, uint64_t first, size_t n_keys, b
     size_t n_applied;
     rwlock_write(&subject->lock);
     struct filter *filter = subject->filter;
-    require_ok(deleting
-                   ? filter_delete(filter, digests, n_keys, bits, &n_applied, &effects)
-                   : filter_add(filter, digests, n_keys, ADD_ALWAYS, bits, &n_applied, &effects));
+    if (filter_spec(filter)->kind == FILTER_STATIC)
+        require_ok(bulk_add(filter, digests, n_keys));
+    else
+        require_ok(
+            deleting ? filter_delete(filter, digests, n_keys, bits, &n_applied, &effects)
+                     : filter_add(filter, digests, n_keys, ADD_ALWAYS, bits, &n_applied, &effects));
     end_write(subject, &effects);
     free(digests);
     free(bits);

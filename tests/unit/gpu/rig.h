@@ -22,6 +22,7 @@ void rig_nap(void);
 
 struct filter_spec rig_bloom(uint64_t capacity, double error_rate);
 struct filter_spec rig_cuckoo(uint64_t capacity, uint8_t tag_bits);
+struct filter_spec rig_static(uint64_t capacity, double error_rate); /* takes its first keys only */
 uint64_t rig_table_bytes(struct filter_spec spec);
 
 struct subject {

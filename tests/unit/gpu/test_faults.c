@@ -164,7 +164,7 @@ TEST(the_selftest_catches_a_card_that_lies)
     standin_set_flaw(STANDIN_ADDS_WRONGLY);
     assert_int_equal(gpu_selftest(0, GPU_MEMORY_MIRROR, &report).n_failed, 5);
     standin_set_flaw(STANDIN_FINDS_EVERYTHING);
-    assert_int_equal(gpu_selftest(0, GPU_MEMORY_MIRROR, &report).n_failed, 9);
+    assert_int_equal(gpu_selftest(0, GPU_MEMORY_MIRROR, &report).n_failed, 12);
     buffer_free(&report);
 }
 
@@ -189,11 +189,11 @@ TEST(the_selftest_passes_no_memory_that_it_did_not_get)
     standin_set_card_bytes(4 * MiB);
     standin_set_flaw(STANDIN_REFUSES_MANAGED);
     struct buffer report = {0};
-    assert_int_equal(gpu_selftest(0, GPU_MEMORY_MANAGED, &report).n_skipped, 6 + 7);
+    assert_int_equal(gpu_selftest(0, GPU_MEMORY_MANAGED, &report).n_skipped, 6 + 9);
 
     report.size = 0;
     standin_set_concurrent_managed(false);
-    assert_int_equal(gpu_selftest(0, GPU_MEMORY_MANAGED, &report).n_passed, 22);
+    assert_int_equal(gpu_selftest(0, GPU_MEMORY_MANAGED, &report).n_passed, 27);
     buffer_append(&report, "", 1);
     assert_non_null(strstr(report.data, "with mirror memory"));
     buffer_free(&report);

@@ -4,14 +4,15 @@
 #include "gpu/measure.h"
 #include "rig.h"
 
-enum { N_MEMBERS = 6000, N_SHAPES = 8 };
+enum { N_MEMBERS = 6000, N_SHAPES = 10 };
 
 static struct filter_spec shape(size_t index)
 {
     struct filter_spec specs[N_SHAPES] = {
         rig_bloom(N_MEMBERS, 1e-1),      rig_bloom(N_MEMBERS, 1e-4),    rig_bloom(N_MEMBERS, 1e-9),
         rig_cuckoo(N_MEMBERS, 8),        rig_cuckoo(N_MEMBERS, 16),     rig_cuckoo(N_MEMBERS, 32),
-        rig_bloom(N_MEMBERS / 20, 1e-2), rig_cuckoo(N_MEMBERS / 20, 8),
+        rig_bloom(N_MEMBERS / 20, 1e-2), rig_cuckoo(N_MEMBERS / 20, 8), rig_static(N_MEMBERS, 0.1),
+        rig_static(70000, 1e-3),
     };
     specs[6].expansion = specs[7].expansion = 2;
     return specs[index];

@@ -40,23 +40,27 @@ TEST(grants_fit_and_stand_while_nothing_changes)
             struct filter_spec spec = random_below(&seed, 2)
                                           ? rig_cuckoo(n_keys, 8 << random_below(&seed, 3))
                                           : rig_bloom(n_keys, 1.0 / (double)(4 << (round % 5 * 5)));
+            if (random_below(&seed, 3) == 0)
+                spec = rig_static(n_keys, 1.0 / (double)(4 << (round % 5 * 5)));
             struct layer layer;
             assert_ok(filter_plan(&spec, &layer));
             plan_claim(&claims[i], &layer, 1);
             claims[i].held = (enum card_level)random_below(&seed, N_CARD_LEVELS);
             claims[i].next = i > 0 ? &claims[i - 1] : NULL;
         }
-        uint64_t limit_bytes = random_below(&seed, 8 * MiB), used_bytes = 0;
+        uint64_t limit_bytes = random_below(&seed, 8 * MiB), used_bytes = 0, spent_bytes = 0;
         plan_grant(&claims[5], limit_bytes);
         for (size_t i = 0; i < COUNT_OF(claims); i++) {
             used_bytes += claims[i].needs_bytes[claims[i].granted];
             claims[i].held = claims[i].granted;
+            spent_bytes += claims[i].held_bytes = claims[i].granted_bytes;
         }
-        assert_true(used_bytes <= limit_bytes);
+        assert_true(used_bytes <= spent_bytes && spent_bytes <= limit_bytes);
         plan_grant(&claims[5], limit_bytes);
         for (size_t i = 0; i < COUNT_OF(claims); i++) {
             const struct card_claim *claim = &claims[i];
             assert_int_equal(claim->granted, claim->held);
+            assert_int_equal(claim->granted_bytes, claim->held_bytes);
             assert_true(claim->held == LEVEL_WHOLE ||
                         claim->needs_bytes[claim->held + 1] - claim->needs_bytes[claim->held] >
                             limit_bytes - used_bytes);
@@ -133,6 +137,35 @@ TEST(filters_share_the_card_as_they_come_and_go)
     rig_close(gpu);
 }
 
+TEST(a_static_sieve_takes_the_room_that_others_leave)
+{
+    struct filter_spec spec = rig_static(70000, 1e-6);
+    uint64_t card_bytes = rig_table_bytes(spec) * 4 / 10;
+    struct gpu *gpu = rig_open(GPU_MEMORY_MIRROR, card_bytes);
+    struct subject *sieved = subject_new(gpu, spec, spec.capacity);
+    expect(sieved, PLACEMENT_SIEVE, spec.capacity);
+    uint64_t alone_bytes = gpu_card_bytes(sieved->placed);
+    assert_int_equal(alone_bytes, plan_at(spec, 40).card_bytes);
+    assert_in_range(subject_check(sieved, FIRST_ABSENT, SLAB_KEYS).n_set, 100, 250);
+
+    struct subject *tiny = subject_new(gpu, rig_bloom(100, 0.1), 100);
+    expect(tiny, PLACEMENT_MIRROR, 100);
+    assert_int_equal(gpu_card_bytes(sieved->placed), alone_bytes);
+    struct subject *other = subject_new(gpu, rig_bloom(12000, 1e-3), 12000);
+    expect(other, PLACEMENT_MIRROR, 12000);
+    expect(sieved, PLACEMENT_SIEVE, spec.capacity);
+    assert_in_range(rig_stats(gpu).card_used_bytes, card_bytes * 9 / 10, card_bytes);
+
+    subject_free(other);
+    subject_free(tiny);
+    expect(sieved, PLACEMENT_SIEVE, spec.capacity);
+    assert_in_range(gpu_card_bytes(sieved->placed), card_bytes * 9 / 10, card_bytes);
+    subject_free(sieved);
+    rig_close(gpu);
+    assert_true(plan_at(rig_static(UINT64_C(50000000000), 1e-6), 40).passed_share < 0.0045);
+    assert_int_equal(plan_at(spec, 12).placement, PLACEMENT_CPU);
+}
+
 TEST(a_growing_filter_goes_from_whole_to_sieve_to_cpu)
 {
     struct filter_spec specs[] = {rig_bloom(500, 1e-4), rig_cuckoo(500, 32)};
@@ -204,6 +237,7 @@ int main(void)
         cmocka_unit_test(grants_fit_and_stand_while_nothing_changes),
         cmocka_unit_test(a_sieve_passes_its_keys_and_the_planned_share_of_others),
         cmocka_unit_test(filters_share_the_card_as_they_come_and_go),
+        cmocka_unit_test(a_static_sieve_takes_the_room_that_others_leave),
         cmocka_unit_test(a_growing_filter_goes_from_whole_to_sieve_to_cpu),
         cmocka_unit_test(the_card_forgets_with_the_window),
         cmocka_unit_test(small_filters_stay_off_the_card_until_they_grow),

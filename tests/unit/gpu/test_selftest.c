@@ -12,7 +12,7 @@ TEST(it_passes_in_every_memory)
         buffer_append(&report, "", 1);
         if (totals.n_failed + totals.n_skipped > 0)
             fail_msg("%s", report.data);
-        assert_int_equal(totals.n_passed, memory == GPU_MEMORY_PINNED ? 20 : 22);
+        assert_int_equal(totals.n_passed, memory == GPU_MEMORY_PINNED ? 24 : 27);
         assert_non_null(strstr(report.data, "compute capability"));
         buffer_free(&report);
         assert_int_equal(subject_check(served, 0, 2000).outcome, JOB_ANSWERED);
@@ -24,7 +24,7 @@ TEST(it_passes_in_every_memory)
 TEST(a_device_that_is_not_there_fails_it)
 {
     struct buffer report = {0};
-    assert_int_equal(gpu_selftest(99, GPU_MEMORY_MIRROR, &report).n_failed, 15);
+    assert_int_equal(gpu_selftest(99, GPU_MEMORY_MIRROR, &report).n_failed, 18);
     buffer_append(&report, "", 1);
     assert_non_null(strstr(report.data, "there is no device 99"));
     buffer_free(&report);
