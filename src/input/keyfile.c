@@ -24,6 +24,7 @@ enum {
     SPARE_BLOCKS = 4,            /* beyond one a thread, to even out the pace */
     BLOCK_BYTES = 512 * KiB,     /* stays in a core's cache while it is parsed */
     BASES_BLOCK_BYTES = 2 * MiB, /* enough to repay a launch or a request */
+    BASES_BLOCKS_A_THREAD = 2,   /* answers come late and out of order */
     LARGE_BATCH_FACTOR = 8,
     WAITING_BYTES = 64 * MiB, /* of all the inputs whose turn has not come */
 };
@@ -78,7 +79,7 @@ static bool can_cut(struct keyfile *keyfile, const struct input *input)
 {
     size_t most = SPARE_BLOCKS;
     if (input == input_at(keyfile, keyfile->n_finished))
-        most += keyfile->n_threads;
+        most += keyfile->n_threads * (keyfile->options.wants_bases ? BASES_BLOCKS_A_THREAD : 1);
     else if (keyfile->options.wants_lines)
         most = WAITING_BYTES / keyfile->block_bytes / (keyfile->n_threads - 1);
     return !input->is_being_cut && !input->is_all_cut && input->weight < most &&

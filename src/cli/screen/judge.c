@@ -1,23 +1,23 @@
 /* judge.c: the filter counts hits with their repeats, and that settles most reads: they have too
- * few. Nearly all others show, within their first keys, that repeats cannot explain the count. The
- * rest are looked up again, key by key. */
+ * few. Nearly all others show, within their first windows, that repeats cannot explain the count.
+ * The rest are looked up again, key by key. */
 #include "cli/screen/judge.h"
 
 #include <stdlib.h>
 
 #include "base/bitmap.h"
+#include "base/mix.h"
 #include "cli/digest_set.h"
 #include "cli/screen/chance.h"
 #include "filter/keys/records.h"
 
-enum { ROOM_KEYS = 32768, SEEN_BITS_PER_KEY = 32, SPARE_KEYS = 2 };
+enum { ROOM_KEYS = 32768, PLACES_PER_WINDOW = 32 };
 
 /* One thread's, for one batch. */
 struct desk {
     struct desk *next;
     struct filterd_client *client;
-    uint64_t fresh[ROOM_KEYS];
-    uint8_t seen[ROOM_KEYS * SEEN_BITS_PER_KEY / 8];
+    uint8_t stamps[ROOM_KEYS * PLACES_PER_WINDOW], last_stamp;
 
     /* Keys that wait to be looked up again, in runs of one read's. */
     uint64_t digests[ROOM_KEYS];
@@ -53,22 +53,32 @@ static size_t min_hits_for(const struct judge *judge, size_t n_keys)
                : chance_min_hits(n_keys, judge->reference->facts.error_rate, judge->chance);
 }
 
-/* Keys that set different bits are distinct. False proves nothing. */
-static bool has_distinct_keys(struct desk *desk, struct record_cut *cut, size_t n_wanted)
+/* A hash of a window's two ends, far cheaper than its digest. It is the same on both
+ * strands, and in any spelling, since it takes only the bits that kmer_codes() does. */
+static inline uint64_t fingerprint(const char *window, size_t span)
 {
-    if (n_wanted > ROOM_KEYS - SPARE_KEYS)
+    const uint64_t codes = UINT64_C(0x0606060606060606), complement = UINT64_C(0x0404040404040404);
+    uint64_t other = __builtin_bswap64(load_u64(window + span - sizeof other)) ^ complement;
+    return ((load_u64(window) & codes) + (other & codes)) * MIX_GOLDEN;
+}
+
+/* Windows that stamp different places are different, and all but so many of a read's windows are
+ * hits. False proves nothing. */
+static bool shows_distinct_hits(struct desk *desk, struct bytes bases, size_t span, size_t n_hits,
+                                size_t min_hits)
+{
+    size_t n_windows = bases.size - span + 1, n_wanted = n_windows - n_hits + min_hits;
+    size_t n_places = n_wanted * PLACES_PER_WINDOW;
+    if (span < sizeof(uint64_t) || n_places > sizeof desk->stamps)
         return false;
-    size_t n_bits = n_wanted * SEEN_BITS_PER_KEY, n_found = 0, n_cut = 1;
-    memset(desk->seen, 0, n_bits / 8);
-    while (n_found < n_wanted && n_cut > 0) {
-        n_cut = record_cut_next(cut, desk->fresh, n_wanted - n_found + SPARE_KEYS);
-        for (size_t i = 0; i < n_cut; i++) {
-            size_t bit = (desk->fresh[i] >> 32) * n_bits >> 32;
-            n_found += !bitmap_get(desk->seen, bit);
-            desk->seen[bit / 8] |= 1 << bit % 8;
-        }
+    /* Nothing is wiped: an old stamp can only make a new window look seen. 0 marks fresh places. */
+    uint8_t stamp = desk->last_stamp = desk->last_stamp % UINT8_MAX + 1;
+    for (size_t i = 0; i < n_windows && n_wanted > 0; i++) {
+        uint8_t *place = &desk->stamps[multiply_high(fingerprint(bases.data + i, span), n_places)];
+        n_wanted -= *place != stamp;
+        *place = stamp;
     }
-    return n_found >= n_wanted;
+    return n_wanted == 0;
 }
 
 static enum status settle_runs(const struct judge *judge, struct desk *desk,
@@ -83,11 +93,11 @@ static enum status settle_runs(const struct judge *judge, struct desk *desk,
         size_t n_hits = 0, n_wanted = min_hits_for(judge, batch->counts[2 * run.record + 1]);
         for (; key < run.end; key++)
             if (bitmap_get(desk->present, key))
-                desk->fresh[n_hits++] = desk->digests[key];
+                desk->digests[n_hits++] = desk->digests[key];
         if (run.is_first)
             digest_set_free(&desk->hits);
         if (n_hits > 0)
-            status = digest_set_keep_new(&desk->hits, desk->fresh, &n_hits);
+            status = digest_set_keep_new(&desk->hits, desk->digests, &n_hits);
         bitmap_put(batch->record_answers, run.record, desk->hits.n_digests >= n_wanted);
     }
     desk->n_runs = desk->n_digests = 0;
@@ -123,10 +133,9 @@ static enum status rule_out_chance(const struct judge *judge, struct desk *desk,
         size_t n_wanted = n_hits > 0 ? min_hits_for(judge, n_keys) : 1;
         if (n_hits < n_wanted)
             continue;
-        struct record_cut cut;
-        record_cut_start(&cut, judge->reference->facts.format, keys_item(&batch->keys, i));
-        /* Of that many distinct keys, all but the misses are hits. */
-        if (n_wanted == 1 || has_distinct_keys(desk, &cut, n_keys - n_hits + n_wanted))
+        if (n_wanted == 1 ||
+            shows_distinct_hits(desk, keys_item(&batch->keys, i),
+                                judge->reference->facts.format.span, n_hits, n_wanted))
             bitmap_put(batch->record_answers, i, true);
         else
             status = look_again(judge, desk, batch, i);
