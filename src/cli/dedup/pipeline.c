@@ -24,6 +24,7 @@ enum {
     LANE_SLOTS = 64,
     SPARE_WORKERS = 2, /* for those that wait for the disk */
     THREAD_BYTES = 4 * MiB,
+    AMPLE_BATCHES = 4,           /* that wait to be judged */
     USUAL_BATCH_BYTES = 4 * MiB, /* the memory of a larger one is not kept */
 };
 
@@ -58,7 +59,7 @@ struct pipeline {
     pthread_mutex_t mutex; /* guards the lanes' counts and flags, and the rest of this */
     pthread_cond_t has_work, has_news;
     size_t first, end; /* the shards that are not done; a failure makes its own the end */
-    size_t working_bytes;
+    size_t working_bytes, n_busy, n_unjudged; /* workers; batches that are cut */
     struct batch *spares;
     uint64_t done_bytes;
     struct tally *total;
@@ -114,11 +115,18 @@ static void add_tally(struct tally *sum, const struct tally *part)
 
 /* ---- The stages. Each is entered with the mutex, and lets go of it while it works. ---- */
 
+/* Waking all at once would take the cores from the threads that judge. */
+static void leave_to_next_worker(struct pipeline *pipeline)
+{
+    pthread_cond_signal(&pipeline->has_work);
+    pthread_mutex_unlock(&pipeline->mutex);
+}
+
 static void read_next(struct pipeline *pipeline, struct lane *lane)
 {
     struct slot *slot = slot_of(pipeline, lane, lane->n_read);
     lane->is_reading = true;
-    pthread_mutex_unlock(&pipeline->mutex);
+    leave_to_next_worker(pipeline);
     uint64_t stored_bytes = lane->reader.stored_bytes;
     *slot = (struct slot){.lines = slot->lines};
     failure_note(&slot->failure, shard_read(&lane->reader, lane->shard, &slot->lines));
@@ -153,11 +161,12 @@ static void cut_next(struct worker *worker, struct lane *lane)
     if ((slot->batch = pipeline->spares))
         pipeline->spares = slot->batch->next;
     pipeline->working_bytes += slot->lines.size;
-    pthread_mutex_unlock(&pipeline->mutex);
+    leave_to_next_worker(pipeline);
     if (is_sound(slot))
         failure_note(&slot->failure, cut(worker, slot));
     pthread_mutex_lock(&pipeline->mutex);
     slot->is_cut = true;
+    pipeline->n_unjudged += !pipeline->settings->is_read_only;
     while (pipeline->settings->is_read_only && lane->n_judged < lane->n_cutting &&
            slot_of(pipeline, lane, lane->n_judged)->is_cut)
         lane->n_judged++;
@@ -168,7 +177,7 @@ static void pack_next(struct worker *worker, struct lane *lane)
     struct pipeline *pipeline = worker->pipeline;
     struct slot *slot = slot_of(pipeline, lane, lane->n_packing++);
     struct batch *batch = slot->batch;
-    pthread_mutex_unlock(&pipeline->mutex);
+    leave_to_next_worker(pipeline);
     if (is_sound(slot))
         failure_note(&slot->failure, documents_splice(pipeline->settings, batch));
     if (is_sound(slot) && lane->reader.compression[0])
@@ -228,7 +237,7 @@ static void write_next(struct pipeline *pipeline, struct lane *lane)
 {
     struct slot *slot = slot_of(pipeline, lane, lane->n_written);
     lane->is_writing = true;
-    pthread_mutex_unlock(&pipeline->mutex);
+    leave_to_next_worker(pipeline);
     enum status status = write_batch(pipeline, lane, slot);
     pthread_mutex_lock(&pipeline->mutex);
     if (status != STATUS_OK) {
@@ -288,13 +297,16 @@ static void *work(void *argument)
     struct worker *worker = argument;
     struct pipeline *pipeline = worker->pipeline;
     pthread_mutex_lock(&pipeline->mutex);
+    size_t n_free_cores = pipeline->settings->n_threads - seen_judging_threads(pipeline->settings);
     while (pipeline->first < pipeline->end) {
-        if (do_something(worker)) {
-            pthread_cond_broadcast(&pipeline->has_work);
+        /* While judging sets the pace, a step of it would wait for each core that is taken. */
+        bool has_core = pipeline->n_busy++ < n_free_cores || pipeline->n_unjudged < AMPLE_BATCHES;
+        bool has_worked = has_core && do_something(worker);
+        pipeline->n_busy--;
+        if (has_worked)
             pthread_cond_signal(&pipeline->has_news);
-        } else {
+        else
             pthread_cond_wait(&pipeline->has_work, &pipeline->mutex);
-        }
     }
     pthread_mutex_unlock(&pipeline->mutex);
     packer_free(&worker->packer);
@@ -318,7 +330,8 @@ static size_t judge_next(struct pipeline *pipeline, size_t shard)
         failure_note(&slot->failure, history_finish(pipeline->seen, lane->shard));
     pthread_mutex_lock(&pipeline->mutex);
     lane->n_judged++;
-    pthread_cond_broadcast(&pipeline->has_work);
+    pipeline->n_unjudged--;
+    pthread_cond_signal(&pipeline->has_work);
     return is_sound(slot) ? shard + slot->is_last : SIZE_MAX;
 }
 

@@ -18,9 +18,6 @@
 enum {
     BYTES_PER_KEY = 5, /* English has 4 to 6 bytes a word */
     MIN_CAPACITY = 1000000,
-    /* Its share of the work. With more threads, each of its steps would wait for one that has lost
-     * its core to the other stages. */
-    JUDGING_EIGHTHS = 5,
     SAVE_NS_PER_BYTE = 2,
     WORK_PER_SAVE = 20, /* so checkpoints take 5% of the time at most */
 };
@@ -257,7 +254,7 @@ enum status seen_judge(struct seen *seen, struct batch *batch)
                             .digests = (const uint64_t *)batch->digests.data,
                             .max_seen_share = seen->settings->max_seen_share,
                             .receipts = batch->receipts.data,
-                            .n_threads = seen->settings->n_threads * JUDGING_EIGHTHS / 8,
+                            .n_threads = seen_judging_threads(seen->settings),
                             .added = (uint8_t *)batch->kept.data,
                             .hits = batch->counts.data};
     struct filterd_keys records = records_of(batch);

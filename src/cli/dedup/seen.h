@@ -24,6 +24,12 @@ struct seen {
 enum status seen_open(struct seen *seen, struct invocation *call, uint64_t text_bytes);
 void seen_close(struct seen *seen);
 
+/* Judging's share of the work. It always leaves a thread for the rest. */
+static inline unsigned seen_judging_threads(const struct dedup_settings *settings)
+{
+    return settings->n_threads * 9 / 16;
+}
+
 /* Both give the verdicts. The first adds what it keeps, and needs receipts, and keys if there is a
  * `filter`. The second adds nothing, and any thread may call it: each has a *client of its own,
  * which starts as NULL and is the caller's to close. */

@@ -15,9 +15,10 @@
 enum {
     ALONE_PASS = 4096, /* its arrays are on the stack */
     ALONE_STEP = 4 * ALONE_PASS,
-    MIN_THREADS = 4,   /* sorting and counting cost as much again as the add itself */
-    MIN_SHARE = 2048,  /* for each thread: less does not repay the steps */
-    MAX_SHARE = 16384, /* in probes: more would not stay in its cache */
+    MIN_THREADS = 4,    /* sorting and counting cost as much again as the add itself */
+    MIN_SHARE = 2048,   /* for each thread: less does not repay the steps */
+    MAX_SHARE = 16384,  /* in probes: more would not stay in its cache */
+    TASKS_A_THREAD = 4, /* so that others can share the work of one that is late */
     MAX_PROBES = GROUPS_AMPLE_KEYS + GROUPS_AMPLE_KEYS / 4,
     MARK_BITS = 1 << 16,
 };
@@ -242,7 +243,7 @@ static void plan_batch(const struct filter *filter, const struct group_run *run,
     batch.filter = filter;
     batch.layer = &state_newest(filter)->layer;
     batch.first_group = run->add.n_applied;
-    batch.n_parts = (unsigned)min_u64(2 * (uint64_t)n_threads, CREW_MAX_TASKS);
+    batch.n_parts = (unsigned)min_u64(TASKS_A_THREAD * (uint64_t)n_threads, CREW_MAX_TASKS);
     unsigned n_stages = batch.layer->shape.n_stages;
     batch.stage_stripes = (unsigned)max_u64(batch.n_parts / n_stages, 1);
     batch.n_stripes = batch.stage_stripes * n_stages;
