@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 
-enum { POLL_NS = 200000, RESTS_A_YIELD = 128 };
+enum { POLL_NS = 200000 };
 
 struct member {
     sem_t woken;
@@ -62,14 +62,6 @@ static void take_tasks(unsigned self)
     }
 }
 
-/* A system call in a tight loop would slow the other thread of the same core. */
-static void rest_briefly(void)
-{
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#endif
-}
-
 static void *help(void *argument)
 {
     struct member *member = argument;
@@ -77,8 +69,6 @@ static void *help(void *argument)
     for (;;) {
         uint64_t busy_ns = clock_monotonic_ns();
         while (self < crew.n_threads && clock_monotonic_ns() - busy_ns < POLL_NS) {
-            for (unsigned i = 0; i < RESTS_A_YIELD && crew.unclaimed == 0; i++)
-                rest_briefly();
             if (crew.unclaimed == 0) {
                 sched_yield();
             } else {
@@ -119,7 +109,7 @@ void crew_run(unsigned n_tasks, void (*run)(unsigned task))
     crew.unclaimed = n_tasks == 0 ? 0 : UINT64_MAX >> (CREW_MAX_TASKS - n_tasks);
     take_tasks(0);
     /* A helper that takes this long has lost its core, and may have this one. */
-    for (uint64_t start_ns = clock_monotonic_ns(); crew.n_unfinished > 0; rest_briefly())
+    for (uint64_t start_ns = clock_monotonic_ns(); crew.n_unfinished > 0;)
         if (clock_monotonic_ns() - start_ns > POLL_NS)
             nanosleep(&(struct timespec){.tv_nsec = 10000}, NULL);
 }

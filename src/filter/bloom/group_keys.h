@@ -22,8 +22,8 @@ struct outcome {
     uint8_t set_words; /* those in which this probe was the first to set its bit */
 };
 
-/* One stripe's share of one stage, in order. simd's bloom_try_probes() tests those that are picked,
- * or else all, and sets those whose group is not guessed to be refused. */
+/* One stripe's share of one stage, in order. simd's bloom_try_probes() tests and sets all. Or it
+ * takes back those that are picked, tests them, and sets those not guessed to be refused. */
 struct probes {
     char *blocks;
     struct layer_shape shape;

@@ -15,12 +15,11 @@
 enum {
     ALONE_PASS = 4096, /* its arrays are on the stack */
     ALONE_STEP = 4 * ALONE_PASS,
-    MIN_THREADS = 4,    /* sorting and counting cost as much again as the add itself */
-    MIN_SHARE = 2048,   /* for each thread: less does not repay the steps */
-    MAX_SHARE = 16384,  /* in probes: more would not stay in its cache */
-    TASKS_A_THREAD = 4, /* so that others can share the work of one that is late */
+    MIN_THREADS = 4,   /* sorting and counting cost as much again as the add itself */
+    MIN_SHARE = 2048,  /* for each thread: less does not repay the steps */
+    MAX_SHARE = 16384, /* in probes: more would not stay in its cache */
     MAX_PROBES = GROUPS_AMPLE_KEYS + GROUPS_AMPLE_KEYS / 4,
-    MARK_BITS = 1 << 16,
+    N_MARKS = 1 << 14,
 };
 
 /* Counts new keys, and returns where their digests go, if anywhere. */
@@ -159,34 +158,22 @@ static void try_stripe(unsigned stripe)
     batch.filter->more->simd->bloom_try_probes(&probes, NULL, n_probes);
 }
 
-/* Blocks that share a mark are done again needlessly, with the same result. */
+/* A block is done again from its first probe that changed. So, needlessly but with the same result,
+ * are those that share its mark. */
 static void retry_stripe(unsigned stripe)
 {
     struct probes probes;
-    size_t n_probes = probes_of(stripe, &probes), n_changed = 0, n_picked = 0;
+    size_t n_probes = probes_of(stripe, &probes), n_picked = 0;
     uint32_t *picked = batch.picked + batch.stripe_starts[stripe];
-    uint8_t marks[MARK_BITS / 8] = {0};
-#define BLOCK(i) bloom_block(&probes.shape, probes.hashes[i])
+    bool marks[N_MARKS] = {0};
     for (uint32_t i = 0; i < n_probes; i++) {
-        picked[n_changed] = i;
-        n_changed +=
-            (probes.guesses[probes.groups[i]] >= GUESS_CHANGED) & (probes.outcomes[i].lacked != 0);
+        bool *mark = &marks[bloom_block(&probes.shape, probes.hashes[i]) % N_MARKS];
+        if (*mark | ((probes.guesses[probes.groups[i]] >= GUESS_CHANGED) &
+                     (probes.outcomes[i].lacked != 0))) {
+            *mark = true;
+            picked[n_picked++] = i;
+        }
     }
-    for (size_t i = 0; i < n_changed; i++)
-        bitmap_put(marks, BLOCK(picked[i]) % MARK_BITS, true);
-    for (uint32_t i = 0; n_changed > 0 && i < n_probes; i++) {
-        picked[n_picked] = i;
-        n_picked += bitmap_get(marks, BLOCK(i) % MARK_BITS);
-    }
-    for (size_t i = 0; i < n_picked; i++) {
-        uint64_t *words = (void *)(probes.blocks + BLOCK(picked[i]) * LINE_BYTES);
-        uint64_t pattern = bloom_pattern(&probes.shape, probes.hashes[picked[i]]);
-        uint64_t set_words = probes.outcomes[picked[i]].set_words;
-#pragma GCC unroll 8
-        for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)
-            words[word] &= ~((set_words >> word & 1) << bloom_bit(pattern, word));
-    }
-#undef BLOCK
     batch.filter->more->simd->bloom_try_probes(&probes, picked, n_picked);
 }
 
@@ -243,7 +230,7 @@ static void plan_batch(const struct filter *filter, const struct group_run *run,
     batch.filter = filter;
     batch.layer = &state_newest(filter)->layer;
     batch.first_group = run->add.n_applied;
-    batch.n_parts = (unsigned)min_u64(TASKS_A_THREAD * (uint64_t)n_threads, CREW_MAX_TASKS);
+    batch.n_parts = (unsigned)min_u64(2 * (uint64_t)n_threads, CREW_MAX_TASKS);
     unsigned n_stages = batch.layer->shape.n_stages;
     batch.stage_stripes = (unsigned)max_u64(batch.n_parts / n_stages, 1);
     batch.n_stripes = batch.stage_stripes * n_stages;

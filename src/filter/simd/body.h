@@ -191,38 +191,71 @@ LOOP_ENTRY size_t bloom_take_groups(const struct layer *layer, const struct grou
     return bloom_take(view, groups);
 }
 
-LOOP_PART void bloom_try(struct probes probes, const uint32_t *picked, size_t n_probes)
+LOOP_PART char *bloom_probed_block(const struct probes *probes, size_t i)
+{
+    return probes->blocks + bloom_block(&probes->shape, probes->hashes[i]) * LINE_BYTES;
+}
+
+/* Takes back what these probes set, and tries them again. A group's tests all precede its sets. */
+LOOP_PART void bloom_redo(struct probes probes, const uint32_t *picked, size_t first, size_t end)
 {
 #define PLACE(i) (picked ? picked[i] : (i))
-#define BLOCK(i) (probes.blocks + bloom_block(&probes.shape, probes.hashes[PLACE(i)]) * LINE_BYTES)
-    for (size_t i = 0; i < min_u64(n_probes, GROUP_KEYS); i++)
-        prefetch_line(BLOCK(i));
-    for (size_t at = 0, first = 0; at < n_probes;) {
+#define BLOCK(i) bloom_probed_block(&probes, PLACE(i))
+#define PATTERN(i) bloom_pattern(&probes.shape, probes.hashes[PLACE(i)])
+    for (size_t i = first; i < end; i++) {
+        uint64_t *words = (void *)BLOCK(i), set_words = probes.outcomes[PLACE(i)].set_words;
+#pragma GCC unroll 8
+        for (unsigned word = 0; word < BLOOM_BLOCK_WORDS; word++)
+            words[word] &= ~((set_words >> word & 1) << bloom_bit(PATTERN(i), word));
+    }
+    for (size_t at = first; at < end; first = at) {
         uint32_t group = probes.groups[PLACE(at)];
-        do {
-            prefetch_line(BLOCK(min_u64(at + GROUP_KEYS, n_probes - 1)));
-            probes.outcomes[PLACE(at)] = (struct outcome){
-                block_lacks(BLOCK(at), bloom_pattern(&probes.shape, probes.hashes[PLACE(at)])), 0};
-        } while (++at < n_probes && probes.groups[PLACE(at)] == group);
-        for (; first < at && !(probes.guesses[group] & GUESS_REFUSED); first++) {
-            uint64_t pattern = bloom_pattern(&probes.shape, probes.hashes[PLACE(first)]);
-            char *block = BLOCK(first);
-            if ((probes.outcomes[PLACE(first)].set_words = block_lacking(block, pattern)))
-                block_set(block, pattern);
-        }
-        first = at;
+        for (; at < end && probes.groups[PLACE(at)] == group; at++)
+            probes.outcomes[PLACE(at)] = (struct outcome){block_lacks(BLOCK(at), PATTERN(at)), 0};
+        for (size_t i = first; i < at && !(probes.guesses[group] & GUESS_REFUSED); i++)
+            if ((probes.outcomes[PLACE(i)].set_words = block_lacking(BLOCK(i), PATTERN(i))))
+                block_set(BLOCK(i), PATTERN(i));
     }
 #undef PLACE
 #undef BLOCK
+#undef PATTERN
+}
+
+/* Tests and sets in one pass, which is right unless a group meets a block twice. */
+LOOP_PART void bloom_try_all(struct probes probes, size_t n_probes)
+{
+    uint16_t last_groups[4096] = {0}; /* to set a bit in any block with this remainder */
+    for (size_t i = 0; i < min_u64(n_probes, GROUP_KEYS); i++)
+        prefetch_line(bloom_probed_block(&probes, i));
+    for (size_t i = 0, doubted_end = 0, doubted_first = 0; i < n_probes;) {
+        prefetch_line(bloom_probed_block(&probes, min_u64(i + GROUP_KEYS, n_probes - 1)));
+        char *block = bloom_probed_block(&probes, i);
+        uint16_t *last_group = &last_groups[(uintptr_t)block / LINE_BYTES % COUNT_OF(last_groups)];
+        uint64_t pattern = bloom_pattern(&probes.shape, probes.hashes[i]);
+        uint8_t lacking = block_lacking(block, pattern);
+        uint32_t group = probes.groups[i];
+        probes.outcomes[i] = (struct outcome){lacking, lacking};
+        if (lacking) {
+            block_set(block, pattern);
+            *last_group = (uint16_t)group;
+        } else if (*last_group == (uint16_t)group && i >= doubted_end) {
+            for (doubted_first = i; doubted_first > 0 && probes.groups[doubted_first - 1] == group;)
+                doubted_first--;
+            for (doubted_end = i; doubted_end < n_probes && probes.groups[doubted_end] == group;)
+                doubted_end++;
+        }
+        if (++i == doubted_end)
+            bloom_redo(probes, NULL, doubted_first, doubted_end);
+    }
 }
 
 LOOP_ENTRY void bloom_try_probes(const struct probes *probes, const uint32_t *picked,
                                  size_t n_probes)
 {
     if (picked)
-        bloom_try(*probes, picked, n_probes);
+        bloom_redo(*probes, picked, 0, n_probes);
     else
-        bloom_try(*probes, NULL, n_probes);
+        bloom_try_all(*probes, n_probes);
 }
 
 /* ---- Cuckoo ---- */
