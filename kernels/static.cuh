@@ -41,7 +41,7 @@ static __device__ bool static_has(const table_view &view, uint64_t digest, bool 
         if (ribbon_errors(picked, row.fingerprint, plane, RIBBON_LANES))
             return false;
     }
-    const ribbon_place last = ribbon_place_of(&whole, n_full, row.unit);
+    const ribbon_place last = ribbon_last_place(&whole, row.unit);
     uint64_t picked =
         static_pick_narrow((const uint16_t *)(table + last.at), last.n_lanes, row.picks);
     return !ribbon_errors(picked, row.fingerprint, n_full, last.n_lanes);

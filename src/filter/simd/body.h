@@ -334,10 +334,13 @@ LOOP_ENTRY void cuckoo_test(const struct layer *layer, const uint64_t *digests, 
         cuckoo_run(layer, 32, digests, n_keys, passed);
 }
 
+#include "filter/static/loops.h"
+
 #define SIMD_NAMED(text)                                                                           \
     {                                                                                              \
         .name = (text), .is_supported = is_supported, .digest_words = digest_words,                \
         .cut_kmers = cut_kmers, .count_rows = count_rows, .bloom_test = bloom_test,                \
         .bloom_set = bloom_set, .bloom_take_groups = bloom_take_groups,                            \
-        .bloom_try_probes = bloom_try_probes, .cuckoo_test = cuckoo_test                           \
+        .bloom_try_probes = bloom_try_probes, .cuckoo_test = cuckoo_test,                          \
+        .static_test = static_test                                                                 \
     }

@@ -8,6 +8,7 @@ enum { GROUP_KEYS = 64 }; /* one word of answers */
 
 #define CACHED_TABLE_BYTES (256 * KiB) /* up to here, prefetching only costs time */
 
+struct chunk_bits;
 struct group_keys;
 struct probes;
 struct row_bits;
@@ -41,6 +42,9 @@ struct simd {
 
     void (*cuckoo_test)(const struct layer *layer, const uint64_t *digests, size_t n_keys,
                         uint64_t *passed);
+
+    void (*static_test)(const struct layer *layer, const uint64_t *digests, size_t n_keys,
+                        struct chunk_bits *passed); /* as a layout's query */
 };
 
 extern const struct simd simd_avx512, simd_avx2, simd_portable;

@@ -4,13 +4,12 @@
  * those shards' digests into bins. Then each thread takes a bin, deals it into its shards, and
  * solves them. A bin or a shard has room for as many digests as it has slots, since more could not
  * be solved anyway. */
+#include "filter/static/build.h"
+
 #include <omp.h>
 #include <stdatomic.h>
 
-#include "base/thread.h"
-#include "filter/bulk.h"
 #include "filter/static/solve.h"
-#include "filter/static/static.h"
 
 enum {
     SHARD_SLOTS = RIBBON_SHARD_UNITS * RIBBON_UNIT_SLOTS,

@@ -69,7 +69,7 @@ struct ribbon_row {
 };
 
 HOST_DEVICE struct ribbon_row ribbon_row_of(const struct ribbon *ribbon, uint64_t shard,
-                                            unsigned seed, uint64_t digest)
+                                            uint64_t seed, uint64_t digest)
 {
     uint64_t first = shard * RIBBON_SHARD_UNITS;
     uint64_t n_starts = ribbon_first_unit(ribbon, shard + 1) - first - (RIBBON_WINDOW_UNITS - 1);
@@ -97,26 +97,37 @@ struct ribbon_place {
     unsigned n_lanes; /* 0 in a plane that only wide shards have */
 };
 
+HOST_DEVICE struct ribbon_place ribbon_full_place(const struct ribbon *ribbon, unsigned plane,
+                                                  uint64_t unit)
+{
+    struct ribbon_place place = {ribbon_plane_at(ribbon, plane) + unit * sizeof(uint64_t),
+                                 RIBBON_LANES};
+    return place;
+}
+
+/* In the plane after those that are full in every shard. */
+HOST_DEVICE struct ribbon_place ribbon_last_place(const struct ribbon *ribbon, uint64_t unit)
+{
+    unsigned n_narrow = ribbon->n_columns % RIBBON_LANES;
+    bool is_wide = unit < ribbon->n_wide_units;
+    uint64_t lane = unit * n_narrow + (is_wide ? unit : ribbon->n_wide_units);
+    struct ribbon_place place = {ribbon_plane_at(ribbon, ribbon->n_columns / RIBBON_LANES) +
+                                     lane * sizeof(uint16_t),
+                                 n_narrow + is_wide};
+    return place;
+}
+
 HOST_DEVICE struct ribbon_place ribbon_place_of(const struct ribbon *ribbon, unsigned plane,
                                                 uint64_t unit)
 {
-    struct ribbon_place place;
-    uint64_t lane = unit * RIBBON_LANES;
-    place.n_lanes = RIBBON_LANES;
-    if (plane == ribbon->n_columns / RIBBON_LANES) {
-        unsigned n_narrow = ribbon->n_columns % RIBBON_LANES;
-        bool is_wide = unit < ribbon->n_wide_units;
-        lane = unit * n_narrow + (is_wide ? unit : ribbon->n_wide_units);
-        place.n_lanes = n_narrow + is_wide;
-    }
-    place.at = ribbon_plane_at(ribbon, plane) + lane * sizeof(uint16_t);
-    return place;
+    return plane < ribbon->n_columns / RIBBON_LANES ? ribbon_full_place(ribbon, plane, unit)
+                                                    : ribbon_last_place(ribbon, unit);
 }
 
 HOST_DEVICE uint64_t ribbon_table_bytes(const struct layer_shape *shape)
 {
     struct ribbon ribbon = ribbon_of(shape);
-    uint64_t end = ribbon_place_of(&ribbon, ribbon.n_columns / RIBBON_LANES, ribbon.n_units).at;
+    uint64_t end = ribbon_last_place(&ribbon, ribbon.n_units).at;
     return (end + sizeof(uint64_t) + LINE_BYTES - 1) / LINE_BYTES * LINE_BYTES;
 }
 

@@ -1,7 +1,8 @@
 /* static.c: the static layout: its error rate, its sizes, and its sieve. See probe.h. */
-#include "filter/static/static.h"
-
 #include "filter/plan.h"
+#include "filter/simd/simd.h"
+#include "filter/static/build.h"
+#include "filter/static/probe.h"
 
 /* ---- Rates and sizes ---- */
 
@@ -73,7 +74,13 @@ static void add_stats(const struct layer_state *state, struct filter_stats *stat
     stats->estimated_distinct_keys += state->layer.n_keys;
 }
 
-/* ---- A key's lines ---- */
+/* ---- Reading ---- */
+
+static void query(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
+                  size_t n_keys, struct chunk_bits *passed)
+{
+    simd->static_test(layer, digests, n_keys, passed);
+}
 
 static size_t probed_lines(const struct layer_shape *shape, uint64_t digest,
                            struct line_span *spans)
@@ -153,7 +160,7 @@ static void trim_lines(const struct layer *layer, const struct sieve *sieve, uin
     if (unit >= kept.n_wide_units)
         unit = n_narrow ? (lane - kept.n_wide_units) / n_narrow : kept.n_units;
     for (; at < end && unit < (n_narrow ? kept.n_units : kept.n_wide_units); unit++) {
-        struct ribbon_place to = ribbon_place_of(&kept, plane, unit);
+        struct ribbon_place to = ribbon_last_place(&kept, unit);
         const char *from = table + ribbon_place_of(&whole, plane, unit).at;
         uint64_t unit_end = min_u64(to.at + to.n_lanes * sizeof(uint16_t), end);
         for (; at < unit_end; at += sizeof(uint16_t))
@@ -177,7 +184,7 @@ const struct layout static_layout = {
     .validate = validate,
     .rate = rate_of,
     .add_stats = add_stats,
-    .query = static_query,
+    .query = query,
     .probed_lines = probed_lines,
     .key_lines = key_lines,
     .trim_sieve = trim_sieve,

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "filter/bulk.h"
+#include "filter/chunk.h"
 #include "filter/image.h"
 #include "filter/layout.h"
 #include "support.h"
@@ -79,6 +80,29 @@ TEST(members_are_present_and_others_pass_at_the_planned_rate)
     struct filter *widest = build(1, ldexp(1, -63));
     assert_int_equal(count_present(widest, 0, 1000), 1);
     filter_free(widest);
+}
+
+TEST(every_instruction_set_gives_the_same_answers)
+{
+    const double rates[] = {0.2, 0.05, 1e-3};
+    uint64_t *digests = digests_of(69500, CHUNK_KEYS);
+    for (size_t i = 0; i < COUNT_OF(rates); i++) {
+        struct filter *filter = build(70000, rates[i]);
+        struct chunk_bits expected = {0};
+        for (size_t n_keys = 1; n_keys <= CHUNK_KEYS; n_keys++) {
+            if (filter_count(filter, digests[n_keys - 1]))
+                chunk_set_bit(&expected, n_keys - 1);
+            for (const struct simd *const *simd = simd_all; *simd && n_keys % 31 == 1; simd++) {
+                struct chunk_bits passed = {0};
+                if (!(*simd)->is_supported())
+                    continue;
+                (*simd)->static_test(filter_layer(filter, 0), digests, n_keys, &passed);
+                assert_memory_equal(&passed, &expected, sizeof passed);
+            }
+        }
+        filter_free(filter);
+    }
+    free(digests);
 }
 
 /* Gives only the range that was asked for, and from its end. */
@@ -223,6 +247,7 @@ int main(void)
         cmocka_unit_test(a_million_keys_or_more_take_at_most_15_percent_over_the_least),
         cmocka_unit_test(rates_are_planned_down_to_the_floor_and_no_further),
         cmocka_unit_test(members_are_present_and_others_pass_at_the_planned_rate),
+        cmocka_unit_test(every_instruction_set_gives_the_same_answers),
         cmocka_unit_test(the_table_depends_on_neither_order_nor_threads_nor_memory),
         cmocka_unit_test(skewed_digests_keep_the_rate),
         cmocka_unit_test(filters_of_other_rates_err_on_other_keys),
