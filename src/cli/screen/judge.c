@@ -11,7 +11,7 @@
 #include "cli/screen/chance.h"
 #include "filter/keys/records.h"
 
-enum { ROOM_KEYS = 32768, PLACES_PER_WINDOW = 32 };
+enum { ROOM_KEYS = 32768, PLACES_PER_WINDOW = 32, AHEAD_READS = 16 };
 
 /* One thread's, for one batch. */
 struct desk {
@@ -127,8 +127,13 @@ static enum status rule_out_chance(const struct judge *judge, struct desk *desk,
                                    struct key_batch *batch)
 {
     enum status status = STATUS_OK;
+    const uint32_t *offsets = (const void *)batch->keys.offsets;
     memset(batch->record_answers, 0, bitmap_bytes(batch->n_records));
     for (size_t i = 0; status == STATUS_OK && i < batch->n_records; i++) {
+        if (i + AHEAD_READS < batch->n_records) {
+            __builtin_prefetch(batch->keys.data + offsets[i + AHEAD_READS]);
+            __builtin_prefetch(batch->keys.data + offsets[i + AHEAD_READS] + LINE_BYTES);
+        }
         size_t n_hits = batch->counts[2 * i], n_keys = batch->counts[2 * i + 1];
         size_t n_wanted = n_hits > 0 ? min_hits_for(judge, n_keys) : 1;
         if (n_hits < n_wanted)
