@@ -8,6 +8,8 @@
 
 /* One seed in twenty then fails. A shard is solved until it is nine deviations over the mean. */
 #define SLOTS_PER_KEY 1.1
+/* 1% more bits than the rate needs, so that a count of false positives stays under it too. */
+#define RATE_MARGIN 1.01
 
 enum { CELL_SLOTS = RIBBON_CELL_UNITS * RIBBON_UNIT_SLOTS, SPARE_SLOTS = 64 };
 
@@ -53,7 +55,8 @@ static enum status plan(const struct filter_spec *spec, struct layer_state *cons
             "an error rate of %g is out of reach for this many keys: the floor is %.3g",
             spec->error_rate, floor_rate);
     double n_cells = ceil(((double)spec->capacity * SLOTS_PER_KEY + SPARE_SLOTS) / CELL_SLOTS);
-    double n_columns = fmax(1, floor(-log2(spec->error_rate - plan_floor(spec->capacity))));
+    double aim = pow(spec->error_rate - plan_floor(spec->capacity), RATE_MARGIN);
+    double n_columns = fmin(fmax(1, floor(-log2(aim))), RIBBON_MAX_COLUMNS);
     enum status status = plan_check_size(n_cells * CELL_SLOTS * (n_columns + 2) / 8);
     if (status != STATUS_OK)
         return status;
@@ -62,7 +65,7 @@ static enum status plan(const struct filter_spec *spec, struct layer_state *cons
     unsigned width = (unsigned)n_columns * RIBBON_WIDE_STEPS;
     do
         set_width(&out->shape, width);
-    while (plan_full_rate(out) > spec->error_rate && width++ < MAX_WIDTH);
+    while (rate_of(&out->shape, 1) > aim && width++ < MAX_WIDTH);
     out->shape.salt = shape_salt(&out->shape);
     out->size_bytes = ribbon_table_bytes(&out->shape);
     return STATUS_OK;
