@@ -44,6 +44,16 @@ def test_every_call_answers_as_a_daemon_does(client, kind, key_type):
     assert ours.info() == theirs.info()
 
 
+def test_a_static_file_is_read_and_never_written(tmp_path):
+    run("build", "--kind", "static", "--error", 1e-9, "-o", tmp_path / "f.flt", stdin=b"a\nb\n")
+    ours = filterd.open(tmp_path / "f.flt")
+    assert ours.info().kind == "static" and "a" in ours
+    for write in (lambda: ours.add(["c"]), ours.clear, lambda: filterd.create(9, 0.1, kind="static")):
+        with pytest.raises(filterd.Error, match="takes no adds"):
+            write()
+    assert ours.contains(["a", "b", "c"]).tolist() == [True, True, False]
+
+
 def test_records_answer_as_on_a_daemon(client):
     rng = random.Random(4)
     ours = filterd.create(1e4, 1e-3, key_type="words:3")

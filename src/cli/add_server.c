@@ -32,7 +32,8 @@ static enum status fail_from(const struct key_batch *batch, size_t key, enum sta
 static bool is_refusal(enum status status)
 {
     return status == STATUS_FULL || status == STATUS_NO_MEMORY || status == STATUS_READ_ONLY ||
-           status == STATUS_NOT_FOUND || status == STATUS_DENIED || status == STATUS_WRONG_KEYS;
+           status == STATUS_NOT_FOUND || status == STATUS_DENIED || status == STATUS_WRONG_KEYS ||
+           status == STATUS_WRONG_KIND;
 }
 
 static enum status send_keys(struct add_server *server, const struct key_batch *batch,

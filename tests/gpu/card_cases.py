@@ -21,6 +21,7 @@ CASES = [
     "test_lookups.py::test_a_write_falls_between_its_neighbours",
     "test_lookups.py::test_a_broken_stream_gets_an_error_in_place_of_its_bitmap",
     "test_lookups.py::test_clients_that_stall_or_vanish_keep_no_slabs",
+    "test_static.py::test_every_placement_gives_the_cpus_bits",
     "test_word_list.py::test_word_list[card]",
 ]
 MANAGED_CASES = [

@@ -135,6 +135,14 @@ TEST(small_filters_hold_their_rate)
     }
 }
 
+TEST(static_filters_hold_their_rate)
+{
+    print_heading();
+    for (enum family family = INTEGERS; family <= STRINGS; family++)
+        for (int exponent = 1; exponent <= 7; exponent += is_long_run() ? 1 : 2)
+            check_rate(FILTER_STATIC, is_long_run() ? 1000000 : 70000, pow(10, -exponent), family);
+}
+
 /* A small filter's rate varies with its keys, so one sample proves little. */
 TEST(nearly_all_tiny_filters_hold_their_rate)
 {
@@ -180,6 +188,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(small_filters_hold_their_rate),
+        cmocka_unit_test(static_filters_hold_their_rate),
         cmocka_unit_test(nearly_all_tiny_filters_hold_their_rate),
         cmocka_unit_test(tables_past_32_bit_sizes_hold_their_rate),
     };

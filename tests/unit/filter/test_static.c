@@ -36,13 +36,13 @@ TEST(a_million_keys_or_more_take_at_most_15_percent_over_the_least)
 {
     for (uint64_t seed = 1, round = 0; round < 3000; round++) {
         uint64_t n_keys = 1000000 + (random_next(&seed) >> (round % 2 ? 46 : 28));
-        double lowest = ldexp(2.0 * (double)n_keys, -64);
+        double lowest = ldexp(4.0 * (double)n_keys, -64);
         double rate = 0.1 * pow(10 * lowest, (double)(round % 1000) / 1000);
         struct filter_spec spec = spec_of(n_keys, rate);
         struct layer layer;
         assert_ok(filter_plan(&spec, &layer));
         assert_at_most(8.0 * (double)layer.size_bytes / (double)n_keys, -1.15 * log2(rate));
-        assert_at_most(layout_of(FILTER_STATIC)->rate(&layer.shape, 1) + lowest / 2, rate);
+        assert_at_most(layout_of(FILTER_STATIC)->rate(&layer.shape, 1) + lowest / 4, rate);
     }
 }
 

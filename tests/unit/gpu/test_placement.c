@@ -163,7 +163,7 @@ TEST(a_static_sieve_takes_the_room_that_others_leave)
     subject_free(sieved);
     rig_close(gpu);
     assert_true(plan_at(rig_static(UINT64_C(50000000000), 1e-6), 40).passed_share < 0.0045);
-    assert_int_equal(plan_at(spec, 12).placement, PLACEMENT_CPU);
+    assert_int_equal(plan_at(spec, 10).placement, PLACEMENT_CPU);
 }
 
 TEST(a_growing_filter_goes_from_whole_to_sieve_to_cpu)
