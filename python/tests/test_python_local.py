@@ -48,7 +48,11 @@ def test_a_static_file_is_read_and_never_written(tmp_path):
     run("build", "--kind", "static", "--error", 1e-9, "-o", tmp_path / "f.flt", stdin=b"a\nb\n")
     ours = filterd.open(tmp_path / "f.flt")
     assert ours.info().kind == "static" and "a" in ours
-    for write in (lambda: ours.add(["c"]), ours.clear, lambda: filterd.create(9, 0.1, kind="static")):
+    for write in (
+        lambda: ours.add(["c"]),
+        ours.clear,
+        lambda: filterd.create(9, 0.1, kind="static"),
+    ):
         with pytest.raises(filterd.Error, match="takes no adds"):
             write()
     assert ours.contains(["a", "b", "c"]).tolist() == [True, True, False]

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "filter/bulk.h"
 #include "filter/foreign/imported.h"
 #include "replication/messages.h"
 #include "store/dump.h"
@@ -210,6 +211,11 @@ int main(void)
         seed_from_directory(kind);
         seed_follow(sample_filter(kind, 4, 0));
     }
+    struct filter *built = NULL;
+    assert_ok(filter_new(&(struct filter_spec){FILTER_STATIC, .capacity = 1, .error_rate = 0.02},
+                         any_memory, &built));
+    assert_ok(bulk_add(built, &(uint64_t){1}, 1));
+    seed_from_filter(built);
     seed_follow(new_windowed_filter());
     struct filter *windowed = new_windowed_filter();
     rotate_window(windowed, NULL);

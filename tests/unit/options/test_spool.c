@@ -36,7 +36,8 @@ TEST(skewed_digests_come_out_once_each)
     assert_ok(spool_drop_repeats(spool, &n_distinct));
     assert_int_equal(n_distinct, N_DIGESTS);
     assert_ok(spool_visit(spool, (struct digest_range){0, UINT64_C(1) << 57}, add_up, &first));
-    assert_ok(spool_visit(spool, (struct digest_range){UINT64_C(1) << 56, UINT64_MAX}, add_up, &rest));
+    assert_ok(
+        spool_visit(spool, (struct digest_range){UINT64_C(1) << 56, UINT64_MAX}, add_up, &rest));
     assert_int_equal(first.n_digests, N_DIGESTS);
     assert_int_equal(first.sum, given.sum);
     assert_int_equal(rest.n_digests, 0);
