@@ -26,16 +26,16 @@ static enum status fail_output(struct output output, int error)
 /* Leaves in the runs what was not written. */
 static enum status write_runs(struct output output, struct iovec *runs, size_t n_runs)
 {
-    for (struct iovec *end = runs + n_runs; runs < end;) {
-        ssize_t written = runs + 1 == end ? write(output.fd, runs->iov_base, runs->iov_len)
-                                          : writev(output.fd, runs, (int)(end - runs));
+    for (size_t i = 0; i < n_runs;) {
+        ssize_t written = i + 1 == n_runs ? write(output.fd, runs[i].iov_base, runs[i].iov_len)
+                                          : writev(output.fd, runs + i, (int)(n_runs - i));
         if (written < 0 && errno == EAGAIN) /* another holder of the pipe made it non-blocking */
             poll(&(struct pollfd){output.fd, POLLOUT, 0}, 1, -1);
         else if (written < 0 && errno != EINTR)
             return fail_output(output, errno);
-        for (; written > 0; runs += runs->iov_len == 0) {
-            size_t size = min_u64((size_t)written, runs->iov_len);
-            *runs = (struct iovec){(char *)runs->iov_base + size, runs->iov_len - size};
+        for (; written > 0 && i < n_runs; i += runs[i].iov_len == 0) {
+            size_t size = min_u64((size_t)written, runs[i].iov_len);
+            runs[i] = (struct iovec){(char *)runs[i].iov_base + size, runs[i].iov_len - size};
             written -= (ssize_t)size;
         }
     }

@@ -22,7 +22,7 @@ struct judge {
 void judge_init(struct judge *judge, const struct reference *reference, double chance);
 void judge_free(struct judge *judge);
 
-/* For keyfile_options.answer, on any thread. Fills batch->counts, and sets a read's bit in
- * batch->record_answers if a read with no key in the filter would have as many distinct hits with
- * no more than the judge's chance. */
-void judge_batch(void *judge, struct key_batch *batch);
+/* For keyfile_options.answer, with a judge as the context. Fills batch->counts, and sets a read's
+ * bit in batch->record_answers if a read with no key in the filter would have as many distinct hits
+ * with no more than the judge's chance. */
+void judge_batch(void *context, struct key_batch *batch);

@@ -134,7 +134,7 @@ static enum status open_all(struct screen *screen, struct reference *reference,
 {
     const struct screen_settings *settings = screen->settings;
     input.wants_bases = true;
-    input.wants_lines |= input.wants_names = settings->mate != NULL;
+    input.wants_names = settings->mate != NULL;
     input.output_path = settings->mate_output;
     input.answer = judge_batch;
     input.context = &screen->judge;
