@@ -59,6 +59,7 @@ enum status entry_new(struct engine *engine, struct filter *filter, unsigned fla
             filter_free(filter);
         return fail_no_memory();
     }
+    filter_use_threads(filter, engine->n_cores);
     const struct filter_spec *spec = filter_spec(filter);
     struct entry *entry = &whole->entry;
     *entry = (struct entry){.engine = engine,

@@ -42,6 +42,8 @@ struct change {
     struct filter *filter;
     struct buffer *effects; /* NULL if nobody wants them */
     struct buffer *undo;    /* NULL unless the write may be taken back */
+    struct slot_batch
+        *batch; /* NULL unless some of its slots are still to be written (cuckoo/batch.h) */
     struct filter_time now; /* windowed */
     struct layer_state *spares;
     size_t n_spares;

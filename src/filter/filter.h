@@ -135,6 +135,9 @@ enum status filter_add_whole(struct filter *filter, const uint64_t *digests, siz
 enum status filter_delete(struct filter *filter, const uint64_t *digests, size_t n_keys,
                           uint8_t *removed, size_t *n_applied, struct buffer *effects);
 
+/* Lets large cuckoo adds and deletes hire this many of the crew. Their results stay the same. */
+void filter_use_threads(struct filter *filter, unsigned n_threads);
+
 /* The first hex keys fix the length; 0 fixes none. Check before an add, and fix unless it was
  * refused whole. An add that changed anything leaves room for that in `effects`. */
 enum status filter_check_hex_bytes(const struct filter *filter, uint32_t hex_bytes);

@@ -251,6 +251,12 @@ void filter_free_at_once(struct filter *filter)
         filter->more->frees_at_once = true;
 }
 
+void filter_use_threads(struct filter *filter, unsigned n_threads)
+{
+    if (!state_is_default(filter->spec))
+        filter->more->n_threads = (uint8_t)min_u64(n_threads, UINT8_MAX);
+}
+
 bool filter_has_retired(const struct filter *filter)
 {
     return filter->more->retired != NULL;

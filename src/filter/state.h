@@ -27,6 +27,7 @@ struct filter_more {
     struct age shed; /* of the keys whose layers went before their age was proven */
     struct filter_time simulated;
     bool is_simulated, frees_at_once;
+    uint8_t n_threads;
     bool has_opened; /* this process has added to the window */
     struct layer_state *retired;
     struct frozen *frozen; /* NULL unless imported (foreign/frozen.h) */

@@ -78,3 +78,31 @@ static inline unsigned cuckoo_count_slots(unsigned slots)
 {
     return UINT64_C(0x4332322132212110) >> 4 * slots & 15;
 }
+
+#define CUCKOO_NO_SLOT UINT64_MAX
+
+static inline uint64_t cuckoo_first_slot(uint64_t bucket, unsigned slots)
+{
+    return bucket * CUCKOO_BUCKET_SLOTS + (unsigned)__builtin_ctz(slots);
+}
+
+/* The slot that a delete clears, or the empty one that an add takes. Taking the emptier bucket
+ * keeps buckets even, which puts off the first moves. */
+static inline uint64_t cuckoo_choose_slot(const char *table, unsigned tag_bits,
+                                          const struct cuckoo_place *place, bool deleting)
+{
+    uint64_t first = place->buckets[0], second = place->buckets[1];
+    uint32_t wanted = deleting ? place->tag : 0;
+    unsigned in_first =
+        cuckoo_slots_holding(table + first * cuckoo_bucket_bytes(tag_bits), tag_bits, wanted);
+    unsigned in_second =
+        cuckoo_slots_holding(table + second * cuckoo_bucket_bytes(tag_bits), tag_bits, wanted);
+    if (!(in_first | in_second))
+        return CUCKOO_NO_SLOT;
+    /* A mask and not a branch, which would be mispredicted half the time. */
+    uint64_t swap =
+        -(uint64_t)(deleting ? in_first == 0
+                             : cuckoo_count_slots(in_second) > cuckoo_count_slots(in_first));
+    return cuckoo_first_slot(first ^ ((first ^ second) & swap),
+                             in_first ^ ((in_first ^ in_second) & swap));
+}

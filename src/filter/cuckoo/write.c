@@ -8,7 +8,7 @@
 #include "filter/cuckoo/cuckoo.h"
 
 #include "base/bitmap.h"
-#include "filter/cuckoo/table.h"
+#include "filter/cuckoo/batch.h"
 #include "filter/growth.h"
 #include "filter/simd/simd.h"
 
@@ -49,11 +49,6 @@ static inline bool pair_holds(const struct layer *layer, const struct cuckoo_pla
                              place->buckets[1], tag);
 }
 
-static inline uint64_t first_slot(uint64_t bucket, unsigned slots)
-{
-    return bucket * CUCKOO_BUCKET_SLOTS + (unsigned)__builtin_ctz(slots);
-}
-
 /* What takes back one change. It is no larger than the change's effect. */
 struct __attribute__((packed)) undo {
     uint64_t place : 56; /* a slot, or the bucket of a copy count */
@@ -78,6 +73,8 @@ static inline void put_tag(struct change *change, const struct layer *layer, uin
                   (struct undo){slot, layer->serial, false,
                                 cuckoo_slot_get(layer->table, layer->shape.tag_bits, slot)});
     cuckoo_slot_put(layer->table, layer->shape.tag_bits, slot, tag);
+    if (change->batch)
+        batch_note_write(change->batch, slot / CUCKOO_BUCKET_SLOTS, BATCH_MAX_KEYS);
     if (!change->effects)
         return;
     char *to = change_append(change, EFFECT_CUCKOO_SLOTS, layer->serial, STORED_SLOT_BYTES);
@@ -111,9 +108,13 @@ insert_by_moving(struct change *change, const struct layer *layer, const struct 
         }
         for (size_t node = first; node < first + SEARCH_STEP; node++) {
             unsigned empty = slots_holding(layer, tree[node], 0);
+            if (empty && change->batch) { /* an earlier key may have planned for the slot */
+                batch_settle(change->batch, tree[node]);
+                empty = slots_holding(layer, tree[node], 0);
+            }
             if (!empty)
                 continue;
-            uint64_t gap = first_slot(tree[node], empty);
+            uint64_t gap = cuckoo_first_slot(tree[node], empty);
             for (size_t at = node; at >= 2; at = (at - 2) / CUCKOO_BUCKET_SLOTS) {
                 uint64_t slot = slot_leading_to(tree, at);
                 put_tag(change, layer, gap, cuckoo_slot_get(layer->table, shape->tag_bits, slot));
@@ -126,21 +127,13 @@ insert_by_moving(struct change *change, const struct layer *layer, const struct 
     return false;
 }
 
-/* Taking the emptier bucket keeps buckets even, which puts off the first moves. */
 static inline bool take_empty_slot(struct change *change, const struct layer *layer,
                                    const struct cuckoo_place *place)
 {
-    uint64_t first = place->buckets[0], second = place->buckets[1];
-    unsigned in_first = slots_holding(layer, first, 0), in_second = slots_holding(layer, second, 0);
-    if (!(in_first | in_second))
-        return false;
-    /* A mask and not a branch, which would be mispredicted half the time. */
-    uint64_t swap = -(uint64_t)(cuckoo_count_slots(in_second) > cuckoo_count_slots(in_first));
-    put_tag(
-        change, layer,
-        first_slot(first ^ ((first ^ second) & swap), in_first ^ ((in_first ^ in_second) & swap)),
-        place->tag);
-    return true;
+    uint64_t slot = cuckoo_choose_slot(layer->table, layer->shape.tag_bits, place, false);
+    if (slot != CUCKOO_NO_SLOT)
+        put_tag(change, layer, slot, place->tag);
+    return slot != CUCKOO_NO_SLOT;
 }
 
 static inline bool insert(struct change *change, const struct layer *layer,
@@ -278,10 +271,9 @@ static inline enum status delete_one(struct change *change, uint64_t digest,
         state->n_repeats -= state->n_repeats > 0;
         return put_count(change, state, count);
     }
-    unsigned slots[2] = {slots_holding(&state->layer, match.place.buckets[0], match.place.tag),
-                         slots_holding(&state->layer, match.place.buckets[1], match.place.tag)};
-    bool side = slots[0] == 0;
-    put_tag(change, &state->layer, first_slot(match.place.buckets[side], slots[side]), 0);
+    const struct layer *layer = &state->layer;
+    put_tag(change, layer,
+            cuckoo_choose_slot(layer->table, layer->shape.tag_bits, &match.place, true), 0);
     state->layer.n_keys -= state->layer.n_keys > 0;
     state->counts_changed = true;
     return STATUS_OK;
@@ -302,9 +294,10 @@ static void locate_run(const struct layer *layer, const uint64_t *digests, size_
     }
 }
 
-/* For keys with both buckets full, the first step of the search for room. */
-static void prefetch_moves(const struct layer *layer, const struct cuckoo_place *places,
-                           size_t n_keys)
+/* For keys with both buckets full, the first step of the search for room. Inlined by force, or GCC
+ * finds that it has no effect and drops the call. */
+__attribute__((always_inline)) static inline void
+prefetch_moves(const struct layer *layer, const struct cuckoo_place *places, size_t n_keys)
 {
     uint64_t full[2 * RUN_KEYS];
     size_t n_full = 0;
@@ -317,81 +310,186 @@ static void prefetch_moves(const struct layer *layer, const struct cuckoo_place 
             prefetch_bucket(layer, bucket_after_move(layer, full[i] * CUCKOO_BUCKET_SLOTS + slot));
 }
 
-/* add_one() for the usual run: the filter has one layer, and it and the effects have room for all.
- * Returns how many keys it added before one that matched a tag or found no slot. */
+/* One call's keys, of which the first n_applied are done. */
+struct writing {
+    const uint64_t *digests;
+    size_t n_keys;
+    bool deleting;
+    enum add_mode mode;
+    uint8_t *answers;
+    size_t n_applied;
+};
+
+/* Fetches what the keys will read, and gives their places in the newest layer. */
+static void prepare_run(const struct filter *filter, const uint64_t *digests, size_t n_keys,
+                        bool deleting, struct cuckoo_place *places)
+{
+    for (size_t index = 0; index < filter->n_layers; index++)
+        locate_run(&filter->layers[index]->layer, digests, n_keys, places);
+    const struct layer *newest = &state_newest(filter)->layer;
+    if (!deleting && newest->size_bytes > CACHED_TABLE_BYTES &&
+        newest->n_keys > newest->capacity / 2)
+        prefetch_moves(newest, places, n_keys);
+}
+
+static inline enum status write_next(struct change *change, struct writing *writing,
+                                     const struct cuckoo_place *in_newest)
+{
+    uint64_t digest = writing->digests[writing->n_applied];
+    bool answer;
+    enum status status = writing->deleting
+                             ? delete_one(change, digest, in_newest, &answer)
+                             : add_one(change, digest, in_newest, writing->mode, &answer);
+    if (status == STATUS_OK)
+        bitmap_put(writing->answers, writing->n_applied++, answer);
+    return status;
+}
+
+/* The filter has one layer, and it and the effects have room for all the keys. */
+static bool is_usual_run(struct change *change, size_t n_keys, bool deleting)
+{
+    return change->filter->n_layers == 1 && (deleting || cuckoo_room(change->filter) >= n_keys) &&
+           change_reserve(change, n_keys * KEY_EFFECT_BYTES) == STATUS_OK;
+}
+
+/* Counts and answers the next keys, each of which took or cleared a slot of the only layer. */
+static void count_slot_keys(struct change *change, struct writing *writing, size_t n_keys)
+{
+    struct layer_state *state = change->filter->layers[0];
+    static const uint64_t all[RUN_KEYS / 64] = {UINT64_MAX, UINT64_MAX};
+    bitmap_copy(writing->answers, writing->n_applied, (const uint8_t *)all, 0, n_keys);
+    writing->n_applied += n_keys;
+    state->counts_changed |= n_keys > 0;
+    if (writing->deleting) {
+        state->layer.n_keys -= min_u64(n_keys, state->layer.n_keys);
+        change->filter->more->n_deletes += n_keys;
+        change->filter_counts_changed = true;
+    } else {
+        state->layer.n_keys += n_keys;
+    }
+}
+
+/* add_one() for a usual run. Returns how many keys it added before one that matched a tag or found
+ * no slot. */
 static inline size_t add_new_keys(struct change *change, unsigned tag_bits,
                                   const struct cuckoo_place *places, size_t n_keys)
 {
-    struct layer_state *state = change->filter->layers[0];
-    struct layer layer = state->layer;
+    const struct layer *listed = &change->filter->layers[0]->layer;
+    struct layer layer = *listed;
     layer.shape.tag_bits = (uint8_t)tag_bits; /* now a constant */
     size_t i = 0;
     while (i < n_keys && !pair_holds(&layer, &places[i], places[i].tag) &&
            (take_empty_slot(change, &layer, &places[i]) ||
-            insert_by_moving(change, &state->layer, &places[i])))
+            insert_by_moving(change, listed, &places[i])))
         i++;
-    state->layer.n_keys += i;
-    state->counts_changed |= i > 0;
     return i;
-}
-
-static size_t add_usual_keys(struct change *change, const struct cuckoo_place *places,
-                             size_t n_keys)
-{
-    const struct filter *filter = change->filter;
-    if (filter->n_layers > 1 || cuckoo_room(filter) < n_keys ||
-        change_reserve(change, n_keys * KEY_EFFECT_BYTES) != STATUS_OK)
-        return 0;
-    unsigned tag_bits = filter->layers[0]->layer.shape.tag_bits;
-    return tag_bits == 8    ? add_new_keys(change, 8, places, n_keys)
-           : tag_bits == 16 ? add_new_keys(change, 16, places, n_keys)
-                            : add_new_keys(change, 32, places, n_keys);
 }
 
 /* Takes at most RUN_KEYS keys. Stops if the filter grows, since the places are then stale. */
 __attribute__((flatten)) static enum status write_run(struct change *change,
-                                                      const uint64_t *digests, size_t n_keys,
-                                                      bool deleting, enum add_mode mode,
-                                                      uint8_t *answers, size_t *n_applied)
+                                                      struct writing *writing)
 {
     const struct filter *filter = change->filter;
-    size_t first = *n_applied, n_layers = filter->n_layers;
-    digests += first;
-    n_keys = min_u64(n_keys - first, RUN_KEYS);
+    size_t n_layers = filter->n_layers,
+           n_keys = min_u64(writing->n_keys - writing->n_applied, RUN_KEYS);
     struct cuckoo_place places[RUN_KEYS];
-    for (size_t index = 0; index + 1 < n_layers; index++)
-        locate_run(&filter->layers[index]->layer, digests, n_keys, places);
-    const struct layer *newest = &state_newest(filter)->layer;
-    locate_run(newest, digests, n_keys, places);
-    if (!deleting && newest->size_bytes > CACHED_TABLE_BYTES &&
-        newest->n_keys > newest->capacity / 2)
-        prefetch_moves(newest, places, n_keys);
-
-    enum status status = STATUS_OK;
-    uint64_t run_answers[RUN_KEYS / 64] = {0};
-    size_t i = deleting ? 0 : add_usual_keys(change, places, n_keys);
-    for (size_t j = 0; j < i; j++)
-        run_answers[j / 64] |= UINT64_C(1) << j % 64;
-    for (; i < n_keys && filter->n_layers == n_layers; i++) {
-        bool answer;
-        status = deleting ? delete_one(change, digests[i], &places[i], &answer)
-                          : add_one(change, digests[i], &places[i], mode, &answer);
-        if (status != STATUS_OK)
-            break;
-        run_answers[i / 64] |= (uint64_t)answer << i % 64;
+    prepare_run(filter, writing->digests + writing->n_applied, n_keys, writing->deleting, places);
+    size_t i = 0;
+    if (!writing->deleting && is_usual_run(change, n_keys, false)) {
+        unsigned tag_bits = filter->layers[0]->layer.shape.tag_bits;
+        i = tag_bits == 8    ? add_new_keys(change, 8, places, n_keys)
+            : tag_bits == 16 ? add_new_keys(change, 16, places, n_keys)
+                             : add_new_keys(change, 32, places, n_keys);
+        count_slot_keys(change, writing, i);
     }
-    bitmap_copy(answers, first, (const uint8_t *)run_answers, 0, i);
-    *n_applied += i;
+    enum status status = STATUS_OK;
+    for (; i < n_keys && status == STATUS_OK && filter->n_layers == n_layers; i++)
+        status = write_next(change, writing, &places[i]);
+    return status;
+}
+
+/* All that write_next() would do for these keys, but for writing their slots. */
+static void note_plain_keys(struct change *change, struct writing *writing,
+                            const struct slot_plan *plans, size_t n_keys)
+{
+    uint64_t serial = change->filter->layers[0]->layer.serial;
+    char *to = change_append(change, EFFECT_CUCKOO_SLOTS, serial, n_keys * STORED_SLOT_BYTES);
+    for (size_t i = 0; to && i < n_keys; i++)
+        memcpy(to + i * STORED_SLOT_BYTES, &plans[i], STORED_SLOT_BYTES);
+    count_slot_keys(change, writing, n_keys);
+}
+
+/* As write_run(), from `key` to `end` of the batch. The effects have room for them all. */
+__attribute__((flatten)) static enum status
+write_planned_run(struct change *change, struct writing *writing, size_t key, size_t end)
+{
+    struct slot_batch *batch = change->batch;
+    uint64_t others[RUN_KEYS];
+    struct cuckoo_place places[RUN_KEYS], *next_place = places;
+    size_t n_others = 0;
+    for (size_t i = key; i < end; i++) {
+        others[n_others] = batch->digests[i];
+        n_others += batch->plans[i].slot == CUCKOO_NO_SLOT;
+    }
+    prepare_run(change->filter, others, n_others, writing->deleting, places);
+
+    for (;; key++) {
+        size_t first = key;
+        if ((key = batch_accept(batch, first, end)) > first)
+            note_plain_keys(change, writing, batch->plans + first, key - first);
+        if (key == end)
+            return STATUS_OK;
+        struct cuckoo_place place =
+            batch->plans[key].slot == CUCKOO_NO_SLOT
+                ? *next_place++
+                : cuckoo_place_of(&batch->state->layer.shape, batch->digests[key]);
+        batch->plans[key].slot = CUCKOO_NO_SLOT;
+        batch_settle(batch, place.buckets[0]);
+        batch_settle(batch, place.buckets[1]);
+        enum status status = write_next(change, writing, &place);
+        if (status != STATUS_OK || change->filter->n_layers > 1)
+            return status;
+    }
+}
+
+__attribute__((noinline)) static enum status write_batch(struct change *change,
+                                                         struct writing *writing)
+{
+    struct slot_batch batch;
+    size_t first = writing->n_applied, key = 0;
+    batch_begin(&batch, change->filter, writing->digests + first, writing->n_keys - first,
+                writing->deleting);
+    change->batch = &batch;
+    enum status status;
+    do {
+        status = write_planned_run(change, writing, key, min_u64(key + RUN_KEYS, batch.n_keys));
+        key = writing->n_applied - first;
+    } while (status == STATUS_OK && key < batch.n_keys &&
+             batch.n_writes + RUN_KEYS * (MAX_MOVES + 1) <= BATCH_MAX_WRITES &&
+             is_usual_run(change, min_u64(batch.n_keys - key, RUN_KEYS), writing->deleting));
+    change->batch = NULL;
+    batch_end(&batch, key);
+    return status;
+}
+
+static enum status write_all(struct change *change, struct writing writing, size_t *n_applied)
+{
+    enum status status = STATUS_OK;
+    while (status == STATUS_OK && writing.n_applied < writing.n_keys) {
+        size_t n_left = writing.n_keys - writing.n_applied;
+        bool plans = !change->undo && batch_pays(change->filter, n_left, writing.deleting) &&
+                     is_usual_run(change, min_u64(n_left, RUN_KEYS), writing.deleting);
+        status = (plans ? write_batch : write_run)(change, &writing);
+    }
+    *n_applied = writing.n_applied;
     return status;
 }
 
 enum status cuckoo_add(struct change *change, const uint64_t *digests, size_t n_keys,
                        enum add_mode mode, uint8_t *was_new, size_t *n_applied)
 {
-    enum status status = STATUS_OK;
-    while (status == STATUS_OK && *n_applied < n_keys)
-        status = write_run(change, digests, n_keys, false, mode, was_new, n_applied);
-    return status;
+    return write_all(change, (struct writing){digests, n_keys, .mode = mode, .answers = was_new},
+                     n_applied);
 }
 
 static void undo_changes(const struct filter *filter, const struct buffer *changes)
@@ -445,10 +543,8 @@ enum status cuckoo_add_whole(struct change *change, const uint64_t *digests, siz
 enum status cuckoo_delete(struct change *change, const uint64_t *digests, size_t n_keys,
                           uint8_t *removed, size_t *n_applied)
 {
-    enum status status = STATUS_OK;
-    while (status == STATUS_OK && *n_applied < n_keys)
-        status = write_run(change, digests, n_keys, true, ADD_ALWAYS, removed, n_applied);
-    return status;
+    return write_all(
+        change, (struct writing){digests, n_keys, .deleting = true, .answers = removed}, n_applied);
 }
 
 /* A bulk build may store one tag twice, for two keys that collide, so slots are counted too. */

@@ -11,6 +11,7 @@ enum { GROUP_KEYS = 64 }; /* one word of answers */
 struct chunk_bits;
 struct group_keys;
 struct probes;
+struct slot_plan;
 struct row_bits;
 
 /* Answers are words of 64 keys each, with spare bits 0. */
@@ -42,6 +43,8 @@ struct simd {
 
     void (*cuckoo_test)(const struct layer *layer, const uint64_t *digests, size_t n_keys,
                         uint64_t *passed);
+    void (*cuckoo_plan)(const struct layer_state *state, const uint64_t *digests, size_t n_keys,
+                        bool deleting, struct slot_plan *plans); /* see cuckoo/batch.h */
 
     void (*static_test)(const struct layer *layer, const uint64_t *digests, size_t n_keys,
                         struct chunk_bits *passed); /* as a layout's query */
