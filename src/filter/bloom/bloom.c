@@ -151,8 +151,11 @@ static double deep_table_rate(const struct filter_spec *spec, struct layer_state
         room -= (double)layers[i]->layer.capacity;
     }
     size_t end = index;
-    for (double capacity = (double)layers[index - 1]->layer.capacity; room > 0; room -= capacity)
+    double capacity = (double)layers[index - 1]->layer.capacity;
+    while (room > 0) {
         capacity *= plan_expansion(spec, end++);
+        room -= capacity;
+    }
     return end > index && left > 0 ? 2 * left / (double)(end - index + 1) : 1;
 }
 
