@@ -8,145 +8,14 @@
 #include "filter/cuckoo/cuckoo.h"
 
 #include "base/bitmap.h"
-#include "filter/cuckoo/batch.h"
+#include "filter/cuckoo/slots.h"
 #include "filter/growth.h"
 #include "filter/simd/simd.h"
 
 enum {
-    MAX_MOVES = 6,
-    SEARCH_BUCKETS = 10922, /* 2 + 8 + ... + 2 * 4^MAX_MOVES */
-    SEARCH_STEP = 8,        /* buckets fetched together */
     RUN_KEYS = 128,
     KEY_EFFECT_BYTES = EFFECT_HEADER_BYTES + (MAX_MOVES + 1) * STORED_SLOT_BYTES,
 };
-
-static inline const char *bucket_at(const struct layer *layer, uint64_t bucket)
-{
-    return (const char *)layer->table + bucket * cuckoo_bucket_bytes(layer->shape.tag_bits);
-}
-
-static inline void prefetch_bucket(const struct layer *layer, uint64_t bucket)
-{
-    __builtin_prefetch(bucket_at(layer, bucket), 0, 2);
-}
-
-/* Where the tag in this slot could go. */
-static inline uint64_t bucket_after_move(const struct layer *layer, uint64_t slot)
-{
-    return cuckoo_other_bucket(&layer->shape, slot / CUCKOO_BUCKET_SLOTS,
-                               cuckoo_slot_get(layer->table, layer->shape.tag_bits, slot));
-}
-
-static inline unsigned slots_holding(const struct layer *layer, uint64_t bucket, uint32_t tag)
-{
-    return cuckoo_slots_holding(bucket_at(layer, bucket), layer->shape.tag_bits, tag);
-}
-
-static inline bool pair_holds(const struct layer *layer, const struct cuckoo_place *place,
-                              uint32_t tag)
-{
-    return cuckoo_pair_holds(layer->table, layer->shape.tag_bits, place->buckets[0],
-                             place->buckets[1], tag);
-}
-
-/* What takes back one change. It is no larger than the change's effect. */
-struct __attribute__((packed)) undo {
-    uint64_t place : 56; /* a slot, or the bucket of a copy count */
-    uint64_t serial : 7;
-    uint64_t is_count : 1;
-    uint32_t tag; /* that the slot held, or whose count rose by one */
-};
-
-_Static_assert(sizeof(struct undo) <= STORED_SLOT_BYTES && FILTER_MAX_LAYERS <= 1 << 7,
-               "change_reserve() makes room for it, and it names any layer");
-
-static inline void note_undo(struct change *change, struct undo undo)
-{
-    buffer_append(change->undo, &undo, sizeof undo);
-}
-
-static inline void put_tag(struct change *change, const struct layer *layer, uint64_t slot,
-                           uint32_t tag)
-{
-    if (change->undo)
-        note_undo(change,
-                  (struct undo){slot, layer->serial, false,
-                                cuckoo_slot_get(layer->table, layer->shape.tag_bits, slot)});
-    cuckoo_slot_put(layer->table, layer->shape.tag_bits, slot, tag);
-    if (change->batch)
-        batch_note_write(change->batch, slot / CUCKOO_BUCKET_SLOTS, BATCH_MAX_KEYS);
-    if (!change->effects)
-        return;
-    char *to = change_append(change, EFFECT_CUCKOO_SLOTS, layer->serial, STORED_SLOT_BYTES);
-    store_u64(to, slot);
-    store_u32(to + 8, tag);
-}
-
-/* ---- Finding room ---- */
-
-/* The search is a tree in an array: nodes 0 and 1 are the key's buckets, and node 2 + 4p + s is
- * where the tag in slot s of node p could go. */
-static inline uint64_t slot_leading_to(const uint64_t *tree, size_t node)
-{
-    return tree[(node - 2) / CUCKOO_BUCKET_SLOTS] * CUCKOO_BUCKET_SLOTS +
-           (node - 2) % CUCKOO_BUCKET_SLOTS;
-}
-
-/* Finds the whole path before it moves a tag. Breadth first, the path is a shortest one, and so
- * passes no bucket twice. */
-__attribute__((noinline)) static bool
-insert_by_moving(struct change *change, const struct layer *layer, const struct cuckoo_place *place)
-{
-    const struct layer_shape *shape = &layer->shape;
-    uint64_t tree[SEARCH_BUCKETS];
-    tree[0] = place->buckets[0];
-    tree[1] = place->buckets[1];
-    for (size_t first = 2; first < SEARCH_BUCKETS; first += SEARCH_STEP) {
-        for (size_t node = first; node < first + SEARCH_STEP; node++) {
-            tree[node] = bucket_after_move(layer, slot_leading_to(tree, node));
-            prefetch_bucket(layer, tree[node]);
-        }
-        for (size_t node = first; node < first + SEARCH_STEP; node++) {
-            unsigned empty = slots_holding(layer, tree[node], 0);
-            if (empty && change->batch) { /* an earlier key may have planned for the slot */
-                batch_settle(change->batch, tree[node]);
-                empty = slots_holding(layer, tree[node], 0);
-            }
-            if (!empty)
-                continue;
-            uint64_t gap = cuckoo_first_slot(tree[node], empty);
-            for (size_t at = node; at >= 2; at = (at - 2) / CUCKOO_BUCKET_SLOTS) {
-                uint64_t slot = slot_leading_to(tree, at);
-                put_tag(change, layer, gap, cuckoo_slot_get(layer->table, shape->tag_bits, slot));
-                gap = slot;
-            }
-            put_tag(change, layer, gap, place->tag);
-            return true;
-        }
-    }
-    return false;
-}
-
-static inline bool take_empty_slot(struct change *change, const struct layer *layer,
-                                   const struct cuckoo_place *place)
-{
-    uint64_t slot = cuckoo_choose_slot(layer->table, layer->shape.tag_bits, place, false);
-    if (slot != CUCKOO_NO_SLOT)
-        put_tag(change, layer, slot, place->tag);
-    return slot != CUCKOO_NO_SLOT;
-}
-
-static inline bool insert(struct change *change, const struct layer *layer,
-                          const struct cuckoo_place *place)
-{
-    return take_empty_slot(change, layer, place) || insert_by_moving(change, layer, place);
-}
-
-bool cuckoo_insert(struct change *change, const struct layer *layer, uint64_t bucket, uint32_t tag)
-{
-    struct cuckoo_place place = {{bucket, cuckoo_other_bucket(&layer->shape, bucket, tag)}, tag};
-    return insert(change, layer, &place);
-}
 
 /* ---- One key ---- */
 
@@ -380,7 +249,7 @@ static inline size_t add_new_keys(struct change *change, unsigned tag_bits,
     size_t i = 0;
     while (i < n_keys && !pair_holds(&layer, &places[i], places[i].tag) &&
            (take_empty_slot(change, &layer, &places[i]) ||
-            insert_by_moving(change, listed, &places[i])))
+            cuckoo_insert_by_moving(change, listed, &places[i])))
         i++;
     return i;
 }
