@@ -1,4 +1,4 @@
-"""PyTorch tensors and CuPy arrays on a real card. The script `run` runs these."""
+"""PyTorch tensors and CuPy arrays on a real card. `scripts/test --card` runs these."""
 
 import ctypes
 import os
