@@ -1,10 +1,9 @@
 /* applier.c: another engine's operations, on filters that are being served.
  *
  * The log does not show where its commits end, so each run of them is one transaction here. */
-#define HASH_NONFATAL_OOM 1
 #include <stdlib.h>
-#include <uthash.h>
 
+#include "base/mix.h"
 #include "engine/catalog/deadline.h"
 #include "engine/catalog/steps.h"
 #include "engine/following.h"
@@ -15,23 +14,17 @@
 
 #define LONG_RUN_BYTES (192 * KiB) /* about a millisecond's work */
 
-/* It holds no reference, since only the applier takes the catalog's away. */
-struct known {
-    uint64_t id;
-    struct entry *entry;
-    uint64_t last_run; /* that named it */
-    UT_hash_handle hh;
-};
-
 struct applier {
     struct access access;
     void (*on_torn)(void *context);
     void *context;
-    struct known *known;
+    struct by_id { /* with linear probing. Only the applier takes the catalog's references away */
+        struct entry **slots;
+        size_t n_slots, n_used;
+    } known;
     bool lacks_memory;
 
     /* Of the run in progress. */
-    uint64_t n_runs;
     struct buffer names, text; /* the first is of struct bytes, which lie in the second */
     struct buffer fetched;     /* of struct entry *, in the order of their operations */
     size_t n_adopted;
@@ -39,33 +32,56 @@ struct applier {
 
 /* ---- Filters by id ---- */
 
-static struct known *find(const struct applier *applier, uint64_t id)
+/* The slot that has the id, or the empty one where it belongs. */
+static struct entry **slot_of(const struct by_id *known, uint64_t id)
 {
-    struct known *known;
-    HASH_FIND(hh, applier->known, &id, sizeof id, known);
-    return known;
+    size_t at = multiply_high(id * MIX_GOLDEN, known->n_slots);
+    while (known->slots[at] && durable_stored(known->slots[at])->id != id)
+        at = (at + 1) % known->n_slots;
+    return &known->slots[at];
 }
 
-static enum status remember(struct applier *applier, struct entry *entry)
+static struct entry *find(const struct applier *applier, uint64_t id)
 {
-    struct known *known = malloc(sizeof *known);
-    if (!known)
-        return fail_no_memory();
-    *known = (struct known){durable_stored(entry)->id, .entry = entry};
-    HASH_ADD(hh, applier->known, id, sizeof known->id, known);
-    if (known->hh.tbl)
-        return STATUS_OK;
-    free(known);
-    return fail_no_memory();
+    return applier->known.n_used > 0 ? *slot_of(&applier->known, id) : NULL;
 }
 
 static void forget_all(struct applier *applier)
 {
-    struct known *each = applier->known;
-    HASH_CLEAR(hh, applier->known);
-    for (struct known *next; each; each = next) {
-        next = each->hh.next;
-        free(each);
+    struct by_id *known = &applier->known;
+    host_table_allocator.free(NULL, known->slots, known->n_slots * sizeof(struct entry *));
+    *known = (struct by_id){0};
+}
+
+static enum status remember(struct applier *applier, struct entry *entry)
+{
+    struct by_id *known = &applier->known;
+    if (4 * known->n_used >= 3 * known->n_slots) {
+        void *slots;
+        size_t n_slots = 2 * known->n_used + 8;
+        if (host_table_allocator.alloc(NULL, n_slots * sizeof(struct entry *), &slots) != STATUS_OK)
+            return STATUS_NO_MEMORY;
+        struct by_id larger = {slots, n_slots, known->n_used};
+        for (size_t at = 0; at < known->n_slots; at++)
+            if (known->slots[at])
+                *slot_of(&larger, durable_stored(known->slots[at])->id) = known->slots[at];
+        forget_all(applier);
+        *known = larger;
+    }
+    *slot_of(known, durable_stored(entry)->id) = entry;
+    known->n_used++;
+    return STATUS_OK;
+}
+
+/* Those that follow are put in anew, so that no search stops short of them. */
+static void forget(struct by_id *known, uint64_t id)
+{
+    size_t at = (size_t)(slot_of(known, id) - known->slots);
+    known->slots[at] = NULL;
+    known->n_used--;
+    for (struct entry *next; (next = known->slots[at = (at + 1) % known->n_slots]);) {
+        known->slots[at] = NULL;
+        *slot_of(known, durable_stored(next)->id) = next;
     }
 }
 
@@ -144,22 +160,32 @@ static void claim(struct applier *applier, struct bytes name)
     buffer_append(&applier->text, name.data, name.size);
 }
 
+/* Each name once, since they may be long. Frees `ids`. */
+static void claim_known(struct applier *applier, struct buffer *ids)
+{
+    const uint64_t *id = (const void *)ids->data;
+    if (ids->size > 0)
+        qsort(ids->data, ids->size / sizeof *id, sizeof *id, compare_leading_u64);
+    for (size_t i = 0; i < ids->size / sizeof *id; i++)
+        if ((i == 0 || id[i] != id[i - 1]) && find(applier, id[i]))
+            claim(applier, registry_name(find(applier, id[i])));
+    applier->names.failed |= ids->failed;
+    buffer_free(ids);
+}
+
 /* Lists the names that the run touches, and fetches its files. */
 static enum status prepare(struct applier *applier, struct bytes commits, applier_fetch_fn *fetch,
                            void *context)
 {
     enum status status = STATUS_OK;
     bool has_drop = false;
-    applier->n_runs++;
+    struct buffer ids = {0};
     while (status == STATUS_OK && commits.size > 0) {
         struct operation operation;
         if ((status = operation_take(&commits, &operation)) != STATUS_OK)
-            return status;
-        struct known *known = find(applier, operation.id);
-        if (known && known->last_run != applier->n_runs) {
-            known->last_run = applier->n_runs;
-            claim(applier, registry_name(known->entry));
-        }
+            break;
+        if (ids.size == 0 || load_u64(ids.data + ids.size - sizeof(uint64_t)) != operation.id)
+            buffer_append(&ids, &operation.id, sizeof operation.id);
         if (operation.type == OPERATION_IMAGE || operation.type == OPERATION_ADOPT ||
             operation.type == OPERATION_RENAME)
             claim(applier, operation.name);
@@ -167,6 +193,7 @@ static enum status prepare(struct applier *applier, struct bytes commits, applie
             status = fetch_file(applier, &operation, fetch, context);
         has_drop |= operation.type == OPERATION_DROP || operation.type == OPERATION_FLUSH;
     }
+    claim_known(applier, &ids);
     if (status == STATUS_NO_MEMORY && has_drop) /* only a new copy frees that memory first */
         return STATUS_LOST;
     if (!buffer_reserve(&applier->names, 0) || !buffer_reserve(&applier->text, 0) ||
@@ -262,7 +289,7 @@ static enum status set_expiry(struct entry *entry, const struct operation *opera
 }
 
 static enum status change(struct applier *applier, const struct operation *operation,
-                          struct known *known)
+                          struct entry *known)
 {
     struct access *access = &applier->access;
     struct bytes copy;
@@ -274,17 +301,16 @@ static enum status change(struct applier *applier, const struct operation *opera
         return STATUS_OK;
     case OPERATION_DROP:
         if (known) {
-            step_unlink(access, known->entry, 0, NULL);
-            HASH_DEL(applier->known, known);
-            free(known);
+            forget(&applier->known, operation->id);
+            step_unlink(access, known, 0, NULL);
         }
         return STATUS_OK;
     case OPERATION_RENAME:
         if (known && (status = copy_free_name(access->engine, operation->name, &copy)) == STATUS_OK)
-            registry_move(known->entry, copy);
+            registry_move(known, copy);
         return status;
     case OPERATION_EXPIRY:
-        return known ? set_expiry(known->entry, operation) : STATUS_OK;
+        return known ? set_expiry(known, operation) : STATUS_OK;
     case OPERATION_FLUSH:
         if ((status = registry_flush(access->engine, access->transaction)) != STATUS_OK)
             return status;
@@ -304,12 +330,11 @@ static enum status apply_all(struct applier *applier, struct bytes commits)
     struct operation operation;
     while (status == STATUS_OK && commits.size > 0 &&
            (status = operation_take(&commits, &operation)) == STATUS_OK) {
-        struct known *known = find(applier, operation.id);
+        struct entry *known = find(applier, operation.id);
         if (operation.type == OPERATION_ADOPT)
             status = adopt(applier, &operation);
-        else if (operation.type == OPERATION_EFFECTS && known &&
-                 !durable_stored(known->entry)->lost)
-            status = apply_effects(&applier->access, known->entry, operation.body);
+        else if (operation.type == OPERATION_EFFECTS && known && !durable_stored(known)->lost)
+            status = apply_effects(&applier->access, known, operation.body);
         else if ((status = change(applier, &operation, known)) == STATUS_OK)
             status = operation_append(&transaction->commit, operation);
     }

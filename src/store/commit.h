@@ -28,10 +28,10 @@ struct filed {
 /* What the store knows of one filter. The caller keeps it beside the filter and its lock, starts
  * it with store_enrol() or takes it from recovery, and otherwise leaves it to the store. */
 struct stored {
-    uint64_t id;
+    uint64_t id : 63;
+    bool lost : 1; /* damage took its keys: the filter is a placeholder, never to be asked */
     int64_t kept_until_ms; /* its expiry on filter_clock_ms(): set it before commit_add_expiry() */
     struct filed *filed; /* or NULL. Snapshots change it under the read lock; the caller frees it */
-    bool lost;           /* damage took its keys: the filter is a placeholder, never to be asked */
 };
 
 static inline struct stored_file stored_file(const struct stored *stored)

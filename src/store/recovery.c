@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <sys/stat.h>
 
 #include "store/frame.h"
@@ -281,4 +282,5 @@ void recovery_free(struct recovery *recovery)
     replay_free(&recovery->replay);
     disk_close(&recovery->segment.file);
     buffer_free(&recovery->spots);
+    malloc_trim(0); /* of the tables that held every id */
 }

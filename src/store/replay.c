@@ -71,10 +71,13 @@ static enum status add_filter(struct replay *replay, const struct operation *ope
                              : STATUS_OK;
     if (status != STATUS_OK)
         return status;
+    if (operation->id > INT64_MAX)
+        return fail_with(STATUS_DAMAGED, "a filter has an impossible id");
     struct replayed *replayed = heap_alloc(sizeof *replayed);
     if (!replayed)
         return fail_no_memory();
     replay->highest_number = max_u64(replay->highest_number, file.file_number);
+    replayed->id = operation->id;
     replayed->stored =
         (struct stored){.id = operation->id, .lost = operation->type == OPERATION_LOST};
     replayed->image_offset = body_offset;
@@ -85,7 +88,7 @@ static enum status add_filter(struct replay *replay, const struct operation *ope
         replayed->stored.filed->file =
             (struct stored_file){file.file_number, .checksum = file.checksum};
     if (status == STATUS_OK) {
-        HASH_ADD(hh, replay->filters, stored.id, sizeof(uint64_t), replayed);
+        HASH_ADD(hh, replay->filters, id, sizeof(uint64_t), replayed);
         if (!replayed->hh.tbl)
             status = fail_no_memory();
     }

@@ -13,6 +13,7 @@
 #include "store/preamble.h"
 
 struct replayed {
+    uint64_t id;
     struct stored stored;
     struct bytes name;
     int64_t expires_at_ms;

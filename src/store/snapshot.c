@@ -275,7 +275,7 @@ static enum status write_filter(void *state, const struct snapshot_item *item)
 {
     struct writing *writing = state;
     struct filed filed = {0};
-    struct stored copy = {item->stored->id, item->kept_until_ms, .filed = &filed};
+    struct stored copy = {item->stored->id, .kept_until_ms = item->kept_until_ms, .filed = &filed};
     enum status status = buffer_reserve(&writing->new_files, sizeof(struct new_file))
                              ? file_ensure_head(&writing->file)
                              : STATUS_NO_MEMORY;
@@ -330,8 +330,8 @@ static enum status tell_of_file(void *state, const struct snapshot_item *item)
 {
     const struct writing *writing = state;
     const struct new_file *found =
-        bsearch(&item->stored->id, writing->new_files.data, n_new_files(writing), sizeof *found,
-                compare_leading_u64);
+        bsearch(&(uint64_t){item->stored->id}, writing->new_files.data, n_new_files(writing),
+                sizeof *found, compare_leading_u64);
     if (found && found->file.number != 0 && item->stored->filed) {
         item->stored->filed->file = found->file;
     } else if (found) {
