@@ -55,6 +55,16 @@ static double most_keys_per_block(double rate)
     return low;
 }
 
+static struct layer layer_of(const struct filter_spec *spec, uint64_t capacity, uint64_t n_blocks,
+                             unsigned n_stages)
+{
+    struct layer_shape shape = {
+        .kind = FILTER_BLOOM, .n_cells = n_blocks, .n_stages = (uint8_t)n_stages};
+    shape.salt = spec->unsalted ? 0 : shape_salt(&shape);
+    return (struct layer){
+        .shape = shape, .size_bytes = shape.n_cells * n_stages * LINE_BYTES, .capacity = capacity};
+}
+
 static enum status size_layer(const struct filter_spec *spec, uint64_t capacity, double rate,
                               struct layer *out)
 {
@@ -81,11 +91,7 @@ static enum status size_layer(const struct filter_spec *spec, uint64_t capacity,
     enum status status = plan_check_size(n_blocks * n_stages * LINE_BYTES);
     if (status != STATUS_OK)
         return status;
-    struct layer_shape shape = {
-        .kind = FILTER_BLOOM, .n_cells = (uint64_t)n_blocks, .n_stages = (uint8_t)n_stages};
-    shape.salt = spec->unsalted ? 0 : shape_salt(&shape);
-    *out = (struct layer){
-        .shape = shape, .size_bytes = shape.n_cells * n_stages * LINE_BYTES, .capacity = capacity};
+    *out = layer_of(spec, capacity, (uint64_t)n_blocks, n_stages);
     return STATUS_OK;
 }
 
@@ -103,10 +109,6 @@ static double growth_share(const struct filter_spec *spec, size_t index)
 {
     if (spec->expansion == 0)
         return 1;
-    /* There may be millions that never grow, and this gives each three blocks in place of five. A
-     * table so small is mostly margin: it uses 0.15, which the later layers' margins leave over. */
-    if (index == 0 && state_is_default(spec))
-        return 2.0 / 3;
     if (spec->default_sized)
         return series_share(index);
     return index == 0 ? 0.5 : 0.5 * series_share(index - 1);
@@ -185,6 +187,12 @@ static enum status plan(const struct filter_spec *spec, struct layer_state *cons
                         size_t index, struct layer *out)
 {
     uint64_t capacity = capacity_at(spec, layers, index);
+    /* There may be millions of default filters that never grow. Their share would take five blocks.
+     * Three pass 0.15 of the rate, which the later layers' margins leave over. */
+    if (index == 0 && state_is_default(spec)) {
+        *out = layer_of(spec, capacity, 3, 1);
+        return STATUS_OK;
+    }
     double share = spec->window_ms ? generation_share(spec, index) / WINDOW_GENERATIONS
                                    : growth_share(spec, index);
     double rate = spec->error_rate * share, floor = plan_floor(capacity);

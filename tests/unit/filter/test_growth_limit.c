@@ -61,6 +61,7 @@ TEST(the_rates_of_all_layers_add_up_within_the_filters)
         n_quarters += !is_deep;
     }
     assert_true(n_quarters > 100);
+    assert_at_most(grow(filter_default_spec)->rate, 0.95 * filter_default_spec.error_rate);
 }
 
 /* Stored filters merge with one another only while these stay, which are release 0.1.0's. */

@@ -126,6 +126,20 @@ TEST(a_salted_and_an_unsalted_filter_share_one_capacity_and_rate)
     }
 }
 
+TEST(default_filters_merge_with_those_that_started_larger)
+{
+    for (int unsalted = 0; unsalted < 2; unsalted++) {
+        struct filter *into = filled(filter_default_spec, unsalted, 0, 40);
+        struct filter *from = filled(filter_default_spec, !unsalted, 40, 40);
+        assert_int_not_equal(stats_of(into).table_bytes, stats_of(from).table_bytes);
+        merge_all(into, from);
+        add_keys(into, 80, 5000, NULL);
+        assert_int_equal(count_present(into, 0, 5080), 5080);
+        filter_free(from);
+        filter_free(into);
+    }
+}
+
 /* Each filter has a replica, which gets only effects. An expansion of 1 makes equal layers. */
 TEST(no_order_of_adds_and_merges_across_salts_loses_a_key)
 {
@@ -191,6 +205,7 @@ int main(void)
         cmocka_unit_test(an_empty_hex_filter_takes_the_sources_key_length),
         cmocka_unit_test(a_salted_and_an_unsalted_filter_share_one_capacity_and_rate),
         cmocka_unit_test(no_order_of_adds_and_merges_across_salts_loses_a_key),
+        cmocka_unit_test(default_filters_merge_with_those_that_started_larger),
         cmocka_unit_test(a_twin_that_does_not_fit_is_refused_with_the_reason),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

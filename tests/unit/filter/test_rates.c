@@ -164,6 +164,21 @@ TEST(nearly_all_tiny_filters_hold_their_rate)
         }
 }
 
+TEST(a_default_filter_starts_small_and_well_within_its_rate)
+{
+    enum { N_FILTERS = 1000 };
+    double sum = 0;
+    for (uint64_t i = 0; i < N_FILTERS; i++) {
+        struct filter *filter = make_filter(filter_default_spec);
+        fill(filter, STRINGS, i * 100, 100);
+        assert_int_equal(stats_of(filter).table_bytes, 192);
+        assert_at_most(rate_from_bits(filter), filter_default_spec.error_rate);
+        sum += rate_from_bits(filter);
+        filter_free(filter);
+    }
+    assert_at_most(sum / N_FILTERS, 0.15 * filter_default_spec.error_rate);
+}
+
 static uint64_t keys_for_32_bit_size(enum filter_kind kind, double rate)
 {
     struct layer layer;
@@ -190,6 +205,7 @@ int main(void)
         cmocka_unit_test(small_filters_hold_their_rate),
         cmocka_unit_test(static_filters_hold_their_rate),
         cmocka_unit_test(nearly_all_tiny_filters_hold_their_rate),
+        cmocka_unit_test(a_default_filter_starts_small_and_well_within_its_rate),
         cmocka_unit_test(tables_past_32_bit_sizes_hold_their_rate),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
