@@ -90,7 +90,8 @@ static enum status visit_array(void *context, struct digest_range range, digests
 {
     (void)range;
     const struct array *array = context;
-#pragma omp parallel for schedule(dynamic) if (array->n_keys > BULK_BATCH_KEYS)
+    /* A thread keeps its team, so the self-test's few keys must start none in the daemon. */
+#pragma omp parallel for schedule(dynamic) if (array->n_keys > 4 * (size_t)BULK_BATCH_KEYS)
     for (size_t at = 0; at < array->n_keys; at += BULK_BATCH_KEYS)
         take(taker, array->digests + at, min_u64(array->n_keys - at, BULK_BATCH_KEYS));
     return STATUS_OK;
