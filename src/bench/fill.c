@@ -164,7 +164,7 @@ static enum status build_static(const struct fill_plan *plan, const struct bench
                                 struct filter *filter)
 {
     uint64_t spare_bytes =
-        min_u64(setup->max_memory_bytes - plan->plain_bytes, 3 * plan->n_members);
+        min_u64(setup->max_memory_bytes - plan->plain_bytes, 5 * plan->n_members);
     return bulk_fill(filter, &(struct digest_source){plan->n_members, visit_members,
                                                      &(struct members){plan, setup}, 1,
                                                      max_u64(spare_bytes, BULK_SPARE_BYTES)});

@@ -379,6 +379,7 @@ LOOP_ENTRY void cuckoo_plan(const struct layer_state *state, const uint64_t *dig
 }
 
 #include "filter/static/loops.h"
+#include "filter/static/solve.h"
 
 #define SIMD_NAMED(text)                                                                           \
     {                                                                                              \
@@ -386,5 +387,5 @@ LOOP_ENTRY void cuckoo_plan(const struct layer_state *state, const uint64_t *dig
         .cut_kmers = cut_kmers, .count_rows = count_rows, .bloom_test = bloom_test,                \
         .bloom_set = bloom_set, .bloom_take_groups = bloom_take_groups,                            \
         .bloom_try_probes = bloom_try_probes, .cuckoo_test = cuckoo_test,                          \
-        .cuckoo_plan = cuckoo_plan, .static_test = static_test                                     \
+        .cuckoo_plan = cuckoo_plan, .static_test = static_test, .static_solve = static_solve       \
     }

@@ -11,6 +11,8 @@ enum { GROUP_KEYS = 64 }; /* one word of answers */
 struct chunk_bits;
 struct group_keys;
 struct probes;
+struct ribbon;
+struct static_shard;
 struct slot_plan;
 struct row_bits;
 
@@ -48,6 +50,8 @@ struct simd {
 
     void (*static_test)(const struct layer *layer, const uint64_t *digests, size_t n_keys,
                         struct chunk_bits *passed); /* as a layout's query */
+    /* False says that the keys are too many for any seed. See static/build.h. */
+    bool (*static_solve)(const struct ribbon *ribbon, const struct static_shard *shard);
 };
 
 extern const struct simd simd_avx512, simd_avx2, simd_portable;

@@ -9,13 +9,14 @@
 #include <omp.h>
 #include <stdatomic.h>
 
-#include "filter/static/solve.h"
+#include "filter/simd/simd.h"
 
 enum {
     SHARD_SLOTS = RIBBON_SHARD_UNITS * RIBBON_UNIT_SLOTS,
+    SHARD_STRIDE = SHARD_SLOTS + 8, /* keeps the ends of a bin's shards in different cache sets */
     N_BINS = 256,
     MAX_BIN_SHARDS = 512,
-    TRAY_KEYS = 120, /* no power of two, which keeps the trays in different cache sets */
+    TRAY_KEYS = 120, /* likewise no power of two */
     PICKED_KEYS = 512,
     MAX_SHUFFLES = 8,
 };
@@ -23,8 +24,8 @@ enum {
 struct worker {
     uint64_t trays[N_BINS][TRAY_KEYS]; /* digests on their way to each bin */
     uint8_t n_on_tray[N_BINS];
-    struct solver solver;
-    uint64_t digests[]; /* a bin's, by shard */
+    struct static_equation slots[2 * SHARD_SLOTS]; /* only the last shard touches them all */
+    uint64_t digests[];                            /* a bin's, by shard */
 };
 
 struct build {
@@ -109,11 +110,14 @@ static bool solve_bin(const struct build *build, struct worker *worker, uint64_t
         uint64_t shard = ribbon_shard(&ribbon, digests[i]), at = counts[shard - first]++;
         if (at >= SHARD_SLOTS && at >= count_slots(&ribbon, shard, shard + 1))
             return false;
-        worker->digests[(shard - first) * SHARD_SLOTS + at] = digests[i];
+        uint64_t *to = worker->digests + (shard - first) * SHARD_STRIDE + at;
+        __builtin_prefetch(to + 16, 1);
+        *to = digests[i];
     }
     for (uint64_t i = 0; i < end - first; i++)
-        if (!solve_shard(&worker->solver, &ribbon, first + i, worker->digests + i * SHARD_SLOTS,
-                         counts[i], build->table))
+        if (!simd_fastest()->static_solve(
+                &ribbon, &(struct static_shard){first + i, worker->digests + i * SHARD_STRIDE,
+                                                counts[i], worker->slots, build->table}))
             return false;
     return true;
 }
@@ -163,7 +167,8 @@ static enum status run_rounds(struct build *build, const struct digest_source *s
     while ((uint64_t)N_BINS << build->bin_shift < n_shards)
         build->bin_shift++;
     /* Both have room for one more shard, since the last may be twice as long. */
-    size_t shard_bytes = SHARD_SLOTS * sizeof(uint64_t), round_bytes = (n_shards + 1) * shard_bytes;
+    size_t shard_bytes = SHARD_STRIDE * sizeof(uint64_t),
+           round_bytes = (n_shards + 1) * shard_bytes;
     build->worker_bytes = sizeof(struct worker) + ((1U << build->bin_shift) + 1) * shard_bytes;
     int n_threads = omp_get_max_threads();
     uint64_t size_bytes = round_bytes + (size_t)n_threads * build->worker_bytes;

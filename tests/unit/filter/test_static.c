@@ -7,6 +7,7 @@
 #include "filter/chunk.h"
 #include "filter/image.h"
 #include "filter/layout.h"
+#include "filter/static/build.h"
 #include "support.h"
 
 static struct filter_spec spec_of(uint64_t capacity, double error_rate)
@@ -103,6 +104,28 @@ TEST(every_instruction_set_gives_the_same_answers)
         filter_free(filter);
     }
     free(digests);
+}
+
+TEST(every_instruction_set_builds_the_same_table)
+{
+    enum { N_KEYS = 3000 };
+    struct filter *filter = build(N_KEYS, 1e-11);
+    const struct layer *layer = filter_layer(filter, 0);
+    struct ribbon ribbon = ribbon_of(&layer->shape);
+    uint64_t *digests = digests_of(0, N_KEYS);
+    for (const struct simd *const *simd = simd_all; *simd; simd++) {
+        struct static_shard shard = {
+            0, digests, N_KEYS, allocate(ribbon.n_units * RIBBON_UNIT_SLOTS * sizeof *shard.slots),
+            allocate(layer->size_bytes)};
+        if ((*simd)->is_supported()) {
+            assert_true((*simd)->static_solve(&ribbon, &shard));
+            assert_memory_equal(shard.table, layer->table, layer->size_bytes);
+        }
+        free(shard.slots);
+        free(shard.table);
+    }
+    free(digests);
+    filter_free(filter);
 }
 
 /* Gives only the range that was asked for, and from its end. */
@@ -248,6 +271,7 @@ int main(void)
         cmocka_unit_test(rates_are_planned_down_to_the_floor_and_no_further),
         cmocka_unit_test(members_are_present_and_others_pass_at_the_planned_rate),
         cmocka_unit_test(every_instruction_set_gives_the_same_answers),
+        cmocka_unit_test(every_instruction_set_builds_the_same_table),
         cmocka_unit_test(the_table_depends_on_neither_order_nor_threads_nor_memory),
         cmocka_unit_test(skewed_digests_keep_the_rate),
         cmocka_unit_test(filters_of_other_rates_err_on_other_keys),
