@@ -93,7 +93,8 @@ static void fill_batch(void *context, const uint64_t *digests, size_t n_keys)
 {
     struct filling *filling = context;
     filling->take(filling->taker, digests, n_keys);
-    uint64_t n_added = min_u64(filling->n_added += n_keys, filling->n_keys);
+    uint64_t n_added =
+        min_u64(atomic_fetch_add(&filling->n_added, n_keys) + n_keys, filling->n_keys);
     if (omp_get_thread_num() == 0)
         progress_show(&filling->progress, n_added * sizeof *digests,
                       filling->n_keys * sizeof *digests, n_added);
