@@ -39,3 +39,7 @@ static inline struct chunk_bits chunk_not(const struct chunk_bits *bits, size_t 
 /* Which keys are in any of these layers. Sets all of `found`. */
 void chunk_query(const struct filter *filter, struct layer_state *const *layers, size_t n_layers,
                  const uint64_t *digests, size_t n_keys, struct chunk_bits *found);
+
+/* The same for the newest generation, with or without the layer that takes adds (twins.h). */
+void chunk_query_generation(const struct filter *filter, bool asks_open, const uint64_t *digests,
+                            size_t n_keys, struct chunk_bits *found);

@@ -106,11 +106,11 @@ uint64_t filter_stats_max_keys(const struct filter_stats *stats, struct filter_s
 uint64_t filter_unwritten_bytes(const struct filter *filter, size_t n_keys)
 {
     /* With 16 keys for each huge page, hardly one is still untouched. */
-    const struct layer *newest = &state_newest(filter)->layer;
-    if (newest->n_keys / 16 < divide_up(newest->size_bytes, 2 * MiB))
-        return newest->size_bytes;
+    const struct layer *open = &state_open_layer(filter)->layer;
+    if (open->n_keys / 16 < divide_up(open->size_bytes, 2 * MiB))
+        return open->size_bytes;
     uint64_t factor = filter->spec->window_ms ? 2 : min_u64(filter->spec->expansion, 1024);
-    return growth_room(filter) < n_keys ? factor * newest->size_bytes : 0;
+    return growth_room(filter) < n_keys ? factor * open->size_bytes : 0;
 }
 
 static enum status fail_adds(const struct layout *layout)

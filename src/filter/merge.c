@@ -72,8 +72,8 @@ enum status merge_begin(const struct filter *into, const struct filter *from, st
         return status;
     for (size_t i = 0; i < from->n_layers; i++) {
         const struct layer *layer = &from->layers[i]->layer;
-        const struct layer_state *like = twins_match(from, i, into, !layer->shape.salt);
-        if (!like && !(like = twins_match(from, i, into, into->spec->unsalted)))
+        const struct layer_state *like = twins_match(from, layer, into, !layer->shape.salt);
+        if (!like && !(like = twins_match(from, layer, into, into->spec->unsalted)))
             return fail_with(STATUS_INVALID,
                              "the shapes differ: the source has grown to %zu layers and the "
                              "destination has %zu; merge into the larger",
@@ -109,7 +109,7 @@ enum status merge_step(struct merge *merge, struct filter *into, const struct fi
     /* A write since merge_begin() may have fixed either filter's key length. */
     struct change change = {.filter = into, .effects = effects};
     const struct layer *layer = &from->layers[merge->layer]->layer;
-    struct layer_state *like = twins_match(from, merge->layer, into, !layer->shape.salt);
+    struct layer_state *like = twins_match(from, layer, into, !layer->shape.salt);
     enum status status = check_kinds(into, from);
     if (status == STATUS_OK && like &&
         !have_same_table(&like->layer, layer)) /* another merge made it */

@@ -2,6 +2,7 @@
  * the loops prefetch only lines that will be read. */
 #include "base/bitmap.h"
 #include "filter/chunk.h"
+#include "filter/twins.h"
 #include "filter/window.h"
 
 static void query_layer(const struct filter *filter, const struct layer *layer,
@@ -43,6 +44,17 @@ void chunk_query(const struct filter *filter, struct layer_state *const *layers,
             n_found_since++;
         }
     }
+}
+
+void chunk_query_generation(const struct filter *filter, bool asks_open, const uint64_t *digests,
+                            size_t n_keys, struct chunk_bits *found)
+{
+    struct layer_state *asked[FILTER_MAX_LAYERS], *open = state_open_layer(filter);
+    size_t n_asked = 0;
+    for (size_t i = filter->n_layers - window_generation_layers(filter); i < filter->n_layers; i++)
+        if (asks_open || filter->layers[i] != open)
+            asked[n_asked++] = filter->layers[i];
+    chunk_query(filter, asked, n_asked, digests, n_keys, found);
 }
 
 static void query_all(const struct filter *filter, struct layer_state *const *layers,

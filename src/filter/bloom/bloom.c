@@ -76,8 +76,10 @@ static enum status size_layer(const struct filter_spec *spec, uint64_t capacity,
     double design_rate = 0.9 * rate;
 
     /* A stage costs every member another memory access, so it must save 3%. Records are mostly
-     * added, and a filter that may grow is not short of memory. */
-    double saving = key_format_has_records(spec->key_format) && spec->expansion != 0 ? 0.1 : 0.03;
+     * added, and a filter that may grow is not short of memory. Unsalted ones must keep their sizes
+     * to merge with each other. */
+    bool is_roomy = key_format_has_records(spec->key_format) && spec->expansion != 0;
+    double saving = is_roomy && !spec->unsalted ? 0.1 : 0.03;
     double n_blocks = INFINITY;
     unsigned n_stages = 1;
     for (unsigned tried = 1; tried <= n_stages + 2 && tried <= BLOOM_MAX_STAGES; tried++) {

@@ -11,8 +11,8 @@ static void drop_older(struct group_keys *groups, const struct filter *filter, s
     for (size_t i = 0; i < n_ends; i++) {
         for (; at < groups->ends[i]; at++) {
             if (at % CHUNK_KEYS == 0)
-                chunk_query(filter, filter->layers, filter->n_layers - 1, keys + at,
-                            min_u64(groups->n_keys - at, CHUNK_KEYS), &found);
+                chunk_query_generation(filter, false, keys + at,
+                                       min_u64(groups->n_keys - at, CHUNK_KEYS), &found);
             keys[n_kept] = keys[at];
             n_kept += !bitmap_get((const uint8_t *)found.words, at % CHUNK_KEYS);
         }

@@ -1,4 +1,4 @@
-/* groups.c: conditional adds that fit the newest layer, on one thread or on many.
+/* groups.c: conditional adds that fit the open layer, on one thread or on many.
  *
  * Many threads guess that every group goes in. Each takes a stripe of the table through the whole
  * batch, in order, and notes which bits each key set. The hits then give a better guess, and the
@@ -10,6 +10,7 @@
 #include "filter/bloom/group_keys.h"
 #include "filter/bloom/probe.h"
 #include "filter/growth.h"
+#include "filter/twins.h"
 
 /* Sizes are weights: see group_rule.h. */
 enum {
@@ -25,13 +26,12 @@ enum {
 /* Counts new keys, and returns where their digests go, if anywhere. */
 static char *note_added(struct change *change, size_t n_keys)
 {
-    struct layer_state *newest = state_newest(change->filter);
+    struct layer_state *open = state_open_layer(change->filter);
     if (n_keys == 0)
         return NULL;
-    newest->layer.n_keys += n_keys;
-    newest->counts_changed = true;
-    return change_append(change, EFFECT_BLOOM_KEYS, newest->layer.serial,
-                         n_keys * sizeof(uint64_t));
+    open->layer.n_keys += n_keys;
+    open->counts_changed = true;
+    return change_append(change, EFFECT_BLOOM_KEYS, open->layer.serial, n_keys * sizeof(uint64_t));
 }
 
 /* Ask for little more than is used: a commit keeps its spare room until it is on the disk. */
@@ -55,7 +55,7 @@ static void add_alone(struct change *change, struct group_run *run, struct group
         groups.run.add.n_groups = end;
         group_keys_gather(&groups, filter);
         size_t n_fresh =
-            filter->more->simd->bloom_take_groups(&state_newest(filter)->layer, &groups);
+            filter->more->simd->bloom_take_groups(&state_open_layer(filter)->layer, &groups);
         char *to = note_added(change, n_fresh);
         if (to)
             memcpy(to, groups.keys, n_fresh * sizeof *groups.keys);
@@ -228,7 +228,7 @@ static void log_part(unsigned index)
 static void plan_batch(const struct filter *filter, const struct group_run *run, unsigned n_threads)
 {
     batch.filter = filter;
-    batch.layer = &state_newest(filter)->layer;
+    batch.layer = &state_open_layer(filter)->layer;
     batch.first_group = run->add.n_applied;
     batch.n_parts = (unsigned)min_u64(2 * (uint64_t)n_threads, CREW_MAX_TASKS);
     unsigned n_stages = batch.layer->shape.n_stages;
@@ -304,7 +304,7 @@ static struct group_run plan_step(const struct filter *filter, struct group_run 
 void bloom_add_groups(struct change *change, struct group_run *run)
 {
     const struct filter *filter = change->filter;
-    const struct layer *layer = &state_newest(filter)->layer;
+    const struct layer *layer = &state_open_layer(filter)->layer;
     if (filter->spec->window_ms != 0)
         return;
     size_t n_threads = run->add.n_threads, n_stages = layer->shape.n_stages;

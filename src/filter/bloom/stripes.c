@@ -10,6 +10,7 @@
 #include "filter/chunk.h"
 #include "filter/growth.h"
 #include "filter/parallel.h"
+#include "filter/twins.h"
 
 /* One stripe's share of the sorted hashes. */
 struct bin {
@@ -101,7 +102,7 @@ static void fill(struct bulk *bulk, const uint64_t *digests, size_t n_keys)
     }
 }
 
-/* ---- Parallel adds, to the newest layer. Each stage has an equal share of the stripes. ---- */
+/* ---- Parallel adds, to the open layer. Each stage has an equal share of the stripes. ---- */
 
 /* In a smaller layer, cores would mostly be passing the same cache lines back and forth. */
 #define MIN_LAYER_BYTES MiB
@@ -121,7 +122,7 @@ struct sorted_add {
 static uint64_t room(const struct filter *filter)
 {
     bool suits = filter->spec->window_ms == 0 && !filter->more->frozen &&
-                 state_newest(filter)->layer.size_bytes >= MIN_LAYER_BYTES;
+                 state_open_layer(filter)->layer.size_bytes >= MIN_LAYER_BYTES;
     return suits ? growth_room(filter) : 0;
 }
 
@@ -132,8 +133,7 @@ static size_t pick_keys(const struct striped_add *add, const struct filter *filt
     for (size_t first = 0; first < add->n_keys; first += CHUNK_KEYS) {
         size_t n_keys = min_u64(add->n_keys - first, CHUNK_KEYS);
         struct chunk_bits found;
-        chunk_query(filter, filter->layers, filter->n_layers - 1, add->digests + first, n_keys,
-                    &found);
+        chunk_query_generation(filter, false, add->digests + first, n_keys, &found);
         struct chunk_bits missing = chunk_not(&found, n_keys);
         FOR_EACH_BIT (i, &missing, n_keys)
             picked[n_picked++] = (uint16_t)(first + i);
@@ -144,7 +144,7 @@ static size_t pick_keys(const struct striped_add *add, const struct filter *filt
 static enum status begin(struct striped_add *add, struct filter *filter, struct buffer *effects)
 {
     assert(add->n_keys <= PARALLEL_MAX_KEYS);
-    const struct layer_shape *shape = &state_newest(filter)->layer.shape;
+    const struct layer_shape *shape = &state_open_layer(filter)->layer.shape;
     unsigned n_bins = PARALLEL_STRIPES / shape->n_stages;
     unsigned bin_places = 5 * (unsigned)add->n_keys / 4 / n_bins + STAGGER_PLACES;
     size_t n_places = shape->n_stages * ((size_t)n_bins * bin_places + add->n_keys);
@@ -172,7 +172,7 @@ static void set_run(const struct striped_add *add, unsigned stage, size_t first,
 {
     struct sorted_add *sorted = (void *)add->scratch.data;
     const struct filter *filter = sorted->change.filter;
-    const struct layer *layer = &state_newest(filter)->layer;
+    const struct layer *layer = &state_open_layer(filter)->layer;
     struct chunk_bits changed;
     filter->more->simd->bloom_set(layer_stage(layer, stage), &layer->shape, sorted->hashes + first,
                                   n_keys, changed.words);
@@ -198,7 +198,7 @@ static void set_run(const struct striped_add *add, unsigned stage, size_t first,
 static void visit(struct striped_add *add, unsigned stripe)
 {
     const struct sorted_add *sorted = (void *)add->scratch.data;
-    unsigned n_stages = state_newest(sorted->change.filter)->layer.shape.n_stages;
+    unsigned n_stages = state_open_layer(sorted->change.filter)->layer.shape.n_stages;
     unsigned stage = stripe / (PARALLEL_STRIPES / n_stages);
     if (stage >= n_stages)
         return; /* left over by the division */
@@ -210,9 +210,9 @@ static void visit(struct striped_add *add, unsigned stripe)
 static void finish(struct striped_add *add)
 {
     struct sorted_add *sorted = (void *)add->scratch.data;
-    struct layer_state *newest = state_newest(sorted->change.filter);
-    newest->layer.n_keys += sorted->n_new;
-    newest->counts_changed = sorted->n_new > 0;
+    struct layer_state *open = state_open_layer(sorted->change.filter);
+    open->layer.n_keys += sorted->n_new;
+    open->counts_changed = sorted->n_new > 0;
     change_finish(&sorted->change);
 }
 

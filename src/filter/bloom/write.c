@@ -1,4 +1,4 @@
-/* write.c: adds go to the newest layer, unless the key's generation has the key already. A filter
+/* write.c: adds go to the open layer, unless the key's generation has the key already. A filter
  * with no window is one generation. */
 #include "filter/bloom/bloom.h"
 
@@ -31,12 +31,11 @@ void bloom_set_chunk(const struct simd *simd, const struct layer *layer, const u
 
 uint64_t bloom_room(const struct filter *filter)
 {
-    const struct layer *newest = &state_newest(filter)->layer;
-    const struct layer_state *own =
-        twins_include(filter, newest)
-            ? twins_match(filter, filter->n_layers - 1, filter, filter->spec->unsalted)
-            : NULL;
-    return layer_room(newest) - (own ? min_u64(layer_room(newest), own->layer.n_keys) : 0);
+    const struct layer_state *open = state_open_layer(filter), *twin = NULL;
+    if (open != state_newest(filter)) /* a twin comes after the layer whose capacity it shares */
+        twin = twins_match(filter, &open->layer, filter, !filter->spec->unsalted);
+    uint64_t room = layer_room(&open->layer);
+    return room - (twin ? min_u64(room, twin->layer.n_keys) : 0);
 }
 
 /* Some of a chunk's keys, in order, each with its index in the chunk. */
@@ -72,34 +71,32 @@ static void drop_refreshed(struct filter *filter, const struct shown *olders, st
     }
 }
 
-/* Adds to the newest layer, which has room for all of `wanted`, and keeps those that it lacked. */
+/* Adds to the open layer, which has room for all of `wanted`, and keeps those that it lacked. */
 static void insert(struct change *change, struct picked *wanted)
 {
-    struct layer_state *newest = state_newest(change->filter);
+    struct layer_state *open = state_open_layer(change->filter);
     struct chunk_bits changed;
-    bloom_set_chunk(change->filter->more->simd, &newest->layer, wanted->digests, wanted->n_keys,
+    bloom_set_chunk(change->filter->more->simd, &open->layer, wanted->digests, wanted->n_keys,
                     &changed);
     keep_only(wanted, &changed);
     size_t n_added = wanted->n_keys;
     if (n_added == 0)
         return;
-    newest->layer.n_keys += n_added;
-    newest->counts_changed = true;
+    open->layer.n_keys += n_added;
+    open->counts_changed = true;
     size_t size_bytes = n_added * sizeof *wanted->digests;
-    char *to = change_append(change, EFFECT_BLOOM_KEYS, newest->layer.serial, size_bytes);
+    char *to = change_append(change, EFFECT_BLOOM_KEYS, open->layer.serial, size_bytes);
     if (to)
         memcpy(to, wanted->digests, size_bytes);
 }
 
-/* The keys of a chunk that an add would store. Without `asks_newest`, also those that only the
- * newest layer has. */
-static void pick_missing(const struct filter *filter, const struct shown *olders, bool asks_newest,
+/* The keys of a chunk that an add would store. Without `asks_open`, also those that only the
+ * open layer has. */
+static void pick_missing(const struct filter *filter, const struct shown *olders, bool asks_open,
                          const uint64_t *digests, size_t n_keys, struct picked *out)
 {
-    size_t n_siblings = window_generation_layers(filter);
     struct chunk_bits found, older;
-    chunk_query(filter, filter->layers + filter->n_layers - n_siblings, n_siblings - !asks_newest,
-                digests, n_keys, &found);
+    chunk_query_generation(filter, asks_open, digests, n_keys, &found);
     if (filter->spec->no_renew) {
         chunk_query(filter, olders->layers, olders->n_layers, digests, n_keys, &older);
         FOR_EACH_BIT (i, &older, n_keys)
@@ -114,7 +111,7 @@ static void pick_missing(const struct filter *filter, const struct shown *olders
     out->n_keys = n_missing;
 }
 
-/* Takes keys from the start of a chunk until the newest layer may be full, or grows the filter if
+/* Takes keys from the start of a chunk until the open layer may be full, or grows the filter if
  * it is. */
 static enum status add_some(struct change *change, const struct shown *olders,
                             const uint64_t *digests, size_t n_keys, struct chunk_bits *was_new,
@@ -123,7 +120,7 @@ static enum status add_some(struct change *change, const struct shown *olders,
     struct filter *filter = change->filter;
     uint64_t room = growth_room(filter);
 
-    /* With room for all, setting a key's bits in the newest layer is also its test there. */
+    /* With room for all, setting a key's bits in the open layer is also its test there. */
     struct picked picked;
     pick_missing(filter, olders, room < n_keys, digests, n_keys, &picked);
     *n_taken = picked.n_keys > room ? picked.origins[room] : n_keys;

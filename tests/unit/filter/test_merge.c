@@ -183,6 +183,45 @@ TEST(no_order_of_adds_and_merges_across_salts_loses_a_key)
     assert_true(n_mixed > 100);
 }
 
+TEST(a_small_twin_leaves_a_grown_filter_its_room)
+{
+    struct filter_spec spec = {.capacity = 1000, .error_rate = 1e-3, .expansion = 2};
+    struct filter *into = filled(spec, true, 0, 16000), *from = filled(spec, false, 16000, 10);
+    merge_all(into, from);
+    assert_in_range(add_keys(into, 0, 30000, NULL), 13900, 13990);
+    assert_int_equal(stats_of(into).capacity, 31000);
+    assert_int_equal(count_present(into, 0, 30000), 30000);
+    filter_free(into);
+    filter_free(from);
+}
+
+TEST(a_twin_does_not_change_the_capacity)
+{
+    struct filter_spec spec = {.capacity = 1000, .error_rate = 1e-3}, other = spec;
+    struct filter *into = filled(spec, true, 0, 0);
+    other.error_rate = 0.1;
+    for (struct layer layer = {0}; layer.size_bytes < filter_layer(into, 0)->size_bytes;) {
+        other.capacity += 10;
+        assert_ok(filter_plan(&other, &layer));
+    }
+    struct filter *from = filled(other, false, 0, 0);
+    merge_all(into, from);
+    assert_in_range(add_until_refused(into, 0, &(enum status){0}), 1000, 1005);
+    filter_free(into);
+    filter_free(from);
+}
+
+TEST(unsalted_filters_of_records_keep_the_stages_that_they_were_stored_with)
+{
+    struct filter_spec spec = {
+        .capacity = 10000000, .error_rate = 1e-3, .expansion = 2, .unsalted = true};
+    struct layer of_keys, of_records;
+    assert_ok(filter_plan(&spec, &of_keys));
+    spec.key_format = key_format_of(KEY_WORDS, 13);
+    assert_ok(filter_plan(&spec, &of_records));
+    assert_int_equal(of_records.size_bytes, of_keys.size_bytes);
+}
+
 TEST(a_twin_that_does_not_fit_is_refused_with_the_reason)
 {
     struct budget budget = {.limit_bytes = MiB};
@@ -206,6 +245,9 @@ int main(void)
         cmocka_unit_test(a_salted_and_an_unsalted_filter_share_one_capacity_and_rate),
         cmocka_unit_test(no_order_of_adds_and_merges_across_salts_loses_a_key),
         cmocka_unit_test(default_filters_merge_with_those_that_started_larger),
+        cmocka_unit_test(a_small_twin_leaves_a_grown_filter_its_room),
+        cmocka_unit_test(a_twin_does_not_change_the_capacity),
+        cmocka_unit_test(unsalted_filters_of_records_keep_the_stages_that_they_were_stored_with),
         cmocka_unit_test(a_twin_that_does_not_fit_is_refused_with_the_reason),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
