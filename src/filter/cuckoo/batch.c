@@ -9,6 +9,7 @@ enum {
     ALONE_KEYS = 1024, /* their lines are still in the cache when they are written */
     PART_KEYS = 256,   /* fewer do not repay a thread */
     MIN_THREADS = 4,
+    MAX_THREADS = 8, /* more would only wait for the caller's pass through the keys */
 };
 
 #define MIN_SHARED_BYTES (8 * MiB) /* a smaller table is quicker in one core's cache */
@@ -47,8 +48,7 @@ static void write_part(unsigned part)
 /* 0 if the crew would not pay. */
 static unsigned threads_for(const struct filter *filter, size_t n_keys)
 {
-    size_t n_threads =
-        min_u64(filter->more->n_threads, min_u64(n_keys, BATCH_MAX_KEYS) / PART_KEYS);
+    size_t n_threads = min_u64(min_u64(filter->more->n_threads, MAX_THREADS), n_keys / PART_KEYS);
     bool is_large = filter->layers[0]->layer.size_bytes >= MIN_SHARED_BYTES;
     return is_large && n_threads >= MIN_THREADS ? (unsigned)n_threads : 0;
 }
@@ -83,13 +83,14 @@ void batch_begin(struct slot_batch *batch, const struct filter *filter, const ui
     memset(batch->lists, 0, (batch->list_mask + 1) * sizeof *batch->lists);
 }
 
-/* The latest, or NULL. No earlier one is still to be made, since this one's key read the bucket. */
+/* The first, or NULL. Only that one can be a plan's, since no plan is accepted after a write. */
 static const struct bucket_write *find_write(const struct slot_batch *batch, uint32_t bucket)
 {
+    const struct bucket_write *first = NULL;
     for (size_t at = batch->lists[bucket & batch->list_mask]; at; at = batch->writes[at].next)
         if (batch->writes[at].bucket == bucket)
-            return &batch->writes[at];
-    return NULL;
+            first = &batch->writes[at];
+    return first;
 }
 
 void batch_note_write(struct slot_batch *batch, uint64_t bucket, size_t key)

@@ -1,6 +1,6 @@
 /* test_cuckoo_batches.c: planned adds and deletes, on any threads, do what single ones do. */
 #include "filter/change.h"
-#include "filter/cuckoo/table.h"
+#include "filter/cuckoo/batch.h"
 #include "support.h"
 
 enum { MAX_KEYS = 9000 };
@@ -121,12 +121,29 @@ TEST(keys_with_one_tag_and_swapped_buckets_are_copies)
     filter_free(filter);
 }
 
+/* Only a table of over 16 GiB has two such buckets. A later key would take the planned slot. */
+TEST(a_move_in_a_bucket_with_the_same_low_bits_hides_no_plan)
+{
+    struct filter *filter =
+        make_filter((struct filter_spec){FILTER_CUCKOO, .capacity = 1000, .error_rate = 1e-3});
+    struct slot_batch batch;
+    batch_begin(&batch, filter, (uint64_t[]){digest_of(0)}, 1, false);
+    uint64_t bucket = batch.plans[0].slot / CUCKOO_BUCKET_SLOTS;
+    assert_int_equal(batch_accept(&batch, 0, 1), 1);
+    batch_note_write(&batch, bucket + (UINT64_C(1) << 32), BATCH_MAX_KEYS);
+    batch_settle(&batch, bucket);
+    assert_int_equal(count_present(filter, 0, 1), 1);
+    batch_end(&batch, 1);
+    filter_free(filter);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_thread_deletes_as_if_key_by_key),
         cmocka_unit_test(the_crew_writes_as_if_key_by_key),
         cmocka_unit_test(keys_with_one_tag_and_swapped_buckets_are_copies),
+        cmocka_unit_test(a_move_in_a_bucket_with_the_same_low_bits_hides_no_plan),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
