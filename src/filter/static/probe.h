@@ -134,7 +134,9 @@ HOST_DEVICE uint64_t ribbon_table_bytes(const struct layer_shape *shape)
 /* Keeps the picked slots of the window's `index`th unit, in every lane. */
 HOST_DEVICE uint64_t ribbon_mask(uint64_t picks, unsigned index)
 {
-    return (picks >> RIBBON_UNIT_SLOTS * index & 0xFFFF) * RIBBON_LOW_BITS;
+    /* A 64-bit product would cost the kernel a seventh of its rate. */
+    uint32_t twice = (uint32_t)(picks >> RIBBON_UNIT_SLOTS * index & 0xFFFF) * 0x10001;
+    return (uint64_t)twice << 32 | twice;
 }
 
 /* From the XOR of a window's masked units: sets the low bit of each lane whose sum is wrong. */
