@@ -19,7 +19,7 @@ extern "C" {
 
 /* Zeros and NULLs mean defaults. Strings are borrowed for the call. */
 struct filterd_client_options {
-    const char *host;     /* a name, or an IPv4 or IPv6 address; 127.0.0.1 */
+    const char *host;     /* a name, an IP address, or with a '/' a Unix socket; 127.0.0.1 */
     uint16_t port;        /* 7379 */
     uint32_t timeout_ms;  /* to connect (after DNS), send a request or get a reply; 60,000 */
     const char *password; /* sent with AUTH */

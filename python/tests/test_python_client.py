@@ -1,9 +1,11 @@
 """The client's commands, splitting, failures and access."""
 
 import contextlib
+import pickle
 import socket
 import subprocess
 import threading
+from pathlib import Path
 
 import filterd
 import numpy as np
@@ -278,5 +280,18 @@ def test_a_password_over_tls(tmp_path):
             filterd.Client(**tls, password="barley").filter("f")
         with pytest.raises(redis.ConnectionError, match="certificate"):
             filterd.Client(port=daemon.port, ssl=True, password="sesame").filter("f")
+    finally:
+        assert daemon.stop() == 0
+
+
+def test_a_path_is_a_unix_socket(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(redis.ConnectionError, match="Start a daemon"):
+        filterd.Client("./socket").reserve("f", 100, 0.01)
+    daemon = Daemon(tmp_path, "--engine", "cpu", "--fsync", "no", "--unixsocket", "socket")
+    try:
+        filterd.Client("./socket").reserve("f", 100, 0.01).add("a")
+        for options in {"host": Path("socket")}, {"unix_socket_path": "socket"}:
+            assert "a" in pickle.loads(pickle.dumps(filterd.Client(**options))).filter("f")
     finally:
         assert daemon.stop() == 0

@@ -18,7 +18,8 @@ static void note_progress(void *context, uint64_t size_bytes)
 enum status backups_run(struct stage *stage, uint64_t duration_ns, double *bytes_per_s)
 {
     struct filterd_client *client = NULL;
-    struct filterd_client_options options = {.port = stage->target.ports[0],
+    struct filterd_client_options options = {.host = stage->target.socket_path,
+                                             .port = stage->target.ports[0],
                                              .tls_ca_file = stage->target.tls_ca_file};
     enum status status = (enum status)filterd_client_connect(&options, &client);
     uint64_t until_ns = clock_monotonic_ns() + duration_ns, spent_ns = 0, size_bytes = 0;

@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "bench/series.h"
 #include "cli/subcommand.h"
+#include "proto/unix_socket.h"
 
 struct bench_settings {
     struct bench_setup setup;
@@ -34,7 +35,8 @@ static const struct option_spec options[] = {
      .help = "Do not measure what TCP, PCIe, the card and the disk allow."},
     {"port", 'p', OPTION_TEXT(SETTINGS, ports), .value_name = "PORT,...",
      .help = "Load these RESP servers on loopback, all at once, in place of one in this process. "
-             "Each gets a temporary filter. The base case becomes form=multi capacity=1M "
+             "A path names one server's Unix socket. Each gets a temporary filter. The base case "
+             "becomes form=multi capacity=1M "
              "batch=1000."},
     {"daemon", 0, OPTION_PATH(SETTINGS, setup.daemon_program), .value_name = "FILE",
      .default_help = "this program", .help = "The filterd for cells with a neighbour or a corpus."},
@@ -71,6 +73,10 @@ static void prepare_process(void)
 
 static enum status read_ports(const char *list, struct target *remote)
 {
+    if (unix_socket_is_path(list)) {
+        *remote = (struct target){.n_ports = 1, .socket_path = list};
+        return STATUS_OK;
+    }
     for (;; list++) {
         struct bytes text = {list, strcspn(list, ",")};
         uint64_t port;

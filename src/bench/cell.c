@@ -130,8 +130,9 @@ enum status cell_check(const struct cell *cell, bool is_remote, bool has_card)
          "prose and reads are looked up or added as RECORDS, by one client"},
         {cell->writer_keys_per_s > 0 && cell_writes(cell), "a writer runs beside lookups only"},
         {cell->probe && cell->op == OP_DELETE, "a probe's keys would be deleted"},
-        {cell->path != PATH_TCP && (cell->op != OP_LOOKUP || !cell_is_packed(cell) || cell->tls),
-         "only packed lookups are timed without TCP"},
+        {!cell_has_socket(cell) && (cell->op != OP_LOOKUP || !cell_is_packed(cell)),
+         "only packed lookups are timed without a socket"},
+        {cell->path != PATH_TCP && cell->tls, "only TCP has TLS"},
         {cell->path == PATH_KERNEL && (cell->probe || cell->writer_keys_per_s > 0),
          "the kernel is timed alone"},
         {cell->path == PATH_KERNEL && cell->form != FORM_DIGESTS &&
@@ -143,7 +144,7 @@ enum status cell_check(const struct cell *cell, bool is_remote, bool has_card)
          "a neighbour brings its own daemon and clients"},
         {cell->replica && (is_remote || cell->path != PATH_TCP || cell->neighbour || cell->tls),
          "a replica follows the benchmark's own server, without TLS"},
-        {cell->backup && (is_remote || cell->path != PATH_TCP || cell->neighbour),
+        {cell->backup && (is_remote || !cell_has_socket(cell) || cell->neighbour),
          "a backup runs beside the timed load of the benchmark's own server"},
         {cell->corpus && (is_remote || cell->kind != KIND_BLOOM || cell->backup || cell->fsync ||
                           cell->tls || places_table || cell->n_server_threads),

@@ -6,7 +6,7 @@
 
 enum cell_kind { KIND_BLOOM, KIND_CUCKOO, KIND_LAYERED, KIND_WINDOWED, KIND_STATIC };
 enum cell_log { CELL_LOG_NONE, CELL_LOG_ALWAYS, CELL_LOG_EVERYSEC, CELL_LOG_NO };
-enum cell_path { PATH_TCP, PATH_LIBRARY, PATH_KERNEL };
+enum cell_path { PATH_TCP, PATH_UNIX, PATH_LIBRARY, PATH_KERNEL };
 enum cell_op { OP_LOOKUP, OP_GROUPS, OP_ADD, OP_ADD_GROUPS, OP_DELETE };
 enum cell_form { FORM_WIDTH, FORM_OFFSETS, FORM_DIGESTS, FORM_MULTI, FORM_SINGLE };
 enum key_shape { SHAPE_8_BYTES, SHAPE_20_BYTES, SHAPE_URL, SHAPE_PROSE, SHAPE_READS };
@@ -116,6 +116,11 @@ static inline bool cell_has_records(const struct cell *cell)
 static inline size_t cell_bytes_a_group(const struct cell *cell)
 {
     return (cell_has_records(cell) ? 2 : 1) * sizeof(uint32_t);
+}
+
+static inline bool cell_has_socket(const struct cell *cell)
+{
+    return cell->path == PATH_TCP || cell->path == PATH_UNIX;
 }
 
 static inline bool cell_is_packed(const struct cell *cell)

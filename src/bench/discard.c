@@ -135,7 +135,7 @@ static enum status start_reader(struct discard *discard)
 }
 
 /* Serves the cell's connections, answering every request with a string of the right size. */
-static enum status start(struct discard *discard, const struct cell *cell)
+static enum status start(struct discard *discard, const struct cell *cell, const char *socket_path)
 {
     size_t n_readers = min_u64(cell->n_connections, thread_usable_cores());
     size_t reply_bytes =
@@ -150,7 +150,8 @@ static enum status start(struct discard *discard, const struct cell *cell)
     memset(zeros, 0, reply_bytes);
     discard->n_peers = cell->n_connections;
 
-    enum status status = listener_bind(&discard->listener, "127.0.0.1", 0, false);
+    enum status status = socket_path ? listener_bind_path(&discard->listener, socket_path, 0600)
+                                     : listener_bind(&discard->listener, "127.0.0.1", 0, false);
     int fd = discard->door.fd = discard->listener.fd;
     while (status == STATUS_OK && discard->n_readers < n_readers)
         status = start_reader(discard);
@@ -182,9 +183,13 @@ enum status discard_measure(const struct stage *stage, double *keys_per_s)
     struct discard discard = {.listener.fd = -1, .stop_event = eventfd(0, EFD_CLOEXEC)};
     if (discard.stop_event < 0)
         return fail_errno("eventfd");
-    enum status status = start(&discard, &stage->cell);
-    struct target target = {
-        .ports = {discard.listener.port}, .n_ports = 1, .key_format = stage->target.key_format};
+    struct scratch_path path = scratch_file(&stage->scratch, "sink");
+    const char *socket_path = stage->cell.path == PATH_UNIX ? path.text : NULL;
+    enum status status = start(&discard, &stage->cell, socket_path);
+    struct target target = {.ports = {discard.listener.port},
+                            .n_ports = 1,
+                            .socket_path = socket_path,
+                            .key_format = stage->target.key_format};
     memcpy(target.name, stage->target.name, sizeof target.name);
     uint64_t cell_ns = setup_duration_ns(stage->setup);
     struct load load = {.workload = stage_workload(stage)};

@@ -202,7 +202,8 @@ static enum status tell_all(const struct target *target, const char *const *args
     enum status status = STATUS_OK;
     for (size_t i = 0; i < target->n_ports; i++) {
         struct filterd_client *client = NULL;
-        struct filterd_client_options options = {.port = target->ports[i],
+        struct filterd_client_options options = {.host = target->socket_path,
+                                                 .port = target->ports[i],
                                                  .tls_ca_file = target->tls_ca_file};
         enum filterd_status result = filterd_client_connect(&options, &client);
         if (result == FILTERD_OK)

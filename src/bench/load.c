@@ -229,7 +229,8 @@ static enum status open_flow(const struct workload *workload, struct flow *flow)
         return fail_no_memory();
     if (workload->cell.path == PATH_LIBRARY)
         return STATUS_OK;
-    struct filterd_client_options options = {.port = target->ports[flow->index % target->n_ports],
+    struct filterd_client_options options = {.host = target->socket_path,
+                                             .port = target->ports[flow->index % target->n_ports],
                                              .tls_ca_file = target->tls_ca_file,
                                              .max_reply_bytes = GiB};
     enum status status = (enum status)filterd_client_connect(&options, &flow->client);

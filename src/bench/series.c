@@ -102,7 +102,7 @@ static enum status run_cell(struct series *series, size_t index)
         status = stage_prepare(&series->stage, cell, n_spare_keys(series, index));
     if (status == STATUS_OK)
         status = trial_run(&series->stage, trial);
-    if (status == STATUS_OK && wants_ceilings && cell->path == PATH_TCP && cell_is_packed(cell) &&
+    if (status == STATUS_OK && wants_ceilings && cell_has_socket(cell) && cell_is_packed(cell) &&
         !cell_writes(cell))
         status = measure_tcp_ceiling(series, index);
     trial->ceiling_keys_per_s = lowest_ceiling(series, cell, trial);

@@ -12,6 +12,7 @@ struct target {
     char name[48];
     uint16_t ports[TARGET_MAX_PORTS]; /* on loopback; each server holds the same keys */
     size_t n_ports;
+    const char *socket_path; /* if set, in place of the one port */
     const char *tls_ca_file; /* NULL for plain TCP */
     const char *key_format;  /* to state; NULL for another server, which may not know how */
     struct engine *engine;   /* both NULL if the filter is in another process */

@@ -73,8 +73,13 @@ static enum status start_server(struct stage *stage)
         stage->certificate = scratch_file(&stage->scratch, "tls.pem");
         status = scratch_write_certificate(stage->certificate.text);
     }
+    if (cell->path == PATH_UNIX)
+        status = scratch_make(&stage->scratch, stage->setup->dir);
+    stage->socket = scratch_file(&stage->scratch, "socket");
+    stage->target.socket_path = cell->path == PATH_UNIX ? stage->socket.text : NULL;
     const char *pem = cell->tls ? stage->certificate.text : NULL;
     struct server_options options = {.shared_buffers = &stage->buffers,
+                                     .socket_path = stage->target.socket_path,
                                      .n_threads = (unsigned)cell->n_server_threads,
                                      .choice = cell->engine,
                                      .tls_cert_file = pem,

@@ -25,7 +25,7 @@ struct stage {
 
     struct server *server;
     struct budget buffers;
-    struct scratch_path scratch, certificate;
+    struct scratch_path scratch, certificate, socket;
 };
 
 /* If a new filter is needed, it gets room for `n_spare_keys`. STATUS_UNSUPPORTED and

@@ -5,11 +5,14 @@
 #include <netdb.h>
 #include <stdio.h>
 
+#include "proto/unix_socket.h"
+
 #define MAX_TIMEOUT_S 1e6
 
 const struct option_spec remote_options[] = {
     {"server", 's', OPTION_TEXT(struct remote_settings, server), .value_name = "HOST:PORT",
-     .help = "The server's address. The port defaults to 7379; write an IPv6 host as [::1]."},
+     .help = "The server's address. The port defaults to 7379; write an IPv6 host as [::1]. With a "
+             "slash, it is the path of a Unix socket."},
     {"password-file", 0, OPTION_PATH(struct remote_settings, password_file),
      .help = "A file that holds the server's password."},
     {"timeout", 0, OPTION_REAL(struct remote_settings, timeout_s), .value_name = "SECONDS",
@@ -30,7 +33,7 @@ const struct option_spec remote_options[] = {
 
 bool remote_split_address(const char *address, char host[NI_MAXHOST], uint16_t *port)
 {
-    const char *colon = strrchr(address, ':');
+    const char *colon = unix_socket_is_path(address) ? NULL : strrchr(address, ':');
     bool has_port = colon && (address[0] == '[' ? colon[-1] == ']' : colon == strchr(address, ':'));
     struct bytes name = {address, has_port ? (size_t)(colon - address) : strlen(address)};
     if (name.size >= 2 && name.data[0] == '[' && name.data[name.size - 1] == ']')

@@ -40,5 +40,6 @@ struct filterd_keys remote_keys(const struct key_batch *batch);
 
 enum status facts_of_name(struct filterd_client *client, const char *name, struct facts *out);
 
-/* Takes HOST, HOST:PORT, :PORT, [IPV6], [IPV6]:PORT or a bare IPv6 address. No port gives 0. */
+/* Takes HOST, HOST:PORT, :PORT, [IPV6], [IPV6]:PORT, a bare IPv6 address or a socket's path. No
+ * port gives 0. */
 bool remote_split_address(const char *address, char host[NI_MAXHOST], uint16_t *port);

@@ -18,7 +18,7 @@
 struct serve_settings {
     const char *config_file;
     struct text_list loads; /* NAME=FILE */
-    const char *replicaof;
+    const char *replicaof, *socket_mode;
     uint64_t restore_timeout_s;
     struct server_options server;
     struct engine_options engine;
@@ -59,6 +59,20 @@ static enum status parse_replicaof(struct invocation *call)
                       text_quote(bytes_of(settings->replicaof)).text);
 }
 
+static enum status parse_socket(struct invocation *call)
+{
+    struct serve_settings *settings = call->settings;
+    struct server_options *server = &settings->server;
+    const char *mode = settings->socket_mode;
+    unsigned long bits = strtoul(mode, NULL, 8);
+    if (mode[strspn(mode, "01234567")] || bits > 0777 || (bits & 0600) != 0600)
+        return fail_usage(call, "--unixsocketperm takes an octal mode from 600 to 777, not %s",
+                          text_quote(bytes_of(mode)).text);
+    server->socket_mode = (unsigned)bits;
+    server->no_tcp = server->socket_path && server->port == 0;
+    return STATUS_OK;
+}
+
 static enum status check_settings(struct invocation *call)
 {
     struct serve_settings *settings = call->settings;
@@ -81,7 +95,8 @@ static enum status check_settings(struct invocation *call)
         if (access(path, R_OK) < 0)
             return fail_errno("--load: open %s", path);
     }
-    return parse_replicaof(call);
+    enum status status = parse_socket(call);
+    return status == STATUS_OK ? parse_replicaof(call) : status;
 }
 
 /* The XDG specification says to ignore a relative path. */
@@ -174,6 +189,8 @@ static enum status start(struct daemon *daemon, bool with_metrics)
     settings->engine.starts_following =
         status == STATUS_OK &&
         replication_may_follow(&settings->server.replication, settings->engine.data_dir);
+    if (settings->engine.starts_following && settings->server.no_tcp)
+        status = fail_with(STATUS_INVALID, SERVER_REPLICATION_NEEDS_TCP);
     settings->engine.gpu.on_tables_lost = on_tables_lost;
     settings->engine.gpu.context = daemon->supervisor;
     if (status == STATUS_OK)
@@ -210,8 +227,12 @@ static bool probe_server(void *server, unsigned timeout_ms)
 
 static enum status serve_until_stopped(struct daemon *daemon)
 {
-    struct short_text endpoint =
-        endpoint_text(daemon->settings->server.bind, server_port(daemon->server));
+    const struct server_options *options = &daemon->settings->server;
+    struct short_text endpoint = endpoint_text(options->bind, server_port(daemon->server));
+    if (options->no_tcp)
+        endpoint = text_quote(bytes_of(options->socket_path));
+    else if (options->socket_path)
+        log_info("taking clients at %s too", text_quote(bytes_of(options->socket_path)).text);
     char state[sizeof endpoint.text + 64];
     snprintf(state, sizeof state, "listening on %s", endpoint.text);
     supervisor_ready(daemon->supervisor, state, probe_server, daemon->server);
@@ -269,10 +290,16 @@ static const struct option_spec general_options[] = {
      .help = "Read settings from this file of name = value lines. A flag overrides the file."},
     {"port", 'p', OPTION_COUNT(SETTINGS, server.port), .value_name = "PORT",
      .default_value = TEXT_OF(PORT_DEFAULT),
-     .help = "TCP port for clients. 0 picks a free one, which the log names."},
+     .help = "TCP port for clients. 0 picks a free one, which the log names; with --unixsocket, 0 "
+             "opens none."},
     {"bind", 0, OPTION_TEXT(SETTINGS, server.bind), .value_name = "ADDRESS",
      .default_value = SERVER_DEFAULT_BIND,
      .help = "Address to listen on. Any but loopback needs --password-file or --tls-client-ca."},
+    {"unixsocket", 0, OPTION_PATH(SETTINGS, server.socket_path), .value_name = "PATH",
+     .help = "Listen on a Unix socket too. It asks for the same passwords, and has no TLS."},
+    {"unixsocketperm", 0, OPTION_TEXT(SETTINGS, socket_mode), .value_name = "MODE",
+     .default_value = "600",
+     .help = "The socket's permissions, in octal. 660 lets in the daemon's group too."},
     {"threads", 0, OPTION_COUNT(SETTINGS, server.n_threads), .min = 1, .max = 256,
      .default_help = "one for each core that may be used, up to 64",
      .help = "Event loops, which read requests and answer lookups on the CPU."},
@@ -353,7 +380,7 @@ static const struct option_spec access_options[] = {
     {"lookup-password-file", 0, OPTION_PATH(SETTINGS, server.lookup_password_file),
      .help = "A file with a second password, which allows lookups only."},
     {"tls-cert", 0, OPTION_PATH(SETTINGS, server.tls_cert_file),
-     .help = "Speak TLS only, with this PEM certificate chain."},
+     .help = "Speak only TLS on the TCP port, with this PEM certificate chain."},
     {"tls-key", 0, OPTION_PATH(SETTINGS, server.tls_key_file),
      .help = "The PEM private key of that certificate."},
     {"tls-client-ca", 0, OPTION_PATH(SETTINGS, server.tls_client_ca_file),

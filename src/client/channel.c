@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "client/dial.h"
+#include "proto/unix_socket.h"
 
 enum {
     MIN_BORROWED_BYTES = 4096, /* below this, a copy costs less than an iovec or a TLS record */
@@ -25,9 +26,11 @@ enum status channel_open(struct channel *channel, const struct filterd_client_op
 {
     *channel = (struct channel){.fd = -1, .parser.max_bytes = options->max_reply_bytes};
     uint64_t deadline_ns = clock_monotonic_ns() + options->timeout_ms * UINT64_C(1000000);
-    enum status status = dial_connect(options->host, options->port, deadline_ns, &channel->fd);
     bool wants_tls = options->tls || options->tls_ca_file || options->tls_server_name ||
                      options->tls_cert_file || options->tls_key_file;
+    if (wants_tls && unix_socket_is_path(options->host))
+        return fail_with(STATUS_INVALID, "a Unix socket has no TLS");
+    enum status status = dial_connect(options->host, options->port, deadline_ns, &channel->fd);
     if (status == STATUS_OK && wants_tls)
         status = client_tls_start(options, channel->fd, deadline_ns, &channel->tls);
     return status;

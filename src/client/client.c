@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "client/dial.h"
 #include "proto/port.h"
+#include "proto/unix_socket.h"
 
 enum { DEFAULT_TIMEOUT_MS = 60000, MAX_LAST_READS = 64 };
 
@@ -214,8 +215,11 @@ enum filterd_status filterd_client_connect(const struct filterd_client_options *
         return FILTERD_OK;
     }
     filterd_client_close(client);
-    status_describe("%s port %u: %s", text_quote(bytes_of(filled.host)).text, filled.port,
-                    status_message());
+    struct short_text host = text_quote(bytes_of(filled.host));
+    if (unix_socket_is_path(filled.host))
+        status_describe("%s: %s", host.text, status_message());
+    else
+        status_describe("%s port %u: %s", host.text, filled.port, status_message());
     return status;
 }
 

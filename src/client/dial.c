@@ -13,6 +13,7 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "proto/loopback.h"
+#include "proto/unix_socket.h"
 
 enum status dial_wait(int fd, short events, uint64_t deadline_ns)
 {
@@ -45,8 +46,30 @@ static enum status connect_socket(int fd, const struct addrinfo *address, uint64
     return errno == 0 ? STATUS_OK : fail_errno("connect");
 }
 
+/* It connects at once or not at all. Its buffer does not grow by itself, as TCP's does. */
+static enum status connect_path(const char *path, int *fd)
+{
+    struct sockaddr_un address;
+    enum status status = unix_socket_address(path, &address);
+    if (status != STATUS_OK)
+        return status;
+    int tried = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (tried < 0)
+        return fail_errno("socket");
+    if (setsockopt(tried, SOL_SOCKET, SO_SNDBUF, &(int){MiB}, sizeof(int)) < 0 ||
+        connect(tried, (void *)&address, sizeof address) < 0) {
+        status = fail_errno("connect");
+        close(tried);
+        return status;
+    }
+    *fd = tried;
+    return STATUS_OK;
+}
+
 enum status dial_connect(const char *host, uint16_t port, uint64_t deadline_ns, int *fd)
 {
+    if (unix_socket_is_path(host))
+        return connect_path(host, fd);
     char service[8];
     snprintf(service, sizeof service, "%u", port);
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *addresses;

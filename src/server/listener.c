@@ -8,8 +8,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "base/thread.h"
 #include "proto/loopback.h"
+#include "proto/unix_socket.h"
 
 enum { RETRY_ACCEPT_MS = 10, KEEPALIVE_IDLE_S = 300 };
 
@@ -57,10 +59,55 @@ enum status listener_bind(struct listener *listener, const char *address, uint16
     return status;
 }
 
+/* A datagram socket tells, since it is refused only if nothing is bound there. A stream would also
+ * be refused by a daemon that is still loading. */
+static enum status remove_if_stale(const struct sockaddr_un *address)
+{
+    struct stat file;
+    if (lstat(address->sun_path, &file) != 0)
+        return STATUS_OK; /* bind() says what is wrong, if anything is */
+    if (!S_ISSOCK(file.st_mode))
+        return fail_with(STATUS_EXISTS, "a file that is no socket is there");
+    int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return fail_errno("socket");
+    enum status status = STATUS_OK;
+    if (connect(probe, (const void *)address, sizeof *address) == 0 || errno == EPROTOTYPE)
+        status = fail_with(STATUS_EXISTS, "another process is using it");
+    else if (errno != ECONNREFUSED || unlink(address->sun_path) != 0)
+        status = fail_errno("replace the socket that is there");
+    close(probe);
+    return status;
+}
+
+/* Nobody can connect before listen(), so the mode is set in time. */
+static enum status make_socket_file(struct listener *listener, const char *path, mode_t mode)
+{
+    struct sockaddr_un address;
+    enum status status = unix_socket_address(path, &address);
+    if (status != STATUS_OK || (status = remove_if_stale(&address)) != STATUS_OK)
+        return status;
+    listener->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (listener->fd < 0 || bind(listener->fd, (void *)&address, sizeof address) != 0 ||
+        lstat(path, &listener->file) != 0)
+        return fail_errno("bind");
+    listener->path = path;
+    return chmod(path, mode) == 0 ? STATUS_OK : fail_errno("set its mode");
+}
+
+enum status listener_bind_path(struct listener *listener, const char *path, mode_t mode)
+{
+    enum status status = make_socket_file(listener, path, mode);
+    if (status != STATUS_OK)
+        status_describe("cannot make the socket %s: %s", text_quote(bytes_of(path)).text,
+                        status_message());
+    return status;
+}
+
 static void refuse(struct listener *listener, int fd, const char *error)
 {
     listener->n_refused++;
-    if (!listener->setup->tls)
+    if (!listener->setup->tls || listener->path)
         send(fd, error, strlen(error), MSG_NOSIGNAL);
     close(fd);
 }
@@ -87,12 +134,16 @@ static void hand_over(struct listener *listener, int fd)
 static void *accept_clients(void *context)
 {
     struct listener *listener = context;
+    static pthread_mutex_t counting = PTHREAD_MUTEX_INITIALIZER; /* listeners share one limit */
     while (!listener->wants_stop) {
         int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (fd >= 0)
+        if (fd >= 0) {
+            pthread_mutex_lock(&counting);
             hand_over(listener, fd);
-        else if (errno != ECONNABORTED && !listener->wants_stop)
+            pthread_mutex_unlock(&counting);
+        } else if (errno != ECONNABORTED && !listener->wants_stop) {
             uv_sleep(RETRY_ACCEPT_MS); /* out of descriptors or memory: the client stays queued */
+        }
     }
     return NULL;
 }
@@ -100,8 +151,12 @@ static void *accept_clients(void *context)
 enum status listener_start(struct listener *listener, const struct loop_setup *setup,
                            struct loop *const *loops)
 {
+    if (listener->fd < 0)
+        return STATUS_OK;
     if (listen(listener->fd, SOMAXCONN) != 0)
-        return fail_errno("cannot listen on %s port %u", setup->options.bind, listener->port);
+        return listener->path
+                   ? fail_errno("cannot listen on the socket")
+                   : fail_errno("cannot listen on %s port %u", setup->options.bind, listener->port);
     listener->setup = setup;
     listener->loops = loops;
     enum status status =
@@ -118,6 +173,10 @@ void listener_close(struct listener *listener)
         shutdown(listener->fd, SHUT_RDWR); /* ends accept4() */
         pthread_join(listener->thread, NULL);
     }
+    struct stat file; /* somebody may have put another in its place */
+    if (listener->path && lstat(listener->path, &file) == 0 &&
+        file.st_dev == listener->file.st_dev && file.st_ino == listener->file.st_ino)
+        unlink(listener->path);
     if (listener->fd >= 0)
         close(listener->fd);
 }

@@ -1,4 +1,4 @@
-/* login_throttle.c: a leaky bucket for each address. */
+/* login_throttle.c: a leaky bucket for each address, and for each user of a Unix socket. */
 #include "server/login_throttle.h"
 
 #include <netinet/in.h>
@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/mix.h"
+#include "proto/unix_socket.h"
 
 #define GUESS_INTERVAL_NS UINT64_C(250000000)
 
@@ -21,7 +22,11 @@ static _Atomic uint64_t *paid_ns_of(struct login_throttle *throttle, int fd)
     } peer = {.v6 = {0}};
     socklen_t size = sizeof peer;
     uint64_t address = 0;
-    if (getpeername(fd, &peer.any, &size) == 0 && peer.any.sa_family == AF_INET)
+    struct ucred user;
+    if (unix_socket_is(fd) &&
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &user, &(socklen_t){sizeof user}) == 0)
+        address = ~(uint64_t)user.uid;
+    else if (getpeername(fd, &peer.any, &size) == 0 && peer.any.sa_family == AF_INET)
         address = peer.v4.sin_addr.s_addr;
     else if (IN6_IS_ADDR_V4MAPPED(&peer.v6.sin6_addr))
         address = load_u32(peer.v6.sin6_addr.s6_addr + 12);

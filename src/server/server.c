@@ -1,4 +1,4 @@
-/* server.c: settles the limits, and starts and stops the listener and the loops. */
+/* server.c: settles the limits, and starts and stops the listeners and the loops. */
 #include "server/server.h"
 
 #include <inttypes.h>
@@ -27,7 +27,7 @@ enum {
 
 struct server {
     struct loop_setup setup;
-    struct listener listener;
+    struct listener listener, unix_listener;
     struct password password; /* for other nodes */
     uint64_t started_ns;
     _Atomic unsigned n_loops;
@@ -105,7 +105,7 @@ enum status server_new(const struct server_options *options, struct server **out
         return fail_no_memory();
     struct loop_setup *setup = &server->setup;
     setup->options = *options;
-    server->listener.fd = -1;
+    server->listener.fd = server->unix_listener.fd = -1;
     enum status status = settle_limits(setup);
     if (status == STATUS_OK)
         status = transport_tls_context(options, &setup->tls);
@@ -113,7 +113,10 @@ enum status server_new(const struct server_options *options, struct server **out
         status = service_new(&setup->options, server, &setup->service);
     if (status == STATUS_OK && options->password_file)
         status = password_file_read(options->password_file, &server->password);
-    if (status == STATUS_OK)
+    if (status == STATUS_OK && options->socket_path)
+        status = listener_bind_path(&server->unix_listener, options->socket_path,
+                                    options->socket_mode | S_IRUSR | S_IWUSR);
+    if (status == STATUS_OK && !options->no_tcp)
         status = listener_bind(&server->listener, setup->options.bind, options->port,
                                options->password_file || options->tls_client_ca_file);
     if (status == STATUS_OK)
@@ -166,12 +169,16 @@ enum status server_start(struct server *server, struct engine *engine)
     if (status != STATUS_OK)
         return status;
     engine_watch_durability(engine, on_log_progress, server);
-    return listener_start(&server->listener, &server->setup, server->loops);
+    status = listener_start(&server->listener, &server->setup, server->loops);
+    if (status == STATUS_OK)
+        status = listener_start(&server->unix_listener, &server->setup, server->loops);
+    return status;
 }
 
 void server_stop(struct server *server)
 {
     listener_close(&server->listener);
+    listener_close(&server->unix_listener);
     for (unsigned i = 0; i < server->n_loops; i++)
         loop_request_stop(server->loops[i]);
     for (unsigned i = 0; i < server->n_loops; i++)
@@ -213,8 +220,8 @@ void server_stats(struct server *server, struct server_stats *out)
         .n_threads = options->n_threads,
         .uptime_s = n_loops ? (clock_monotonic_ns() - server->started_ns) / 1000000000 : 0,
         .max_connections = options->max_connections,
-        .n_accepted = server->listener.n_accepted,
-        .n_refused = server->listener.n_refused,
+        .n_accepted = server->listener.n_accepted + server->unix_listener.n_accepted,
+        .n_refused = server->listener.n_refused + server->unix_listener.n_refused,
         .n_failed_logins = service_n_failed_logins(server->setup.service),
         .buffered_bytes = options->shared_buffers->used_bytes,
         .max_buffer_bytes = options->shared_buffers->limit_bytes,

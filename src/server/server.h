@@ -7,6 +7,7 @@
 #define SERVER_DEFAULT_MAX_CONNECTIONS 10000
 #define SERVER_DEFAULT_MAX_REQUEST_BYTES (256 * MiB)
 #define SERVER_DEFAULT_STALL_TIMEOUT_S 60
+#define SERVER_REPLICATION_NEEDS_TCP "replication needs TCP, which --port 0 turns off"
 
 /* Zeros and NULLs mean defaults, but for `shared_buffers` and `port`. Strings are borrowed until
  * server_stop(). */
@@ -14,6 +15,9 @@ struct server_options {
     struct budget *shared_buffers; /* gets its limit from server_new(); must outlive the engine */
     const char *bind;
     uint16_t port; /* 0 picks a free one */
+    bool no_tcp;
+    const char *socket_path; /* of a Unix socket, which never has TLS */
+    unsigned socket_mode;    /* of its file, to which 0600 is added */
     unsigned n_threads;
     enum engine_choice choice; /* ENGINE_AUTO follows the engine's own */
     uint64_t max_connections, max_request_bytes;
@@ -46,7 +50,7 @@ enum status server_start(struct server *server, struct engine *engine);
 void server_stop(struct server *server);
 
 /* Any thread may call these. */
-uint16_t server_port(const struct server *server);
+uint16_t server_port(const struct server *server);                   /* 0 with no_tcp */
 struct replication *server_replication(const struct server *server); /* once it is started */
 void server_stats(struct server *server, struct server_stats *out);
 void server_note_hello(struct server *server); /* has the loops serve their subscribers */

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "proto/tls_error.h"
+#include "proto/unix_socket.h"
 
 static enum status fail_tls(const char *what, const char *path)
 {
@@ -62,7 +63,7 @@ enum status transport_tls_context(const struct server_options *options, SSL_CTX 
 bool transport_open(struct transport *transport, int fd, SSL_CTX *tls)
 {
     *transport = (struct transport){.fd = fd};
-    if (!tls)
+    if (!tls || unix_socket_is(fd))
         return true;
     transport->tls = SSL_new(tls);
     if (!transport->tls || SSL_set_fd(transport->tls, fd) != 1)

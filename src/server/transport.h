@@ -8,7 +8,7 @@
 
 struct transport {
     int fd;
-    SSL *tls;              /* NULL for plain TCP */
+    SSL *tls;              /* NULL without TLS */
     bool read_awaits_room; /* TLS must write before it can read on */
 };
 
@@ -17,7 +17,7 @@ enum { TRANSPORT_FAILED = -1, TRANSPORT_ENDED = -2 };
 /* *out is NULL if the options ask for no TLS. Free it with SSL_CTX_free(). */
 enum status transport_tls_context(const struct server_options *options, SSL_CTX **out);
 
-/* Takes `fd`: close the transport even on failure. `tls` may be NULL. */
+/* Takes `fd`: close the transport even on failure. `tls` may be NULL, and is only for TCP. */
 bool transport_open(struct transport *transport, int fd, SSL_CTX *tls);
 void transport_close(struct transport *transport);
 

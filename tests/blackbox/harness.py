@@ -38,9 +38,14 @@ def bits(bitmap, n_keys):
 
 
 class Connection:
-    def __init__(self, port, wrap=lambda plain: plain, source=None):
-        self.socket = wrap(socket.create_connection(("127.0.0.1", port), TIMEOUT_S, source))
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    def __init__(self, port, wrap=lambda plain: plain, source=None, path=None):
+        if path:
+            self.socket = socket.socket(socket.AF_UNIX)
+            self.socket.connect(str(path))
+            self.socket.settimeout(TIMEOUT_S)
+        else:
+            self.socket = wrap(socket.create_connection(("127.0.0.1", port), TIMEOUT_S, source))
+            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.stream = self.socket.makefile("rb")
 
     def close(self):
@@ -103,7 +108,8 @@ class Daemon:
                 **options,
             )
         try:
-            self.port = int(self.wait_for_log(r"listening on \S+:(\d+)")[1])
+            self.path, port = self.wait_for_log(r"listening on (?:'(.*)'|\S+:(\d+))").groups()
+            self.port = int(port or 0)
         except AssertionError:
             self.kill()
             raise
@@ -122,7 +128,7 @@ class Daemon:
             time.sleep(0.005)
 
     def connect(self, **options):
-        return Connection(self.port, **options)
+        return Connection(self.port, **{"path": self.path, **options})
 
     def stop(self):
         """Sends SIGTERM and returns the exit status."""

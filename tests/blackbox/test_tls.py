@@ -147,3 +147,8 @@ def test_an_import_shows_its_source_a_certificate(daemon, call, pem):
         tls += "--from-tls-key", pem / "client"
         run("import", "--from", source.address, "--server", daemon.address, *tls)
     assert call("BF.EXISTS", "f", "oak") == 1
+
+
+def test_the_unix_socket_has_no_tls(serve, pem, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert serve(*tls_args(pem), "--unixsocket", "socket").connect()("PING") == b"PONG"

@@ -1,6 +1,7 @@
 """Filters on one daemon."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -76,6 +77,8 @@ def pickle_recipe(
 class Client(BaseClient["Filter"]):
     """A pool of connections to one daemon. Threads may share it.
 
+    A `host` with a slash is the path of a Unix socket.
+
     A large input is cut into requests of about `request_bytes`. A lookup sends them on up to
     `connections` connections at once, and a write on one, in order. `options` go to redis.Redis:
     `password`, `ssl`, `ssl_ca_certs`, `socket_timeout` and so on.
@@ -83,7 +86,7 @@ class Client(BaseClient["Filter"]):
 
     def __init__(
         self,
-        host: str = "127.0.0.1",
+        host: str | os.PathLike[str] = "127.0.0.1",
         port: int = 7379,
         *,
         connections: int = 4,
@@ -95,7 +98,9 @@ class Client(BaseClient["Filter"]):
         sizes = {"connections": connections, "request_bytes": request_bytes}
         self._settings = (host, port), {**sizes, **options}
         options = {"protocol": 2, "socket_timeout": 300, "retry": Retry(NoBackoff(), 0), **options}
-        self._redis = redis.Redis(host, port, **options)
+        if not isinstance(host, str) or "/" in host:
+            options["unix_socket_path"] = os.fspath(host)
+        self._redis = redis.Redis(os.fspath(host), port, **options)
         self._n_connections = connections
         self._request_bytes = request_bytes
 
@@ -123,7 +128,8 @@ class Client(BaseClient["Filter"]):
         try:
             connection = pool.get_connection()
         except redis.ConnectionError as error:
-            if not isinstance(error.__context__, ConnectionRefusedError):
+            no_socket = FileNotFoundError if "path" in pool.connection_kwargs else ()
+            if not isinstance(error.__context__, (ConnectionRefusedError, no_socket)):
                 raise
             raise redis.ConnectionError(
                 f"{error} Start a daemon with `filterd serve`, or use filterd.create(), "

@@ -1,17 +1,34 @@
 /* client.c: CLIENT, which names, lists and closes connections. */
+#include <ctype.h>
 #include <inttypes.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
+#include "proto/unix_socket.h"
 #include "server/commands/call.h"
 
 enum socket_end { END_REMOTE, END_LOCAL };
 
+/* "path:0" for both ends, as in Redis, and as one word. */
+static struct short_text path_of(const struct session *session)
+{
+    struct short_text text;
+    struct sockaddr_un address = {0};
+    getsockname(session->fd, (void *)&address, &(socklen_t){sizeof address});
+    snprintf(text.text, sizeof text.text, "%s:0", address.sun_path);
+    for (char *at = text.text; *at; at++)
+        if (!isgraph((unsigned char)*at))
+            *at = '?';
+    return text;
+}
+
 /* "host:port" or "[host]:port"; empty if the peer has gone. */
 static struct short_text address_of(const struct session *session, enum socket_end end)
 {
+    if (unix_socket_is(session->fd))
+        return path_of(session);
     struct short_text text = {""};
     struct sockaddr_storage storage = {0};
     struct sockaddr *address = (struct sockaddr *)&storage;
@@ -43,13 +60,15 @@ static const char *type_of(const struct session *session)
 
 static void describe_session(struct buffer *out, const struct session *session)
 {
+    const char *flags[2][2] = {{"N", "P"}, {"U", "PU"}};
     buffer_printf(out,
                   "id=%" PRIu64 " addr=%s laddr=%s fd=%d name=%s age=%" PRIu64
-                  " flags=%c db=0 user=default resp=%d lib-name=%s lib-ver=%s\n",
+                  " flags=%s db=0 user=default resp=%d lib-name=%s lib-ver=%s\n",
                   session->id, address_of(session, END_REMOTE).text,
                   address_of(session, END_LOCAL).text, session->fd, label_of(session, LABEL_NAME),
-                  age_s(session), session->hello.is_subscribed ? 'P' : 'N', (int)session->protocol,
-                  label_of(session, LABEL_LIBRARY), label_of(session, LABEL_LIBRARY_VERSION));
+                  age_s(session), flags[unix_socket_is(session->fd)][session->hello.is_subscribed],
+                  (int)session->protocol, label_of(session, LABEL_LIBRARY),
+                  label_of(session, LABEL_LIBRARY_VERSION));
 }
 
 /* The sessions that LIST or KILL is about. Zeros and NULLs let all pass. */

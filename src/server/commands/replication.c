@@ -20,6 +20,8 @@ static void run_replicaof(struct call *call)
     if (!promotes &&
         !(text_to_u64(args[2], &port) && address_set(&primary, args[1].data, args[1].size, port)))
         resp_error(&call->reply, "ERR give a host and a port from 1 to 65535, or NO ONE");
+    else if (!promotes && server_port(call->session->server) == 0)
+        resp_error(&call->reply, "ERR " SERVER_REPLICATION_NEEDS_TCP);
     else /* a transaction may hold locks that the change waits for */
         reply_ok_or_failure(call, replication_set_primary(replication_of(call),
                                                           promotes ? NULL : &primary,
