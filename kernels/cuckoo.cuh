@@ -17,6 +17,17 @@ static __device__ bool cuckoo_bucket_has(const table_view &view, uint64_t bucket
     return tags.x == tag || tags.y == tag || tags.z == tag || tags.w == tag;
 }
 
+/* Of a key that passed. */
+static __device__ unsigned cuckoo_clue(const table_view &view, uint64_t digest)
+{
+    uint32_t tag = cuckoo_tag(&view.shape, digest, 32);
+    uint64_t bucket = cuckoo_bucket(&view.shape, cuckoo_key_hash(&view.shape, digest));
+    if (!cuckoo_bucket_has(view, bucket, tag))
+        return CLUE_OTHER_BUCKET;
+    bucket = cuckoo_other_bucket(&view.shape, bucket, tag);
+    return cuckoo_bucket_has(view, bucket, tag) ? CLUE_NONE : CLUE_FIRST_BUCKET;
+}
+
 /* Other warps hide the wait for the first bucket, and a hit there saves the second read. */
 static __device__ bool cuckoo_has(const table_view &view, uint64_t digest, bool wanted)
 {

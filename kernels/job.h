@@ -19,3 +19,13 @@ struct row_bits {
     uint64_t hits;
     uint64_t keys; /* the window is all bases, and of one record */
 };
+
+enum { TILE_KEYS = 512, LIST_KEYS = 63 };
+
+/* The keys of one tile of words that a sieve passed, in order, so that the host need not find them
+ * in the bits and hash them. If there are more than LIST_KEYS, only n_keys is written. */
+struct passed_list {
+    uint16_t n_keys;
+    uint16_t notes[LIST_KEYS]; /* a key's place in the tile + TILE_KEYS * its clue (layer.h) */
+    uint64_t digests[LIST_KEYS + 1];
+};

@@ -27,6 +27,7 @@ struct lookup_run {
     };
     const struct table_view *views; /* in card memory, so that no block fetches them over the bus */
     const uint64_t *starts;         /* of bases */
+    struct passed_list *lists;      /* NULL, or one for each tile of words, aligned to a line */
     uint32_t n_keys;                /* or bases */
     uint8_t n_views;
     uint8_t input; /* enum job_input */

@@ -36,3 +36,20 @@ static __device__ bool layers_have(const lookup_run &run, uint64_t digest, bool 
     }
     return found;
 }
+
+/* Of a key that the run's layers passed. */
+EXHAUSTIVE unsigned layers_clue(const lookup_run &run, uint64_t digest)
+{
+    if (run.n_views != 1)
+        return CLUE_NONE;
+    const table_view view = *run.views;
+    switch ((filter_kind)run.views->shape.kind) {
+    case FILTER_BLOOM:
+        return view.fold == 1 ? view.shape.n_stages : 0;
+    case FILTER_CUCKOO:
+        return ON_CARD(cuckoo_clue(view, digest));
+    case FILTER_STATIC:
+        return ON_CARD(ribbon_clue(&view.shape, digest));
+    }
+    return ON_CARD(fault());
+}

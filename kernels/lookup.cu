@@ -6,8 +6,7 @@
 #include "kernels/layers.cuh"
 #include "kernels/tiles.cuh"
 
-/* A tile's answers cross the bus as one write of a whole cache line. */
-constexpr unsigned TILE_KEYS = 512;
+static_assert(TILE_KEYS / 8 == LINE_BYTES, "a tile's answers cross the bus as one whole line");
 
 EXHAUSTIVE uint64_t digest_of(job_input input, uint64_t word)
 {
@@ -20,6 +19,31 @@ EXHAUSTIVE uint64_t digest_of(job_input input, uint64_t word)
         break;
     }
     return ON_CARD(fault());
+}
+
+/* The whole block must call. The list is made in shared memory, and only its lines in use go out.
+ */
+static __device__ void list_passed(const lookup_run &run, const uint32_t *warps_found, bool passed,
+                                   uint64_t digest, passed_list *out)
+{
+    __shared__ passed_list list;
+    unsigned n_passed = 0, rank = 0;
+    for (unsigned warp = 0; warp < TILE_KEYS / 32; warp++) {
+        if (warp == threadIdx.x / 32)
+            rank = n_passed + __popc(warps_found[warp] & ~(WHOLE_WARP << threadIdx.x % 32));
+        n_passed += __popc(warps_found[warp]);
+    }
+    unsigned n_listed = n_passed <= LIST_KEYS ? n_passed : 0;
+    if (passed && n_listed > 0) {
+        list.notes[rank] = (uint16_t)(threadIdx.x + TILE_KEYS * layers_clue(run, digest));
+        list.digests[rank] = digest;
+    }
+    if (threadIdx.x == 0)
+        list.n_keys = (uint16_t)n_passed;
+    __syncthreads();
+    unsigned line_at = threadIdx.x / 8 * LINE_BYTES, digests_at = offsetof(passed_list, digests);
+    if (line_at < digests_at ? line_at <= 2 * n_listed : line_at < digests_at + 8 * n_listed)
+        ((uint64_t *)out)[threadIdx.x] = ((const uint64_t *)&list)[threadIdx.x];
 }
 
 static __global__ void __launch_bounds__(TILE_KEYS, BLOCKS_PER_SM)
@@ -45,6 +69,9 @@ static __global__ void __launch_bounds__(TILE_KEYS, BLOCKS_PER_SM)
         if (!run.wants_bytes && threadIdx.x < TILE_KEYS / 64 &&
             first_key + threadIdx.x * 64 < run.n_keys)
             run.bits[first_key / 64 + threadIdx.x] = answers[turn][threadIdx.x];
+        if (run.lists)
+            list_passed(run, (const uint32_t *)answers[turn], has, digest,
+                        run.lists + first_key / TILE_KEYS);
     }
 }
 

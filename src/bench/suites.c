@@ -50,12 +50,13 @@ static const char *const dedup[] = {
     NULL,
 };
 
-/* A request has 256 KiB of bases, or on the second line 64 KiB and 1 MiB. */
+/* A request has 256 KiB of bases, or else 64 KiB or 1 MiB. */
 #define READS "keys=reads lend=off batch=209760 "
 
 static const char *const reads[] = {
     READS "engine=gpu,cpu",
     "keys=reads lend=off engine=gpu batch=52440,838800",
+    "keys=reads engine=gpu batch=838800",
     READS "engine=gpu gpu-memory=51%",
     NULL,
 };

@@ -101,6 +101,10 @@ int64_t filter_next_generation_ms(const struct filter *filter); /* by filter_clo
 void filter_query(const struct filter *filter, const uint64_t *digests, size_t n_keys,
                   uint8_t *present);
 
+/* The same, sooner, for keys that a sieve passed since the last write, with its clues. */
+void filter_confirm(const struct filter *filter, const uint64_t *digests, const uint8_t *clues,
+                    size_t n_keys, uint8_t *present);
+
 /* The same from all that filter_layer() lists, hidden or not, as a copy of the tables answers. */
 void filter_query_layers(const struct filter *filter, const uint64_t *digests, size_t n_keys,
                          uint8_t *present);

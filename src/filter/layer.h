@@ -37,6 +37,11 @@ HOST_DEVICE uint32_t shape_salt(const struct layer_shape *shape)
     return (uint32_t)mix64(mix64(shape->n_cells) + widths) | UINT32_C(1) << 31;
 }
 
+/* A clue is what a sieve learnt of a key that it passed, and spares the host some of its reads.
+ * It is under 128. Bloom: how many stages passed whole. Static: how many planes did. Cuckoo: which
+ * bucket alone may hold the key. */
+enum { CLUE_NONE, CLUE_FIRST_BUCKET, CLUE_OTHER_BUCKET };
+
 /* A layer or its sieve. A Bloom sieve has one stage, and a cuckoo sieve has 8-bit tags. */
 struct table_view {
     const void *table;

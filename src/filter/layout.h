@@ -54,6 +54,9 @@ struct layout {
     /* At most CHUNK_KEYS keys. `passed` starts zeroed. */
     void (*query)(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
                   size_t n_keys, struct chunk_bits *passed);
+    /* The same for keys that a sieve of this very table passed, with a clue (layer.h) for each. */
+    void (*confirm)(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
+                    const uint8_t *clues, size_t n_keys, struct chunk_bits *passed);
     uint64_t (*count)(const struct filter *filter, uint64_t digest); /* if it counts copies */
     /* Lists every line that may decide a lookup or a count of the key. */
     size_t (*probed_lines)(const struct layer_shape *shape, uint64_t digest,

@@ -88,6 +88,23 @@ void filter_query(const struct filter *filter, const uint64_t *digests, size_t n
         bitmap_put(present, i, true);
 }
 
+void filter_confirm(const struct filter *filter, const uint64_t *digests, const uint8_t *clues,
+                    size_t n_keys, uint8_t *present)
+{
+    const struct layout *layout = filter->more->layout;
+    if (filter->n_layers > 1 || filter->spec->window_ms != 0 || !layout->confirm) {
+        filter_query(filter, digests, n_keys, present);
+        return;
+    }
+    for (size_t at = 0; at < n_keys; at += CHUNK_KEYS) {
+        size_t n_chunk = min_u64(n_keys - at, CHUNK_KEYS);
+        struct chunk_bits found = {0};
+        layout->confirm(filter->more->simd, &filter->layers[0]->layer, digests + at, clues + at,
+                        n_chunk, &found);
+        memcpy(present + at / 8, found.words, bitmap_bytes(n_chunk));
+    }
+}
+
 uint64_t filter_count(const struct filter *filter, uint64_t digest)
 {
     if (filter->more->frozen)

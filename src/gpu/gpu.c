@@ -162,6 +162,11 @@ void gpu_slab_give(struct gpu *gpu, struct gpu_slab *slab)
     slab_pool_give(&gpu->pool, slab);
 }
 
+bool gpu_clues_hold(const struct gpu_job *job)
+{
+    return job->lists && job->n_writes == job->placed->tenant.copy.n_writes;
+}
+
 void gpu_submit(struct gpu *gpu, struct gpu_slab *slab)
 {
     launcher_submit(gpu->launcher, slab);

@@ -64,6 +64,10 @@ bool gpu_read_may_stall(const struct gpu_filter *placed);
 struct gpu_slab *gpu_slab_take(struct gpu *gpu);
 void gpu_slab_give(struct gpu *gpu, struct gpu_slab *slab);
 
+/* With the filter's lock: whether it is still as the job's kernel saw it. A write may move a key
+ * from where a clue says that it is. */
+bool gpu_clues_hold(const struct gpu_job *job);
+
 /* Never blocks or fails. The answers reflect every write noted before this call. */
 void gpu_submit(struct gpu *gpu, struct gpu_slab *slab);
 void gpu_submit_and_wait(struct gpu *gpu, struct gpu_slab *slab); /* sets on_done and owner */

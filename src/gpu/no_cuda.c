@@ -46,6 +46,7 @@ UNREACHABLE(bool gpu_write_may_stall(const struct gpu_filter *placed))
 UNREACHABLE(bool gpu_read_may_stall(const struct gpu_filter *placed))
 UNREACHABLE(struct gpu_slab *gpu_slab_take(struct gpu *gpu))
 UNREACHABLE(void gpu_slab_give(struct gpu *gpu, struct gpu_slab *slab))
+UNREACHABLE(bool gpu_clues_hold(const struct gpu_job *job))
 UNREACHABLE(void gpu_submit(struct gpu *gpu, struct gpu_slab *slab))
 UNREACHABLE(void gpu_submit_and_wait(struct gpu *gpu, struct gpu_slab *slab))
 UNREACHABLE(enum status resident_launch(const struct resident *lookup, struct gpu_filter *placed,

@@ -18,6 +18,10 @@ def keys(first, count):
     return "WIDTH", 8, struct.pack(f"<{count}Q", *range(first, first + count))
 
 
+# Every 16th key is a member.
+SPARSE = "WIDTH", 8, b"".join(struct.pack("<Q", i << 32 if i % 16 else i) for i in range(N_MEMBERS))
+
+
 def ones(bitmap):
     return int.from_bytes(bitmap, "little").bit_count()
 
@@ -70,6 +74,34 @@ def test_every_placement_gives_the_cpus_bits(on_card, daemon, kind, error, optio
             client("FD.MDEL", "f", *keys(0, 500))
         client("FD.MADD", "f", *keys(N_MEMBERS, 400))
     assert ask_the_card(card) == cpu("FD.MEXISTS", "f", *keys(0, 2 * N_MEMBERS))
+
+
+@pytest.mark.parametrize(("kind", "error"), [("BLOOM", 1e-6), ("CUCKOO", 1e-3), ("CUCKOO", 1e-6)])
+def test_a_sieve_confirms_sparse_members(on_card, daemon, kind, error):
+    """So few pass that the card lists them, with clues."""
+    served, cpu = on_card("--gpu-memory", "30KiB").connect(), daemon.connect()
+    for client in (served, cpu):
+        reserve(client, kind, error)
+    wait_for_placement(served, "sieve")
+    ask_the_card(served)
+    assert served("FD.MEXISTS", "f", *SPARSE) == cpu("FD.MEXISTS", "f", *SPARSE)
+
+
+def test_a_member_that_moves_while_the_card_looks_is_still_found(on_card, tmp_path):
+    """The card names the bucket that it saw the key in, and adds then push keys about."""
+    daemon = on_card("--gpu-memory", "30KiB", stall_file=tmp_path / "stall")
+    reader, writer = daemon.connect(), daemon.connect()
+    reserve(writer, "CUCKOO", 1e-6, capacity=N_MEMBERS + 2000)
+    wait_for_placement(reader, "sieve")
+    ask_the_card(reader)
+    (tmp_path / "stall").touch()
+    reader.send("FD.MEXISTS", "f", *SPARSE)
+    deadline = time.monotonic() + TIMEOUT_S
+    while not (tmp_path / "stall.seen").exists():
+        assert time.monotonic() < deadline
+    writer("FD.MADD", "f", *keys(N_MEMBERS, 2000))
+    (tmp_path / "stall").unlink()
+    assert all(byte & 1 for byte in reader.read()[::2])
 
 
 def test_lookups_go_on_while_filters_come_and_go(on_card):

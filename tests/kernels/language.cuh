@@ -74,6 +74,8 @@ template <class T> T __ldcs(const T *address, int line = __builtin_LINE())
     return __ldg(address, line);
 }
 
+#define __popc __builtin_popcount
+
 /* ---- Packed compares: each part of the result is all ones if the two parts are equal. ---- */
 
 static inline unsigned compare_parts(unsigned a, unsigned b, unsigned part_bits)

@@ -283,6 +283,66 @@ TEST(lookup_writes_a_byte_for_each_key_if_asked)
     assert_results(run->bytes, expected, N_KEYS);
 }
 
+/* Returns how many of its keys have a clue. */
+static size_t check_list(const struct filter *filter, const struct passed_list *list,
+                         const uint64_t *digests, const uint8_t *bits, size_t n_keys)
+{
+    size_t n_clues = 0, n_passed = bitmap_count(bits, 0, n_keys);
+    bool is_right = list->n_keys == n_passed;
+    for (size_t i = 0, rank = 0; is_right && n_passed <= LIST_KEYS && i < n_keys; i++) {
+        if (!bitmap_get(bits, i))
+            continue;
+        uint8_t clue = (uint8_t)(list->notes[rank] / TILE_KEYS), present, confirmed;
+        filter_query(filter, &digests[i], 1, &present);
+        filter_confirm(filter, &digests[i], &clue, 1, &confirmed);
+        is_right = list->notes[rank] % TILE_KEYS == i && list->digests[rank++] == digests[i] &&
+                   confirmed == present;
+        n_clues += clue != CLUE_NONE;
+    }
+    if (!is_right)
+        fail_msg("wrong answer in a list");
+    return n_clues;
+}
+
+/* Tiles have from no members to more than a list holds. */
+TEST(lookup_lists_what_a_sieve_passes)
+{
+    enum { N_TILES = 5, N_KEYS = N_TILES * TILE_KEYS - 100 };
+    for (const struct subject *subject = subjects; subject < subjects + COUNT_OF(subjects);
+         subject++) {
+        const struct sample *sample = &samples[subject - subjects];
+        if (!sample->fold)
+            continue;
+        uint64_t keys[N_KEYS], digests[N_KEYS];
+        for (size_t i = 0; i < N_KEYS; i++) {
+            bool is_member = random_below(&seed, TILE_KEYS) < i / TILE_KEYS * 22;
+            digests[i] = keys[i] = is_member ? random_below(&seed, N_MEMBERS) : random_next(&seed);
+        }
+        keys_digest_words(digests, N_KEYS);
+        struct passed_list lists[N_TILES];
+        struct lookups lookups = {.expected = {cpu_answers(subject, digests, N_KEYS)}, .n_runs = 1};
+        lookups.runs[0] = (struct lookup_run){.words = to_card(keys, sizeof keys),
+                                              .bits = card_results(answer_bytes(N_KEYS)),
+                                              .views = subject->views,
+                                              .lists = card_results(sizeof lists),
+                                              .n_keys = N_KEYS,
+                                              .n_views = (uint8_t)filter_n_layers(subject->filter),
+                                              .input = JOB_WORD_KEYS};
+        uint8_t bits[N_KEYS / 8 + 1];
+        memcpy(bits, lookups.expected[0], sizeof bits);
+        check_launch(&lookups);
+        assert_cuda(
+            cudaMemcpyAsync(lists, lookups.runs->lists, sizeof lists, cudaMemcpyDefault, stream));
+        assert_cuda(cudaStreamSynchronize(stream));
+        size_t n_clues = 0;
+        for (size_t at = 0; at < N_KEYS; at += TILE_KEYS)
+            n_clues += check_list(subject->filter, &lists[at / TILE_KEYS], digests + at,
+                                  bits + at / 8, min_u64(N_KEYS - at, TILE_KEYS));
+        bool is_folded = sample->kind == FILTER_BLOOM && sample->fold > 1;
+        assert_int_equal(n_clues > 30, lookups.runs->n_views == 1 && !is_folded);
+    }
+}
+
 /* ---- Bases ---- */
 
 /* The members are small numbers, and so are the k-mers that end in many A's. */
@@ -491,6 +551,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(lookup_finds_each_tile_its_run_whatever_their_lengths),
         cmocka_unit_test(lookup_goes_round_the_grid_three_times),
         cmocka_unit_test(lookup_writes_a_byte_for_each_key_if_asked),
+        cmocka_unit_test(lookup_lists_what_a_sieve_passes),
         cmocka_unit_test(bases_are_cut_for_every_span_and_table),
         cmocka_unit_test(bases_go_round_the_grid_three_times),
         cmocka_unit_test(patch_writes_its_lines_and_no_others),

@@ -37,10 +37,12 @@ static bool bloom_has(const struct table_view *view, struct reached table, uint6
     return true;
 }
 
-static bool cuckoo_has(const struct layer_shape *shape, struct reached table, uint64_t digest)
+/* A bit for each of the two buckets that has the tag. */
+static unsigned cuckoo_has(const struct layer_shape *shape, struct reached table, uint64_t digest)
 {
     uint64_t bucket = cuckoo_bucket(shape, cuckoo_key_hash(shape, digest));
     uint32_t tag = cuckoo_tag(shape, digest, 32), wanted = cuckoo_low_bits(tag, shape->tag_bits);
+    unsigned sides = 0;
     for (int turn = 0; turn < 2; turn++, bucket = cuckoo_other_bucket(shape, bucket, tag)) {
         size_t size = CUCKOO_BUCKET_SLOTS * shape->tag_bits / 8;
         struct line room;
@@ -49,9 +51,9 @@ static bool cuckoo_has(const struct layer_shape *shape, struct reached table, ui
             if (wanted == (shape->tag_bits == 8    ? ((const uint8_t *)slots)[i]
                            : shape->tag_bits == 16 ? ((const uint16_t *)slots)[i]
                                                    : ((const uint32_t *)slots)[i]))
-                return true;
+                sides |= 1U << turn;
     }
-    return false;
+    return sides;
 }
 
 static uint32_t read_from(struct reached table, uint64_t at)
@@ -135,12 +137,49 @@ static void probe_layers(const struct lookup_run *run, const uint64_t *words, si
     }
 }
 
+static unsigned clue_of(const struct lookup_run *run, uint64_t digest)
+{
+    if (run->n_views != 1)
+        return CLUE_NONE;
+    const struct table_view *view = standin_reach(run->views, sizeof *view);
+    switch ((enum filter_kind)view->shape.kind) {
+    case FILTER_BLOOM:
+        return view->fold == 1 ? view->shape.n_stages : 0;
+    case FILTER_CUCKOO: /* both buckets are no clue */
+        return cuckoo_has(&view->shape, standin_reach_table(view->table, view_bytes(view)),
+                          digest) %
+               3;
+    case FILTER_STATIC:
+        return ribbon_clue(&view->shape, digest);
+    }
+    abort();
+}
+
+static void list_passed(const struct lookup_run *run, const uint64_t *words, const uint8_t *bits)
+{
+    for (size_t first = 0; first < run->n_keys; first += TILE_KEYS) {
+        struct passed_list *list = standin_reach(run->lists + first / TILE_KEYS, sizeof *list);
+        list->n_keys = 0;
+        for (size_t i = first; i < min_u64(first + TILE_KEYS, run->n_keys); i++) {
+            size_t rank = list->n_keys;
+            list->n_keys += bits[i / 8] >> i % 8 & 1;
+            if (list->n_keys == rank || rank >= LIST_KEYS)
+                continue;
+            list->digests[rank] = digest_of(run->input, words[i]);
+            list->notes[rank] =
+                (uint16_t)(i - first + TILE_KEYS * clue_of(run, list->digests[rank]));
+        }
+    }
+}
+
 static void answer_run(const struct lookup_run *run)
 {
     size_t size = run->wants_bytes ? run->n_keys : divide_up(run->n_keys, 64) * sizeof *run->bits;
     const uint64_t *words = standin_reach(run->words, run->n_keys * sizeof *words);
     uint8_t *answers = memset(standin_reach(run->bytes, size), 0, size);
     probe_layers(run, words, run->n_keys, run->input, answers);
+    if (run->lists)
+        list_passed(run, words, answers);
 }
 
 /* Slides a window over the bases, and looks up a row at a time. */
@@ -148,6 +187,7 @@ static void answer_bases(const struct lookup_run *run)
 {
     size_t n_rows = run->n_keys / ROW_BASES;
     assert(run->input == JOB_BASES && run->n_keys % ROW_BASES == 0);
+    assert(run->span >= 1 && run->span <= KMER_MAX_SPAN);
     const uint8_t *letters = standin_reach(run->words - ROW_BASES / 8, ROW_BASES + run->n_keys);
     const uint64_t *starts = standin_reach(run->starts - 1, (1 + n_rows) * sizeof *starts);
     struct row_bits *rows = standin_reach(run->bits, n_rows * sizeof *rows);

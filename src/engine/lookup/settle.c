@@ -3,12 +3,15 @@
 
 #include "base/bitmap.h"
 #include "engine/info.h"
+#include "engine/locking.h"
 #include "engine/lookup/bases.h"
 #include "engine/state.h"
 #include "filter/keys/kmers.h"
 
 enum {
-    STEP_KEYS = 1024, /* looked up at once */
+    STEP_KEYS = 960, /* looked up at once. With the rest of a tile's, that is about 1,024 */
+    AHEAD_KEYS = 8 * TILE_KEYS,
+    USUAL_LIST_KEYS = 24,
     STEP_ROWS = KMERS_RUN_WORDS,
     LIST_STEP = 6,
     MIN_SAMPLE_KEYS = 256, /* fewer say little about a filter's traffic */
@@ -83,25 +86,99 @@ static void digest_places(const struct run *run, const uint32_t *places, size_t 
         keys_digest_words(digests, n_keys);
 }
 
+/* Keys that a sieve passed, on their way to the whole filter. */
+struct passed {
+    size_t n_keys, n_whole; /* the others have only a place so far */
+    uint64_t digests[STEP_KEYS + TILE_KEYS];
+    uint32_t places[STEP_KEYS + TILE_KEYS + 1];
+    uint8_t clues[STEP_KEYS + TILE_KEYS];
+};
+
+/* The word of the job's bits that says whether a key passed. */
+static uint64_t *hits_word(const struct run *run, size_t key)
+{
+    return run->bits + (key / 64 << (run->job->input == JOB_BASES));
+}
+
+/* What the card wrote is in no cache of this core. Most lists use only the lines fetched here. */
+static void prefetch_tile(const struct run *run, size_t first_key)
+{
+    if (first_key >= run->job->n_keys)
+        return;
+    __builtin_prefetch(hits_word(run, first_key), 1, 2);
+    __builtin_prefetch(hits_word(run, first_key + TILE_KEYS) - 1, 1, 2);
+    if (!run->job->lists)
+        return;
+    const struct passed_list *list = &run->job->lists[first_key / TILE_KEYS];
+    __builtin_prefetch(list, 0, 2);
+    for (size_t i = 0; i < USUAL_LIST_KEYS; i += LINE_BYTES / sizeof(uint64_t))
+        __builtin_prefetch(list->digests + i, 0, 2);
+}
+
+/* Hashes the keys that were found in the bits, together so that their cache misses overlap. */
+static void fill_in(const struct run *run, struct passed *passed)
+{
+    size_t at = passed->n_whole, n_keys = passed->n_keys - at;
+    digest_places(run, passed->places + at, n_keys, passed->digests + at);
+    memset(passed->clues + at, CLUE_NONE, n_keys);
+    passed->n_whole = passed->n_keys;
+}
+
+static void take_tile(const struct run *run, size_t first_key, struct passed *passed)
+{
+    const struct passed_list *list =
+        run->job->lists ? &run->job->lists[first_key / TILE_KEYS] : NULL;
+    size_t at = passed->n_keys, end_key = min_u64(first_key + TILE_KEYS, run->job->n_keys);
+    if (!list || list->n_keys > LIST_KEYS) {
+        for (size_t key = first_key; key < end_key; key += 64)
+            at += list_bits(*hits_word(run, key), (uint32_t)key, passed->places + at);
+        passed->n_keys = at;
+        return;
+    }
+    if (passed->n_whole < at)
+        fill_in(run, passed);
+    for (size_t i = 0, n_keys = list->n_keys; i < n_keys; i++, at++) {
+        unsigned note = list->notes[i];
+        passed->digests[at] = list->digests[i];
+        passed->places[at] = (uint32_t)first_key + note % TILE_KEYS;
+        passed->clues[at] = (uint8_t)(note / TILE_KEYS);
+    }
+    passed->n_whole = passed->n_keys = at;
+}
+
+static void clear_absent(const struct run *run, const struct passed *passed)
+{
+    uint8_t present[sizeof passed->clues / 8];
+    struct entry *entry = run->entry;
+    if (engine_check_tables(run->access->engine) != STATUS_OK) /* the answers will be withheld */
+        return;
+    entry_begin_read(run->access, entry);
+    if (gpu_clues_hold(run->job))
+        filter_confirm(entry->filter, passed->digests, passed->clues, passed->n_keys, present);
+    else
+        filter_query(entry->filter, passed->digests, passed->n_keys, present);
+    entry_end_read(run->access, entry);
+    for (size_t i = 0; i < passed->n_keys; i++)
+        *hits_word(run, passed->places[i]) ^= (uint64_t)!bitmap_get(present, i)
+                                              << passed->places[i] % 64;
+}
+
 /* Asks the whole filter about the keys that its sieve let through. Returns how many they were. */
 static size_t confirm(const struct run *run)
 {
-    uint64_t digests[STEP_KEYS];
-    uint32_t places[STEP_KEYS + 1];
-    uint8_t present[STEP_KEYS / 8];
-    size_t n_keys = run->job->n_keys, n_passed = 0, stride = run->job->input == JOB_BASES ? 2 : 1;
-    for (size_t at = 0; at < n_keys; at += 8 * LINE_BYTES / stride)
-        __builtin_prefetch(run->bits + at / 64 * stride, 1, 2);
-    for (size_t at = 0; at < n_keys;) {
-        size_t n = 0;
-        for (; at < n_keys && n + 64 <= STEP_KEYS; at += 64)
-            n += list_bits(run->bits[at / 64 * stride], (uint32_t)at, places + n);
-        digest_places(run, places, n, digests);
-        entry_query(run->access, run->entry, digests, n, present);
-        for (size_t i = 0; i < n; i++)
-            run->bits[places[i] / 64 * stride] ^= (uint64_t)!bitmap_get(present, i)
-                                                  << places[i] % 64;
-        n_passed += n;
+    size_t n_passed = 0;
+    for (size_t key = 0; key < AHEAD_KEYS; key += TILE_KEYS)
+        prefetch_tile(run, key);
+    for (size_t key = 0; key < run->job->n_keys;) {
+        struct passed passed;
+        passed.n_keys = passed.n_whole = 0;
+        for (; key < run->job->n_keys && passed.n_keys < STEP_KEYS; key += TILE_KEYS) {
+            prefetch_tile(run, key + AHEAD_KEYS);
+            take_tile(run, key, &passed);
+        }
+        fill_in(run, &passed);
+        clear_absent(run, &passed);
+        n_passed += passed.n_keys;
     }
     return n_passed;
 }

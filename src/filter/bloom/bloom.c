@@ -243,13 +243,9 @@ static bool has_key(const struct layer *layer, uint64_t digest)
 
 /* The last stage goes first: keys that come from a sieve are known to pass the first one, so only
  * the others can rule them out. */
-static void query(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
-                  size_t n_keys, struct chunk_bits *passed)
+static void confirm(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
+                    const uint8_t *clues, size_t n_keys, struct chunk_bits *passed)
 {
-    if (n_keys == 1) {
-        passed->words[0] = has_key(layer, *digests);
-        return;
-    }
     uint64_t hashes[CHUNK_KEYS];
     unsigned stage = layer->shape.n_stages - 1U;
     for (size_t i = 0; stage > 0 && i < n_keys; i++)
@@ -261,7 +257,8 @@ static void query(const struct simd *simd, const struct layer *layer, const uint
         size_t n_left = 0;
         FOR_EACH_BIT (i, passed, n_keys) {
             hashes[n_left] = bloom_stage_hash(digests[i], stage);
-            origins[n_left++] = (uint16_t)i;
+            origins[n_left] = (uint16_t)i;
+            n_left += !clues || clues[i] <= stage;
         }
         if (n_left == 0)
             return;
@@ -271,6 +268,15 @@ static void query(const struct simd *simd, const struct layer *layer, const uint
         FOR_EACH_BIT (i, &failed, n_left)
             passed->words[origins[i] / GROUP_KEYS] ^= UINT64_C(1) << origins[i] % GROUP_KEYS;
     }
+}
+
+static void query(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
+                  size_t n_keys, struct chunk_bits *passed)
+{
+    if (n_keys == 1)
+        passed->words[0] = has_key(layer, *digests);
+    else
+        confirm(simd, layer, digests, NULL, n_keys, passed);
 }
 
 static inline uint64_t key_line(const struct layer_shape *shape, uint64_t fold, uint64_t digest,
@@ -386,6 +392,7 @@ const struct layout bloom_layout = {
     .rate = rate_of,
     .add_stats = add_stats,
     .query = query,
+    .confirm = confirm,
     .probed_lines = probed_lines,
     .key_lines = key_lines,
     .plan_sieve = plan_sieve,

@@ -115,10 +115,16 @@ static void add_stats(const struct layer_state *state, struct filter_stats *stat
     stats->n_buckets += state->layer.shape.n_cells;
 }
 
+static void confirm(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
+                    const uint8_t *clues, size_t n_keys, struct chunk_bits *passed)
+{
+    simd->cuckoo_test(layer, digests, clues, n_keys, passed->words);
+}
+
 static void query(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
                   size_t n_keys, struct chunk_bits *passed)
 {
-    simd->cuckoo_test(layer, digests, n_keys, passed->words);
+    confirm(simd, layer, digests, NULL, n_keys, passed);
 }
 
 static inline uint64_t slot_line(const struct layer_shape *shape, uint64_t slot)
@@ -232,6 +238,7 @@ const struct layout cuckoo_layout = {
     .rate = rate_of,
     .add_stats = add_stats,
     .query = query,
+    .confirm = confirm,
     .count = cuckoo_count,
     .probed_lines = probed_lines,
     .key_lines = key_lines,

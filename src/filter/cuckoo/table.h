@@ -54,12 +54,20 @@ static inline bool cuckoo_pair_holds(const void *table, unsigned tag_bits, uint6
     const char *b = (const char *)table + second * cuckoo_bucket_bytes(tag_bits);
     if (tag_bits == 8)
         return cuckoo_equal_lanes(load_u32(a) | (uint64_t)load_u32(b) << 32, 8, tag) != 0;
-    if (tag_bits == 16)
-        return (cuckoo_equal_lanes(load_u64(a), 16, tag) |
-                cuckoo_equal_lanes(load_u64(b), 16, tag)) != 0;
-    return (cuckoo_equal_lanes(load_u64(a), 32, tag) | cuckoo_equal_lanes(load_u64(b), 32, tag) |
-            cuckoo_equal_lanes(load_u64(a + 8), 32, tag) |
-            cuckoo_equal_lanes(load_u64(b + 8), 32, tag)) != 0;
+    /* These need only the vectors that every CPU has. */
+    typedef uint16_t narrow __attribute__((vector_size(16)));
+    typedef uint32_t wide __attribute__((vector_size(16)));
+    typedef uint64_t words __attribute__((vector_size(16)));
+    words equal;
+    if (tag_bits == 16) {
+        equal = (words)((narrow)(words){load_u64(a), load_u64(b)} == (uint16_t)tag);
+    } else {
+        wide buckets[2];
+        memcpy(&buckets[0], a, sizeof *buckets);
+        memcpy(&buckets[1], b, sizeof *buckets);
+        equal = (words)((buckets[0] == tag) | (buckets[1] == tag));
+    }
+    return (equal[0] | equal[1]) != 0;
 }
 
 /* Bit i says that slot i of the bucket holds `tag`. The multipliers gather the lanes' top bits. */

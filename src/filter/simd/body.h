@@ -276,23 +276,30 @@ LOOP_PART void cuckoo_hash_group(const struct layer_shape *shape, const uint64_t
     }
 }
 
+/* A clue makes both buckets the same one. Which it is would be a branch to mispredict. */
 LOOP_PART void cuckoo_locate(const char *table, const struct layer_shape *shape,
-                             struct cuckoo_group *group, size_t i)
+                             struct cuckoo_group *group, size_t i, uint8_t clue)
 {
     uint64_t first = cuckoo_bucket(shape, group->key_hashes[i]);
     uint64_t second = cuckoo_paired_bucket(shape, first, group->pair_hashes[i]);
+    uint64_t differ = first ^ second;
+    first ^= differ & -(uint64_t)(clue == CLUE_OTHER_BUCKET);
+    second ^= differ & -(uint64_t)(clue == CLUE_FIRST_BUCKET);
     group->buckets[0][i] = first;
     group->buckets[1][i] = second;
     prefetch_line(table + first * cuckoo_bucket_bytes(shape->tag_bits));
-    prefetch_line(table + second * cuckoo_bucket_bytes(shape->tag_bits));
+    if (clue == CLUE_NONE)
+        prefetch_line(table + second * cuckoo_bucket_bytes(shape->tag_bits));
 }
 
-/* A lookup gives `passed`. A write gives `plans`, and a delete `copies` too. */
+/* A lookup gives `passed`, and may give `clues`. A write gives `plans`, and a delete `copies` too.
+ */
 struct cuckoo_task {
     enum { CUCKOO_TEST, CUCKOO_ADD, CUCKOO_DELETE } action;
     uint64_t *passed;
     struct slot_plan *plans;
     const struct copies *copies;
+    const uint8_t *clues;
 };
 
 LOOP_PART struct slot_plan cuckoo_plan_key(const char *table, unsigned tag_bits,
@@ -327,8 +334,10 @@ LOOP_PART void cuckoo_run(const struct layer *layer, unsigned tag_bits, const ui
 
         uint8_t lacks[GROUP_KEYS] = {0};
         for (size_t i = 0; i < max_u64(n_current, n_next); i++) {
-            if (i < n_next)
-                cuckoo_locate(table, &shape, next, i);
+            if (i < n_next && task.clues)
+                cuckoo_locate(table, &shape, next, i, task.clues[at + i]);
+            else if (i < n_next)
+                cuckoo_locate(table, &shape, next, i, CLUE_NONE);
             if (i >= n_current)
                 continue;
             struct cuckoo_place place = {{current->buckets[0][i], current->buckets[1][i]},
@@ -361,18 +370,20 @@ LOOP_PART void cuckoo_run_any(const struct layer *layer, const uint64_t *digests
         cuckoo_run(layer, 32, digests, n_keys, task);
 }
 
-LOOP_ENTRY void cuckoo_test(const struct layer *layer, const uint64_t *digests, size_t n_keys,
-                            uint64_t *passed)
+LOOP_ENTRY void cuckoo_test(const struct layer *layer, const uint64_t *digests,
+                            const uint8_t *clues, size_t n_keys, uint64_t *passed)
 {
-    cuckoo_run_any(layer, digests, n_keys, (struct cuckoo_task){CUCKOO_TEST, .passed = passed});
+    cuckoo_run_any(layer, digests, n_keys,
+                   (struct cuckoo_task){CUCKOO_TEST, .passed = passed, .clues = clues});
 }
 
 LOOP_ENTRY void cuckoo_plan(const struct layer_state *state, const uint64_t *digests, size_t n_keys,
                             bool deleting, struct slot_plan *plans)
 {
     if (deleting)
-        cuckoo_run_any(&state->layer, digests, n_keys,
-                       (struct cuckoo_task){CUCKOO_DELETE, NULL, plans, &state->copies});
+        cuckoo_run_any(
+            &state->layer, digests, n_keys,
+            (struct cuckoo_task){CUCKOO_DELETE, .plans = plans, .copies = &state->copies});
     else
         cuckoo_run_any(&state->layer, digests, n_keys,
                        (struct cuckoo_task){CUCKOO_ADD, .plans = plans});

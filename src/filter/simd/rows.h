@@ -20,6 +20,7 @@ LOOP_ENTRY void count_rows(const struct row_bits *rows, size_t first_base, size_
         size_t n_step = min_u64(n_bases - done, STEP_BASES), first = first_base + done;
         uint64_t before[STEP_ROWS], sum = 0, counted = 0;
         for (size_t i = 0; i < divide_up(n_step, ROW_BASES); i++) {
+            __builtin_prefetch(rows + i + STEP_ROWS, 0, 2); /* the card wrote them */
             before[i] = sum;
             sum += row_counts(rows[i], ROW_BASES);
         }

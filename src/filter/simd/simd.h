@@ -43,13 +43,14 @@ struct simd {
     size_t (*bloom_take_groups)(const struct layer *layer, const struct group_keys *groups);
     void (*bloom_try_probes)(const struct probes *probes, const uint32_t *picked, size_t n_probes);
 
-    void (*cuckoo_test)(const struct layer *layer, const uint64_t *digests, size_t n_keys,
-                        uint64_t *passed);
+    /* The tests are as a layout's confirm, or with NULL for `clues` as its query. */
+    void (*cuckoo_test)(const struct layer *layer, const uint64_t *digests, const uint8_t *clues,
+                        size_t n_keys, uint64_t *passed);
     void (*cuckoo_plan)(const struct layer_state *state, const uint64_t *digests, size_t n_keys,
                         bool deleting, struct slot_plan *plans); /* see cuckoo/batch.h */
 
-    void (*static_test)(const struct layer *layer, const uint64_t *digests, size_t n_keys,
-                        struct chunk_bits *passed); /* as a layout's query */
+    void (*static_test)(const struct layer *layer, const uint64_t *digests, const uint8_t *clues,
+                        size_t n_keys, struct chunk_bits *passed);
     /* False says that the keys are too many for any seed. See static/build.h. */
     bool (*static_solve)(const struct ribbon *ribbon, const struct static_shard *shard);
 };

@@ -11,6 +11,14 @@ struct static_keys {
     size_t n_keys;
 };
 
+LOOP_PART void static_keep(struct static_keys *keys, size_t to, size_t from, uint16_t origin)
+{
+    keys->units[to] = keys->units[from];
+    keys->picks[to] = keys->picks[from];
+    keys->fingerprints[to] = keys->fingerprints[from];
+    keys->origins[to] = origin;
+}
+
 LOOP_PART void static_hash_group(const struct ribbon *ribbon, const char *table,
                                  const uint64_t *digests, size_t first, struct static_keys *keys)
 {
@@ -78,10 +86,7 @@ LOOP_PART void static_pass(struct ribbon ribbon, const char *table, unsigned pla
                       << i;
         for (; passed; passed &= passed - 1, n_kept++) {
             size_t i = first + (size_t)__builtin_ctzll(passed);
-            keys->units[n_kept] = keys->units[i];
-            keys->picks[n_kept] = keys->picks[i];
-            keys->fingerprints[n_kept] = keys->fingerprints[i];
-            keys->origins[n_kept] = digests ? (uint16_t)i : keys->origins[i];
+            static_keep(keys, n_kept, i, digests ? (uint16_t)i : keys->origins[i]);
         }
         first = next;
         next += n_next;
@@ -90,21 +95,39 @@ LOOP_PART void static_pass(struct ribbon ribbon, const char *table, unsigned pla
 #undef PLACE
 }
 
-/* The last full plane goes first, since keys that come from a sieve pass the early ones. */
-LOOP_ENTRY void static_test(const struct layer *layer, const uint64_t *digests, size_t n_keys,
-                            struct chunk_bits *passed)
+/* Takes out the keys that need no more than they have passed, with `n_left` planes untested. */
+LOOP_PART void static_finish(const struct ribbon *ribbon, const char *table, const uint8_t *clues,
+                             unsigned n_left, struct static_keys *keys, struct chunk_bits *passed)
+{
+    size_t n_kept = 0;
+    for (size_t i = 0; i < keys->n_keys; i++)
+        if (n_left > 0 && clues[keys->origins[i]] < n_left)
+            static_keep(keys, n_kept++, i, keys->origins[i]);
+        else if (table[min_u64(keys->units[i] / RIBBON_SHARD_UNITS, ribbon->n_shards - 1)] !=
+                 RIBBON_NO_KEYS)
+            chunk_set_bit(passed, keys->origins[i]);
+    keys->n_keys = n_kept;
+}
+
+/* The last full plane goes first, since keys that come from a sieve pass the early ones. Those that
+ * some clue covers come last. */
+LOOP_ENTRY void static_test(const struct layer *layer, const uint64_t *digests,
+                            const uint8_t *clues, size_t n_keys, struct chunk_bits *passed)
 {
     const struct ribbon ribbon = ribbon_of(&layer->shape);
     const char *table = layer->table;
-    unsigned n_full = ribbon.n_columns / RIBBON_LANES;
+    unsigned n_full = ribbon.n_columns / RIBBON_LANES, n_left = 0;
+    for (size_t i = 0; clues && i < n_keys; i++)
+        n_left = clues[i] > n_left && clues[i] < n_full ? clues[i] : n_left;
     struct static_keys keys;
     keys.n_keys = n_keys;
-    for (unsigned plane = n_full; plane-- > 0;)
+    for (unsigned plane = n_full; plane-- > n_left;)
         static_pass(ribbon, table, plane, true, plane + 1 == n_full ? digests : NULL, &keys);
     if (n_full < ribbon_n_planes(&ribbon))
         static_pass(ribbon, table, n_full, false, n_full == 0 ? digests : NULL, &keys);
-    for (size_t i = 0; i < keys.n_keys; i++)
-        if (table[min_u64(keys.units[i] / RIBBON_SHARD_UNITS, ribbon.n_shards - 1)] !=
-            RIBBON_NO_KEYS)
-            chunk_set_bit(passed, keys.origins[i]);
+    for (; n_left > 0; n_left--) {
+        static_finish(&ribbon, table, clues, n_left, &keys, passed);
+        static_pass(ribbon, table, n_left - 1, true, NULL, &keys);
+    }
+    static_finish(&ribbon, table, clues, 0, &keys, passed);
 }

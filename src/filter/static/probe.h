@@ -62,6 +62,14 @@ HOST_DEVICE uint64_t ribbon_first_unit(const struct ribbon *ribbon, uint64_t sha
     return shard < ribbon->n_shards ? shard * RIBBON_SHARD_UNITS : ribbon->n_units;
 }
 
+/* How many planes have all their lanes where the key lies. */
+HOST_DEVICE unsigned ribbon_clue(const struct layer_shape *shape, uint64_t digest)
+{
+    struct ribbon ribbon = ribbon_of(shape);
+    bool is_wide = ribbon_shard(&ribbon, digest) * RIBBON_SHARD_UNITS < ribbon.n_wide_units;
+    return (ribbon.n_columns + is_wide) / RIBBON_LANES;
+}
+
 struct ribbon_row {
     uint64_t unit;        /* the window's first */
     uint64_t picks;       /* a bit for each of its slots */

@@ -82,7 +82,13 @@ static void add_stats(const struct layer_state *state, struct filter_stats *stat
 static void query(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
                   size_t n_keys, struct chunk_bits *passed)
 {
-    simd->static_test(layer, digests, n_keys, passed);
+    simd->static_test(layer, digests, NULL, n_keys, passed);
+}
+
+static void confirm(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
+                    const uint8_t *clues, size_t n_keys, struct chunk_bits *passed)
+{
+    simd->static_test(layer, digests, clues, n_keys, passed);
 }
 
 static size_t probed_lines(const struct layer_shape *shape, uint64_t digest,
@@ -188,6 +194,7 @@ const struct layout static_layout = {
     .rate = rate_of,
     .add_stats = add_stats,
     .query = query,
+    .confirm = confirm,
     .probed_lines = probed_lines,
     .key_lines = key_lines,
     .trim_sieve = trim_sieve,

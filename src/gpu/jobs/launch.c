@@ -50,7 +50,7 @@ static enum readiness take_changes(struct launch *launch, struct hold *hold)
 {
     struct gpu_filter *placed = hold->placed;
     struct card_copy *copy = &placed->tenant.copy;
-    if (!copy->dirty.any_listed && !copy->in_place)
+    if (!copy->dirty.any_listed && !copy->in_place && !copy->sieved) /* or n_writes matters */
         return READY;
     if (!rwlock_try_read(copy->lock))
         return defer(placed);
@@ -101,9 +101,11 @@ static bool prepare_slab(struct launch *launch, const struct gpu_slab *slab)
 static uint64_t add_runs(struct launch *launch, struct gpu_slab *slab)
 {
     const struct pinned *memory = launch->slab_memory;
-    uint64_t size_bytes = 0;
+    struct passed_list *lists = (void *)(slab->bits + SLAB_KEYS / 8);
+    uint64_t size_bytes = 0, n_free_lists = (SLAB_BITS_BYTES - SLAB_KEYS / 8) / sizeof *lists;
     for (struct gpu_job *job = slab->jobs; job < slab->jobs + slab->n_jobs; job++) {
         job->outcome = JOB_UNANSWERED;
+        job->lists = NULL;
         if (!job->placed || job->placed->readiness != READY || job->n_keys == 0)
             continue;
         bool has_bases = job->input == JOB_BASES;
@@ -111,12 +113,20 @@ static uint64_t add_runs(struct launch *launch, struct gpu_slab *slab)
                (uint64_t)job->first_key + job->n_keys <= (has_bases ? SLAB_BASES : SLAB_KEYS));
         const struct card_copy *copy = &job->placed->tenant.copy;
         job->outcome = copy->sieved ? JOB_SIEVED : JOB_ANSWERED;
+        size_t n_tiles = divide_up(job->n_keys, TILE_KEYS);
+        if (copy->sieved && !has_bases && n_tiles <= n_free_lists) {
+            job->lists = lists;
+            job->n_writes = job->placed->n_launched_writes;
+            lists += n_tiles;
+            n_free_lists -= n_tiles;
+        }
         struct run_list *list = has_bases ? &launch->bases : &launch->words;
         list->runs[list->n_runs++] = (struct lookup_run){
             .words = pinned_address(memory, job_words(slab, job)),
             .bits = pinned_address(memory, job_bits(slab, job)),
             .views = copy->views,
             .starts = pinned_address(memory, slab->starts + job->first_key / ROW_BASES),
+            .lists = job->lists ? pinned_address(memory, job->lists) : NULL,
             .n_keys = job->n_keys,
             .n_views = (uint8_t)copy->n_tables,
             .input = job->input,

@@ -9,6 +9,7 @@
 enum {
     SLAB_KEYS = 32768,
     SLAB_BASES = 8 * SLAB_KEYS,
+    SLAB_BITS_BYTES = SLAB_BASES / ROW_BASES * sizeof(struct row_bits),
     SLAB_SLACK_BYTES = 256, /* writable past the last key, for a read that runs over */
     SLAB_MAX_JOBS = 64,
     JOB_ALIGN_KEYS = 64,
@@ -29,6 +30,8 @@ struct gpu_job {
     enum job_input input;
     unsigned span; /* of JOB_BASES' k-mers */
     enum job_outcome outcome;
+    const struct passed_list *lists; /* with JOB_SIEVED: NULL, or one for each tile */
+    uint64_t n_writes;               /* with lists: see gpu_clues_hold() */
 };
 
 /* Its memory stays readable by the host after a fault. */

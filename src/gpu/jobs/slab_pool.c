@@ -1,4 +1,5 @@
-/* slab_pool.c: a slab's memory is: words | slack, to the end of a page | starts | bits. */
+/* slab_pool.c: a slab's memory is: words | slack, to the end of a page | starts | bits.
+ * Words need few of the bits, and their lists take the rest. */
 #include "gpu/jobs/slab_pool.h"
 
 #include <sched.h>
@@ -10,8 +11,7 @@ enum {
     PAGE_BYTES = 4096,
     STARTS_OFFSET = SLAB_KEYS * sizeof(uint64_t) + PAGE_BYTES,
     BITS_OFFSET = STARTS_OFFSET + SLAB_BASES / 8,
-    BITS_BYTES = SLAB_BASES / ROW_BASES * sizeof(struct row_bits),
-    SLAB_BYTES = BITS_OFFSET + BITS_BYTES,
+    SLAB_BYTES = BITS_OFFSET + SLAB_BITS_BYTES,
 };
 
 static void shelf_put(struct slab_shelf *shelf, struct gpu_slab *slab)
@@ -45,7 +45,7 @@ enum status slab_pool_open(struct slab_pool *pool, struct card *card)
     if (status != STATUS_OK)
         return status;
     pool->slabs = calloc(n_slabs, sizeof *pool->slabs);
-    pool->spare_bits = malloc(n_slabs * BITS_BYTES); /* untouched until a fault */
+    pool->spare_bits = malloc(n_slabs * SLAB_BITS_BYTES); /* untouched until a fault */
     if (!pool->slabs || !pool->spare_bits)
         return fail_no_memory();
     for (size_t i = n_slabs; i-- > 0;) {
@@ -53,7 +53,7 @@ enum status slab_pool_open(struct slab_pool *pool, struct card *card)
         pool->slabs[i].words = (uint64_t *)memory;
         pool->slabs[i].starts = (uint64_t *)(memory + STARTS_OFFSET);
         pool->slabs[i].bits = (uint8_t *)memory + BITS_OFFSET;
-        pool->slabs[i].spare_bits = pool->spare_bits + i * BITS_BYTES;
+        pool->slabs[i].spare_bits = pool->spare_bits + i * SLAB_BITS_BYTES;
         shelf_put(&pool->unused, &pool->slabs[i]);
     }
     return STATUS_OK;

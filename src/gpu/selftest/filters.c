@@ -19,6 +19,9 @@ enum { N_MEMBERS = 50021, N_KEYS = 2 * N_MEMBERS + 1, SIEVE_PERCENT = 55 };
  * slab that is asked for as digests. */
 enum { N_ROWS = 301, SPAN = 31, FIRST_KMER = 44000 };
 
+/* The last slab has a few members again: few enough that a sieve lists the keys that it passes. */
+enum { FIRST_SPARSE = 3 * SLAB_KEYS, SPARSE_STEP = 32 };
+
 /* The keys, and the CPU's answers for the filter in hand. */
 struct key_set {
     uint64_t keys[N_KEYS], digests[N_KEYS];
@@ -40,6 +43,8 @@ static void make_keys(struct key_set *set, uint64_t *seed)
     for (size_t row = 0, at = FIRST_KMER; row < N_ROWS; row++)
         at += kmers_cut_run(SPAN, (const char *)set->bases + (1 + row) * ROW_BASES, 1,
                             set->starts + 1 + row, set->keyed + row, set->digests + at);
+    for (size_t i = FIRST_SPARSE; i < N_KEYS; i += SPARSE_STEP)
+        set->digests[i] = set->digests[i - FIRST_SPARSE];
 }
 
 /* Sets *out, which the caller frees, even if the filter then proves wrong. */
@@ -60,8 +65,8 @@ static enum status check_on_cpu(const struct filter_spec *spec, struct key_set *
 
     if (bitmap_count(set->present, 0, N_MEMBERS) != N_MEMBERS)
         return fail_with(STATUS_DAMAGED, "a key that was added is absent");
-    double expected = spec->error_rate * (N_KEYS - N_MEMBERS);
-    size_t n_wrong = bitmap_count(set->present, N_MEMBERS, N_KEYS - N_MEMBERS);
+    double expected = spec->error_rate * (FIRST_SPARSE - N_MEMBERS);
+    size_t n_wrong = bitmap_count(set->present, N_MEMBERS, FIRST_SPARSE - N_MEMBERS);
     if ((double)n_wrong > expected + 6 * sqrt(expected) + 6) /* by chance, under once in 1e9 */
         return fail_with(STATUS_DAMAGED, "%zu absent keys passed, not %.0f", n_wrong, expected);
     return STATUS_OK;
@@ -95,6 +100,28 @@ static enum status check_bits(const struct gpu_job *job, const uint8_t *bits,
     }
     if (n_extra > SLAB_KEYS / 10)
         return fail_with(STATUS_GPU, "the sieve passed %zu absent keys", n_extra);
+    return STATUS_OK;
+}
+
+/* Each listed key must be the one at its place, and its clue must lead to the right answer. */
+static enum status check_lists(const struct gpu_slab *slab, const struct filter *filter,
+                               const uint64_t *digests, const uint8_t *present)
+{
+    const struct gpu_job *job = slab->jobs;
+    for (size_t first = 0; job->lists && first < job->n_keys; first += TILE_KEYS) {
+        const struct passed_list *list = &job->lists[first / TILE_KEYS];
+        size_t n_keys = min_u64(job->n_keys - first, TILE_KEYS);
+        bool is_right = list->n_keys == bitmap_count(slab->bits, first, n_keys);
+        for (size_t i = 0; is_right && list->n_keys <= LIST_KEYS && i < list->n_keys; i++) {
+            size_t key = first + list->notes[i] % TILE_KEYS;
+            uint8_t clue = (uint8_t)(list->notes[i] / TILE_KEYS), found;
+            filter_confirm(filter, &list->digests[i], &clue, 1, &found);
+            is_right = key < job->n_keys && list->digests[i] == digests[key] &&
+                       found == bitmap_get(present, key);
+        }
+        if (!is_right)
+            return fail_with(STATUS_GPU, "the card lists the wrong keys for its sieve");
+    }
     return STATUS_OK;
 }
 
@@ -144,8 +171,11 @@ static enum status check_on_card(struct gpu *gpu, struct filter *filter,
         return status;
     gpu_settle(placed);
     struct gpu_slab *slab = gpu_slab_take(gpu); /* the pool is ours alone */
-    for (size_t first = 0; first < N_KEYS && status == STATUS_OK; first += SLAB_KEYS)
+    for (size_t first = 0; first < N_KEYS && status == STATUS_OK; first += SLAB_KEYS) {
         status = check_words(gpu, slab, placed, set, first, timings);
+        if (status == STATUS_OK)
+            status = check_lists(slab, filter, set->digests + first, set->present + first / 8);
+    }
     if (status == STATUS_OK)
         status = check_bases(gpu, slab, placed, set, timings);
     gpu_slab_give(gpu, slab);

@@ -97,7 +97,7 @@ TEST(every_instruction_set_gives_the_same_answers)
                 struct chunk_bits passed = {0};
                 if (!(*simd)->is_supported())
                     continue;
-                (*simd)->static_test(filter_layer(filter, 0), digests, n_keys, &passed);
+                (*simd)->static_test(filter_layer(filter, 0), digests, NULL, n_keys, &passed);
                 assert_memory_equal(&passed, &expected, sizeof passed);
             }
         }
