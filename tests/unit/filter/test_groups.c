@@ -2,6 +2,7 @@
  * FILTERD_GROUP_ROUNDS in the environment makes the random test longer. */
 #include "filter/effects.h"
 #include "filter/groups.h"
+#include "filter/merge.h"
 #include "filter/simd/simd.h"
 #include "filter/state.h"
 #include "support.h"
@@ -54,7 +55,7 @@ static void add_plainly(struct filter *filter, struct answers *out)
         size_t n_hits = out->hits[group] = (uint32_t)count_hits(filter, keys, n_keys);
         bool wanted = n_keys == 0 || (double)n_hits / (double)n_keys <= batch.share;
         bool repeated = n_all > n_keys && count_hits(filter, keys, n_all) == n_all;
-        if (wanted || (repeated && filter_spec(filter)->window_ms))
+        if (repeated ? filter_spec(filter)->window_ms != 0 : wanted)
             out->status = filter_add_whole(filter, keys, n_all, was_new, NULL);
         if (out->status != STATUS_OK)
             return;
@@ -124,15 +125,33 @@ static void make_batch(uint64_t *seed, uint64_t *n_made)
 static const struct {
     struct filter_spec spec;
     size_t n_old_keys;
+    bool has_twin; /* which holds the old keys */
 } setups[] = {
-    {{.capacity = 150000, .error_rate = 1e-3}, 0},
-    {{.capacity = 450000, .error_rate = 0.1}, 350000}, /* many false positives, and then full */
-    {{.capacity = 100000, .error_rate = 1e-6}, 0},     /* in stages */
-    {{.capacity = 30000, .error_rate = 0.01, .expansion = 8}, 10000},
-    {{.capacity = 500, .error_rate = 0.01, .expansion = 2}, 0},
-    {{.capacity = 80000, .error_rate = 0.01, .window_ms = 1000}, 0},
-    {{.kind = FILTER_CUCKOO, .capacity = 20000, .error_rate = 1e-3}, 0},
+    {{.capacity = 150000, .error_rate = 1e-3}, .n_old_keys = 0},
+    {{.capacity = 450000, .error_rate = 0.1},
+     .n_old_keys = 350000}, /* many false positives, and then full */
+    {{.capacity = 100000, .error_rate = 1e-6}, .n_old_keys = 0}, /* in stages */
+    {{.capacity = 30000, .error_rate = 0.01, .expansion = 8}, .n_old_keys = 10000},
+    {{.capacity = 500, .error_rate = 0.01, .expansion = 2}, .n_old_keys = 0},
+    {{.capacity = 80000, .error_rate = 0.01, .window_ms = 1000}, .n_old_keys = 0},
+    {{.kind = FILTER_CUCKOO, .capacity = 20000, .error_rate = 1e-3}, .n_old_keys = 0},
+    {{.capacity = 150000, .error_rate = 1e-3, .expansion = 2},
+     .n_old_keys = 50000,
+     .has_twin = true},
 };
+
+static struct filter *as_twin(struct filter *from)
+{
+    struct filter_spec spec = *filter_spec(from);
+    spec.unsalted = true;
+    struct filter *into = make_filter(spec);
+    struct merge merge;
+    assert_ok(merge_begin(into, from, &merge));
+    while (!merge.done)
+        assert_ok(merge_step(&merge, into, from, NULL));
+    filter_free(from);
+    return into;
+}
 
 static void compare_with_the_model(uint64_t round)
 {
@@ -140,6 +159,8 @@ static void compare_with_the_model(uint64_t round)
     uint64_t seed = round, n_made = setups[round % COUNT_OF(setups)].n_old_keys;
     struct filter *model = make_filter(setups[round % COUNT_OF(setups)].spec);
     add_keys(model, 0, n_made, NULL);
+    if (setups[round % COUNT_OF(setups)].has_twin)
+        model = as_twin(model);
     struct filter *filter = copy_filter(model), *replayed = copy_filter(model);
     size_t n_simds = 1;
     while (simd_all[n_simds])
