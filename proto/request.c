@@ -14,12 +14,17 @@ static enum request_state too_large(size_t max_bytes)
                        max_bytes);
 }
 
+static inline bool is_digit(char byte)
+{
+    return byte >= '0' && byte <= '9';
+}
+
 /* Reads the digits and CRLF that follow the type byte at *at, and moves past them. */
-static inline enum request_state read_length(const char **at, const char *end, size_t *length)
+static enum request_state read_any_length(const char **at, const char *end, size_t *length)
 {
     const char *digits = *at + 1, *next = digits;
     size_t value = 0;
-    for (; next < end && *next >= '0' && *next <= '9' && next - digits < MAX_LENGTH_DIGITS; next++)
+    for (; next < end && is_digit(*next) && next - digits < MAX_LENGTH_DIGITS; next++)
         value = value * 10 + (size_t)(*next - '0');
     if (next == end || (*next == '\r' && next + 1 == end))
         return REQUEST_PARTIAL;
@@ -30,6 +35,26 @@ static inline enum request_state read_length(const char **at, const char *end, s
     *at = next + 2;
     *length = value;
     return REQUEST_COMPLETE;
+}
+
+/* The same, but quick for one digit or two, which nearly all lengths have. */
+__attribute__((always_inline)) static inline enum request_state
+read_length(const char **at, const char *end, size_t *length)
+{
+    const char *line = *at;
+    if (end - line >= 5 && is_digit(line[1])) {
+        bool has_two = is_digit(line[2]);
+        if (memcmp(line + 2 + has_two, "\r\n", 2) == 0) {
+            *length = (size_t)(has_two ? 10 * (line[1] - '0') + line[2] - '0' : line[1] - '0');
+            *at = line + 4 + has_two;
+            return REQUEST_COMPLETE;
+        }
+    }
+    size_t value = *length; /* copies, so that the caller's own stay in registers */
+    enum request_state state = read_any_length(&line, end, &value);
+    *at = line;
+    *length = value;
+    return state;
 }
 
 static enum request_state parse_args(struct request *request, const char *data, size_t size,

@@ -4,7 +4,7 @@
 enum {
     PACED_UNSENT_BYTES = 64 * 1024 * 1024,
     NOT_READING_MS = 250,
-    MAX_SLOTS = 16384,
+    MAX_HELD_REPLIES = 16384,
 };
 
 bool connection_buffers_are_short(const struct connection *connection)
@@ -37,7 +37,7 @@ bool connection_has_too_many_replies(const struct connection *connection)
     /* A stream's own reply cannot drain until the rest of its request is read. */
     if (connection->stream.lookup.entry || connection->is_refusing)
         return false;
-    return replies_n_slots(&connection->replies) >= MAX_SLOTS ||
+    return connection->replies.n_held >= MAX_HELD_REPLIES ||
            connection_must_economise(connection) ||
            (unsent_bytes >= PACED_UNSENT_BYTES && !may_outrun_its_reading(connection));
 }

@@ -33,7 +33,7 @@ struct work {
     struct call call;
     enum reliance reliance;
     struct buffer reply;
-    struct buffer pool; /* empty, or the struct add_pool that it runs */
+    struct buffer pool; /* empty, or the struct request_pool that it runs */
 };
 
 struct connection {

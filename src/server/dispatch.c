@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <xxhash.h>
 
-#include "base/bitmap.h"
 #include "engine/quick.h"
 #include "server/lookups.h"
 
@@ -29,10 +28,10 @@ static struct call new_call(struct connection *connection, const struct command 
 
 /* The call's reply, or those of its pool, are what was appended since out.size was `start`. */
 static void finish_call(struct connection *connection, const struct call *call,
-                        enum reliance reliance, const struct add_pool *pool, size_t start)
+                        enum reliance reliance, const struct request_pool *pool, size_t start)
 {
     struct replies *replies = &connection->replies;
-    size_t n_replies = pool ? pool->n_items : 1, size = replies->out.size - start;
+    size_t n_replies = pool ? pool->n_items : 1;
     loop_count(&connection->loop->counts.n_commands, n_replies);
     if (reliance == RELIES_ON_WRITING)
         call->session->written_position =
@@ -41,8 +40,7 @@ static void finish_call(struct connection *connection, const struct call *call,
         standing_is_alone(replies->standing, replies->tenure))
         reliance = RELIES_ON_NOTHING;
     if ((call->access.log_position || reliance != RELIES_ON_NOTHING) && !replies_failed(replies))
-        replies_hold(replies, start, pool ? pool->reply_ends : &size, n_replies,
-                     call->access.log_position, reliance);
+        replies_hold(replies, start, n_replies, call->access.log_position, reliance);
     if (replies_failed(replies)) {
         replies->out.size = start;
         connection_fail(connection, "the command may have run, but there is no room for its reply");
@@ -66,13 +64,24 @@ static bool may_pool(const struct connection *connection, const struct command *
     return command->run_pooled && !connection_must_economise(connection);
 }
 
-static void start_pool(struct add_pool *pool, const struct call *call)
+static void start_pool(struct request_pool *pool, const struct call *call)
 {
     pool->command = call->command;
     pool->access = call->access;
     pool->n_items = 1;
     pool->bad_request[0] = '\0';
     memcpy(pool->args, call->args, 3 * sizeof *call->args);
+}
+
+/* False leaves the lookup to its handler. */
+static bool batch_lookup(struct connection *connection, const struct call *call)
+{
+    if (call->command->batched != BATCHED_BOOLEAN || connection_must_economise(connection))
+        return lookups_batch(connection, call);
+    if (!lookups_start_pool(connection->loop, call))
+        return false;
+    start_pool(&connection->loop->pool, call);
+    return true;
 }
 
 /* Replies with the reason, if this node may not run the call. */
@@ -97,7 +106,7 @@ bool dispatch_request(struct connection *connection)
     if (command_admit(&call)) {
         const struct command *command = call.command;
         if (command->batched != BATCHED_NEVER && connection->replies.tenure != 0 &&
-            size <= LOOP_MAX_LOOKUP_BYTES && lookups_batch(connection, &call))
+            size <= LOOP_MAX_LOOKUP_BYTES && batch_lookup(connection, &call))
             return true;
         reliance = command_reliance(&call);
         if (is_refused(connection, &call, reliance)) {
@@ -122,7 +131,7 @@ bool dispatch_request(struct connection *connection)
             return false;
         }
         if (may_pool(connection, command)) {
-            start_pool(&connection->loop->adds, &call);
+            start_pool(&connection->loop->pool, &call);
             return true;
         }
         command->run(&call);
@@ -132,51 +141,59 @@ bool dispatch_request(struct connection *connection)
     return true;
 }
 
-/* It needs no admitting, since nothing has run since the pool's first add. */
-bool dispatch_join_pool(struct add_pool *pool, const struct request *request,
+/* It needs no admitting, since nothing has run since the pool's first request. */
+bool dispatch_join_pool(struct request_pool *pool, const struct request *request,
                         enum request_state state)
 {
-    /* Kept until the adds have run: a line that was partly unquoted cannot be parsed again. */
+    /* Kept until the pool has run: a line that was partly unquoted cannot be parsed again. */
     if (state == REQUEST_BAD)
         snprintf(pool->bad_request, sizeof pool->bad_request, "%s", status_message());
     const struct bytes *args = request_args(request);
     bool joins = state == REQUEST_COMPLETE && request_n_args(request) == 3 &&
-                 pool->n_items < LOOP_POOLED_ADDS &&
+                 pool->n_items < LOOP_POOLED_ITEMS &&
                  request->parsed_bytes <= LOOP_MAX_REQUEST_BYTES &&
-                 command_find(args[0]) == pool->command && bytes_equal(args[1], pool->args[1]);
+                 bytes_equal(args[1], pool->args[1]) && command_find(args[0]) == pool->command &&
+                 (pool->command->batched == BATCHED_NEVER || lookups_may_join_pool(pool, &args[2]));
     if (joins)
         pool->args[2 + pool->n_items++] = args[2];
     return joins;
 }
 
-static void run_pool(struct add_pool *pool, struct call *call)
+static void run_pool(struct request_pool *pool, struct call *call)
 {
-    size_t start = call->reply.out->size;
-    uint8_t answers[LOOP_POOLED_ADDS / 8] = {0};
+    uint8_t answers[LOOP_POOLED_ITEMS / 8] = {0};
     call->args = pool->args;
     call->n_args = 2 + pool->n_items;
     size_t n_answered = pool->n_items > 1 ? pool->command->run_pooled(call, answers) : 0;
+    resp_booleans(&call->reply, answers, n_answered);
 
     call->n_args = 3;
-    for (size_t i = 0; i < pool->n_items && !call->reply.out->failed; i++) {
+    for (size_t i = n_answered; i < pool->n_items && !call->reply.out->failed; i++) {
         pool->args[2] = pool->args[2 + i];
-        if (i < n_answered)
-            resp_boolean(&call->reply, bitmap_get(answers, i));
-        else
-            pool->command->run(call);
-        pool->reply_ends[i] = call->reply.out->size - start;
+        pool->command->run(call);
     }
 }
 
-void dispatch_run_pool(struct connection *connection)
+static void run_adds(struct connection *connection, struct request_pool *pool)
 {
-    struct add_pool *pool = &connection->loop->adds;
     struct call call = new_call(connection, pool->command, &connection->replies.out);
     size_t start = connection->replies.out.size;
     call.access = pool->access;
     run_pool(pool, &call);
     quick_end(&call.access);
     finish_call(connection, &call, RELIES_ON_WRITING, pool, start);
+}
+
+void dispatch_run_pool(struct connection *connection)
+{
+    struct request_pool *pool = &connection->loop->pool;
+    if (pool->command->batched == BATCHED_NEVER) {
+        run_adds(connection, pool);
+    } else {
+        lookups_run_pool(connection);
+        if (pool->bad_request[0])
+            connection_end(connection, pool->bad_request);
+    }
     pool->command = NULL;
 }
 
@@ -211,7 +228,7 @@ static void use_up_request(struct connection *connection)
 }
 
 /* Uses up the work's add and those like it that follow. The next request may be left parsed. */
-static void fill_pool(struct connection *connection, struct add_pool *pool)
+static void fill_pool(struct connection *connection, struct request_pool *pool)
 {
     struct request *request = &connection->request;
     struct buffer *in = &connection->in;
@@ -259,7 +276,7 @@ void dispatch_start_work(struct connection *connection)
     bool has_more =
         connection->in.size > connection->in_used_bytes + connection->request.parsed_bytes;
     if (has_more && may_pool(connection, work->command) &&
-        buffer_extend(&work->pool, sizeof(struct add_pool)))
+        buffer_extend(&work->pool, sizeof(struct request_pool)))
         fill_pool(connection, (void *)work->pool.data);
     workers_submit(connection->loop->setup->workers, &work->task);
 }

@@ -7,9 +7,10 @@
  * or has set work.command and needs dispatch_start_work(). */
 bool dispatch_request(struct connection *connection);
 
-/* An add may be left in the loop's pool, which borrows its bytes. While the pool is not empty, the
- * next request must be offered to it, and come after dispatch_run_pool() if it does not join. */
-bool dispatch_join_pool(struct add_pool *pool, const struct request *request,
+/* A request may be left in the loop's pool, which borrows its bytes. While the pool is not empty,
+ * the next request must be offered to it, and come after dispatch_run_pool() if it does not join.
+ */
+bool dispatch_join_pool(struct request_pool *pool, const struct request *request,
                         enum request_state state);
 void dispatch_run_pool(struct connection *connection);
 

@@ -43,8 +43,8 @@ static size_t take_request(struct connection *connection, char *data, size_t siz
     enum request_state state = request_parse(request, data, size, max_request_bytes(connection));
     if (state == REQUEST_COMPLETE)
         connection->expects_bulk_keys = connection->declined_stream = false;
-    if (connection->loop->adds.command) {
-        if (dispatch_join_pool(&connection->loop->adds, request, state)) {
+    if (connection->loop->pool.command) {
+        if (dispatch_join_pool(&connection->loop->pool, request, state)) {
             used_bytes = request->parsed_bytes;
             request_reset(request);
             return used_bytes;
@@ -112,7 +112,7 @@ static size_t take_requests(struct connection *connection, char *data, size_t si
                       ? lookups_feed_stream(connection, (struct bytes){data + at, size - at})
                       : take_request(connection, data + at, size - at);
     }
-    if (connection->loop->adds.command)
+    if (connection->loop->pool.command)
         dispatch_run_pool(connection);
     return at;
 }

@@ -72,33 +72,61 @@ static inline bool start_reply(struct connection *connection, const struct comma
                                const struct lookup *lookup, struct groups groups,
                                struct ticket *ticket)
 {
-    loop_count(&connection->loop->counts.n_commands, 1);
+    loop_count(&connection->loop->counts.n_commands,
+               replies_count(command->batched, lookup->n_keys));
     *ticket = (struct ticket){.owner = connection};
     return replies_start_lookup(&connection->replies, command->batched,
                                 connection->session.protocol, lookup, groups, &ticket->request) ||
            refuse(connection);
 }
 
+static void submit(struct connection *connection, const struct command *command,
+                   struct lookup lookup, const struct keys *keys, struct groups groups)
+{
+    struct ticket ticket;
+    if (!start_reply(connection, command, &lookup, groups, &ticket))
+        return;
+    if (!replies_grow_lookup(&connection->replies, lookup.n_keys)) {
+        replies_cancel_lookup(&connection->replies);
+        refuse(connection);
+        return;
+    }
+    replies_end_lookup(&connection->replies);
+    connection->n_unanswered_keys += lookup.n_keys;
+    struct base_feed feed = {.records = groups};
+    lookup.feed = &feed;
+    batcher_add(connection->loop->batcher, &lookup, keys, ticket);
+}
+
 bool lookups_batch(struct connection *connection, const struct call *call)
 {
     struct packed_request request;
     struct lookup lookup;
-    struct ticket ticket;
     if (!prepare(connection->loop, call->command, call->args, call->n_args, &request, &lookup))
         return false;
-    if (!start_reply(connection, call->command, &lookup, request.groups, &ticket))
-        return true;
-    if (!replies_grow_lookup(&connection->replies, lookup.n_keys)) {
-        replies_cancel_lookup(&connection->replies);
-        refuse(connection);
-        return true;
-    }
-    replies_end_lookup(&connection->replies);
-    connection->n_unanswered_keys += lookup.n_keys;
-    struct base_feed feed = {.records = request.groups};
-    lookup.feed = &feed;
-    batcher_add(connection->loop->batcher, &lookup, &request.keys, ticket);
+    submit(connection, call->command, lookup, &request.keys, request.groups);
     return true;
+}
+
+bool lookups_start_pool(struct loop *loop, const struct call *call)
+{
+    struct packed_request request;
+    return prepare(loop, call->command, call->args, call->n_args, &request, &loop->pool.lookup);
+}
+
+bool lookups_may_join_pool(struct request_pool *pool, const struct bytes *key)
+{
+    return pool->n_items < LOOP_POOLED_LOOKUPS &&
+           keys_check(&(struct keys){KEYS_TEXT, 1, .items = key}, &pool->lookup.format) ==
+               STATUS_OK;
+}
+
+void lookups_run_pool(struct connection *connection)
+{
+    struct request_pool *pool = &connection->loop->pool;
+    struct keys keys = {KEYS_TEXT, pool->n_items, .items = pool->args + 2};
+    pool->lookup.n_keys = pool->n_items;
+    submit(connection, pool->command, pool->lookup, &keys, (struct groups){0});
 }
 
 /* False also if the body has bytes that belong to no key. */

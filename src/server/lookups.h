@@ -6,6 +6,11 @@
 /* For an admitted call. False leaves it to the handler, which knows how to report what is wrong. */
 bool lookups_batch(struct connection *connection, const struct call *call);
 
+/* The same in steps, for single lookups that are pooled. Nothing else may run between them. */
+bool lookups_start_pool(struct loop *loop, const struct call *call);
+bool lookups_may_join_pool(struct request_pool *pool, const struct bytes *key);
+void lookups_run_pool(struct connection *connection);
+
 /* For a request that lacks only the bytes of its last argument. True if those are packed keys
  * that can be looked up as they come; the request's parsed bytes are then used up. */
 bool lookups_start_stream(struct connection *connection);

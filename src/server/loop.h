@@ -15,7 +15,8 @@
 enum {
     LOOP_READ_BYTES = 256 * 1024, /* for one connection in one turn, so that none starves */
     LOOP_CARRY_BYTES = 16 * 1024, /* an unfinished request up to this size is copied back in */
-    LOOP_POOLED_ADDS = 256,
+    LOOP_POOLED_ITEMS = 256,
+    LOOP_POOLED_LOOKUPS = 64, /* so few that, like one, they do not queue for the card */
 };
 
 /* What the loops of one server share. */
@@ -48,15 +49,15 @@ struct recent_entry {
     char name[256];
 };
 
-/* Single adds to one filter that follow each other in one read. Run as a batch, they share a lock
- * and a commit, and their cache misses overlap. */
-struct add_pool {
+/* Single adds, or single lookups, of one filter that follow each other in one read. Run as a batch,
+ * they share their checks, a lock and a commit, and their cache misses overlap. */
+struct request_pool {
     const struct command *command; /* NULL if it is empty */
     struct access access;          /* quick, if the loop runs it */
+    struct lookup lookup;          /* of lookups: the first's */
     size_t n_items;
-    struct bytes args[2 + LOOP_POOLED_ADDS]; /* the command's name, the filter's, and the items */
-    size_t reply_ends[LOOP_POOLED_ADDS];     /* from the first reply's start */
-    char bad_request[STATUS_MESSAGE_BYTES];  /* why the one after them does not parse, or empty */
+    struct bytes args[2 + LOOP_POOLED_ITEMS]; /* the command's name, the filter's, and the items */
+    char bad_request[STATUS_MESSAGE_BYTES];   /* why the one after them does not parse, or empty */
 };
 
 struct command;
@@ -74,14 +75,15 @@ struct loop {
     pthread_t thread;
     struct batcher *batcher;
     struct recent_entry recent;
-    struct add_pool adds;
+    struct request_pool pool;
     struct connection_list connections;
     struct connection_list touched;      /* have something to do at the turn's end */
     struct connection_list deferred;     /* count as touched, but from the next turn */
     struct connection_list awaiting_log; /* their next reply does */
     uint64_t stop_started_ms;            /* 0 while serving */
     uint64_t n_turns;
-    struct spin log_spin;
+    struct spin log_spin, request_spin;
+    uint64_t earlier_bytes; /* received before this turn */
     struct loop_counts counts;
 
     /* Other threads use these. */

@@ -12,7 +12,8 @@ struct reply_slot {
     enum lookup_output output;
     enum batched_reply shape;
     enum resp_version version;
-    bool is_open; /* the request is still arriving, and may yet prove malformed */
+    uint16_t n_replies; /* several for a pool */
+    bool is_open;       /* the request is still arriving, and may yet prove malformed */
     bool lost;
     uint8_t reliance;
 };
@@ -52,7 +53,7 @@ void replies_init(struct replies *replies, struct budget *budget, struct replica
 void replies_free(struct replies *replies)
 {
     replies->first_number += n_stored_slots(replies);
-    replies->sent_bytes = replies->n_released = 0;
+    replies->sent_bytes = replies->n_released = replies->n_held = 0;
     buffer_free(&replies->out);
     buffer_free(&replies->slots);
     buffer_free(&replies->groups);
@@ -63,20 +64,21 @@ size_t replies_n_slots(const struct replies *replies)
     return n_stored_slots(replies) - replies->n_released;
 }
 
-void replies_hold(struct replies *replies, size_t start, const size_t *ends, size_t n_replies,
-                  uint64_t log_position, enum reliance reliance)
+void replies_hold(struct replies *replies, size_t start, size_t n_replies, uint64_t log_position,
+                  enum reliance reliance)
 {
-    struct reply_slot *slots = (void *)buffer_extend(&replies->slots, n_replies * sizeof *slots);
-    uint64_t first = replies->out_offset + start;
-    for (size_t i = 0; slots && i < n_replies; i++)
-        slots[i] = (struct reply_slot){
-            .start = first + (i > 0 ? ends[i - 1] : 0),
-            .end = first + ends[i],
-            .log_position = log_position,
-            .tenure = replies->tenure,
-            .reliance = (uint8_t)reliance,
-            .groups_start = groups_end_offset(replies),
-        };
+    if (!buffer_extend(&replies->slots, sizeof(struct reply_slot)))
+        return;
+    *last_slot(replies) = (struct reply_slot){
+        .start = replies->out_offset + start,
+        .end = end_offset(replies),
+        .n_replies = (uint16_t)n_replies,
+        .log_position = log_position,
+        .tenure = replies->tenure,
+        .reliance = (uint8_t)reliance,
+        .groups_start = groups_end_offset(replies),
+    };
+    replies->n_held += n_replies;
 }
 
 /* A packed reply's bytes for the first keys of its lookup. */
@@ -106,6 +108,7 @@ bool replies_start_lookup(struct replies *replies, enum batched_reply shape,
     struct reply_slot *slot = last_slot(replies);
     *slot = (struct reply_slot){
         .start = end_offset(replies),
+        .n_replies = (uint16_t)replies_count(shape, lookup->n_keys),
         .is_open = true,
         .tenure = replies->tenure,
         .reliance = RELIES_ON_READING,
@@ -117,6 +120,7 @@ bool replies_start_lookup(struct replies *replies, enum batched_reply shape,
         .shape = shape,
         .version = version,
     };
+    replies->n_held += slot->n_replies;
     struct resp_writer writer = {&replies->out, version};
     if (shape == BATCHED_PACKED)
         resp_bulk_header(&writer, packed_bytes(slot, slot->n_keys));
@@ -155,6 +159,7 @@ void replies_end_lookup(struct replies *replies)
 void replies_cancel_lookup(struct replies *replies)
 {
     struct reply_slot *slot = last_slot(replies);
+    replies->n_held -= slot->n_replies;
     replies->out.size = slot->start - replies->out_offset;
     *slot = (struct reply_slot){
         .start = slot->start, .end = slot->start, .groups_start = slot->groups_start};
@@ -184,12 +189,13 @@ void replies_deliver(struct replies *replies, struct ticket ticket, struct answe
                              answers.bitmap, answers.first_bit, answers.n_keys);
 }
 
-/* Puts an error in the place of the first slot's reply. Later slots keep their offsets. */
+/* Puts an error in the place of each reply of the first slot. Later slots keep their offsets. */
 static bool replace_reply(struct replies *replies, const struct reply_slot *slot, const char *code,
                           const char *cause)
 {
     struct buffer error = {0};
-    resp_error(&(struct resp_writer){&error, RESP2}, "%s%s", code, cause);
+    for (size_t i = 0; i < slot->n_replies; i++)
+        resp_error(&(struct resp_writer){&error, RESP2}, "%s%s", code, cause);
     struct buffer *out = &replies->out;
     size_t start = slot->start - replies->out_offset, end = slot->end - replies->out_offset;
     out->failed |= error.failed;
@@ -257,6 +263,7 @@ bool replies_release(struct replies *replies, struct engine *engine)
         if (durability == DURABILITY_PENDING ||
             (durability == DURABILITY_FAILED && !replace_reply(replies, slot, code, cause)))
             break;
+        replies->n_held -= slot->n_replies;
     }
     /* Moving the rest only once half is gone keeps the cost of each slot constant. */
     if (replies->n_released >= replies_n_slots(replies))

@@ -18,6 +18,7 @@ struct replies {
     uint64_t out_offset; /* of out.data[0], among all this connection's replies */
 
     struct buffer slots;   /* struct reply_slot[] */
+    size_t n_held;         /* replies in the slots that are not released */
     size_t n_released;     /* at the front of `slots` */
     uint64_t first_number; /* of slots[0], among all this connection's slots */
 
@@ -34,10 +35,16 @@ static inline bool replies_failed(const struct replies *replies)
 }
 
 /* Holds back the replies from out.data[start] on, all or none, until the log reaches
- * `log_position`. Each ends at start + ends[i], and becomes an error if the log fails, or if the
+ * `log_position`. Each becomes an error if the log fails, or if the
  * node's standing does not bear it out. */
-void replies_hold(struct replies *replies, size_t start, const size_t *ends, size_t n_replies,
-                  uint64_t log_position, enum reliance reliance);
+void replies_hold(struct replies *replies, size_t start, size_t n_replies, uint64_t log_position,
+                  enum reliance reliance);
+
+/* A lookup with BATCHED_BOOLEAN is a pool of requests, one for each key. They share a slot. */
+static inline size_t replies_count(enum batched_reply shape, size_t n_keys)
+{
+    return shape == BATCHED_BOOLEAN ? n_keys : 1;
+}
 
 /* A lookup's reply is started, grown as its keys arrive, and then ended or cancelled; nothing else
  * may be appended meanwhile. False means no room. `number` is the request of its tickets. */

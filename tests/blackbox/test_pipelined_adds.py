@@ -1,4 +1,4 @@
-"""A pipeline of single adds, which runs as batches, answers as if each had come alone."""
+"""A pipeline of single adds or lookups, which runs as batches, answers as if each had come alone."""
 
 import random
 import time
@@ -18,7 +18,7 @@ SET_UP = [
 
 def random_calls(rng):
     for _ in range(60):
-        command = rng.choice(["BF.ADD", "bf.add", "CF.ADD", "CF.ADDNX"])
+        command = rng.choice(["BF.ADD", "bf.add", "CF.ADD", "CF.ADDNX", "BF.EXISTS", "cf.exists"])
         name = rng.choice(["full", "tight", "numbers", "hashes", "new", "newer"])
         for _ in range(rng.choice([1, 2, 9, 40, 300])):
             item = "misfit" if rng.random() < 0.02 else rng.randrange(900, 1400)
@@ -64,6 +64,16 @@ def test_a_pipeline_gets_the_replies_of_lone_calls(serve, tmp_path, protocol, pl
     for call in calls:
         alone.send(*call)
         assert comparable(piped.read()) == comparable(alone.read()), call
+    if place == "loop":
+        assert piped.info()["total_commands_processed"] == alone.info()["total_commands_processed"]
+
+
+def test_pooled_lookups_come_before_the_error_that_follows_them(call):
+    call("FD.RESERVE", "f", "BLOOM", "CAPACITY", 100, "ERROR", 1e-6, "KEYS", "hex")
+    call.socket.sendall(b"BF.EXISTS f aa\nBF.EXISTS f aabb\nBF.ADD f aa\n")
+    call.socket.sendall(b"BF.EXISTS f aa\nBF.EXISTS f bb\n" * 100 + b"BF.EXISTS f 'a a' \"\n")
+    assert [call.read() for _ in range(203)] == [0, 0, 1] + [1, 0] * 100
+    assert "unbalanced quotes" in str(call.read())
 
 
 def sleeps_of_workers(daemon):

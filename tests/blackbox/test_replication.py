@@ -197,7 +197,9 @@ def test_failover_to_the_replica_that_is_behind_loses_nothing(node):
     cables[0].cut()
     old("BF.ADD", "f", "one")
     cables[1].cut()
-    assert code(old, "BF.ADD", "f", "neither") == "UNCONFIRMED"
+    old.call.socket.sendall(b"BF.ADD f neither\n" * 2 + b"BF.EXISTS f x\n" * 3)  # two pools
+    codes = [str(old.call.read()).split()[0] for _ in range(5)]
+    assert codes == ["UNCONFIRMED"] * 2 + ["NOREPLICAS"] * 3
     assert code(old, "BF.EXISTS", "f", "x") == "NOREPLICAS"
 
     for each in (("MULTI",), ("SLAVEOF", "NO", "ONE"), ("EXEC",)):
