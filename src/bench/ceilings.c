@@ -10,6 +10,7 @@
 #include "bench/fill.h"
 #include "bench/scratch.h"
 #include "gpu/measure.h"
+#include "store/disk.h"
 
 enum { INSERT_KEYS = 4096 };
 
@@ -111,5 +112,30 @@ enum status ceilings_measure_disk(const struct bench_setup *setup, double *bytes
     }
     scratch_remove(&dir);
     buffer_free(&data);
+    return status;
+}
+
+enum status ceilings_measure_read(const char *path, uint64_t *size_bytes, double *bytes_per_s)
+{
+    enum { N_READERS = 16, READ_BYTES = 2 * MiB };
+    struct disk_file file;
+    void *room = NULL;
+    enum status status = disk_open(&file, path, O_RDONLY | O_DIRECT);
+    if (status == STATUS_OK)
+        status = host_table_allocator.alloc(NULL, (size_t)N_READERS * READ_BYTES, &room);
+    if (status == STATUS_OK) {
+        posix_fadvise(file.fd, 0, 0, POSIX_FADV_DONTNEED);
+        int64_t n_read = 0;
+        uint64_t start_ns = clock_monotonic_ns();
+#pragma omp parallel for num_threads(N_READERS) reduction(+ : n_read)
+        for (size_t i = 0; i < N_READERS; i++)
+            for (size_t at = i * READ_BYTES; at < file.size_bytes;
+                 at += (size_t)N_READERS * READ_BYTES)
+                n_read += pread(file.fd, (char *)room + i * READ_BYTES, READ_BYTES, (off_t)at);
+        *size_bytes = file.size_bytes;
+        *bytes_per_s = (double)n_read * 1e9 / (double)(clock_monotonic_ns() - start_ns);
+        host_table_allocator.free(NULL, room, (size_t)N_READERS * READ_BYTES);
+    }
+    disk_close(&file);
     return status;
 }

@@ -20,3 +20,6 @@ enum status ceilings_measure_inserts(const struct bench_setup *setup, const stru
 
 /* Appending to a file, with a sync after every few MiB. */
 enum status ceilings_measure_disk(const struct bench_setup *setup, double *bytes_per_s);
+
+/* Reading a synced file from the disk, 16 reads at a time. It is left out of the page cache. */
+enum status ceilings_measure_read(const char *path, uint64_t *size_bytes, double *bytes_per_s);

@@ -103,7 +103,8 @@ void cell_settle(struct cell *cell)
         cell->batch_keys = round_up(cell->batch_keys, keys_a_group(cell->shape));
     if (cell->form == FORM_MULTI && cell->op == OP_DELETE)
         cell->form = FORM_SINGLE; /* CF.DEL takes one key */
-    if ((cell->neighbour || cell->backup || cell->replica) && cell->fsync == CELL_LOG_NONE)
+    if ((cell->neighbour || cell->backup || cell->replica || cell->restart) &&
+        cell->fsync == CELL_LOG_NONE)
         cell->fsync = CELL_LOG_ALWAYS; /* a daemon that takes writes has a log */
     if (cell->path == PATH_KERNEL)
         cell->engine = ENGINE_GPU;
@@ -146,6 +147,8 @@ enum status cell_check(const struct cell *cell, bool is_remote, bool has_card)
          "a replica follows the benchmark's own server, without TLS"},
         {cell->backup && (is_remote || !cell_has_socket(cell) || cell->neighbour),
          "a backup runs beside the timed load of the benchmark's own server"},
+        {cell->restart && (is_remote || !cell_adds(cell) || cell->corpus),
+         "a restart follows adds to the benchmark's own server"},
         {cell->corpus && (is_remote || cell->kind != KIND_BLOOM || cell->backup || cell->fsync ||
                           cell->tls || places_table || cell->n_server_threads),
          "dedup runs on a plain Bloom filter, with no server"},

@@ -58,7 +58,7 @@ struct cell {
     enum key_shape shape;
     double present_share;
     uint64_t batch_keys, depth, n_connections, n_client_threads, n_server_threads;
-    enum cell_switch lend, tls, probe, backup, replica;
+    enum cell_switch lend, tls, probe, backup, replica, restart;
     uint64_t writer_keys_per_s;
     enum cell_neighbour neighbour;
     enum cell_corpus corpus;
@@ -68,7 +68,7 @@ struct cell {
 /* What has to be made anew when an axis changes. */
 enum axis_scope { SCOPE_FILTER = 1, SCOPE_ENGINE = 2, SCOPE_LOAD = 4, SCOPE_ALL = 7 };
 
-enum { N_AXES = 29 };
+enum { N_AXES = 30 };
 
 /* As options of struct cell, and as options that take a list into a `const char *[N_AXES]`. */
 extern const struct option_spec cell_axes[N_AXES], cell_axis_lists[N_AXES + 1];

@@ -35,6 +35,8 @@ static const struct figure {
     {FIGURE(copy_bytes_per_s), UNIT_COUNT, NULL},
     {FIGURE(copy_s), UNIT_HIDDEN, NULL},
     {FIGURE(backup_bytes_per_s), UNIT_COUNT, NULL},
+    {FIGURE(replay_bytes_per_s), UNIT_COUNT, NULL},
+    {FIGURE(disk_read_bytes_per_s), UNIT_COUNT, NULL},
     {FIGURE(probe_p50_us), UNIT_MICROSECONDS, NULL},
     {FIGURE(probe_p99_us), UNIT_MICROSECONDS, NULL},
     {FIGURE(longest_us), UNIT_MICROSECONDS, NULL},

@@ -102,6 +102,9 @@ static enum status run_cell(struct series *series, size_t index)
         status = stage_prepare(&series->stage, cell, n_spare_keys(series, index));
     if (status == STATUS_OK)
         status = trial_run(&series->stage, trial);
+    if (status == STATUS_OK && cell->restart)
+        status = stage_restart(&series->stage, &trial->replay_bytes_per_s,
+                               &trial->disk_read_bytes_per_s);
     if (status == STATUS_OK && wants_ceilings && cell_has_socket(cell) && cell_is_packed(cell) &&
         !cell_writes(cell))
         status = measure_tcp_ceiling(series, index);

@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "bench/ceilings.h"
 #include "server/server.h"
+#include "store/directory.h"
 
 /* Their lines are 1 GiB: far more than any CPU's or card's cache. */
 enum { MAX_DISTINCT_KEYS = 1 << 24 };
@@ -22,13 +24,19 @@ static void stop_server(struct stage *stage)
     stage->server = NULL;
 }
 
-static enum status close_engine(struct stage *stage)
+static enum status stop_engine(struct stage *stage)
 {
     stop_server(stage);
     entry_release(stage->target.entry);
     enum status status = stage->target.engine ? engine_close(stage->target.engine) : STATUS_OK;
     stage->target.entry = NULL;
     stage->target.engine = NULL;
+    return status;
+}
+
+static enum status close_engine(struct stage *stage)
+{
+    enum status status = stop_engine(stage);
     scratch_remove(&stage->scratch);
     return status;
 }
@@ -61,7 +69,8 @@ static enum status open_engine(struct stage *stage)
                 .card_bytes = cell->gpu_share > 0 ? share_bytes : cell->gpu_bytes},
         .max_memory_bytes = stage->setup->max_memory_bytes,
         .data_dir = cell->fsync ? data_dir.text : NULL,
-        .fsync = policies[cell->fsync]};
+        .fsync = policies[cell->fsync],
+        .snapshot_log_bytes = cell->restart ? INT64_MAX : 0};
     return status == STATUS_OK ? engine_open(&options, &stage->target.engine) : status;
 }
 
@@ -194,6 +203,22 @@ enum status stage_prepare(struct stage *stage, const struct cell *cell, uint64_t
     else if (status == STATUS_OK && !stage->is_filled)
         status = fill_over_tcp(stage);
     stage->is_filled = status == STATUS_OK;
+    return status;
+}
+
+enum status stage_restart(struct stage *stage, double *replay_bytes_per_s, double *read_bytes_per_s)
+{
+    struct directory data;
+    snprintf(data.path, sizeof data.path, "%.4000s/data", stage->scratch.text);
+    uint64_t log_bytes = 0;
+    enum status status = stop_engine(stage);
+    if (status == STATUS_OK)
+        status = ceilings_measure_read(directory_path(&data, ROLE_LOG, 1).text, &log_bytes,
+                                       read_bytes_per_s);
+    uint64_t start_ns = clock_monotonic_ns();
+    if (status == STATUS_OK)
+        status = open_engine(stage);
+    *replay_bytes_per_s = (double)log_bytes / seconds_since(start_ns);
     return status;
 }
 

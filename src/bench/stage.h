@@ -35,5 +35,10 @@ enum status stage_prepare(struct stage *stage, const struct cell *cell, uint64_t
 /* The requests of the cell that was prepared, yet to be made. */
 struct workload stage_workload(const struct stage *stage);
 
+/* After a cell's adds: times a start from their log, and a bare read of it. The stage is then good
+ * only for clearing. */
+enum status stage_restart(struct stage *stage, double *replay_bytes_per_s,
+                          double *read_bytes_per_s);
+
 /* Frees everything. The stage may be used again. */
 enum status stage_clear(struct stage *stage);

@@ -85,6 +85,7 @@ static const char *const all[] = {
     "path=kernel",
     "gpu-memory=51%",
     "op=add fsync=none,no,always",
+    "op=add restart=on",
     "op=add-groups",
     "op=add form=multi batch=1000",
     "kind=cuckoo size=1GiB op=lookup,add,delete",

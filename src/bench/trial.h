@@ -13,6 +13,7 @@ struct trial {
     double client_cores, server_cores; /* CPU time over wall time */
     double writer_keys_per_s, backup_bytes_per_s, probe_p50_us, probe_p99_us;
     double copy_s, copy_bytes_per_s; /* a replica's first */
+    double replay_bytes_per_s, disk_read_bytes_per_s;
     double longest_us, neighbour_longest_us;
     double n_members, fill_s, fill_keys_per_s, filter_bytes, place_s, card_bytes;
 

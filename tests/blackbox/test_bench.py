@@ -64,6 +64,7 @@ def test_lists_vary_one_axis_at_a_time_and_cross_combines():
         ("kind=layered,windowed op=lookup,groups,add,add-groups", 8),
         ("kind=cuckoo op=delete form=width,single keys=8,20", 4),
         ("backup=on", 1),
+        ("op=add restart=on", 1),
         ("kind=bloom,cuckoo writer=100k probe=on tls=off,on op=lookup,groups", 8),
         ("kind=bloom,cuckoo,windowed keys=prose op=lookup,add present=0.5", 6),
         ("kind=bloom,cuckoo keys=reads op=lookup,add present=0.5", 4),
@@ -77,6 +78,8 @@ def test_every_kind_of_request_gets_right_answers(line, n_cells):
     assert_all_measured(cells, n_cells)
     for cell in cells:
         assert (cell.get("backup_bytes_per_s", 0) > 0) == ("backup" in line)
+        for figure in "replay_bytes_per_s", "disk_read_bytes_per_s":
+            assert (cell.get(figure, 0) > 0) == ("restart" in line)
         assert ("writer_keys_per_s" in cell) == ("probe_p99_us" in cell) == ("writer" in line)
         assert (4 < cell.get("text_bytes_per_s", 0) / cell["keys_per_s"] < 6) == ("prose" in line)
         assert (1.2 < cell.get("bases_per_s", 0) / cell["keys_per_s"] < 1.3) == ("=reads" in line)
