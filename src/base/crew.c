@@ -102,14 +102,25 @@ void crew_dismiss(void)
     pthread_mutex_unlock(&crew.hired);
 }
 
-void crew_run(unsigned n_tasks, void (*run)(unsigned task))
+void crew_start(unsigned n_tasks, void (*run)(unsigned task))
 {
     crew.run = run;
     crew.n_unfinished = crew.n_tasks = n_tasks;
     crew.unclaimed = n_tasks == 0 ? 0 : UINT64_MAX >> (CREW_MAX_TASKS - n_tasks);
+    wake_others(0);
+}
+
+void crew_finish(void)
+{
     take_tasks(0);
     /* A helper that takes this long has lost its core, and may have this one. */
     for (uint64_t start_ns = clock_monotonic_ns(); crew.n_unfinished > 0;)
         if (clock_monotonic_ns() - start_ns > POLL_NS)
             nanosleep(&(struct timespec){.tv_nsec = 10000}, NULL);
+}
+
+void crew_run(unsigned n_tasks, void (*run)(unsigned task))
+{
+    crew_start(n_tasks, run);
+    crew_finish();
 }

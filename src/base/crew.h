@@ -16,3 +16,7 @@ void crew_dismiss(void);
 /* Calls `run` once for each task from 0 up, and returns when all are done. From step to step, a
  * task tends to get the same thread, and so its cache. */
 void crew_run(unsigned n_tasks, void (*run)(unsigned task));
+
+/* The same in two halves, between which the caller may do other work. */
+void crew_start(unsigned n_tasks, void (*run)(unsigned task));
+void crew_finish(void);

@@ -23,6 +23,7 @@ struct applier {
         size_t n_slots, n_used;
     } known;
     bool lacks_memory;
+    struct gather gather; /* settled whenever the filters are not locked */
 
     /* Of the run in progress. */
     struct buffer names, text; /* the first is of struct bytes, which lie in the second */
@@ -118,8 +119,10 @@ enum status applier_new(struct engine *engine, void (*on_torn)(void *context), v
 
 void applier_free(struct applier *applier)
 {
-    if (applier)
-        forget_all(applier);
+    if (!applier)
+        return;
+    forget_all(applier);
+    gather_free(&applier->gather);
     free(applier);
 }
 
@@ -191,7 +194,7 @@ static enum status prepare(struct applier *applier, struct bytes commits, applie
             claim(applier, operation.name);
         if (operation.type == OPERATION_ADOPT)
             status = fetch_file(applier, &operation, fetch, context);
-        has_drop |= operation.type == OPERATION_DROP || operation.type == OPERATION_FLUSH;
+        has_drop |= operation_frees_filters(&operation);
     }
     claim_known(applier, &ids);
     if (status == STATUS_NO_MEMORY && has_drop) /* only a new copy frees that memory first */
@@ -259,13 +262,16 @@ static enum status adopt(struct applier *applier, const struct operation *operat
                             operation->name);
 }
 
-static enum status apply_effects(struct access *access, struct entry *entry, struct bytes effects)
+static enum status apply_effects(struct applier *applier, struct entry *entry, struct bytes effects)
 {
+    struct access *access = &applier->access;
     struct edit edit = {access, entry, .effects = &access->transaction->commit};
     enum status status = commit_begin_effects(edit.effects, durable_stored(entry), &edit.mark);
     if (status != STATUS_OK)
         return status;
-    status = effects_follow(entry->filter, effects, entry_gpu_filter(entry) != NULL);
+    status =
+        effects_apply(entry->filter, effects, &applier->gather, entry_gpu_filter(entry) != NULL);
+    filter_follow_ages(entry->filter);
     if (status == STATUS_OK)
         buffer_append(edit.effects, effects.data, effects.size);
     else if (entry_gpu_filter(entry)) /* its layers may have changed all the same */
@@ -331,13 +337,16 @@ static enum status apply_all(struct applier *applier, struct bytes commits)
     while (status == STATUS_OK && commits.size > 0 &&
            (status = operation_take(&commits, &operation)) == STATUS_OK) {
         struct entry *known = find(applier, operation.id);
+        if (operation_frees_filters(&operation))
+            gather_settle(&applier->gather);
         if (operation.type == OPERATION_ADOPT)
             status = adopt(applier, &operation);
         else if (operation.type == OPERATION_EFFECTS && known && !durable_stored(known)->lost)
-            status = apply_effects(&applier->access, known, operation.body);
+            status = apply_effects(applier, known, operation.body);
         else if ((status = change(applier, &operation, known)) == STATUS_OK)
             status = operation_append(&transaction->commit, operation);
     }
+    gather_settle(&applier->gather);
     if (status == STATUS_OK && transaction->commit.size != size)
         status = fail_with(STATUS_DAMAGED, "an operation is not as filterd writes it");
     if (status != STATUS_OK) {

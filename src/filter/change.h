@@ -27,6 +27,8 @@ enum effect_type {
 
 enum { EFFECT_HEADER_BYTES = 13 };
 
+struct stripe_lock;
+
 /* A layout's own type of effect, on one layer. Its body is a head and then any number of items. */
 struct effect_row {
     size_t head_bytes, item_bytes;
@@ -35,6 +37,9 @@ struct effect_row {
     void (*each_line)(const struct layer *layer, struct bytes body, effects_lines_fn *visit,
                       void *context);
     bool only_adds; /* no earlier key depends on it */
+    /* NULL unless its items are digests that any threads may set, in any order. See gather.h. */
+    void (*replay_shared)(struct stripe_lock *locks, const struct layer *layer,
+                          const uint64_t *digests, size_t n_keys);
 };
 
 /* One write in progress. Start with the first two fields set and the rest zero. */

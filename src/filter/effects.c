@@ -81,9 +81,11 @@ static enum status replay_new_layer(struct filter *filter, const struct effect *
                                                 : state_append_layer(filter, &planned);
 }
 
-static enum status replay(struct filter *filter, const struct effect *effect)
+static enum status replay(struct filter *filter, const struct effect *effect, struct gather *gather)
 {
     enum effect_type type = effect->type;
+    if (type == EFFECT_RETIRE || type == EFFECT_RETIRE_BEFORE || type == EFFECT_REPLACE_LAYER)
+        gather_settle(gather);
     if (type == EFFECT_FILTER_COUNTS)
         return stored_load_filter_counts(effect->body.data, filter);
     if (type == EFFECT_FROZEN_SLOTS)
@@ -114,18 +116,21 @@ static enum status replay(struct filter *filter, const struct effect *effect)
     case EFFECT_WINDOW_COUNTS:
         return stored_load_counts(effect->body, filter->spec, state);
     default:
-        return effect->row->replay(state, effect->body);
+        return gather_take(gather, effect->row, state, effect->body)
+                   ? STATUS_OK
+                   : effect->row->replay(state, effect->body);
     }
 }
 
-static enum status replay_all(struct filter *filter, struct bytes effects, bool keeps_retired)
+enum status effects_apply(struct filter *filter, struct bytes effects, struct gather *gather,
+                          bool keeps_retired)
 {
     enum status status = STATUS_OK;
     while (status == STATUS_OK && effects.size > 0) {
         struct effect effect;
         status = take_effect(filter, &effects, &effect);
         if (status == STATUS_OK)
-            status = replay(filter, &effect);
+            status = replay(filter, &effect, gather);
         if (!keeps_retired)
             filter_free_retired(filter);
     }
@@ -135,14 +140,7 @@ static enum status replay_all(struct filter *filter, struct bytes effects, bool 
 
 enum status effects_replay(struct filter *filter, struct bytes effects)
 {
-    return replay_all(filter, effects, false);
-}
-
-enum status effects_follow(struct filter *filter, struct bytes effects, bool keeps_retired)
-{
-    enum status status = replay_all(filter, effects, keeps_retired);
-    filter_follow_ages(filter);
-    return status;
+    return effects_apply(filter, effects, NULL, false);
 }
 
 void effects_append_but_bits(const struct filter *filter, struct bytes effects, struct buffer *out)

@@ -6,12 +6,15 @@
 #pragma once
 
 #include "filter/filter.h"
+#include "filter/gather.h"
 
 /* Checks every field: STATUS_DAMAGED if the bytes are not effects on this filter. */
 enum status effects_replay(struct filter *filter, struct bytes effects);
 
-/* The same for a replica, with filter_follow_ages(). Retired layers may be kept for a card. */
-enum status effects_follow(struct filter *filter, struct bytes effects, bool keeps_retired);
+/* The same for a log, at a start or on a replica. Whatever the status, keys may be left in
+ * `gather`, unless that is NULL. Retired layers may be kept for a card. */
+enum status effects_apply(struct filter *filter, struct bytes effects, struct gather *gather,
+                          bool keeps_retired);
 
 /* Appends `effects`, just made on `filter`, less those that only set the bits of keys. Replaying
  * these gives the same layers and counts, and every earlier key, but perhaps not the later ones. */

@@ -30,6 +30,7 @@ static enum status copy_path(char *to, const char *path)
 enum status disk_open(struct disk_file *file, const char *path, int access)
 {
     file->fd = -1;
+    file->window = NULL;
     enum status status = copy_path(file->path, path);
     if (status != STATUS_OK)
         return status;
@@ -53,8 +54,30 @@ void disk_close(struct disk_file *file)
     file->fd = -1;
 }
 
+void disk_use_window(struct disk_file *file, struct disk_window *window)
+{
+    file->window = window;
+    if (window)
+        window->offset = window->size_bytes = 0;
+}
+
+static bool has_bytes(const struct disk_window *window, uint64_t offset, size_t size)
+{
+    return offset >= window->offset && offset + size <= window->offset + window->size_bytes;
+}
+
 enum status disk_read(const struct disk_file *file, uint64_t offset, void *to, size_t size)
 {
+    struct disk_window *window = file->window;
+    if (window && size < DISK_BLOCK_BYTES && !has_bytes(window, offset, size)) {
+        ssize_t got = pread(file->fd, window->bytes, sizeof window->bytes, (off_t)offset);
+        window->offset = offset;
+        window->size_bytes = got > 0 ? (uint64_t)got : 0;
+    }
+    if (window && has_bytes(window, offset, size)) {
+        memcpy(to, window->bytes + (offset - window->offset), size);
+        return STATUS_OK;
+    }
     for (size_t done = 0; done < size;) {
         ssize_t got = pread(file->fd, (char *)to + done, size - done, (off_t)(offset + done));
         if (got == 0)

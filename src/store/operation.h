@@ -44,6 +44,11 @@ struct operation {
     struct bytes name, body;
 };
 
+static inline bool operation_frees_filters(const struct operation *operation)
+{
+    return operation->type == OPERATION_DROP || operation->type == OPERATION_FLUSH;
+}
+
 #define OPERATION_BODY(value) ((struct bytes){(const char *)&(value), sizeof(value)})
 
 /* Appends all of it or nothing. */

@@ -42,7 +42,7 @@ static enum status explain_missing_snapshot(const struct directory *directory, c
 struct reading {
     struct recovery *recovery;
     struct buffer bundle;
-    bool has_end, applies; /* the second is set for the second time through the log */
+    bool has_end, lists, applies; /* the last two: what this pass through the log does */
     uint64_t snapshot_end, n_log_gaps;
 };
 
@@ -113,13 +113,13 @@ static enum status read_snapshot(struct reading *reading)
 static enum status pass_log_gap(struct reading *reading, enum status status)
 {
     struct replay *replay = &reading->recovery->replay;
-    bool passes = reading->applies ? replay->salvages && status == STATUS_DAMAGED
-                                   : replay_survives(replay, status);
+    bool passes = reading->lists ? replay_survives(replay, status)
+                                 : replay->salvages && status == STATUS_DAMAGED;
     if (!passes)
         return status;
     reading->n_log_gaps++;
     reading->recovery->log_is_broken = true;
-    if (!reading->applies)
+    if (reading->lists)
         replay_note_gap(replay, true);
     return STATUS_OK;
 }
@@ -134,9 +134,12 @@ static enum status replay_log_bundle(struct reading *reading)
         uint64_t position = end - bundle.size;
         struct operation operation;
         status = operation_take(&bundle, &operation);
-        if (status == STATUS_OK && position >= replay->head.position)
-            status = reading->applies ? replay_apply(replay, &operation, position)
-                                      : replay_list_logged(replay, &operation, position);
+        if (position < replay->head.position)
+            continue;
+        if (status == STATUS_OK && reading->lists)
+            status = replay_list_logged(replay, &operation, position);
+        if (status == STATUS_OK && reading->applies)
+            status = replay_apply(replay, &operation, position);
     }
     return status;
 }
@@ -184,7 +187,13 @@ static enum status read_segment(struct reading *reading, uint64_t number, bool *
         return status == STATUS_OK ? segment_has_frames(directory, number + 1, goes_on) : status;
     }
     status = directory_lock_file(directory, segment->file.fd);
-    return status == STATUS_OK ? read_frames(reading) : status;
+    if (status != STATUS_OK)
+        return status;
+    struct disk_window window;
+    disk_use_window(&segment->file, &window);
+    status = read_frames(reading);
+    disk_use_window(&segment->file, NULL);
+    return status;
 }
 
 static enum status read_log(struct reading *reading)
@@ -232,6 +241,7 @@ static enum status read_log_twice(struct reading *reading)
     uint64_t end = recovery->position, n_gaps = reading->n_log_gaps;
     if (status == STATUS_OK) /* past a gap, positions mean nothing */
         status = pass_log_gap(reading, check_log_end(recovery, n_gaps ? 0 : reading->snapshot_end));
+    reading->lists = false;
     reading->applies = true;
     if (status == STATUS_OK)
         status = read_log(reading);
@@ -243,14 +253,41 @@ static enum status read_log_twice(struct reading *reading)
     return status;
 }
 
+/* Any damage fails it. */
+static enum status read_once(struct recovery *recovery, const struct directory *directory,
+                             struct filter_memory memory, bool applies)
+{
+    *recovery =
+        (struct recovery){.replay = {directory, memory, .snapshot.fd = -1}, .segment.file.fd = -1};
+    struct reading reading = {.recovery = recovery, .lists = true, .applies = applies};
+    enum status status = read_snapshot(&reading);
+    if (status == STATUS_OK)
+        status = read_log(&reading);
+    if (status == STATUS_OK)
+        status = check_log_end(recovery, reading.snapshot_end);
+    if (status == STATUS_OK)
+        recovery->torn_bytes = segment_torn_bytes(&recovery->segment);
+    buffer_free(&reading.bundle);
+    return status;
+}
+
+/* One pass nearly always does. But what fails it may concern only a filter that the log goes on to
+ * drop, and a salvage must know of all damage before it loads anything. Then it takes two. */
 enum status recovery_read(struct recovery *recovery, const struct directory *directory,
                           struct filter_memory memory, bool salvages)
 {
-    *recovery = (struct recovery){.replay = {directory, memory, salvages, .snapshot.fd = -1},
-                                  .segment.file.fd = -1};
+    const struct recovery unread = {.replay = {directory, memory, salvages, .snapshot.fd = -1},
+                                    .segment.file.fd = -1};
+    *recovery = unread;
     if (disk_stamp(directory_path(directory, ROLE_UNFINISHED, 0).text) != 0)
         return fail_with(STATUS_INVALID, "%s is a backup that did not finish", directory->path);
-    struct reading reading = {.recovery = recovery};
+    if (read_once(recovery, directory, memory, true) == STATUS_OK) {
+        recovery->replay.salvages = salvages;
+        return replay_load_rest(&recovery->replay);
+    }
+    recovery_free(recovery);
+    *recovery = unread;
+    struct reading reading = {.recovery = recovery, .lists = true};
     enum status status = read_snapshot(&reading);
     if (replay_survives(&recovery->replay, status)) {
         replay_note_gap(&recovery->replay, false);
@@ -265,16 +302,7 @@ enum status recovery_read(struct recovery *recovery, const struct directory *dir
 
 enum status recovery_list(struct recovery *recovery, const struct directory *directory)
 {
-    *recovery = (struct recovery){.replay = {directory, .snapshot.fd = -1}, .segment.file.fd = -1};
-    struct reading reading = {.recovery = recovery};
-    enum status status = read_snapshot(&reading);
-    if (status == STATUS_OK)
-        status = read_log(&reading);
-    if (status == STATUS_OK)
-        status = check_log_end(recovery, reading.snapshot_end);
-    recovery->torn_bytes = segment_torn_bytes(&recovery->segment);
-    buffer_free(&reading.bundle);
-    return status;
+    return read_once(recovery, directory, (struct filter_memory){0}, false);
 }
 
 void recovery_free(struct recovery *recovery)

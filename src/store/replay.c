@@ -134,6 +134,8 @@ enum status replay_list(struct replay *replay, const struct operation *operation
 enum status replay_list_logged(struct replay *replay, const struct operation *operation,
                                uint64_t position)
 {
+    if (operation_frees_filters(operation))
+        gather_settle(&replay->gather);
     enum status status = replay_list(replay, operation, 0);
     if (status == STATUS_OK &&
         (operation->type == OPERATION_IMAGE || operation->type == OPERATION_ADOPT))
@@ -184,12 +186,24 @@ static enum status mark_unknown_names(struct replay *replay)
     return replay_list(replay, &unknown, 0);
 }
 
+/* Of a filter that was loaded, and that the log does not drop. */
+static void note_file(struct replay *replay, const struct replayed *replayed)
+{
+    if (!replayed->filter || !replayed->stored.filed)
+        return;
+    const struct stored_file *file = &replayed->stored.filed->file;
+    replay->file_bytes += file->size_bytes;
+    buffer_append(&replay->file_numbers, &file->number, sizeof file->number);
+}
+
 /* Passes on a failure that is this filter's alone, unless it can be lost instead. */
 static enum status lose_if_damaged(struct replay *replay, struct replayed *replayed,
                                    enum status status)
 {
     if (!replay_survives(replay, status))
         return status;
+    gather_settle(&replay->gather);
+    note_file(replay, replayed);
     filter_free(replayed->filter);
     replayed->filter = NULL;
     replayed->stored.lost = true;
@@ -218,12 +232,9 @@ static enum status load_file(struct replay *replay, struct replayed *replayed)
         status = piece_reader_load(&reader, replay->memory, &replayed->filter);
     file->size_bytes = reader.file.size_bytes;
     piece_reader_close(&reader);
-    if (status != STATUS_OK)
-        return status;
-    file->stamp = disk_stamp(path.text);
-    replay->file_bytes += file->size_bytes;
-    buffer_append(&replay->file_numbers, &file->number, sizeof file->number);
-    return replay->file_numbers.failed ? STATUS_NO_MEMORY : STATUS_OK;
+    if (status == STATUS_OK)
+        file->stamp = disk_stamp(path.text);
+    return status;
 }
 
 static enum status load_image(struct replay *replay, struct replayed *replayed)
@@ -259,7 +270,7 @@ static enum status apply_effects(struct replay *replay, struct replayed *replaye
         return status;
     if (replayed->stored.filed)
         replayed->stored.filed->n_changes++;
-    return effects_replay(replayed->filter, effects);
+    return effects_apply(replayed->filter, effects, &replay->gather, false);
 }
 
 enum status replay_apply(struct replay *replay, const struct operation *operation,
@@ -279,14 +290,16 @@ enum status replay_apply(struct replay *replay, const struct operation *operatio
 enum status replay_load_rest(struct replay *replay)
 {
     static const struct filter_spec placeholder = {.capacity = 1, .error_rate = 0.1};
+    gather_free(&replay->gather);
     enum status status = replay->hides_names ? mark_unknown_names(replay) : STATUS_OK;
     for (struct replayed *each = replay->filters; each && status == STATUS_OK;
          each = each->hh.next) {
         status = load(replay, each);
+        note_file(replay, each);
         if (status == STATUS_OK && each->stored.lost)
             status = filter_new(&placeholder, replay->memory, &each->filter);
     }
-    return status;
+    return status == STATUS_OK && replay->file_numbers.failed ? STATUS_NO_MEMORY : status;
 }
 
 enum status replay_blame(const struct replay *replay, const struct disk_file *file, uint64_t offset,
@@ -297,6 +310,7 @@ enum status replay_blame(const struct replay *replay, const struct disk_file *fi
 
 void replay_free(struct replay *replay)
 {
+    gather_free(&replay->gather);
     drop_all(replay);
     disk_close(&replay->snapshot);
     buffer_free(&replay->file_numbers);

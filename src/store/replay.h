@@ -1,13 +1,15 @@
 /* replay.h: the filters that a run of operations leaves.
  *
- * The operations are gone through twice. The first time lists the filters that are left at the end,
- * and the second gives those their effects. A saved filter is loaded only when it is first needed.
- * So a start never holds more than the daemon did at some moment. */
+ * Each operation is listed, which finds the filters, and applied, which gives them their effects.
+ * Listing all before applying any passes over the filters that are not left at the end. A saved
+ * filter is loaded only when it is first needed. So either way, a start never holds more than the
+ * daemon did at some moment. */
 #pragma once
 
 #define HASH_NONFATAL_OOM 1
 #include <uthash.h>
 
+#include "filter/gather.h"
 #include "store/directory.h"
 #include "store/operation.h"
 #include "store/preamble.h"
@@ -32,20 +34,21 @@ struct replay {
     struct snapshot_head head;
     struct replayed *filters;   /* by id; hh.next walks them */
     uint64_t highest_number;    /* of any id or filter file */
-    struct buffer file_numbers; /* of uint64_t: every filter file that was read */
+    struct buffer file_numbers; /* of uint64_t: the files of those that were loaded */
     uint64_t file_bytes;        /* their total size */
     bool is_blamed;             /* the last failure names its file already */
     bool found_damage, hides_names;
     struct buffer image;
+    struct gather gather;
 };
 
-/* The first time. `body_offset` is where the body lies in the snapshot file. */
+/* `body_offset` is where the body lies in the snapshot file. */
 enum status replay_list(struct replay *replay, const struct operation *operation,
                         uint64_t body_offset);
 enum status replay_list_logged(struct replay *replay, const struct operation *operation,
                                uint64_t position);
 
-/* The second time, for the log alone. replay_load_rest() ends it. */
+/* For the log alone. replay_load_rest() follows the last. */
 enum status replay_apply(struct replay *replay, const struct operation *operation,
                          uint64_t position);
 enum status replay_load_rest(struct replay *replay);
@@ -58,7 +61,7 @@ bool replay_survives(struct replay *replay, enum status status);
 enum status replay_foreign_as_damage(enum preamble_kind kind, const struct disk_file *file,
                                      enum status status);
 
-/* For the first time: operations are missing here, so there may be names that we never see. If they
+/* While listing: operations are missing here, so there may be names that we never see. If they
  * are the log's, any filter so far may have missed a write. */
 void replay_note_gap(struct replay *replay, bool is_in_log);
 

@@ -534,6 +534,19 @@ def test_a_replica_answers_from_its_own_card(node):
     assert replica(*lookup) == primary(*lookup)
 
 
+def test_large_adds_reach_a_replica_and_its_card_before_their_reply(node):
+    primary = node("--fsync", "no")
+    replica = replica_of(node, primary, "--fsync", "no", "--engine", "gpu", binary=FILTERD_STANDIN)
+    for turn, last in enumerate([("DEL", "b"), ("FD.CLEAR", "b"), ("PING",)]):
+        keys = ("WIDTH", 8, words(turn * 50_000, 50_000))
+        for name in "ab":
+            code(primary, "FD.RESERVE", name, "BLOOM", "CAPACITY", 400_000, "ERROR", 0.01)
+        for each in ("MULTI",), ("FD.MADD", "b", *keys), last, ("FD.MADD", "a", *keys), ("EXEC",):
+            primary(*each)
+        assert replica("FD.MEXISTS", "a", *keys) == b"\xff" * 6250
+    assert tables(replica) == tables(primary)
+
+
 def test_a_commit_larger_than_a_frame_arrives_whole(node):
     primary = node("--fsync", "no")
     for name in ("a", "b"):

@@ -4,6 +4,7 @@
 #include <assert.h>
 
 #include "base/bitmap.h"
+#include "filter/bloom/bloom.h"
 #include "filter/bloom/probe.h"
 #include "filter/bulk.h"
 #include "filter/change.h"
@@ -68,38 +69,43 @@ __attribute__((always_inline)) static inline void sort_stage(struct sort sort,
 
 /* Waits for a stripe only when a whole round found none free. There is no order and no barrier, at
  * which a thread that lost its core would hold up all the others. */
-static void empty_bins(struct bulk *bulk, unsigned stage, const uint64_t *hashes,
-                       const struct bin *bins, unsigned stripe)
+static void empty_bins(struct stripe_lock *locks, const struct layer *layer, unsigned stage,
+                       const uint64_t *hashes, const struct bin *bins, unsigned stripe)
 {
-    const struct layer *layer = &bulk->filter->layers[0]->layer;
+    const struct simd *simd = simd_fastest();
     uint64_t changed[BULK_BATCH_KEYS / GROUP_KEYS], left = 0;
     for (unsigned i = 0; i < BULK_STRIPES; i++)
         left |= (uint64_t)(bins[i].start < bins[i].end) << i;
     for (unsigned n_passed = 0; left; n_passed++, stripe = (stripe + 1) % BULK_STRIPES) {
-        pthread_mutex_t *mutex = &bulk->locks[stripe].mutex;
+        pthread_mutex_t *mutex = &locks[stripe].mutex;
         if (!(left >> stripe & 1) ||
             (n_passed > BULK_STRIPES ? pthread_mutex_lock : pthread_mutex_trylock)(mutex) != 0)
             continue;
-        bulk->filter->more->simd->bloom_set(layer_stage(layer, stage), &layer->shape,
-                                            hashes + bins[stripe].start,
-                                            bins[stripe].end - bins[stripe].start, changed);
+        simd->bloom_set(layer_stage(layer, stage), &layer->shape, hashes + bins[stripe].start,
+                        bins[stripe].end - bins[stripe].start, changed);
         pthread_mutex_unlock(mutex);
         left ^= UINT64_C(1) << stripe;
         n_passed = 0;
     }
 }
 
-static void fill(struct bulk *bulk, const uint64_t *digests, size_t n_keys)
+void bloom_set_shared(struct stripe_lock *locks, const struct layer *layer, const uint64_t *digests,
+                      size_t n_keys)
 {
-    const struct layer_shape *shape = &bulk->filter->layers[0]->layer.shape;
+    const struct layer_shape *shape = &layer->shape;
     enum { BIN_PLACES = 2 * BULK_BATCH_KEYS / BULK_STRIPES + STAGGER_PLACES };
     uint64_t hashes[BULK_STRIPES * BIN_PLACES + BULK_BATCH_KEYS];
     struct bin bins[BULK_STRIPES];
     struct sort sort = {digests, n_keys, BULK_STRIPES, BIN_PLACES, INTERLEAVED, .hashes = hashes};
     for (unsigned stage = 0; stage < shape->n_stages; stage++) {
         sort_stage(sort, *shape, stage, 0, bins);
-        empty_bins(bulk, stage, hashes, bins, digests[0] % BULK_STRIPES);
+        empty_bins(locks, layer, stage, hashes, bins, digests[0] % BULK_STRIPES);
     }
+}
+
+static void fill(struct bulk *bulk, const uint64_t *digests, size_t n_keys)
+{
+    bloom_set_shared(bulk->locks, &bulk->filter->layers[0]->layer, digests, n_keys);
 }
 
 /* ---- Parallel adds, to the open layer. Each stage has an equal share of the stripes. ---- */

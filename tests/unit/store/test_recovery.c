@@ -144,6 +144,29 @@ TEST(a_file_large_enough_to_bypass_the_cache_is_checked_as_well)
     assert_refused(path.text, "wrong checksum");
 }
 
+TEST(a_filter_that_the_log_drops_needs_neither_its_file_nor_memory)
+{
+    for (int round = 0; round < 3; round++) {
+        assert_ok(shelf_open(&shelf, defaults));
+        struct slot *kept = round ? shelf.slots : shelf_create(&shelf, "f", FILTER_BLOOM, 400000);
+        struct slot *dropped = shelf_save(&shelf, sample_filter(FILTER_BLOOM, 2000000, 10));
+        shelf_adopt(&shelf, dropped, "dropped");
+        struct path file = directory_path(&(struct directory){.path = "data"}, ROLE_FILTER,
+                                          dropped->stored.filed->file.number);
+        shelf_churn(&shelf, kept, 10000);
+        shelf_churn(&shelf, dropped, 50000);
+        shelf_drop(&shelf, dropped);
+        shelf_churn(&shelf, kept, 10000);
+        struct budget budget = {.name = "the limit", .limit_bytes = round == 1 ? 2 * MiB : GiB};
+        if (round == 2)
+            assert_int_equal(unlink(file.text), 0);
+        shelf_reopen(&shelf, (struct store_options){.memory.budget = &budget});
+        assert_int_equal(count_files("data/filter-*"), 0);
+        assert_ok(shelf_close(&shelf));
+        assert_int_equal(budget.used_bytes, 0);
+    }
+}
+
 TEST(a_backup_copied_over_newer_files_is_refused)
 {
     assert_ok(shelf_open(&shelf, defaults));
@@ -225,6 +248,7 @@ int main(void)
         SCRATCH_TEST(a_torn_mark_loses_nothing),
         SCRATCH_TEST(files_of_another_directory_or_time_are_refused),
         SCRATCH_TEST(a_file_large_enough_to_bypass_the_cache_is_checked_as_well),
+        SCRATCH_TEST(a_filter_that_the_log_drops_needs_neither_its_file_nor_memory),
         SCRATCH_TEST(a_backup_copied_over_newer_files_is_refused),
         SCRATCH_TEST(unsynced_blocks_may_land_in_any_order),
         SCRATCH_TEST(a_first_start_that_was_interrupted_starts_again),
