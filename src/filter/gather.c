@@ -86,29 +86,40 @@ static bool allocate(struct gather *gather)
     return true;
 }
 
+static struct lot *last_lot_of(struct round *round, const struct layer_state *state)
+{
+    for (unsigned i = round->n_lots; i-- > 0;)
+        if (round->lots[i].state == state)
+            return &round->lots[i];
+    return NULL;
+}
+
 bool gather_take(struct gather *gather, const struct effect_row *row, struct layer_state *state,
                  struct bytes digests)
 {
-    if (!gather || !row->replay_shared || state->layer.size_bytes <= CACHED_TABLE_BYTES ||
-        (!gather->gathered && !allocate(gather)))
+    if (!gather || state->layer.size_bytes <= CACHED_TABLE_BYTES ||
+        (!gather->gathered && !(row->replay_shared && allocate(gather))))
         return false;
+    struct gathered *gathered = gather->gathered;
+    if (!row->replay_shared) { /* the caller takes no stripe's lock */
+        if (gathered->has_crew && last_lot_of(&gathered->rounds[!gathered->filling], state))
+            await_crew(gathered);
+        return false;
+    }
     while (digests.size > 0) {
-        struct round *round = &gather->gathered->rounds[gather->gathered->filling];
-        unsigned at = round->n_lots;
-        while (at > 0 && round->lots[at - 1].state != state)
-            at--;
-        if (at == 0 || round->lots[at - 1].n_keys == BULK_BATCH_KEYS) {
+        struct round *round = &gathered->rounds[gathered->filling];
+        struct lot *lot = last_lot_of(round, state);
+        if (!lot || lot->n_keys == BULK_BATCH_KEYS) {
             if (round->n_lots == N_LOTS) {
                 end_round(gather);
                 continue;
             }
-            round->lots[round->n_lots] = (struct lot){row, state, 0};
-            at = ++round->n_lots;
+            lot = &round->lots[round->n_lots++];
+            *lot = (struct lot){row, state, 0};
         }
-        struct lot *lot = &round->lots[at - 1];
         size_t n_keys = min_u64(digests.size / sizeof(uint64_t), BULK_BATCH_KEYS - lot->n_keys);
         size_t size = n_keys * sizeof(uint64_t);
-        memcpy(round->digests[at - 1] + lot->n_keys, digests.data, size);
+        memcpy(round->digests[lot - round->lots] + lot->n_keys, digests.data, size);
         digests = (struct bytes){digests.data + size, digests.size - size};
         lot->n_keys += n_keys;
         round->n_keys += n_keys;

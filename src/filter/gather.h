@@ -15,7 +15,7 @@ struct gather {
     struct gathered *gathered;
 };
 
-/* For effects.c. False if the caller should replay the effect itself. */
+/* For effects.c. Call it for each of a layout's effects. False if the caller is to replay it. */
 bool gather_take(struct gather *gather, const struct effect_row *row, struct layer_state *state,
                  struct bytes digests);
 

@@ -1,10 +1,11 @@
 /* test_gather.c: a log gives the same filters on any number of threads. */
 #include "filter/effects.h"
+#include "filter/merge.h"
 #include "support.h"
 
 /* The last stands for many, so that some rounds have more layers than lots. */
 static const struct filter_spec specs[] = {
-    {.capacity = 1000000, .error_rate = 1e-2},
+    {.capacity = 2000000, .error_rate = 0.1},
     {.capacity = 200000, .error_rate = 1e-6, .expansion = 2},
     {.capacity = 20000, .error_rate = 1e-4, .expansion = 4},
     {.capacity = 500000, .error_rate = 1e-4, .expansion = 2, .window_ms = 1000000},
@@ -18,6 +19,18 @@ static void make_filters(struct filter **filters)
 {
     for (size_t i = 0; i < N_FILTERS; i++)
         filters[i] = make_filter(specs[min_u64(i, COUNT_OF(specs) - 1)]);
+}
+
+/* A merge logs whole lines, which the caller writes itself. */
+static void merge_keys(struct filter *filter, uint64_t first_key, struct buffer *effects)
+{
+    struct filter *other = make_filter(*filter_spec(filter));
+    add_keys(other, first_key, 20000, NULL);
+    struct merge merge;
+    assert_ok(merge_begin(filter, other, &merge));
+    while (!merge.done)
+        assert_ok(merge_step(&merge, filter, other, effects));
+    filter_free(other);
 }
 
 TEST(parallel_replay_gives_the_bytes_of_serial_replay)
@@ -38,7 +51,9 @@ TEST(parallel_replay_gives_the_bytes_of_serial_replay)
         add_keys(filter, n_added, n_keys, &log[i].effects);
         if (filter_spec(filter)->kind == FILTER_CUCKOO)
             delete_keys(filter, n_added, n_keys / 2, &log[i].effects);
-        n_added += n_keys;
+        if (log[i].filter == 0 && i % 8 == 0)
+            merge_keys(filter, n_added + n_keys, &log[i].effects);
+        n_added += n_keys + 20000;
     }
     assert_true(filter_n_layers(written[2]) > 1 && filter_layer(written[3], 0)->serial > 1);
 
