@@ -73,17 +73,16 @@ static void end_round(struct gather *gather)
     gathered->rounds[gathered->filling].n_keys = gathered->rounds[gathered->filling].n_lots = 0;
 }
 
-static bool allocate(struct gather *gather)
+static void allocate(struct gather *gather)
 {
     struct gathered *gathered = aligned_alloc(_Alignof(struct gathered), sizeof *gathered);
     if (!gathered)
-        return false;
+        return;
     stripe_locks_init(gathered->locks, BULK_STRIPES);
     gathered->has_crew = false;
     gathered->rounds[0].n_keys = gathered->rounds[0].n_lots = gathered->filling = 0;
     *gather =
         (struct gather){gather->n_threads ? gather->n_threads : thread_usable_cores(), gathered};
-    return true;
 }
 
 static struct lot *last_lot_of(struct round *round, const struct layer_state *state)
@@ -97,10 +96,13 @@ static struct lot *last_lot_of(struct round *round, const struct layer_state *st
 bool gather_take(struct gather *gather, const struct effect_row *row, struct layer_state *state,
                  struct bytes digests)
 {
-    if (!gather || state->layer.size_bytes <= CACHED_TABLE_BYTES ||
-        (!gather->gathered && !(row->replay_shared && allocate(gather))))
+    if (!gather || state->layer.size_bytes <= CACHED_TABLE_BYTES)
         return false;
+    if (!gather->gathered && row->replay_shared)
+        allocate(gather);
     struct gathered *gathered = gather->gathered;
+    if (!gathered)
+        return false;
     if (!row->replay_shared) { /* the caller takes no stripe's lock */
         if (gathered->has_crew && last_lot_of(&gathered->rounds[!gathered->filling], state))
             await_crew(gathered);
