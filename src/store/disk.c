@@ -58,7 +58,16 @@ void disk_use_window(struct disk_file *file, struct disk_window *window)
 {
     file->window = window;
     if (window)
-        window->offset = window->size_bytes = 0;
+        window->offset = window->size_bytes = window->asked_bytes = 0;
+}
+
+/* The kernel's own read-ahead stops while the reader is busy. It may cut a larger request short. */
+static void read_ahead(const struct disk_file *file, uint64_t offset)
+{
+    enum { STEP_BYTES = 128 * KiB, AHEAD_BYTES = 32 * MiB };
+    uint64_t *asked = &file->window->asked_bytes;
+    for (; *asked < min_u64(offset + AHEAD_BYTES, file->size_bytes); *asked += STEP_BYTES)
+        posix_fadvise(file->fd, (off_t)*asked, STEP_BYTES, POSIX_FADV_WILLNEED);
 }
 
 static bool has_bytes(const struct disk_window *window, uint64_t offset, size_t size)
@@ -69,6 +78,8 @@ static bool has_bytes(const struct disk_window *window, uint64_t offset, size_t 
 enum status disk_read(const struct disk_file *file, uint64_t offset, void *to, size_t size)
 {
     struct disk_window *window = file->window;
+    if (window)
+        read_ahead(file, offset + size);
     if (window && size < DISK_BLOCK_BYTES && !has_bytes(window, offset, size)) {
         ssize_t got = pread(file->fd, window->bytes, sizeof window->bytes, (off_t)offset);
         window->offset = offset;

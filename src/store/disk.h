@@ -10,6 +10,7 @@
 
 struct disk_window {
     uint64_t offset, size_bytes;
+    uint64_t asked_bytes; /* of the file, for the page cache */
     char bytes[64 * KiB];
 };
 
@@ -30,8 +31,8 @@ enum status disk_write(const struct disk_file *file, uint64_t offset, const void
                        size_t size);
 enum status disk_sync(const struct disk_file *file);
 
-/* For one thread that reads a file in order, while nobody writes it: small reads then share a
- * system call. `window` is borrowed until this is called with NULL. */
+/* For one thread that reads a file in order, while nobody writes it: the disk then works ahead, and
+ * small reads share a system call. `window` is borrowed until this is called with NULL. */
 void disk_use_window(struct disk_file *file, struct disk_window *window);
 
 bool disk_was_full(enum status status); /* of the call that has just failed */
