@@ -19,8 +19,8 @@ struct series {
 
 static bool same_traffic(const struct cell *a, const struct cell *b)
 {
-    return a->op == b->op && a->lend == b->lend && a->form == b->form && a->shape == b->shape &&
-           a->batch_keys == b->batch_keys && a->depth == b->depth &&
+    return a->path == b->path && a->op == b->op && a->lend == b->lend && a->form == b->form &&
+           a->shape == b->shape && a->batch_keys == b->batch_keys && a->depth == b->depth &&
            a->n_connections == b->n_connections && a->n_client_threads == b->n_client_threads &&
            a->size_bytes == b->size_bytes && a->capacity == b->capacity;
 }
