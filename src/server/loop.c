@@ -1,7 +1,6 @@
 /* loop.c: the turn of an event loop, and the ways in which other threads wake it. */
 #include "server/loop.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -132,12 +131,33 @@ static void on_busy_turn_start(uv_idle_t *idle)
     }
 }
 
+static struct spin *present_spin(struct loop *loop)
+{
+    return LIST_EMPTY(&loop->awaiting_log) ? &loop->request_spin : &loop->log_spin;
+}
+
+/* Whether the log's news or a client's next small request is so near that sleeping would cost more.
+ * Waking the loop is most of what a single lookup costs it. */
+static bool expects_events(struct loop *loop)
+{
+    uint64_t new_bytes = loop->counts.received_bytes - loop->earlier_bytes;
+    loop->earlier_bytes += new_bytes;
+    if (new_bytes > 0)
+        loop->read_little = new_bytes <= SPIN_SMALL_BYTES;
+    bool awaits_log = !LIST_EMPTY(&loop->awaiting_log);
+    if (!awaits_log)
+        spin_end_wait(&loop->log_spin);
+    return (awaits_log || loop->read_little) && spin_goes_on(present_spin(loop));
+}
+
 static void on_turn_end(uv_check_t *check)
 {
     struct loop *loop = check->loop->data;
     loop->n_turns++;
-    if (LIST_EMPTY(&loop->touched) && uv_is_active((uv_handle_t *)&loop->polling))
-        sched_yield();
+    if (!LIST_EMPTY(&loop->touched))
+        spin_end_wait(&loop->request_spin);
+    else if (uv_is_active((uv_handle_t *)&loop->polling))
+        spin_yield(present_spin(loop));
     do {
         loop->may_sleep = false;
         batcher_flush(loop->batcher);
@@ -148,10 +168,7 @@ static void on_turn_end(uv_check_t *check)
         /* A batch that ends after this store wakes the loop; one before it is collected here. */
         loop->may_sleep = !batcher_expects_answers(loop->batcher);
     } while (batcher_collect(loop->batcher) || !LIST_EMPTY(&loop->touched));
-    if (LIST_EMPTY(&loop->awaiting_log))
-        spin_end_wait(&loop->log_spin);
-    bool polls_log = !LIST_EMPTY(&loop->awaiting_log) && spin_goes_on(&loop->log_spin);
-    if (loop->may_sleep && LIST_EMPTY(&loop->deferred) && !polls_log)
+    if (!expects_events(loop) && loop->may_sleep && LIST_EMPTY(&loop->deferred))
         uv_idle_stop(&loop->polling);
     else
         uv_idle_start(&loop->polling, on_busy_turn_start);
@@ -209,6 +226,8 @@ enum status loop_start(struct loop_setup *setup, struct loop **out)
     loop->setup = setup;
     loop->uv.data = loop;
     loop->may_sleep = true;
+    loop->log_spin.max_ns = SPIN_DISK_NS;
+    loop->request_spin.max_ns = SPIN_CLIENT_NS;
     loop->recent.access.engine = setup->engine;
     pthread_mutex_init(&loop->inbox_lock, NULL);
     uv_idle_init(&loop->uv, &loop->polling);

@@ -84,6 +84,7 @@ struct loop {
     uint64_t n_turns;
     struct spin log_spin, request_spin;
     uint64_t earlier_bytes; /* received before this turn */
+    bool read_little;       /* in the last turn that read anything */
     struct loop_counts counts;
 
     /* Other threads use these. */

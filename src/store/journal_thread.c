@@ -2,7 +2,6 @@
 #include "store/journal_thread.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -228,13 +227,15 @@ static void work(struct journal *journal)
 /* A pipeline appends hundreds of commits before it waits for any, and waking for each would cost
  * more than they do. So after work the thread dozes: small appends let it be, and it is woken by
  * the first caller who asks after one. */
-static void doze(struct journal *journal)
+static void doze(struct journal *journal, size_t written_bytes)
 {
     journal->dozing = true;
-    if (journal->policy == FSYNC_ALWAYS && spin_goes_on(&journal->spin)) {
+    bool syncs = journal->policy == FSYNC_ALWAYS;
+    journal->spin.max_ns = syncs ? SPIN_DISK_NS : SPIN_CLIENT_NS;
+    if ((syncs || written_bytes <= SPIN_SMALL_BYTES) && spin_goes_on(&journal->spin)) {
         pthread_mutex_unlock(&journal->mutex);
         while (journal->dozing && spin_goes_on(&journal->spin))
-            sched_yield();
+            spin_yield(&journal->spin);
         pthread_mutex_lock(&journal->mutex);
     } else {
         thread_wait_until(&journal->has_work, &journal->mutex,
@@ -248,21 +249,23 @@ void *journal_thread_run(void *argument)
 {
     struct journal *journal = argument;
     pthread_mutex_lock(&journal->mutex);
+    size_t written_bytes = 0;
     for (bool worked = false; !journal->failed;) {
-        bool has_work = journal->backlog.filling.payload_bytes ||
-                        journal->next_segment.file.fd >= 0 || is_sync_due(journal) ||
-                        journal->wants_lending != journal->lending ||
+        size_t waiting_bytes = journal->backlog.filling.payload_bytes;
+        bool has_work = waiting_bytes || journal->next_segment.file.fd >= 0 ||
+                        is_sync_due(journal) || journal->wants_lending != journal->lending ||
                         clock_monotonic_ns() >= journal->look_due_ns;
         if (has_work)
             work(journal);
         else if (journal->stopping)
             break;
         else if (worked)
-            doze(journal);
+            doze(journal, written_bytes);
         else
             thread_wait_until(&journal->has_work, &journal->mutex,
                               min_u64(journal->sync_due_ns, journal->look_due_ns));
         worked = has_work;
+        written_bytes = waiting_bytes;
     }
     pthread_mutex_unlock(&journal->mutex);
     if (journal->failed) {

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from pathlib import Path
 
 import pytest
 import redis
@@ -72,3 +73,16 @@ def test_an_error_behind_unread_replies_reaches_a_client_that_is_still_writing(d
     client.socket.sendall(encode("ECHO", WORD) * 200 + b"*1\r\n:1\r\n" + WORD * 500)
     assert all(client.read() == WORD for _ in range(200))
     assert isinstance(client.read(), ReplyError)
+
+
+def test_polling_for_the_next_request_ends(serve):
+    daemon = serve("--engine", "cpu", "--fsync", "no")
+    call = daemon.connect()
+    for key in range(300):
+        call("BF.ADD", "f", key)
+        assert call("BF.EXISTS", "f", key) == 1
+    tasks = list(Path(f"/proc/{daemon.process.pid}/task").iterdir())
+    deadline = time.monotonic() + TIMEOUT_S
+    while any((task / "stat").read_text().split()[2] == "R" for task in tasks):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
