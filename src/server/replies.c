@@ -1,6 +1,8 @@
 /* replies.c: reply slots. Answers are written straight into their place in the output. */
 #include "server/replies.h"
 
+#include <assert.h>
+
 #include "base/bitmap.h"
 
 struct reply_slot {
@@ -193,6 +195,7 @@ void replies_deliver(struct replies *replies, struct ticket ticket, struct answe
 static bool replace_reply(struct replies *replies, const struct reply_slot *slot, const char *code,
                           const char *cause)
 {
+    assert(slot->n_replies > 0);
     struct buffer error = {0};
     for (size_t i = 0; i < slot->n_replies; i++)
         resp_error(&(struct resp_writer){&error, RESP2}, "%s%s", code, cause);

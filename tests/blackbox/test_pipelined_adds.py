@@ -1,4 +1,4 @@
-"""A pipeline of single adds or lookups, which runs as batches, answers as if each had come alone."""
+"""A pipeline of single adds or lookups, run as batches, answers as if each had come alone."""
 
 import random
 import time
