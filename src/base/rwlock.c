@@ -69,7 +69,7 @@ bool rwlock_try_read(struct rwlock *lock)
 
 void rwlock_end_read(struct rwlock *lock)
 {
-    uint32_t left = lock->state -= HOLDER;
+    uint32_t left = atomic_fetch_sub(&lock->state, HOLDER) - HOLDER;
     if (left < HOLDER && left & WRITER)
         futex(&lock->state, FUTEX_WAKE_BITSET, 1, WRITER, NEVER);
 }
@@ -88,9 +88,10 @@ static bool write_until(struct rwlock *lock, uint64_t deadline_ns)
         while (atomic_exchange(&lock->turnstile, CONTESTED) != OPEN)
             if (!futex(&lock->turnstile, FUTEX_WAIT_BITSET, CONTESTED, WRITER, deadline_ns))
                 return false;
-    for (uint32_t seen = lock->state += WRITER; seen >= HOLDER; seen = lock->state) {
+    lock->state += WRITER;
+    for (uint32_t seen; (seen = lock->state) >= HOLDER;) {
         if (!futex(&lock->state, FUTEX_WAIT_BITSET, seen, WRITER, deadline_ns)) {
-            leave(lock, lock->state -= WRITER);
+            leave(lock, atomic_fetch_sub(&lock->state, WRITER));
             return false;
         }
     }
