@@ -142,9 +142,12 @@ enum status engine_close(struct engine *engine)
     maintenance_stop(engine);
     durable_set_running_store(engine, NULL);
     enum status status = store_close(engine->store);
+    engine->store = NULL;
     step_drop_flushed(&(struct access){.engine = engine}, &whole->registry.entries);
     step_drop_flushed(&(struct access){.engine = engine}, &whole->registry.files);
     while (memory_free_one(engine))
+        ;
+    while (dumps_end_idle(engine) != INT64_MAX)
         ;
     restores_abandon_until(engine, INT64_MAX);
     for (struct batcher *batcher; (batcher = query_take_batcher(engine));)

@@ -141,6 +141,8 @@ bool entry_is_slow(const struct entry *entry, bool writes)
     const struct extras *extras = entry->extras;
     if (extras->placed && (writes ? gpu_write_may_stall : gpu_read_may_stall)(extras->placed))
         return true;
+    if (writes && dumps_are_behind(entry))
+        return true;
     if (entry->imported && filter_n_frozen_layers(entry->filter) > SLOW_FROZEN_LAYERS)
         return true;
     int64_t from_ms = writes ? extras->slow_from_ms : INT64_MAX;

@@ -4,6 +4,7 @@
 #include <assert.h>
 #include <utlist.h>
 
+#include "engine/dumps.h"
 #include "engine/memory.h"
 #include "engine/parts.h"
 
@@ -108,6 +109,8 @@ void entry_end_read(struct access *access, struct entry *entry)
 
 static void lock_to_write(struct access *access, struct entry *entry)
 {
+    if (!access->gate && !access->is_freeing)
+        dumps_keep_up(entry);
     access->has_closed_gates = !access->gate && (access->is_long || entry_is_slow(entry, true));
     if (access->has_closed_gates) {
         gate_close(&access->engine->gate);

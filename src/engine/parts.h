@@ -99,7 +99,8 @@ struct whole_engine {
     } restores;
     struct dumps {
         pthread_mutex_t mutex;
-        struct dump *all, *by_entry[1024];
+        pthread_cond_t freed; /* a dump is no longer busy */
+        struct dump *all, *ended, *by_entry[1024];
         struct budget memory;
     } dumps;
     struct windows {

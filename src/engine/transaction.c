@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "engine/catalog/steps.h"
+#include "engine/dumps.h"
 
 /* ---- Beginning ---- */
 
@@ -131,6 +132,12 @@ enum status engine_begin(struct access *access, enum transaction_scope scope,
         return fail_no_memory();
     *transaction =
         (struct transaction){.scope = scope, .claims.bindings = (void *)(transaction + 1)};
+    for (size_t i = 0; i < n_names && scope >= TRANSACTION_WRITES && !access->gate; i++) {
+        struct entry *entry;
+        if (registry_try_find(access->engine, names[i], &entry) && entry)
+            dumps_keep_up(entry);
+        entry_release(entry);
+    }
     transaction->is_long =
         !access->gate && (access->is_long || registry_any_slow(access->engine, names, n_names,
                                                                scope >= TRANSACTION_WRITES));

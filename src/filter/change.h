@@ -36,7 +36,6 @@ struct effect_row {
     /* NULL if it changes no line. */
     void (*each_line)(const struct layer *layer, struct bytes body, effects_lines_fn *visit,
                       void *context);
-    bool only_adds; /* no earlier key depends on it */
     /* NULL unless its items are digests that any threads may set, in any order. See gather.h. */
     void (*replay_shared)(struct stripe_lock *locks, const struct layer *layer,
                           const uint64_t *digests, size_t n_keys);

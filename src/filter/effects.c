@@ -143,16 +143,6 @@ enum status effects_replay(struct filter *filter, struct bytes effects)
     return effects_apply(filter, effects, NULL, false);
 }
 
-void effects_append_but_bits(const struct filter *filter, struct bytes effects, struct buffer *out)
-{
-    struct effect effect;
-    while (effects.size > 0 && take_effect(filter, &effects, &effect) == STATUS_OK)
-        if (!effect.row->only_adds)
-            buffer_append(out, effect.body.data - EFFECT_HEADER_BYTES,
-                          EFFECT_HEADER_BYTES + effect.body.size);
-    assert(effects.size == 0);
-}
-
 void effects_each_line(const struct filter *filter, struct bytes effects, effects_lines_fn *visit,
                        void *context)
 {

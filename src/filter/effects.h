@@ -16,10 +16,6 @@ enum status effects_replay(struct filter *filter, struct bytes effects);
 enum status effects_apply(struct filter *filter, struct bytes effects, struct gather *gather,
                           bool keeps_retired);
 
-/* Appends `effects`, just made on `filter`, less those that only set the bits of keys. Replaying
- * these gives the same layers and counts, and every earlier key, but perhaps not the later ones. */
-void effects_append_but_bits(const struct filter *filter, struct bytes effects, struct buffer *out);
-
 /* Reports each run of table lines that `effects`, just made on `filter`, may have changed. */
 typedef void effects_lines_fn(void *context, const struct layer *layer, uint64_t first_line,
                               uint64_t n_lines);

@@ -57,6 +57,15 @@ static enum status approve(struct budget *commits)
     return room_fail_full(room);
 }
 
+uint64_t store_room_bytes(struct store *store)
+{
+    if (store_enter(store) != STATUS_OK)
+        return 0;
+    uint64_t left_bytes = room_left_bytes(&store->room);
+    store_leave(store);
+    return left_bytes;
+}
+
 struct budget *store_commit_budget(struct store *store)
 {
     return &store->room.commits;

@@ -107,6 +107,8 @@ void store_watch(struct store *store, void (*notify)(void *context), void *conte
 
 /* ---- Its room on the disk: room.c ---- */
 
+uint64_t store_room_bytes(struct store *store); /* as of the last look; lock-free */
+
 /* The budget for a commit's buffer. It refuses what the disk has no room for, so that a change
  * whose commit found room is sure to be logged. */
 struct budget *store_commit_budget(struct store *store);

@@ -1,13 +1,15 @@
 """SCANDUMP and LOADCHUNK, and FD.DUMP and FD.RESTORE."""
 
+import contextlib
 import random
 import time
+from pathlib import Path
 
 import pytest
-from churn import SPECS, START_KEYS, Churn, n_present, repeating
-from crash_model import packed
+from churn import SPECS, Churn, n_present, repeating
 from fake_clock import FakeClock
 from harness import TIMEOUT_S, ReplyError, run
+from nodes import eventually
 
 KEYS = range(3000)
 
@@ -105,20 +107,52 @@ def finish(call, name, pair):
         pair = call("FD.DUMP", name, pair[0])
 
 
-def test_a_flood_outruns_only_the_reader_of_a_cuckoo_filter_and_no_write_fails(serve, tmp_path):
-    limits = ["--max-buffer-memory", "32MiB", "--max-connections", 10]
-    daemon = serve("--data-dir", tmp_path / "data", "--engine", "cpu", *limits)
-    call, firsts = daemon.connect(), {}
-    for kind in ("bloom", "cuckoo"):
-        Churn(daemon, kind)
-        firsts[kind] = call("FD.DUMP", kind, 0)
-        for start in range(10**6, 18 * 10**5, 10**5):
-            call("FD.MADD", kind, *packed(range(start, start + 10**5)))
-    with pytest.raises(ReplyError, match="faster than the chunks were read"):
-        finish(call, "cuckoo", firsts["cuckoo"])
-    finish(call, "bloom", firsts["bloom"])
-    assert n_present(call, "copy", range(START_KEYS["bloom"])) == START_KEYS["bloom"]
-    assert call("BF.CARD", "copy") == call("BF.CARD", "bloom")
+def spool_bytes(daemon):
+    """In the files that the daemon has open, and that have no name."""
+    size = 0
+    for link in Path(f"/proc/{daemon.process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            size += link.stat().st_size if "/#" in str(link.readlink()) else 0
+    return size
+
+
+@pytest.mark.parametrize("kind", ["BLOOM", "CUCKOO"])
+def test_no_flood_outruns_a_slow_reader_and_a_vanished_one_costs_little(serve, tmp_path, kind):
+    limits = ["--max-buffer-memory", "64MiB", "--max-connections", 10, "--fsync", "no"]
+    clock, chance = FakeClock(tmp_path), random.Random(16)
+    daemon = serve("--data-dir", tmp_path / "data", "--engine", "cpu", *limits, env=clock.env())
+    call, writer, batches = daemon.connect(), daemon.connect(), []
+    call("FD.RESERVE", "f", kind, "CAPACITY", 2_000_000, "ERROR", 0.0002)
+
+    def write():
+        if len(batches) == 120:  # short of a snapshot, whose files have no names either
+            return time.sleep(0.01)
+        keys = random.Random(len(batches)).randbytes(8 * 20_000)
+        commands = [("FD.MADD", "f", "DIGESTS", keys), ("FD.MADD", "f", "DIGESTS", keys[:80])]
+        for command in [("MULTI",), *commands, ("EXEC",)] if len(batches) % 3 else commands:
+            writer(*command)
+        batches.append(keys)
+
+    def has(keys):
+        return call("FD.MEXISTS", "copy", "DIGESTS", keys) == b"\xff" * (len(keys) // 64)
+
+    for _ in range(10):
+        write()
+    call("FD.DUMP", "f", 0)  # and never again
+    pair = call("FD.DUMP", "f", 0)
+    with repeating(write):
+        while pair[0]:
+            call("FD.RESTORE", "copy", *pair)
+            n_batches = min(len(batches) + 16, 90)  # megabytes of changes between two chunks
+            eventually(lambda n_batches=n_batches: len(batches) >= n_batches)
+            pair = chance.choice([call("FD.DUMP", "f", pair[0]) for _ in range(2)])
+
+    n_whole = next((n for n, keys in enumerate(batches) if not has(keys)), len(batches))
+    assert n_whole >= 10
+    assert 0.999 * n_whole <= call.fields("FD.INFO", "copy")["keys"] / 20_000 < n_whole + 1
+    assert 0 < spool_bytes(daemon) < 2 * 2.5 * call.fields("FD.INFO", "copy")["host_bytes"]
+    clock.skip(301)
+    eventually(lambda: spool_bytes(daemon) == 0)
 
 
 def test_vanished_readers_are_given_up_but_a_quiet_filter_needs_nothing_kept(serve, tmp_path):

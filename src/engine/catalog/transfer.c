@@ -12,9 +12,9 @@ enum status engine_dump(struct access *access, struct entry *entry, uint64_t cur
     enum status status = engine_check_tables(access->engine);
     if (status != STATUS_OK)
         return status;
-    entry_begin_read(access, entry);
-    status = dumps_chunk(entry, cursor, chunk, next_cursor);
-    entry_end_read(access, entry);
+    if (access->transaction)
+        entry_begin_read(access, entry);
+    status = dumps_chunk(entry, access->transaction != NULL, cursor, chunk, next_cursor);
     return status == STATUS_OK ? engine_check_tables(access->engine) : status;
 }
 

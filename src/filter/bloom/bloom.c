@@ -369,8 +369,8 @@ static void visit_lines(const struct layer *layer, struct bytes body, effects_li
 }
 
 static const struct effect_row effects[N_EFFECT_TYPES] = {
-    [EFFECT_BLOOM_KEYS] = {0, sizeof(uint64_t), replay_keys, visit_keys, true, bloom_set_shared},
-    [EFFECT_BLOOM_LINES] = {sizeof(uint64_t), LINE_BYTES, replay_lines, visit_lines, true},
+    [EFFECT_BLOOM_KEYS] = {0, sizeof(uint64_t), replay_keys, visit_keys, bloom_set_shared},
+    [EFFECT_BLOOM_LINES] = {sizeof(uint64_t), LINE_BYTES, replay_lines, visit_lines},
 };
 
 static const struct layout_sample samples[] = {
