@@ -1,4 +1,5 @@
 /* query.c: `filterd query`, a grep whose pattern is a filter, in a file or on a server. */
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -188,9 +189,8 @@ static enum status check_usage(const struct query_settings *settings, struct inv
     bool reads_standard_input = input->n_paths == 0 || strcmp(input->paths[0], "-") == 0;
     if (rule->mate && (input->n_paths > 1 || (reads_standard_input && !strcmp(rule->mate, "-"))))
         return fail_usage(call, "--mate goes with one other input");
-    const char *suffix = rule->mate_output ? strrchr(rule->mate_output, '.') : NULL;
-    if (rule->mate_output && (!strcmp(rule->mate_output, "-") ||
-                              (suffix && (!strcmp(suffix, ".gz") || !strcmp(suffix, ".zst")))))
+    if (rule->mate_output &&
+        fnmatch("@(-|*.@(gz|bgz|bz2|xz|zst))", rule->mate_output, FNM_EXTMATCH) == 0)
         return fail_usage(call, "--mate-output takes a file for plain text, or a pipe such as "
                                 ">(gzip > FILE.gz)");
     return STATUS_OK;
@@ -262,7 +262,7 @@ static const struct option_spec query_options[] = {
              "is."},
     {"min-hits", 0, OPTION_COUNT(SETTINGS, rule.min_hits),
      .default_help = "1, but for kmers:K keys as many distinct ones as chance gives one read in a "
-                     "million",
+                     "million, or else all",
      .help = "It also needs this many keys present. With 0, a record that is too short to have a "
              "key counts as present."},
     {0},

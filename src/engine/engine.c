@@ -22,7 +22,7 @@ enum { DEFAULT_RESTORE_TIMEOUT_MS = 5 * 60 * 1000 };
 /* A smaller filter stays in a core's cache, and thousands of them would each cost the card. */
 #define DEFAULT_MIN_CARD_FILTER_BYTES MiB
 
-static enum status open_gpu(struct engine *engine)
+static enum status open_gpu(struct engine *engine, bool is_quiet)
 {
     struct gpu_options options = engine->gpu_options;
     if (engine->choice == ENGINE_CPU)
@@ -36,7 +36,8 @@ static enum status open_gpu(struct engine *engine)
         engine->small_filter_bytes = min_u64(engine->small_filter_bytes, options.min_filter_bytes);
     if (status == STATUS_OK || engine->choice == ENGINE_GPU)
         return status;
-    log_info("%s; serving from the CPU", status_message());
+    if (!is_quiet)
+        log_info("%s; serving from the CPU", status_message());
     return STATUS_OK;
 }
 
@@ -85,7 +86,7 @@ static enum status start(struct engine *engine, const struct engine_options *opt
     if (status == STATUS_OK)
         status = name_table_init(&whole->restores.names, seeds[1]);
     if (status == STATUS_OK)
-        status = open_gpu(engine);
+        status = open_gpu(engine, options->is_quiet);
     if (status == STATUS_OK && options->data_dir)
         status = recover(engine, options);
     if (status != STATUS_OK)

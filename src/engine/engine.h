@@ -12,6 +12,7 @@
 
 struct engine_options {
     enum engine_choice choice; /* ENGINE_GPU without a usable card is an error */
+    bool is_quiet;             /* ENGINE_AUTO logs no reason for doing without a card */
     struct gpu_options gpu;    /* zeros mean defaults */
     uint64_t max_memory_bytes; /* 0 is most of the machine's or the cgroup's */
     const char *data_dir;      /* NULL keeps no state */

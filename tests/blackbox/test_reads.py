@@ -104,21 +104,46 @@ def test_the_default_counts_distinct_hits_against_chance(tmp_path, serve):
     reads += [b"A" * 40_000 + GENOME[:size] for size in (K + 10, 200)]
     expected = b""
     for record, keys in zip(fastq(reads), map(kmers, reads), strict=True):
-        expected += record * (len(KNOWN.intersection(keys)) >= least_hits(len(keys), 1e-3))
+        is_whole = bool(keys) and KNOWN.issuperset(keys)
+        is_proven = len(KNOWN.intersection(keys)) >= least_hits(len(keys), 1e-3)
+        expected += record * (is_whole or is_proven)
     text = b"".join(fastq(reads))
     assert query(path, stdin=text) == expected
     assert query(path, "--engine", "gpu", stdin=text, binary=FILTERD_STANDIN) == expected
     daemon = serve("--load", f"host={path}", "--engine", "cpu")
     assert query("--server", daemon.address, "host", stdin=text) == expected
-    said = run("query", path, stdin=fasta(b"A" * 150), status=1).stderr
-    assert b"1 of 1 records had only hits, but too few distinct ones" in said
+
+
+def test_a_read_whose_kmers_are_all_stored_is_never_absent(tmp_path):
+    path, mates = tmp_path / "host.flt", tmp_path / "mates"
+    build(path, fasta(GENOME), "--capacity", "2M")
+    reads = [GENOME[:K], b"A" * 150, b"TG" * 75, b"N" * 60 + GENOME[9 : 9 + K] + b"NACGT"]
+    text = b"".join(fastq(reads))
+    assert query(path, "-v", stdin=text) == b""
+    mates.write_bytes(b"".join(fastq([b"ACGT", *reads[1:]])))
+    assert count(path, "--mate", mates, stdin=text) == len(reads)
+    mates.write_bytes(b"".join(fastq([dna(random.Random(4), 150)] * len(reads))))
+    assert count(path, "--mate", mates, stdin=text) == 0
+
+
+def test_a_table_of_sequences_keeps_its_header(exact):
+    table = b"id,bases\n1,%s\n" % GENOME[:50]
+    assert query(exact, "--column", "bases", stdin=table + b"2,%s\n" % (b"G" * 50)) == table
+
+
+def test_a_large_job_says_nothing_of_a_missing_card(tmp_path, exact):
+    with open(tmp_path / "sparse", "wb") as file:
+        file.write(b"no read\n")
+        file.truncate(1 << 40)
+    said = run("query", exact, tmp_path / "sparse", status=2).stderr.decode()
+    assert said.count("\n") == 1 and "error" in said
 
 
 def test_a_repeated_false_positive_selects_no_read(tmp_path):
     chance = random.Random(2)
     build(tmp_path / "loose.flt", fasta(dna(chance, 20_000)), "--error", 0.1)
-    reads = [(dna(chance, chance.randint(1, 6)) * 150)[:150] for _ in range(2000)]
-    reads += [dna(chance, size) for size in (K, 30, 150, 5000) for _ in range(100)]
+    reads = [(dna(chance, chance.randint(1, 6)) * 140)[:140] + dna(chance, 10) for _ in range(2000)]
+    reads += [dna(chance, size) for size in (30, 150, 5000) for _ in range(100)]
     text = b"".join(fastq(reads))
     assert count(tmp_path / "loose.flt", "--min-hits", 20, stdin=text) > 200
     assert count(tmp_path / "loose.flt", stdin=text) == 0
@@ -203,7 +228,9 @@ def test_mistakes_are_refused_and_destroy_nothing(tmp_path, exact):
         ([*pair, "one"], "both an input and the output"),
         ([*pair, "two"], "both an input and the output"),
         ([*pair, exact], "a file of its own"),
+        ([*pair, "/dev/stdout"], "a file of its own"),
         ([*pair, "out.fq.gz"], ">(gzip"),
+        ([*pair, "out.fq.xz"], ">(gzip"),
         ([*pair, "/dev/full"], "cannot write to /dev/full"),
         (pair[:3], "either --mate-output or --count"),
         (["cut.gz"], "cut short"),

@@ -23,8 +23,8 @@ enum status reference_open(struct reference *reference, enum engine_choice choic
         input_bytes / CARD_BYTES_PER_CORE < (uint64_t)omp_get_max_threads())
         choice = ENGINE_CPU;
     struct bytes name = bytes_of("filter");
-    enum status status =
-        engine_open(&(struct engine_options){.choice = choice}, &reference->engine);
+    enum status status = engine_open(&(struct engine_options){.choice = choice, .is_quiet = true},
+                                     &reference->engine);
     if (status == STATUS_OK)
         status = engine_load_file(reference->engine, name, reference->name);
     if (status == STATUS_OK)

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "base/bitmap.h"
-#include "base/log.h"
 #include "cli/key_options.h"
 #include "cli/line_output.h"
 #include "cli/screen/judge.h"
@@ -30,7 +29,6 @@ struct screen {
     struct side sides[2];
     size_t n_sides, max_step_reads;
     uint64_t n_reads, n_selected;
-    uint64_t n_unproven; /* absent, though every key was a hit */
 };
 
 static enum status refill(struct screen *screen, struct side *side)
@@ -40,13 +38,15 @@ static enum status refill(struct screen *screen, struct side *side)
             keyfile_release(side->keyfile);
         side->next = 0;
         enum status status = keyfile_next(side->keyfile, &side->batch);
-        if (!side->batch)
+        if (side->batch && !screen->settings->counts)
+            status = line_output_header(side->batch);
+        if (!side->batch || status != STATUS_OK)
             return status;
     }
     return screen->judge.failure.status;
 }
 
-static bool is_present(struct screen *screen, size_t read)
+static bool is_present(const struct screen *screen, size_t read)
 {
     const struct screen_settings *settings = screen->settings;
     uint64_t n_hits = 0, n_keys = 0;
@@ -57,8 +57,8 @@ static bool is_present(struct screen *screen, size_t read)
         n_keys += side->batch->counts[2 * i + 1];
         is_proven |= settings->rules_out_chance && bitmap_get(side->batch->record_answers, i);
     }
-    screen->n_unproven +=
-        settings->rules_out_chance & !is_proven & (n_keys > 0) & (n_hits == n_keys);
+    /* The filter's promise comes first: what is stored whole is never absent, however short. */
+    is_proven |= (n_keys > 0) & (n_hits == n_keys);
     return (settings->rules_out_chance ? is_proven : n_hits >= settings->min_hits) &
            query_has_share(n_hits, n_keys, settings->min_share);
 }
@@ -119,7 +119,8 @@ static enum status open_mate_output(struct screen *screen, const char *filter_pa
     struct stat file, other;
     bool exists = stat(path, &file) == 0;
     if (exists &&
-        ((fstat(STDOUT_FILENO, &other) == 0 && keyfile_is_same_file(&file, &other)) ||
+        ((fstat(STDOUT_FILENO, &other) == 0 && !S_ISCHR(file.st_mode) &&
+          file.st_dev == other.st_dev && file.st_ino == other.st_ino) ||
          (filter_path && stat(filter_path, &other) == 0 && keyfile_is_same_file(&file, &other))))
         return fail_with(STATUS_INVALID, "--mate-output needs a file of its own, not %s", path);
     if (exists && S_ISFIFO(file.st_mode))
@@ -163,12 +164,6 @@ static void report(const struct screen *screen)
                              : settings->rules_out_chance || settings->min_hits > 0
                                  ? "they count as absent"
                                  : "they count as present");
-    if (screen->n_unproven > 0)
-        log_warning("%" PRIu64 " of %" PRIu64
-                    " records had only hits, but too few distinct ones to "
-                    "rule out chance: they count as absent, unless you give --min-hits or build "
-                    "with a lower --error",
-                    screen->n_unproven, screen->n_reads);
 }
 
 enum status screen_reads(const struct screen_settings *settings, struct reference *reference,
