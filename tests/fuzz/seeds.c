@@ -29,7 +29,7 @@ static void seed_from_filter(struct filter *filter)
     struct dump_source source = dump_source(filter, 0);
     for (uint64_t cursor = 0, seed = 1;;) {
         struct buffer part = {0}, effects = {0};
-        if (cursor != 0 && cursor % 2 == 0)
+        if (cursor != 0 && cursor % 2 == 0 && filter_spec(filter)->kind != FILTER_STATIC)
             churn(filter, &seed, 8, &effects);
         source.effects = buffer_bytes(&effects);
         buffer_extend(&part, sizeof cursor);
