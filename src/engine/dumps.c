@@ -20,7 +20,6 @@
 
 #define IDLE_MS (INT64_C(5) * 60 * 1000)
 #define MAX_LAG_BYTES (512 * KiB)
-#define LOG_ROOM_BYTES (16 * MiB) /* a dump with a spool is given up if the disk has less */
 
 enum { MAX_DUMPS_OF_ENTRY = 16 }; /* one more ends the one that has been idle the longest */
 enum { DUMPED = 1, BEHIND = 2, BUSY = 4 }; /* an entry's dump_state: what any of its dumps is */
@@ -97,8 +96,10 @@ static void review(struct entry *entry)
 
 static void discard(struct dumps *dumps, struct dump *dump)
 {
-    if (dump->spool)
+    if (dump->spool) {
+        dumps->spooled_bytes -= dump->spool->file.size_bytes;
         draft_close(dump->spool);
+    }
     free(dump->spool);
     buffer_free(&dump->latest);
     budget_give(&dumps->memory, sizeof *dump);
@@ -208,18 +209,29 @@ static enum status prepare(struct entry *entry, uint64_t cursor, struct dump_sou
 
 /* ---- With a busy dump ---- */
 
-static enum status spool(struct store *store, struct dump *dump, struct bytes chunk,
+/* The store may not have seen the spools' latest bytes, and writes go on while they are closed. */
+static bool spools_crowd_the_log(struct engine *engine)
+{
+    uint64_t margin_bytes = 2 * min_u64(ENGINE_PART(engine)->spooled_bytes, GiB);
+    return store_room_bytes(engine->store) < 16 * MiB + margin_bytes;
+}
+
+static enum status spool(struct engine *engine, struct dump *dump, struct bytes chunk,
                          uint64_t next_cursor)
 {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/dump", store_path(store));
-    if (store_room_bytes(store) < LOG_ROOM_BYTES + chunk.size ||
+    snprintf(path, sizeof path, "%s/dump", store_path(engine->store));
+    if (spools_crowd_the_log(engine) ||
         (!dump->spool && (!(dump->spool = malloc(sizeof *dump->spool)) ||
                           draft_open(dump->spool, path, MODE_PRIVATE) != STATUS_OK)))
         return STATUS_IO;
     struct head head = {next_cursor, chunk.size};
+    uint64_t earlier_bytes = dump->spool->file.size_bytes;
     enum status status = draft_append(dump->spool, &head, sizeof head);
-    return status == STATUS_OK ? draft_append(dump->spool, chunk.data, chunk.size) : status;
+    if (status == STATUS_OK)
+        status = draft_append(dump->spool, chunk.data, chunk.size);
+    ENGINE_PART(engine)->spooled_bytes += dump->spool->file.size_bytes - earlier_bytes;
+    return status;
 }
 
 static enum status unspool(struct dump *dump, struct buffer *chunk, uint64_t *next_cursor)
@@ -319,9 +331,11 @@ void dumps_keep_up(struct entry *entry)
             status = dump_chunk(&source, dump->cursor_to_make, &chunk, &next_cursor);
         rwlock_end_read(&entry->lock);
         if (status == STATUS_OK)
-            status = spool(entry->engine->store, dump, buffer_bytes(&chunk), next_cursor);
+            status = spool(entry->engine, dump, buffer_bytes(&chunk), next_cursor);
         release(entry, dump, next_cursor, chunk.size - source.effects.size, status != STATUS_OK);
         buffer_free(&chunk);
+        if (status != STATUS_OK)
+            agenda_wake(entry->engine); /* to close the spool */
     }
 }
 
@@ -362,8 +376,7 @@ void dumps_end_all(struct entry *entry)
 int64_t dumps_end_idle(struct engine *engine)
 {
     struct dumps *dumps = ENGINE_PART(engine);
-    bool is_full = dumps->memory.used_bytes > 0 && engine->store &&
-                   store_room_bytes(engine->store) < LOG_ROOM_BYTES;
+    bool is_full = dumps->spooled_bytes > 0 && engine->store && spools_crowd_the_log(engine);
     pthread_mutex_lock(&dumps->mutex);
     for (struct dump *dump = dumps->all, *next; dump; dump = next) {
         next = dump->next;

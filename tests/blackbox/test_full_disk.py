@@ -1,6 +1,7 @@
 """A full disk refuses a write before it changes anything, and takes it once there is space."""
 
 import itertools
+import random
 import select
 import time
 
@@ -255,3 +256,15 @@ def test_a_quota_refuses_writes_as_a_full_disk_does(start, disk):
     assert taken and holds_all(call, "f", taken) and holds_none(call, "f", refused)
     disk.resize(64 * MIB)
     eventually(lambda: call("FD.MADD", "f", *packed(refused)))
+
+
+def test_the_spools_of_vanished_readers_leave_the_log_its_room(start, disk):
+    disk.resize(80 * MIB)
+    call = start("--fsync", "no").connect()
+    create(call, "f", 4_000_000)
+    cursors = [call("FD.DUMP", "f", 0)[0] for _ in range(16)]
+    for seed in range(80):
+        call("FD.MADD", "f", "DIGESTS", random.Random(seed).randbytes(8 * 20_000))
+    with pytest.raises(ReplyError, match="given up"):
+        for cursor in cursors:
+            call("FD.DUMP", "f", cursor)
