@@ -19,10 +19,8 @@ static const struct extras no_extras = {.slow_from_ms = INT64_MAX};
 
 static bool needs_extras(const struct entry *entry)
 {
-    uint64_t size_bytes = 0;
-    for (size_t i = filter_n_layers(entry->filter); i-- > 0;)
-        size_bytes += filter_layer(entry->filter, i)->size_bytes;
-    return entry->windowed || size_bytes >= entry->engine->small_filter_bytes;
+    return entry->windowed ||
+           filter_table_bytes(entry->filter) >= entry->engine->small_filter_bytes;
 }
 
 /* It may pass the limit by that little, so that one filter can always replace another. */

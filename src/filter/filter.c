@@ -52,6 +52,14 @@ size_t filter_n_layers(const struct filter *filter)
     return filter->n_layers;
 }
 
+uint64_t filter_table_bytes(const struct filter *filter)
+{
+    uint64_t size_bytes = filter->more->frozen ? filter->more->frozen->whole.size_bytes : 0;
+    for (size_t i = 0; i < filter->n_layers; i++)
+        size_bytes += filter->layers[i]->layer.size_bytes;
+    return size_bytes;
+}
+
 const struct layer *filter_layer(const struct filter *filter, size_t index)
 {
     assert(index < filter->n_layers);
@@ -65,6 +73,7 @@ void filter_stats(const struct filter *filter, struct filter_stats *out)
     struct filter_stats stats = {.n_deletes = filter->more->n_deletes,
                                  .n_layers = filter->n_layers,
                                  .first_capacity = filter->spec->capacity,
+                                 .table_bytes = filter_table_bytes(filter),
                                  .host_bytes = state_own_bytes(filter),
                                  .estimated_error_rate = shown.everything};
     const struct frozen *frozen = filter->more->frozen;
@@ -72,14 +81,12 @@ void filter_stats(const struct filter *filter, struct filter_stats *out)
         stats.capacity = stats.n_keys = stats.estimated_distinct_keys = frozen->n_keys;
         stats.n_frozen_keys = frozen->n_keys;
         stats.first_capacity = filter->layers[0]->layer.capacity;
-        stats.table_bytes = frozen->whole.size_bytes;
         stats.n_frozen_layers = frozen->n_layers;
         stats.estimated_error_rate = frozen->error_rate;
     }
     for (size_t i = 0; i < filter->n_layers; i++) {
         const struct layer *layer = &filter->layers[i]->layer;
         stats.capacity += twins_include(filter, layer) ? 0 : layer->capacity;
-        stats.table_bytes += layer->size_bytes;
         stats.host_bytes += state_charged_bytes(filter->layers[i]);
     }
     for (size_t i = 0; i < shown.n_layers; i++) {

@@ -89,6 +89,7 @@ void filter_replace_table(struct filter *filter, size_t index, void *table,
 
 const struct filter_spec *filter_spec(const struct filter *filter);
 size_t filter_n_layers(const struct filter *filter);
+uint64_t filter_table_bytes(const struct filter *filter);                    /* frozen ones too */
 const struct layer *filter_layer(const struct filter *filter, size_t index); /* oldest first */
 void filter_stats(const struct filter *filter, struct filter_stats *out);    /* reads no table */
 

@@ -4,7 +4,6 @@
 #include "engine/catalog/deadline.h"
 #include "engine/catalog/registry.h"
 #include "engine/durable.h"
-#include "filter/image.h"
 
 static enum status take_recovered(void *context, struct stored *stored, struct bytes name,
                                   int64_t expires_at_ms, struct filter *filter)
@@ -57,11 +56,7 @@ static bool is_quick_to_write(struct entry *entry)
 {
     if (!rwlock_try_read(&entry->lock))
         return false;
-    size_t n_layers = filter_n_layers(entry->filter);
-    uint64_t size_bytes = filter_layer(entry->filter, n_layers - 1)->size_bytes;
-    if (entry->imported)
-        size_bytes += image_layer(entry->filter, n_layers)->size_bytes;
-    bool is_small = size_bytes <= SNAPSHOT_SMALL_FILTER_BYTES / 8;
+    bool is_small = filter_table_bytes(entry->filter) <= SNAPSHOT_SMALL_FILTER_BYTES / 4;
     rwlock_end_read(&entry->lock);
     return is_small;
 }

@@ -35,9 +35,7 @@ static enum status begin(struct pair pair, struct merge *merge, uint64_t *table_
 {
     lock_pair(pair);
     enum status status = merge_begin(pair.into->filter, pair.from->filter, merge);
-    struct filter_stats stats;
-    filter_stats(pair.from->filter, &stats);
-    *table_bytes = stats.table_bytes;
+    *table_bytes = filter_table_bytes(pair.from->filter);
     access_rests_on(pair.access, durable_place(pair.into)->position);
     unlock_pair(pair);
     return status;
