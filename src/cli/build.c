@@ -23,6 +23,9 @@ struct build_settings {
 
 static enum status check_spec(struct filter_spec spec)
 {
+    if (spec.capacity > 0 && filter_check_adds(spec.kind) != STATUS_OK)
+        return fail_with(STATUS_INVALID, "--capacity makes room for later adds, but %s",
+                         status_message());
     spec.capacity = max_u64(spec.capacity, 1);
     struct layer layer;
     struct budget *memory = filter_files_memory().budget;

@@ -122,6 +122,7 @@ def test_every_write_is_refused_and_says_why(daemon, call, tmp_path):
         (["add", "--filter", path], f"nothing was added.*{WHY}"),
         (["add", "--server", daemon.address, "f"], f"were not added.*{WHY}"),
         (["merge", path, path, "-o", path], "not static filters"),
+        (["build", *STATIC, "--capacity", 9, "-o", path], f"--capacity.*{WHY}"),
         (["plan", *STATIC, "--capacity", 9, "--growing"], WHY),
         ([*dedup, "--filter", words], WHY),
         ([*dedup, "--server", daemon.address, "--name", "words"], WHY),
