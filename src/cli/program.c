@@ -59,14 +59,15 @@ static const struct option_spec program_options[] = {
 
 const struct subcommand program_subcommand = {
     .name = "",
-    .summary = "build and serve Bloom and cuckoo filters",
+    .summary = "build and serve Bloom, cuckoo and static filters",
     .usage = "COMMAND [OPTION...] [ARGUMENT...]\nCOMMAND --help\n--selftest [OPTION...]\n"
              "--version",
-    .description = "filterd holds large Bloom and cuckoo filters and answers batches of lookups "
-                   "over the Redis protocol, from a GPU where there is one. A key that it accepted "
-                   "is never reported absent.\n"
-                   "Numbers may be typed as 1000, 1e9 or 2G. Sizes may be typed as 8GiB or 8G "
-                   "(powers of 1024), or as 8GB (powers of 1000).",
+    .description =
+        "filterd holds large Bloom, cuckoo and static filters and answers batches of lookups "
+        "over the Redis protocol, from a GPU where there is one. A key that it accepted "
+        "is never reported absent.\n"
+        "Numbers may be typed as 1000, 1e9 or 2G. Sizes may be typed as 8GiB or 8G "
+        "(powers of 1024), or as 8GB (powers of 1000).",
     .groups = {{"Options", program_options, 0},
                {"Self-test", device_options, offsetof(struct program_settings, gpu)}},
     .subcommands = subcommands,

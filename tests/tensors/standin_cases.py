@@ -3,6 +3,7 @@
 import multiprocessing
 import pickle
 import sys
+from pathlib import Path
 
 import fake_cupy as cupy
 import filterd
@@ -52,6 +53,15 @@ def test_digests_and_rows_of_bytes_find_other_types_of_key():
     for call, misfit in [(f.contains, digests), (f.contains_digests, digests.astype("int32"))]:
         with pytest.raises(TypeError):
             call(cupy.asarray(misfit))
+
+
+@pytest.mark.parametrize(("card_bytes", "placement"), [(0, "mirror"), (1000, "sieve")])
+def test_a_static_filter_gives_the_cpus_bits(card_bytes, placement):
+    path = Path(__file__).parents[1] / "fixtures" / "v2-static" / "text.flt"
+    f = filterd.open(path, read_only=True, engine=filterd.Engine("gpu", 0, card_bytes))
+    assert f.info().placement == placement
+    digests = f.digests([str(i) for i in range(2000)])
+    assert np.array_equal(f.contains_digests(cupy.asarray(digests)).get(), np.arange(2000) < 100)
 
 
 def test_an_engine_keeps_to_its_share_of_the_card_also_in_a_pickle():

@@ -1,6 +1,7 @@
 /* test_static.c: the static layout's sizes, its build and its sieves. */
 #include <math.h>
 #include <omp.h>
+#include <sys/mman.h>
 
 #include "base/random.h"
 #include "filter/bulk.h"
@@ -230,6 +231,52 @@ TEST(a_sieve_fills_its_room_and_passes_its_share)
     filter_free(filter);
 }
 
+static char *map_sparse(uint64_t size_bytes)
+{
+    void *pages = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    assert_true(pages != MAP_FAILED);
+    (void)madvise(pages, size_bytes, MADV_NOHUGEPAGE);
+    return pages;
+}
+
+/* Only the first shard and the last are solved, so the tables take little memory. */
+TEST(both_ends_of_a_table_for_50_billion_keys_are_found_there_and_in_its_sieve)
+{
+    const struct layout *layout = layout_of(FILTER_STATIC);
+    struct filter_spec spec = spec_of(UINT64_C(50000000000), 1e-6);
+    struct layer whole;
+    assert_ok(filter_plan(&spec, &whole));
+    struct sieve sieve = sieve_within(&whole, whole.size_bytes / 2);
+    struct layer kept = {.shape = sieve.view.shape, .table = map_sparse(sieve.size_bytes)};
+    whole.table = map_sparse(whole.size_bytes);
+    struct ribbon ribbon = ribbon_of(&whole.shape);
+    for (uint64_t seed = 3, end = 0; end < 2; end++) {
+        uint64_t digests[CHUNK_KEYS];
+        for (size_t i = 0; i < CHUNK_KEYS; i++)
+            digests[i] = random_next(&seed) >> 24 ^ -end;
+        struct static_shard shard = {
+            end * (ribbon.n_shards - 1), digests, CHUNK_KEYS / 2,
+            allocate(2 * RIBBON_SHARD_UNITS * RIBBON_UNIT_SLOTS * sizeof *shard.slots),
+            whole.table};
+        assert_true(simd_fastest()->static_solve(&ribbon, &shard));
+        free(shard.slots);
+        struct line_span spans[LAYOUT_MAX_KEY_LINES];
+        for (size_t i = layout->probed_lines(&kept.shape, digests[0], spans); i-- > 0;)
+            sieve_derive(&whole, &sieve, spans[i].first, spans[i].last + 1 - spans[i].first,
+                         (char *)kept.table + spans[i].first * LINE_BYTES);
+        for (int is_sieve = 0; is_sieve < 2; is_sieve++) {
+            struct chunk_bits passed = {0};
+            const uint8_t *bits = (const uint8_t *)passed.words;
+            layout->query(simd_fastest(), is_sieve ? &kept : &whole, digests, CHUNK_KEYS, &passed);
+            assert_int_equal(bitmap_count(bits, 0, CHUNK_KEYS / 2), CHUNK_KEYS / 2);
+            assert_at_most(bitmap_count(bits, CHUNK_KEYS / 2, CHUNK_KEYS / 2), 5 * is_sieve);
+        }
+    }
+    munmap(whole.table, whole.size_bytes);
+    munmap(kept.table, sieve.size_bytes);
+}
+
 /* The sanitizers watch the reads, since the table is copied to a block of exactly its size. */
 TEST(any_description_is_refused_or_safe_to_probe_whatever_the_table_holds)
 {
@@ -276,6 +323,7 @@ int main(void)
         cmocka_unit_test(skewed_digests_keep_the_rate),
         cmocka_unit_test(filters_of_other_rates_err_on_other_keys),
         cmocka_unit_test(a_sieve_fills_its_room_and_passes_its_share),
+        cmocka_unit_test(both_ends_of_a_table_for_50_billion_keys_are_found_there_and_in_its_sieve),
         cmocka_unit_test(any_description_is_refused_or_safe_to_probe_whatever_the_table_holds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
