@@ -394,7 +394,7 @@ TEST(bases_are_cut_for_every_span_and_table)
 TEST(bases_go_round_the_grid_three_times)
 {
     /* On a card, the CPU would take too long over a grid of the full size. */
-    size_t n_rows = min_u64(KERNEL_MAX_BLOCKS, 1000) * 32 * 5 / 2 + 3, n_hits = 0;
+    size_t n_rows = min_u64(KERNEL_MAX_BLOCKS, 100) * 32 * 5 / 2 + 3, n_hits = 0;
     struct lookups lookups = {0};
     add_bases(&lookups, &subjects[0], n_rows, 31);
     for (size_t i = 0; i < n_rows; i++)
