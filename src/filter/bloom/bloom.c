@@ -370,7 +370,7 @@ static void visit_lines(const struct layer *layer, struct bytes body, effects_li
 
 static const struct effect_row effects[N_EFFECT_TYPES] = {
     [EFFECT_BLOOM_KEYS] = {0, sizeof(uint64_t), replay_keys, visit_keys, bloom_set_shared},
-    [EFFECT_BLOOM_LINES] = {sizeof(uint64_t), LINE_BYTES, replay_lines, visit_lines},
+    [EFFECT_BLOOM_LINES] = {sizeof(uint64_t), LINE_BYTES, replay_lines, visit_lines, NULL},
 };
 
 static const struct layout_sample samples[] = {

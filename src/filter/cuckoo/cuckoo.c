@@ -213,8 +213,8 @@ static enum status replay_copies(struct layer_state *state, struct bytes body)
 }
 
 static const struct effect_row effects[N_EFFECT_TYPES] = {
-    [EFFECT_CUCKOO_SLOTS] = {0, STORED_SLOT_BYTES, replay_slots, visit_slots},
-    [EFFECT_CUCKOO_COPIES] = {0, COPY_COUNT_BYTES, replay_copies, NULL},
+    [EFFECT_CUCKOO_SLOTS] = {0, STORED_SLOT_BYTES, replay_slots, visit_slots, NULL},
+    [EFFECT_CUCKOO_COPIES] = {0, COPY_COUNT_BYTES, replay_copies, NULL, NULL},
 };
 
 static const struct layout_sample samples[] = {
