@@ -69,6 +69,8 @@ def test_output_that_is_lost_is_a_failure():
 def test_the_selftest_skips_without_a_card_and_fails_with_a_broken_one():
     done = run("--selftest", binary=FILTERD_STANDIN, env={**os.environ, "STANDIN_NO_DRIVER": "1"})
     assert re.search(rb"[1-9]\d* passed, 0 failed, [1-9]\d* skipped\n$", done.stdout)
+    assert done.stdout.startswith(b"no GPU: ") and done.stdout.count(b"no GPU") == 1
+    assert b"\npassed  CPU lookups" in done.stdout
     broken = {**os.environ, "STANDIN_FAULT_AT_LAUNCH": "1", "STANDIN_CARD_BYTES": str(16 << 20)}
     done = run("--memory", "pinned", "--selftest", binary=FILTERD_STANDIN, env=broken, status=1)
     assert re.search(rb" [1-9]\d* failed", done.stdout) and b"self-test failed" in done.stderr
