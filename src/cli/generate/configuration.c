@@ -9,7 +9,8 @@ static const char reference_opening[] =
     "# Configuration\n\n"
     "<!-- Generated from src/cli/serve.c: "
     "build/filterd-generate reference > docs/configuration.md -->\n\n"
-    "Every setting of `filterd serve` is both a flag and a line of the file that `--config` "
+    "A setting of `filterd serve` that has a value is both a flag and a line of the file that "
+    "`--config` "
     "names.\nNo file is read without `--config`. The systemd service passes "
     "`/etc/filterd/filterd.conf`.\n\n"
     "```ini\n"
@@ -80,9 +81,12 @@ void generate_reference(FILE *out)
             fprintf(out, "\n## %s\n\n| Setting | Value | Default | Meaning |\n|---|---|---|---|\n",
                     options[i].heading);
         bool is_choice = option->type == OPTION_TYPE_CHOICE;
-        fprintf(out, "| `%s` | `%s`%s | ", option->name,
-                is_choice ? option_choices(option, "`, `").text : help_value_name(option).text,
-                option->type == OPTION_TYPE_LIST ? ", repeatable" : "");
+        if (option->type == OPTION_TYPE_FLAG)
+            fprintf(out, "| `%s` | only as a flag | ", option->name);
+        else
+            fprintf(out, "| `%s` | `%s`%s | ", option->name,
+                    is_choice ? option_choices(option, "`, `").text : help_value_name(option).text,
+                    option->type == OPTION_TYPE_LIST ? ", repeatable" : "");
         if (option->default_value)
             fprintf(out, "`%s` |", option->default_value);
         else
