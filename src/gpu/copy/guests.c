@@ -13,17 +13,13 @@ struct guest {
     struct guest *prev, *next;
 };
 
-/* With the mutex. Any error but "not ready" means a dead context, in which nothing runs.
- * One that is left goes to the back, or the guests of other streams would pile up behind it. */
+/* With the mutex. Any error but "not ready" means a dead context, in which nothing runs. */
 static bool any_is_left(struct guests *guests, bool is_hung)
 {
     for (struct guest *guest; (guest = guests->list);) {
-        DL_DELETE(guests->list, guest);
-        if (!is_hung &&
-            (!guest->is_enqueued || cudaEventQuery(guest->ended) == cudaErrorNotReady)) {
-            DL_APPEND(guests->list, guest);
+        if (!is_hung && (!guest->is_enqueued || cudaEventQuery(guest->ended) == cudaErrorNotReady))
             return true;
-        }
+        DL_DELETE(guests->list, guest);
         (void)cudaEventDestroy(guest->ended);
         free(guest);
     }
