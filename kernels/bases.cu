@@ -6,8 +6,8 @@
 #include "kernels/layers.cuh"
 #include "kernels/tiles.cuh"
 
-/* Small enough that one slab has a block for nearly every multiprocessor. */
-constexpr unsigned TILE_ROWS = 32, TILE_BASES = TILE_ROWS * ROW_BASES, TILE_THREADS = 512;
+/* Small enough that one slab has a block for every multiprocessor. */
+constexpr unsigned TILE_ROWS = 16, TILE_BASES = TILE_ROWS * ROW_BASES, TILE_THREADS = 256;
 
 /* The row before a tile and the tile itself. Each array has a spare word for bits_from(). */
 constexpr unsigned PACKED_ROWS = 1 + TILE_ROWS;
@@ -43,7 +43,9 @@ static __device__ void pack(const lookup_run &run, int64_t first_row, unsigned n
         tile.starts[row] = __ldcs(run.starts + (first_row - 1) + row);
 }
 
-static __global__ void __launch_bounds__(TILE_THREADS, BLOCKS_PER_SM)
+/* The most blocks that leave a thread 48 registers. With fewer it spills, and spills compete with
+ * the table's reads. */
+static __global__ void __launch_bounds__(TILE_THREADS, BLOCKS_PER_SM + 2)
     bases_kernel(const __grid_constant__ tiled_runs batch)
 {
     __shared__ packed_tile packed;

@@ -46,6 +46,8 @@ static __device__ void list_passed(const lookup_run &run, const uint32_t *warps_
         ((uint64_t *)out)[threadIdx.x] = ((const uint64_t *)&list)[threadIdx.x];
 }
 
+/* Lists take registers, and spilling those would cost plain lookups an eighth of their rate. */
+template <bool MAY_LIST>
 static __global__ void __launch_bounds__(TILE_KEYS, BLOCKS_PER_SM)
     lookup_kernel(const __grid_constant__ tiled_runs batch)
 {
@@ -69,7 +71,7 @@ static __global__ void __launch_bounds__(TILE_KEYS, BLOCKS_PER_SM)
         if (!run.wants_bytes && threadIdx.x < TILE_KEYS / 64 &&
             first_key + threadIdx.x * 64 < run.n_keys)
             run.bits[first_key / 64 + threadIdx.x] = answers[turn][threadIdx.x];
-        if (run.lists)
+        if (MAY_LIST && run.lists)
             list_passed(run, (const uint32_t *)answers[turn], has, digest,
                         run.lists + first_key / TILE_KEYS);
     }
@@ -78,5 +80,9 @@ static __global__ void __launch_bounds__(TILE_KEYS, BLOCKS_PER_SM)
 extern "C" cudaError_t kernel_lookup(const lookup_run *runs, unsigned n_runs, cudaStream_t stream)
 {
     tiled_runs batch = tile_runs(runs, n_runs, TILE_KEYS);
-    return launch(lookup_kernel, grid_blocks(batch.n_tiles, 1), TILE_KEYS, stream, batch);
+    bool may_list = false;
+    for (unsigned i = 0; i < n_runs; i++)
+        may_list |= runs[i].lists != nullptr;
+    return launch(may_list ? lookup_kernel<true> : lookup_kernel<false>,
+                  grid_blocks(batch.n_tiles, 1), TILE_KEYS, stream, batch);
 }

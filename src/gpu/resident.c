@@ -64,7 +64,7 @@ enum status resident_launch(const struct resident *lookup, struct gpu_filter *pl
     struct lookup_run run = {.words = (const void *)lookup->keys,
                              .bytes = lookup->present,
                              .views = copy->views,
-                             .n_views = (uint16_t)copy->n_tables,
+                             .n_views = (uint8_t)copy->n_tables,
                              .input = input,
                              .wants_bytes = true};
     enum status status = is_ready(placed) ? guests_launch(&copy->guests, copy->card, run,

@@ -13,13 +13,17 @@ struct guest {
     struct guest *prev, *next;
 };
 
-/* With the mutex. Any error but "not ready" means a dead context, in which nothing runs. */
+/* With the mutex. Any error but "not ready" means a dead context, in which nothing runs.
+ * One that is left goes to the back, or the guests of other streams would pile up behind it. */
 static bool any_is_left(struct guests *guests, bool is_hung)
 {
     for (struct guest *guest; (guest = guests->list);) {
-        if (!is_hung && (!guest->is_enqueued || cudaEventQuery(guest->ended) == cudaErrorNotReady))
-            return true;
         DL_DELETE(guests->list, guest);
+        if (!is_hung &&
+            (!guest->is_enqueued || cudaEventQuery(guest->ended) == cudaErrorNotReady)) {
+            DL_APPEND(guests->list, guest);
+            return true;
+        }
         (void)cudaEventDestroy(guest->ended);
         free(guest);
     }

@@ -11,7 +11,7 @@
 
 struct guests {
     pthread_mutex_t mutex;
-    struct guest *list;         /* oldest first; some may have ended */
+    struct guest *list;         /* some may have ended */
     _Atomic unsigned n_patches; /* in flight. Rises only under the mutex */
 };
 

@@ -18,9 +18,7 @@ bool tenant_note_layers(struct tenant *tenant)
     struct card_copy *copy = &tenant->copy;
     if (!card_copy_note_layers(copy))
         return false;
-    uint64_t size_bytes = 0;
-    for (size_t i = 0; i < copy->n_layers; i++)
-        size_bytes += filter_layer(copy->filter, i)->size_bytes;
+    uint64_t size_bytes = filter_table_bytes(copy->filter);
     tenant->size_bytes = size_bytes;
     if (!tenant->listed && size_bytes < copy->card->options.min_filter_bytes)
         return false;

@@ -229,18 +229,18 @@ void launcher_submit(struct launcher *launcher, struct gpu_slab *slab)
 static enum status warm_up(struct card_queue *queue)
 {
     void *line = pinned_address(&queue->memory, queue->patch->lines[1]);
-    struct lookup_run no_layers = {
-        .words = line, .bits = line, .starts = line, .n_keys = 1, .span = 1};
     queue->patch->targets[queue->n_lines++] = line;
-    enum status status =
-        card_status(kernel_lookup(&no_layers, 1, queue->stream), "launch a lookup");
-    no_layers.n_keys = ROW_BASES;
+    struct lookup_run no_layers = {
+        .words = line, .bits = line, .starts = line, .n_keys = ROW_BASES, .span = 1};
+    cudaError_t error = kernel_lookup(&no_layers, 1, queue->stream);
+    no_layers.lists = line;
+    if (error == cudaSuccess)
+        error = kernel_lookup(&no_layers, 1, queue->stream);
     no_layers.input = JOB_BASES;
-    if (status == STATUS_OK)
-        status = card_status(kernel_lookup_bases(&no_layers, 1, queue->stream), "launch a lookup");
-    if (status == STATUS_OK)
-        status = card_queue_flush(queue);
-    return status;
+    if (error == cudaSuccess)
+        error = kernel_lookup_bases(&no_layers, 1, queue->stream);
+    enum status status = card_status(error, "launch a lookup");
+    return status == STATUS_OK ? card_queue_flush(queue) : status;
 }
 
 enum status launcher_open(struct card *card, const struct slab_pool *pool, struct placer *placer,

@@ -156,6 +156,25 @@ TEST(a_stalled_stream_stops_nobody_and_gets_the_answers_of_its_call)
     }
 }
 
+TEST(a_stalled_stream_does_not_make_the_calls_of_others_pile_up)
+{
+    struct filterd_filter *filter = begin(on_gpu, FILTERD_BLOOM, 4000);
+    struct caller stalled = caller_new(), other = caller_new();
+    stall(stalled);
+    assert_ok(ask(filter, stalled));
+    uint64_t n_held = standin_counts().n_held;
+    for (int i = 0; i < 40; i++) {
+        assert_ok(ask(filter, other));
+        assert_true(found_only(other, 1000));
+    }
+    uint64_t n_piled = standin_counts().n_held - n_held;
+    is_stalled = false;
+    caller_free(stalled);
+    caller_free(other);
+    end(filter);
+    assert_in_range(n_piled, 0, 2);
+}
+
 TEST(a_small_filter_is_placed_once_it_is_asked_on_the_card)
 {
     struct filterd_filter *filter = begin((struct filterd_engine_options){0}, FILTERD_BLOOM, 5000);
@@ -297,6 +316,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_placement_answers_keys_and_digests_alike),
         cmocka_unit_test(a_stalled_stream_stops_nobody_and_gets_the_answers_of_its_call),
+        cmocka_unit_test(a_stalled_stream_does_not_make_the_calls_of_others_pile_up),
         cmocka_unit_test(a_small_filter_is_placed_once_it_is_asked_on_the_card),
         cmocka_unit_test(a_key_added_before_the_call_is_found_through_cuckoo_moves_and_growth),
         cmocka_unit_test(another_cards_keys_are_answered_and_the_callers_device_stays),
