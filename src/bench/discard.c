@@ -1,7 +1,9 @@
-/* discard.c: it does only what any server must: copy the bytes in, find where requests end, and
+/* discard.c: it does only what any server must: read the bytes, find where requests end, and
  * reply. Its one client is ours, so it trusts the framing. */
 #include "bench/discard.h"
 
+#include <openssl/ssl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -11,11 +13,12 @@
 #include "base/thread.h"
 #include "bench/load.h"
 #include "server/listener.h"
+#include "server/transport.h"
 
 enum { READ_BYTES = 256 * 1024, MAX_EVENTS = 64 };
 
 struct peer {
-    int fd;
+    struct transport transport;
     char line_type;
     uint64_t number;     /* the digits of the present line */
     uint64_t n_args;     /* still to come in the present request */
@@ -33,6 +36,7 @@ struct reader {
 struct discard {
     struct listener listener; /* only for its socket */
     struct peer door;         /* that socket, as the first reader watches it */
+    SSL_CTX *tls;
     int stop_event;
     struct buffer reply;
     struct peer *peers;
@@ -66,19 +70,33 @@ static size_t skip_requests(struct peer *peer, const char *data, size_t size)
     return n_requests;
 }
 
-/* Sending may block, since the load generator never stops reading. */
+/* It waits for room, since the load generator never stops reading. */
+static bool send_all(struct transport *transport, const char *data, size_t size)
+{
+    for (ssize_t sent; size > 0; data += sent, size -= (size_t)sent) {
+        if ((sent = transport_write(transport, data, size)) < 0)
+            return false;
+        if (sent == 0)
+            poll(&(struct pollfd){.fd = transport->fd, .events = POLLOUT}, 1, -1);
+    }
+    return true;
+}
+
 static bool serve(struct reader *reader, struct peer *peer)
 {
     const struct buffer *reply = &reader->discard->reply;
     struct buffer *replies = &reader->replies;
-    ssize_t size = recv(peer->fd, reader->data, sizeof reader->data, 0);
-    if (size <= 0)
-        return false;
-    size_t due_bytes = skip_requests(peer, reader->data, (size_t)size) * reply->size;
-    while (replies->size < due_bytes && !replies->failed)
-        buffer_append(replies, reply->data, reply->size);
-    return due_bytes == 0 || (!replies->failed && send(peer->fd, replies->data, due_bytes,
-                                                       MSG_NOSIGNAL) == (ssize_t)due_bytes);
+    do {
+        ssize_t size = transport_read(&peer->transport, reader->data, sizeof reader->data);
+        if (size < 0)
+            return false;
+        size_t due_bytes = skip_requests(peer, reader->data, (size_t)size) * reply->size;
+        while (replies->size < due_bytes && !replies->failed)
+            buffer_append(replies, reply->data, reply->size);
+        if (replies->failed || !send_all(&peer->transport, replies->data, due_bytes))
+            return false;
+    } while (transport_has_hidden_input(&peer->transport));
+    return true;
 }
 
 static bool watch(int epoll, int fd, struct peer *peer)
@@ -90,11 +108,12 @@ static bool watch(int epoll, int fd, struct peer *peer)
 static bool accept_peer(struct discard *discard)
 {
     struct peer *peer = &discard->peers[discard->n_accepted];
-    peer->fd = accept4(discard->listener.fd, NULL, NULL, SOCK_CLOEXEC);
-    if (peer->fd < 0)
+    int fd = accept4(discard->listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd < 0)
         return false;
-    if (!watch(discard->readers[discard->n_accepted++ % discard->n_readers].epoll, peer->fd, peer))
-        shutdown(peer->fd, SHUT_RDWR);
+    int epoll = discard->readers[discard->n_accepted++ % discard->n_readers].epoll;
+    if (!transport_open(&peer->transport, fd, discard->tls) || !watch(epoll, fd, peer))
+        shutdown(fd, SHUT_RDWR);
     return discard->n_accepted < discard->n_peers;
 }
 
@@ -111,8 +130,8 @@ static void *read_peers(void *context)
                 return NULL;
             if (peer == &discard->door ? accept_peer(discard) : serve(reader, peer))
                 continue;
-            epoll_ctl(reader->epoll, EPOLL_CTL_DEL, peer->fd, NULL);
-            shutdown(peer->fd, SHUT_RDWR);
+            epoll_ctl(reader->epoll, EPOLL_CTL_DEL, peer->transport.fd, NULL);
+            shutdown(peer->transport.fd, SHUT_RDWR);
         }
     }
 }
@@ -152,7 +171,7 @@ static enum status start(struct discard *discard, const struct cell *cell, const
 
     enum status status = socket_path ? listener_bind_path(&discard->listener, socket_path, 0600)
                                      : listener_bind(&discard->listener, "127.0.0.1", 0, false);
-    int fd = discard->door.fd = discard->listener.fd;
+    int fd = discard->door.transport.fd = discard->listener.fd;
     while (status == STATUS_OK && discard->n_readers < n_readers)
         status = start_reader(discard);
     if (status == STATUS_OK &&
@@ -170,7 +189,8 @@ static void stop(struct discard *discard)
         buffer_free(&discard->readers[i].replies);
     }
     for (size_t i = 0; i < discard->n_accepted; i++)
-        close(discard->peers[i].fd);
+        transport_close(&discard->peers[i].transport);
+    SSL_CTX_free(discard->tls);
     listener_close(&discard->listener);
     close(discard->stop_event);
     buffer_free(&discard->reply);
@@ -178,17 +198,22 @@ static void stop(struct discard *discard)
     free(discard->readers);
 }
 
-enum status discard_measure(const struct stage *stage, double *keys_per_s)
+enum status discard_measure(const struct stage *stage, bool uses_tls, double *keys_per_s)
 {
     struct discard discard = {.listener.fd = -1, .stop_event = eventfd(0, EFD_CLOEXEC)};
     if (discard.stop_event < 0)
         return fail_errno("eventfd");
     struct scratch_path path = scratch_file(&stage->scratch, "sink");
     const char *socket_path = stage->cell.path == PATH_UNIX ? path.text : NULL;
-    enum status status = start(&discard, &stage->cell, socket_path);
+    const char *pem = uses_tls ? stage->certificate.text : NULL;
+    enum status status = transport_tls_context(
+        &(struct server_options){.tls_cert_file = pem, .tls_key_file = pem}, &discard.tls);
+    if (status == STATUS_OK)
+        status = start(&discard, &stage->cell, socket_path);
     struct target target = {.ports = {discard.listener.port},
                             .n_ports = 1,
                             .socket_path = socket_path,
+                            .tls_ca_file = pem,
                             .key_format = stage->target.key_format};
     memcpy(target.name, stage->target.name, sizeof target.name);
     uint64_t cell_ns = setup_duration_ns(stage->setup);

@@ -1,7 +1,7 @@
-/* discard.h: a loopback server that reads each request and throws it away: the TCP ceiling. */
+/* discard.h: a loopback server that throws each request away: the TCP and TLS ceilings. */
 #pragma once
 
 #include "bench/stage.h"
 
 /* Sends it the packed lookups of the stage's cell, for half as long as the cell runs. */
-enum status discard_measure(const struct stage *stage, double *keys_per_s);
+enum status discard_measure(const struct stage *stage, bool uses_tls, double *keys_per_s);

@@ -45,6 +45,7 @@ static const struct figure {
     {FIGURE(disk_keys_per_s), UNIT_COUNT, NULL},
     {FIGURE(disk_bytes_per_s), UNIT_COUNT, NULL},
     {FIGURE(tcp_keys_per_s), UNIT_HIDDEN, NULL},
+    {FIGURE(tls_keys_per_s), UNIT_HIDDEN, NULL},
     {FIGURE(requests_per_s), UNIT_HIDDEN, NULL},
     {FIGURE(seconds), UNIT_HIDDEN, NULL},
     {FIGURE(keys_per_launch), UNIT_HIDDEN, NULL},

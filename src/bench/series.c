@@ -32,7 +32,7 @@ static enum status measure_tcp_ceiling(struct series *series, size_t index)
     for (size_t i = 0; i < index && isnan(*ceiling); i++)
         if (same_traffic(&cells[i], &cells[index]))
             *ceiling = series->trials[i].tcp_keys_per_s;
-    return isnan(*ceiling) ? discard_measure(&series->stage, ceiling) : STATUS_OK;
+    return isnan(*ceiling) ? discard_measure(&series->stage, false, ceiling) : STATUS_OK;
 }
 
 static enum status measure_write_ceilings(struct series *series, size_t index)
@@ -67,7 +67,7 @@ static double lowest_ceiling(const struct series *series, const struct cell *cel
     bool crosses_bus = trial->gpu_share > 0.5 && cell_is_packed(cell);
     double card_keys_per_s =
         cell->shape == SHAPE_READS ? series->card.random_reads_per_s : series->card.pcie_keys_per_s;
-    return fmin(fmin(trial->tcp_keys_per_s, trial->disk_keys_per_s),
+    return fmin(fmin(fmin(trial->tcp_keys_per_s, trial->tls_keys_per_s), trial->disk_keys_per_s),
                 crosses_bus ? card_keys_per_s : NAN);
 }
 
@@ -106,8 +106,12 @@ static enum status run_cell(struct series *series, size_t index)
         status = stage_restart(&series->stage, &trial->replay_bytes_per_s,
                                &trial->disk_read_bytes_per_s);
     if (status == STATUS_OK && wants_ceilings && cell_has_socket(cell) && cell_is_packed(cell) &&
-        !cell_writes(cell))
-        status = measure_tcp_ceiling(series, index);
+        !cell_writes(cell)) {
+        if (cell->tls)
+            status = discard_measure(&series->stage, true, &trial->tls_keys_per_s);
+        if (status == STATUS_OK)
+            status = measure_tcp_ceiling(series, index);
+    }
     trial->ceiling_keys_per_s = lowest_ceiling(series, cell, trial);
     return status;
 }

@@ -18,7 +18,8 @@ struct trial {
     double n_members, fill_s, fill_keys_per_s, filter_bytes, place_s, card_bytes;
 
     /* Ceilings. `ceiling_keys_per_s` is the lowest of those that bound this cell. */
-    double tcp_keys_per_s, insert_keys_per_s, disk_bytes_per_s, disk_keys_per_s, ceiling_keys_per_s;
+    double tcp_keys_per_s, tls_keys_per_s;
+    double insert_keys_per_s, disk_bytes_per_s, disk_keys_per_s, ceiling_keys_per_s;
 
     const char *placement; /* NULL if it is not known. Only figures come before it */
 };

@@ -57,6 +57,12 @@ def test_lists_vary_one_axis_at_a_time_and_cross_combines():
     assert result["hardware"]["cores"] >= 1
 
 
+def test_tls_has_a_ceiling_of_its_own_beside_the_plain_one():
+    plain, tls = bench("--engine", "cpu", "--tls", "off,on")["cells"]
+    assert "tls_keys_per_s" not in plain
+    assert tls["ceiling_keys_per_s"] == min(tls["tls_keys_per_s"], plain["tcp_keys_per_s"]) > 0
+
+
 @pytest.mark.parametrize(
     ("line", "n_cells"),
     [
