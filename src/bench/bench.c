@@ -22,13 +22,13 @@ struct bench_settings {
 static const struct option_spec options[] = {
     {"suite", 0, OPTION_CHOICE(SETTINGS, suite, SUITE_NAMES),
      .default_help = "quick, unless an axis, --cross or --port is given",
-     .help = "A named set of cells: a few seconds' worth, each placement, filters that do not fit "
+     .help = "A named set of cases: a few seconds' worth, each placement, filters that do not fit "
              "the card, bystanders beside each heavy neighbour, records and conditional adds, runs "
              "of dedup, sequencing reads, or every axis."},
     {"cross", 0, OPTION_LIST(SETTINGS, crosses), .value_name = "'AXIS=A,B ...'",
      .help = "Run every combination of these values."},
     {"seconds", 0, OPTION_REAL(SETTINGS, setup.seconds), .value_name = "S", .default_value = "0.5",
-     .help = "How long each cell is timed."},
+     .help = "How long each case is timed."},
     {"json", 0, OPTION_FLAG(SETTINGS, as_json),
      .help = "Print a JSON document at the end, and the table on standard error."},
     {"no-ceilings", 0, OPTION_FLAG(SETTINGS, setup.no_ceilings),
@@ -39,9 +39,9 @@ static const struct option_spec options[] = {
              "becomes form=multi capacity=1M "
              "batch=1000."},
     {"daemon", 0, OPTION_PATH(SETTINGS, setup.daemon_program), .value_name = "FILE",
-     .default_help = "this program", .help = "The filterd for cells with a neighbour or a corpus."},
+     .default_help = "this program", .help = "The filterd for cases with a neighbour or a corpus."},
     {"max-memory", 0, OPTION_SIZE(SETTINGS, setup.max_memory_bytes), .min = 1,
-     .default_help = "80% of the machine's", .help = "Skip cells whose filter is larger."},
+     .default_help = "80% of the machine's", .help = "Skip cases whose filter is larger."},
     {"dir", 0, OPTION_PATH(SETTINGS, setup.dir), .value_name = "DIR",
      .default_help = "$TMPDIR, or /var/tmp",
      .help = "Where temporary files go. This is the disk that --fsync times."},
@@ -181,7 +181,7 @@ const struct subcommand bench_subcommand = {
     .description =
         "Fills a filter in memory, serves it on loopback, loads it over TCP and checks every "
         "answer that it times. A wrong answer makes the exit status 1.\n"
-        "A cell is one measurement. Each axis takes a comma list: the first values make the base "
+        "A case is one measurement. Each axis takes a comma list: the first values make the base "
         "case, and the others are tried one at a time.\n"
         " filterd bench --size 1GiB --engine gpu,cpu --batch 131072,1024\n"
         " filterd bench --cross 'engine=cpu,gpu batch=1000,65536' --json",

@@ -1,4 +1,4 @@
-/* cell.h: one measurement, as a value on each axis. */
+/* cell.h: one measurement, as a value on each axis. Users know it as a case, which C reserves. */
 #pragma once
 
 #include "cli/options.h"

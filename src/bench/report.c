@@ -157,12 +157,12 @@ void report_begin(struct report *report, const struct bench_setup *setup,
     put_text(report, report->document, "base", base.data);
     report->rows = put(report, report->document, "cells", json_object_new_array());
 
-    fprintf(report->table, "Base case, %g s a cell: %s\n\n", setup->seconds,
+    fprintf(report->table, "Base case, %g s a case: %s\n\n", setup->seconds,
             base.data ? base.data : "");
     buffer_free(&base);
     for (const struct figure *figure = figures; figure->heading; figure++)
         fprintf(report->table, "%8s ", figure->heading);
-    fprintf(report->table, " cell\n");
+    fprintf(report->table, " case\n");
     fflush(report->table);
 }
 

@@ -137,10 +137,10 @@ static enum status run_cells(struct series *series, struct report *report)
     }
     enum status status = stage_clear(&series->stage);
     if (n_failed > 0)
-        return fail_with(STATUS_SERVER, "%zu of %zu cells failed", n_failed, n_ran + n_failed);
+        return fail_with(STATUS_SERVER, "%zu of %zu cases failed", n_failed, n_ran + n_failed);
     if (*series->setup->interrupted)
         return fail_with(STATUS_BUSY, "interrupted");
-    return n_ran > 0 ? status : fail_with(STATUS_UNSUPPORTED, "no cell could run");
+    return n_ran > 0 ? status : fail_with(STATUS_UNSUPPORTED, "no case could run");
 }
 
 enum status series_run(const struct bench_setup *setup, const struct sweep *sweep, bool as_json)

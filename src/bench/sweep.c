@@ -8,7 +8,7 @@ static enum status add_cell(struct sweep *sweep, struct cell cell)
         if (cells_agree(&cell, &sweep->cells[i], SCOPE_ALL))
             return STATUS_OK;
     if (sweep->n_cells == SWEEP_MAX_CELLS)
-        return fail_with(STATUS_INVALID, "that is more than %d cells", SWEEP_MAX_CELLS);
+        return fail_with(STATUS_INVALID, "that is more than %d cases", SWEEP_MAX_CELLS);
     sweep->cells[sweep->n_cells++] = cell;
     return STATUS_OK;
 }

@@ -1,4 +1,4 @@
-"""`filterd bench` at tiny sizes: which cells it runs, what it reports, and that it checks."""
+"""`filterd bench` at tiny sizes: which cases it runs, what it reports, and that it checks."""
 
 import contextlib
 import json
