@@ -4,6 +4,8 @@
 #include <locale.h>
 #include <stdio.h>
 
+#include "base/offsets.h"
+
 static const char *const command_names[] = {
     [FILTERD_QUERY] = "FD.MEXISTS", [FILTERD_ADD] = "FD.MADD", [FILTERD_DELETE] = "FD.MDEL"};
 
@@ -27,9 +29,9 @@ static enum status check_keys(const struct filterd_keys *keys)
     if (keys->form == FILTERD_KEYS_OFFSETS) {
         if (!keys->offsets && keys->n_keys > 0)
             return fail_with(STATUS_INVALID, "the keys have no offsets");
-        for (size_t i = 0; i < keys->n_keys; i++)
-            if (keys->offsets[i] > keys->offsets[i + 1])
-                return fail_with(STATUS_INVALID, "key %zu ends before it starts", i);
+        size_t fall = offsets_find_fall((const char *)keys->offsets, keys->n_keys);
+        if (fall < keys->n_keys)
+            return fail_with(STATUS_INVALID, "key %zu ends before it starts", fall);
     } else if (width_of(keys) == 0 || keys->n_keys > PTRDIFF_MAX / width_of(keys)) {
         return fail_with(STATUS_INVALID, "there cannot be %zu keys of %zu bytes", keys->n_keys,
                          width_of(keys));

@@ -254,8 +254,12 @@ static size_t read_once(struct connection *connection)
     const struct streamed_lookup *stream = &connection->stream;
     if (is_direct(stream) && stream->rest.n_keys > 0)
         return read_to_slab(connection, stream->rest.n_keys);
-    return kept_bytes(connection) <= LOOP_CARRY_BYTES ? read_to_loop(connection)
-                                                      : read_to_connection(connection);
+    /* A long argument would only be copied on, so it goes straight to where there is room. */
+    const struct request *request = &connection->request;
+    bool is_long = kept_bytes(connection) > LOOP_CARRY_BYTES ||
+                   (request->in_body && request->body_bytes > LOOP_CARRY_BYTES &&
+                    connection->in.capacity >= request->parsed_bytes + request->body_bytes);
+    return is_long ? read_to_connection(connection) : read_to_loop(connection);
 }
 
 static void read_some(struct connection *connection)

@@ -107,11 +107,12 @@ def test_a_streamed_lookup_is_checked_and_still_streams(serve, layout):
     call = serve("--engine", "cpu", "--fsync", "no", *limits).connect()
     make(call, "f", "text", "BLOOM")
     key = KEY * 8 if layout == "OFFSETS" else KEY
-    call("BF.ADD", "f", key)
+    call("BF.MADD", "f", key, key * 2)
 
     def keys(n):
-        if layout == "OFFSETS":
-            return [layout, struct.pack(f"<{n + 1}I", *range(0, 64 * n + 1, 64)), key * n]
+        if layout == "OFFSETS":  # the first is longer, or they would go as WIDTH does
+            ends = range(128, 64 * n + 65, 64)
+            return [layout, struct.pack(f"<{n + 1}I", 0, *ends), key * (n + 1)]
         *words, data = LAYOUTS[0 if layout == "WIDTH" else 2]
         return [*words, data * n]
 

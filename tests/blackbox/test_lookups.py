@@ -55,7 +55,9 @@ def random_lookup(rng):
     if form == "digests":
         args = ["DIGESTS", b"".join(key(xxhash.xxh3_64_intdigest(each)) for each in keys)]
     elif form == "offsets":
-        offsets = struct.pack(f"<{n_keys + 1}I", *range(0, 8 * n_keys + 1, 8))
+        if rng.random() < 0.5:  # keys of one size go as WIDTH does
+            keys[-1], expected[-1] = b"absent", False
+        offsets = uint32s([0, *itertools.accumulate(map(len, keys))])
         args = ["OFFSETS", offsets, b"".join(keys)]
     else:
         args = ["WIDTH", len(keys[0]), b"".join(keys)]
@@ -75,7 +77,8 @@ def random_groups(rng):
     width = rng.choice([8, 8, 20])
     data = b"".join(key(number, width) for number in rng.choices(range(2 * N_MEMBERS), k=n_keys))
     if rng.random() < 0.25:
-        args = ["OFFSETS", uint32s(range(0, len(data) + 1, width)), data]
+        tail = rng.choice([b"", b"longer"]) if n_keys else b""
+        args = ["OFFSETS", uint32s([*range(0, len(data), width), len(data + tail)]), data + tail]
     else:
         args = [*rng.choice([[], ["KEYS", "text"]]), "WIDTH", width, data]
     cuts = rng.choices(range(n_keys + 1), k=rng.choice([0, 1, 30, 3000]))

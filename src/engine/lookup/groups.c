@@ -1,6 +1,8 @@
 /* groups.c: checking and searching offsets. */
 #include "engine/lookup/groups.h"
 
+#include "base/offsets.h"
+
 enum status groups_from_offsets(struct bytes offsets, size_t n_keys, struct groups *out)
 {
     if (offsets.size == 0 || offsets.size % sizeof(uint32_t) != 0)
@@ -13,10 +15,10 @@ enum status groups_from_offsets(struct bytes offsets, size_t n_keys, struct grou
                          "%zu to %zu",
                          n_keys, groups_first_key(groups, 0),
                          groups_first_key(groups, groups.n_groups));
-    for (size_t i = 0; i < groups.n_groups; i++)
-        if (groups_first_key(groups, i + 1) < groups_first_key(groups, i))
-            return fail_with(STATUS_INVALID, "group offset %zu is less than the one before it",
-                             i + 1);
+    size_t fall = offsets_find_fall(offsets.data, groups.n_groups);
+    if (fall < groups.n_groups)
+        return fail_with(STATUS_INVALID, "group offset %zu is less than the one before it",
+                         fall + 1);
     *out = groups;
     return STATUS_OK;
 }

@@ -10,6 +10,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "base/offsets.h"
 #include "filter/keys/kmer.h"
 #include "filter/simd/simd.h"
 
@@ -250,11 +251,6 @@ enum status key_digest_text(struct key_format *format, struct bytes text, uint64
 
 /* ---- Batches ---- */
 
-static inline size_t offset_at(const char *offsets, size_t index)
-{
-    return load_u32(offsets + index * sizeof(uint32_t));
-}
-
 enum status keys_from_width(uint64_t width_bytes, struct bytes data, struct keys *out)
 {
     if (width_bytes == 0)
@@ -276,11 +272,12 @@ enum status keys_from_offsets(struct bytes offsets, struct bytes data, struct ke
                          "offsets take 4 bytes each, one more than there are keys, not %zu bytes",
                          offsets.size);
     size_t n_keys = offsets.size / sizeof(uint32_t) - 1;
-    for (size_t i = 0; i < n_keys; i++)
-        if (offset_at(offsets.data, i + 1) < offset_at(offsets.data, i))
-            return fail_with(STATUS_INVALID, "offset %zu is less than the one before it", i + 1);
+    size_t fall = offsets_find_fall(offsets.data, n_keys);
+    if (fall < n_keys)
+        return fail_with(STATUS_INVALID, "offset %zu is less than the one before it", fall + 1);
     if (offset_at(offsets.data, n_keys) > data.size)
-        return fail_with(STATUS_INVALID, "the last offset is %zu, past the %zu bytes of keys",
+        return fail_with(STATUS_INVALID,
+                         "the last offset is %" PRIu32 ", past the %zu bytes of keys",
                          offset_at(offsets.data, n_keys), data.size);
     *out = (struct keys){
         .form = KEYS_OFFSETS, .n_keys = n_keys, .data = data.data, .offsets = offsets.data};

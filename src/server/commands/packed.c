@@ -1,5 +1,6 @@
 /* packed.c: the FD.* commands that take packed keys. proto/README.md specifies them. */
 #include "base/bitmap.h"
+#include "base/offsets.h"
 #include "engine/write/records.h"
 #include "server/commands/call.h"
 
@@ -12,8 +13,12 @@ static enum status parse_layout(const struct bytes *args, size_t n_args, struct 
     uint64_t width_bytes;
     if (n_args == 2 && bytes_is_word(args[0], "DIGESTS"))
         return keys_from_digests(args[1], out);
-    if (n_args == 3 && bytes_is_word(args[0], "OFFSETS"))
-        return keys_from_offsets(args[1], args[2], out);
+    if (n_args == 3 && bytes_is_word(args[0], "OFFSETS")) {
+        /* Ids and hashes in a column of strings have one size, and can go the faster way. */
+        width_bytes = offsets_even_width(args[1], args[2].size);
+        return width_bytes ? keys_from_width(width_bytes, args[2], out)
+                           : keys_from_offsets(args[1], args[2], out);
+    }
     if (n_args != 3 || !bytes_is_word(args[0], "WIDTH"))
         return fail_with(STATUS_INVALID,
                          "syntax error: keys are [KEYS format] and then WIDTH n <bytes>, "
