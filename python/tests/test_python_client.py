@@ -175,6 +175,30 @@ def test_a_filter_replaced_between_calls(client, raw):
         target.contains([7])
 
 
+def test_a_lookup_is_one_request(client, shared_daemon):
+    client.reserve("f", 100, 1e-9).add("oak")
+    requests = []
+    with (
+        proxy(shared_daemon.port, b"FD.", lambda: requests.append(1)) as port,
+        filterd.Client(port=port) as counted,
+    ):
+        target = counted.filter("f")
+        assert "oak" in target and "elm" not in target
+    assert len(requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("key_type", "key", "next_type", "next_key"),
+    [("text", "a", "int", 7), ("hex", "abcd", "hex", "abcdef"), ("hex", "ab", "text", "ab")],
+)
+def test_a_lookup_follows_a_name(client, key_type, key, next_type, next_key):
+    target = client.reserve("f", 100, 1e-9, key_type=key_type)
+    assert target.add(key) and target.info().keys == 1
+    client.drop("f")
+    client.reserve("f", 100, 1e-9, key_type=next_type).add(next_key)
+    assert next_key in target
+
+
 @contextlib.contextmanager
 def racing(daemon, steps, **options):
     """A filter "f" whose next packed request or FD.INFO is each preceded by one of the steps."""

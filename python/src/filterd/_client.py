@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.context import get_spawning_popen
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from ._errors import FilterLostError, FilterReplacedError, NoSuchFilterError, WriteError
+from ._inputs import Column
 from ._interface import (
     BaseClient,
     BaseFilter,
@@ -25,6 +26,7 @@ from ._interface import (
     RecordAnswers,
     RecordCounts,
 )
+from ._key_types import format_of, pack
 from ._packed import (
     Argument,
     Bools,
@@ -152,12 +154,15 @@ class Client(BaseClient["Filter"]):
 class Filter(BaseFilter):
     """A filter on one daemon, from Client.reserve or Client.filter."""
 
+    _last_info: Info | None = None
+
     def __init__(self, client: Client, name: str) -> None:
         self._client = client
         self.name = name
 
     def info(self) -> Info:
-        return _parse_info(self._client._send(["FD.INFO", self.name]))
+        self._last_info = info = _parse_info(self._client._send(["FD.INFO", self.name]))
+        return info
 
     def clear(self) -> None:
         self._client._send(["FD.CLEAR", self.name])
@@ -210,6 +215,14 @@ class Filter(BaseFilter):
             if code == "WRONGKEYS":
                 raise FilterReplacedError(f"{self.name!r} was replaced: {cause}") from None
             raise
+
+    def _apply_column(self, command: Command, column: Column) -> Bools:
+        """A lookup is safe to repeat, so it first tries the key format that was seen last."""
+        if command == "FD.MEXISTS" and column.parts and (info := self._last_info):
+            with suppress(TypeError, ValueError, FilterReplacedError):
+                parts = pack(column, info.key_type, info.key_bytes)
+                return self._apply(command, parts, format_of(parts, info.key_type))
+        return super()._apply_column(command, column)
 
     def _apply(self, command: Command, parts: Sequence[Packed], key_format: str) -> Bools:
         limit_bytes = self._client._request_bytes

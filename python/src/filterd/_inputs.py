@@ -4,6 +4,7 @@ import array
 import binascii
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 from uuid import UUID
@@ -97,13 +98,14 @@ def read(keys: Keys) -> Column:
 
 def pack_ints(numbers: list[int]) -> Fixed:
     """Negative numbers are two's complement. np.array() would turn some lists into floats."""
+    for code in "qQ":
+        with suppress(OverflowError):
+            return _widen(np.asarray(array.array(code, numbers)))
     lowest, highest = min(numbers), max(numbers)
     if lowest < -(2**63) or highest >= 2**64:
         wrong = highest if highest >= 2**64 else lowest
         raise ValueError(f"keys[{numbers.index(wrong)}] is not from -2^63 to 2^64 - 1")
-    if lowest < 0 and highest >= 2**63:
-        lowest, numbers = 0, [number % 2**64 for number in numbers]
-    return _widen(np.asarray(array.array("q" if lowest < 0 else "Q", numbers)))
+    return pack_ints([number % 2**64 for number in numbers])
 
 
 def strip_padding(keys: Packed) -> Varied:
@@ -125,13 +127,13 @@ def _concatenate(keys: list[Any], data: bytes) -> list[Packed]:
 def _read_list(keys: list[Any]) -> Column:
     if not keys:
         return _NO_KEYS
-    types = set(map(type, keys))
-    if all(issubclass(each, str) for each in types):
+    with suppress(TypeError):  # unless all are str
         text = "".join(keys)
         if text.isascii():
             return Column("str", _concatenate(keys, text.encode()))
         keys = list(map(str.encode, keys))
         return Column("str", _concatenate(keys, b"".join(keys)))
+    types = set(map(type, keys))
     if all(issubclass(each, bytes | bytearray) for each in types):
         return Column("bytes", _concatenate(keys, b"".join(keys)))
     if all(issubclass(each, int | np.integer) for each in types) and types.isdisjoint(

@@ -69,8 +69,8 @@ class RecordAnswers(NamedTuple):
 class BaseFilter(ABC):
     """A filter. Threads may share it. One key gets a bool, and many get an array.
 
-    Each call reads the filter's key type afresh. Keys that do not fit it raise TypeError or
-    ValueError, before any is sent. Each request states the type, and the daemon checks it.
+    Keys that do not fit the filter's key type raise TypeError or ValueError, before any is
+    applied. Each request states the type, and the daemon checks it.
     """
 
     @abstractmethod
@@ -134,7 +134,7 @@ class BaseFilter(ABC):
             bounds = _check_offsets(offsets, len(packed))
             return self._add_groups(packed, bounds, share, key_format)
 
-        return self._with_packed(keys, add)
+        return self._with_packed(read(keys), add)
 
     def count_records(self, records: Keys) -> RecordCounts:
         """Cuts each text into keys, as the filter's type says, and counts them."""
@@ -155,20 +155,24 @@ class BaseFilter(ABC):
     def _answer(self, command: Command, keys: Any) -> Any:
         if is_single(keys):
             return self._apply_one(command, keys)
-        answers = self._with_packed(keys, partial(self._apply, command))
+        answers = self._apply_column(command, read(keys))
         return card.answer(answers) if (card := on_card(keys)) else answers
 
     def _apply_one(self, command: Command, key: Key) -> bool:
-        return bool(self._with_packed([key], partial(self._apply, command))[0])
+        return bool(self._apply_column(command, read([key]))[0])
+
+    def _apply_column(self, command: Command, column: Column) -> Bools:
+        return self._with_packed(column, partial(self._apply, command))
 
     def _pack(self, column: Column) -> tuple[Sequence[Packed], str]:
         info = self.info()
         parts = pack(column, info.key_type, info.key_bytes)
         return parts, format_of(parts, info.key_type)
 
-    def _with_packed(self, keys: Keys, work: Callable[[Sequence[Packed], str], Result]) -> Result:
+    def _with_packed(
+        self, column: Column, work: Callable[[Sequence[Packed], str], Result]
+    ) -> Result:
         """Starts over, once, if a filter of another key format takes the name meanwhile."""
-        column = read(keys)
         parts, key_format = self._pack(column)
         try:
             return work(parts, key_format)
