@@ -99,6 +99,7 @@ static void discard(struct dumps *dumps, struct dump *dump)
     if (dump->spool) {
         dumps->spooled_bytes -= dump->spool->file.size_bytes;
         draft_close(dump->spool);
+        dumps->n_spools--;
     }
     free(dump->spool);
     buffer_free(&dump->latest);
@@ -119,6 +120,13 @@ static void end(struct dump *dump)
         DL_PREPEND(dumps->ended, dump);
     else
         discard(dumps, dump);
+}
+
+static struct dump *first_idle_spool(struct dump *list)
+{
+    while (list && (list->is_busy || !list->spool))
+        list = list->next;
+    return list;
 }
 
 /* Without memory, the dump still succeeds unless a write comes. */
@@ -216,14 +224,37 @@ static bool spools_crowd_the_log(struct engine *engine)
     return store_room_bytes(engine->store) < 16 * MiB + margin_bytes;
 }
 
+/* One that has ended goes first, and otherwise that of the dump that has been idle the longest. */
+static bool close_a_spool(struct dumps *dumps)
+{
+    pthread_mutex_lock(&dumps->mutex);
+    struct dump *dump = first_idle_spool(dumps->ended);
+    if (!dump && (dump = first_idle_spool(dumps->all)))
+        end(dump);
+    if (dump)
+        DL_DELETE(dumps->ended, dump);
+    pthread_mutex_unlock(&dumps->mutex);
+    if (dump)
+        discard(dumps, dump);
+    return dump != NULL;
+}
+
+static enum status open_spool(struct engine *engine, struct dump *dump)
+{
+    struct dumps *dumps = ENGINE_PART(engine);
+    if (!(dump->spool = malloc(sizeof *dump->spool)))
+        return STATUS_NO_MEMORY;
+    for (dumps->n_spools++; dumps->n_spools > DUMPS_MAX_SPOOLS && close_a_spool(dumps);)
+        ;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/dump", store_path(engine->store));
+    return draft_open(dump->spool, path, MODE_PRIVATE);
+}
+
 static enum status spool(struct engine *engine, struct dump *dump, struct bytes chunk,
                          uint64_t next_cursor)
 {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/dump", store_path(engine->store));
-    if (spools_crowd_the_log(engine) ||
-        (!dump->spool && (!(dump->spool = malloc(sizeof *dump->spool)) ||
-                          draft_open(dump->spool, path, MODE_PRIVATE) != STATUS_OK)))
+    if (spools_crowd_the_log(engine) || (!dump->spool && open_spool(engine, dump) != STATUS_OK))
         return STATUS_IO;
     struct head head = {next_cursor, chunk.size};
     uint64_t earlier_bytes = dump->spool->file.size_bytes;

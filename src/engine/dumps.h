@@ -7,6 +7,8 @@
 
 #include "engine/access.h"
 
+enum { DUMPS_MAX_SPOOLS = 32 }; /* each holds a file descriptor */
+
 /* As engine_dump(). Takes the entry's read lock, unless the caller has it. */
 enum status dumps_chunk(struct entry *entry, bool is_locked, uint64_t cursor, struct buffer *chunk,
                         uint64_t *next_cursor);

@@ -101,7 +101,7 @@ struct whole_engine {
         pthread_mutex_t mutex;
         pthread_cond_t freed; /* a dump is no longer busy */
         struct dump *all, *ended, *by_entry[1024];
-        _Atomic uint64_t spooled_bytes;
+        _Atomic uint64_t spooled_bytes, n_spools;
         struct budget memory;
     } dumps;
     struct windows {

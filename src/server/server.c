@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/password_file.h"
 #include "base/thread.h"
+#include "engine/dumps.h"
 #include "replication/stored_role.h"
 #include "server/listener.h"
 #include "server/transport.h"
@@ -18,7 +19,7 @@ enum {
     MAX_THREADS = 256,
     DEFAULT_MAX_THREADS = 64,
     DESCRIPTORS_PER_LOOP = 4,
-    OTHER_DESCRIPTORS = 96, /* the data directory, CUDA, metrics */
+    OTHER_DESCRIPTORS = 96 + DUMPS_MAX_SPOOLS, /* the data directory, CUDA, metrics */
     MIN_OWN_BUFFER_BYTES = 2048,
     MAX_OWN_BUFFER_BYTES = 128 * 1024,
 };

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import resource
 import time
 from pathlib import Path
 
@@ -153,6 +154,26 @@ def test_no_flood_outruns_a_slow_reader_and_a_vanished_one_costs_little(serve, t
     assert 0 < spool_bytes(daemon) < 2 * 2.5 * call.fields("FD.INFO", "copy")["host_bytes"]
     clock.skip(301)
     eventually(lambda: spool_bytes(daemon) == 0)
+
+
+def test_dumps_that_fall_behind_leave_descriptors_for_everyone_else(serve, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (160, 160))
+
+    options = ["--data-dir", tmp_path / "data", "--engine", "cpu", "--threads", 1, "--fsync", "no"]
+    daemon = serve(*options, preexec_fn=limit)
+    call, keys = daemon.connect(), random.Random(1).randbytes(8 * 70_000)
+    dumps = []
+    for name in range(10):
+        call("FD.RESERVE", name, "BLOOM", "CAPACITY", 100_000, "ERROR", 0.001)
+        dumps += [call("FD.DUMP", name, 0) for _ in range(16)]
+        call("FD.MADD", name, "DIGESTS", keys)
+        call("BF.ADD", name, "spools")
+    assert call("SAVE") == daemon.connect()("SAVE") == b"OK"
+    with pytest.raises(ReplyError, match="given up"):
+        call("FD.DUMP", 0, dumps[0][0])
+    finish(call, 9, dumps[-1])
+    assert call("FD.MEXISTS", "copy", "DIGESTS", keys) == b"\xff" * (len(keys) // 64)
 
 
 def test_vanished_readers_are_given_up_but_a_quiet_filter_needs_nothing_kept(serve, tmp_path):

@@ -111,7 +111,7 @@ def test_connections_past_the_limit_are_told(serve):
 
 def test_the_descriptor_limit_lowers_the_connection_limit(serve):
     def limit():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (160, 160))
 
     daemon = serve("--engine", "cpu", "--threads", 1, preexec_fn=limit)
     allowed = int(daemon.wait_for_log(r"allows only (\d+) connections")[1])
