@@ -59,6 +59,16 @@ enum status listener_bind(struct listener *listener, const char *address, uint16
     return status;
 }
 
+/* Two daemons could both find the file stale, and the slower then remove the other's new one. An
+ * abstract name is a lock that leaves no file, and ends when its socket is closed. */
+static bool lock_socket_file(int fd, const struct stat *file)
+{
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "filterd:%ju:%ju",
+             (uintmax_t)file->st_dev, (uintmax_t)file->st_ino);
+    return bind(fd, (const void *)&name, sizeof name) == 0 || errno != EADDRINUSE;
+}
+
 /* A datagram socket tells, since it is refused only if nothing is bound there. A stream would also
  * be refused by a daemon that is still loading. */
 static enum status remove_if_stale(const struct sockaddr_un *address)
@@ -72,7 +82,8 @@ static enum status remove_if_stale(const struct sockaddr_un *address)
     if (probe < 0)
         return fail_errno("socket");
     enum status status = STATUS_OK;
-    if (connect(probe, (const void *)address, sizeof *address) == 0 || errno == EPROTOTYPE)
+    if (!lock_socket_file(probe, &file) ||
+        connect(probe, (const void *)address, sizeof *address) == 0 || errno == EPROTOTYPE)
         status = fail_with(STATUS_EXISTS, "another process is using it");
     else if (errno != ECONNREFUSED || unlink(address->sun_path) != 0)
         status = fail_errno("replace the socket that is there");

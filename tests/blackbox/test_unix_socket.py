@@ -66,6 +66,10 @@ def test_only_a_socket_that_nobody_has_is_replaced(serve, path, tmp_path):
         loading.bind(str(path))
         assert "another process is using it" in refusal(tmp_path, "--unixsocket", path)
 
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as replacing:  # has found it stale too
+        replacing.bind(f"\0filterd:{path.stat().st_dev}:{path.stat().st_ino}".ljust(108, "\0"))
+        assert "another process is using it" in refusal(tmp_path, "--unixsocket", path)
+
     first = serve("--unixsocket", path, "--engine", "cpu")
     assert "another process is using it" in refusal(tmp_path, "--unixsocket", path)
     assert first.connect()("PING") == b"PONG"
