@@ -25,26 +25,13 @@ struct program_settings {
     struct gpu_options gpu;
 };
 
-/* Without a card, the report's first line says why. The checks that this rules out are then only
- * counted, in its last line. */
-static void print_selftest(const struct buffer *report)
-{
-    static const char no_card[] = " no GPU\n";
-    for (size_t at = 0, size_bytes; at < report->size; at += size_bytes) {
-        const char *line = report->data + at;
-        const char *end = memchr(line, '\n', report->size - at);
-        size_bytes = end ? (size_t)(end - line) + 1 : report->size - at;
-        if (!memmem(line, size_bytes, no_card, sizeof no_card - 1))
-            fwrite(line, 1, size_bytes, stdout);
-    }
-    fflush(stdout);
-}
-
 static enum status run_selftest(const struct gpu_options *gpu)
 {
     struct buffer report = {0};
     struct selftest_totals totals = gpu_selftest(gpu->device, gpu->memory, &report);
-    print_selftest(&report);
+    if (report.size > 0)
+        fwrite(report.data, 1, report.size, stdout);
+    fflush(stdout);
     bool is_cut = report.failed;
     buffer_free(&report);
     if (totals.n_failed > 0)

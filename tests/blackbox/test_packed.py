@@ -212,4 +212,4 @@ def test_selftest_skips_what_needs_a_card(serve):
     daemon = serve("--engine", "cpu", env={"CUDA_VISIBLE_DEVICES": ""})
     report = daemon.connect()("FD.SELFTEST").decode()
     assert re.search(r"(?m)^[1-9]\d* passed, 0 failed, [1-9]\d* skipped$", report)
-    assert not re.search(r"(?m)^passed +GPU", report)
+    assert not re.search(r"(?m)^(passed +GPU|skipped)", report) and report.count("no GPU") == 1

@@ -7,8 +7,9 @@ void selftest_record(struct selftest *test, const char *name, enum status status
     bool skipped = status == STATUS_NO_MEMORY || status == STATUS_UNSUPPORTED;
     if (status != STATUS_OK) {
         ++*(skipped ? &test->totals.n_skipped : &test->totals.n_failed);
-        buffer_printf(test->report, "%-8s%-44s%s\n", skipped ? "skipped" : "FAILED", name,
-                      status_message());
+        if (test->has_card || status != STATUS_UNSUPPORTED) /* the first line has said why */
+            buffer_printf(test->report, "%-8s%-44s%s\n", skipped ? "skipped" : "FAILED", name,
+                          status_message());
         return;
     }
     test->totals.n_passed++;
