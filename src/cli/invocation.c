@@ -166,7 +166,7 @@ static enum status take_setting(void *context, const char *name, const char *val
         return fail_with(STATUS_INVALID, "unknown setting %s%s", text_quote(bytes_of(name)).text,
                          suggest_option(call, name, "").text);
     const struct option_spec *spec = call->options[index].spec;
-    if (spec->type == OPTION_TYPE_FLAG || strcmp(name, "config") == 0)
+    if (spec->is_command_line_only)
         return fail_with(STATUS_INVALID, "%s is only for the command line", name);
     enum status status = STATUS_OK;
     if (call->options[index].given == GIVEN_AS_FLAG) {

@@ -135,8 +135,11 @@ enum status option_set(const struct option_spec *option, const char *text, void 
 {
     switch (option->type) {
     case OPTION_TYPE_FLAG:
-        *(bool *)field = true;
-        return STATUS_OK;
+        *(bool *)field = !text || strcasecmp(text, "yes") == 0;
+        return *(bool *)field || strcasecmp(text, "no") == 0
+                   ? STATUS_OK
+                   : fail_with(STATUS_INVALID, "%s is not yes or no",
+                               text_quote(bytes_of(text)).text);
     case OPTION_TYPE_PATH:
         return set_path(text, field);
     case OPTION_TYPE_TEXT:

@@ -69,6 +69,7 @@ struct option_spec {
     const char *default_help;  /* says what happens without it, if no one value does */
     uint64_t min, max;         /* of a count or size that is given; a `max` of 0 is no limit */
     bool required;
+    bool is_command_line_only;
     const char *help; /* whole sentences, as plain text */
 };
 
@@ -80,6 +81,7 @@ struct option_group {
     size_t offset;
 };
 
-/* Borrows `text`. A failure's message does not name the option. */
+/* Borrows `text`, which for a flag is NULL, yes or no. A failure's message does not name the
+ * option. */
 enum status option_set(const struct option_spec *option, const char *text, void *field);
 struct short_text option_choices(const struct option_spec *option, const char *separator);

@@ -286,7 +286,7 @@ static enum status run_serve(struct invocation *call)
 static_assert(SERVER_DEFAULT_MAX_REQUEST_BYTES / MiB == 256, "--max-request-size says so");
 
 static const struct option_spec general_options[] = {
-    {"config", 'c', OPTION_PATH(SETTINGS, config_file),
+    {"config", 'c', OPTION_PATH(SETTINGS, config_file), .is_command_line_only = true,
      .help = "Read settings from this file of name = value lines. A flag overrides the file."},
     {"port", 'p', OPTION_COUNT(SETTINGS, server.port), .value_name = "PORT",
      .default_value = TEXT_OF(PORT_DEFAULT),
@@ -318,7 +318,7 @@ static const struct option_spec storage_options[] = {
      .default_value = "always",
      .help = "When the log is synced: before a write is acknowledged, once a second, or when the "
              "system chooses. With any but always, a crash can lose accepted keys."},
-    {"salvage", 0, OPTION_FLAG(SETTINGS, engine.salvages),
+    {"salvage", 0, OPTION_FLAG(SETTINGS, engine.salvages), .is_command_line_only = true,
      .help = "If the data directory is damaged, keep its files aside and start on what is sound. "
              "Lost filters answer with an error until they are dropped or replaced."},
     {"snapshot-log-size", 0, OPTION_SIZE(SETTINGS, engine.snapshot_log_bytes), .min = 1,

@@ -115,7 +115,7 @@ def test_the_shipped_config_works_with_its_defaults_uncommented(serve, tmp_path)
     text = generated("config")
     assert {f"--{name}" for name in re.findall(r"(?m)^#?([\w-]+) = ", text)} == set(
         flags("serve")
-    ) - {"--config"}
+    ) - {"--config", "--salvage"}
     text = re.sub(r"(?m)^#(?!metrics)([\w-]+ = [a-z\d.]+)$", r"\1", text)
     config = tmp_path / "filterd.conf"
     config.write_text(text.replace("/var/lib/filterd", str(tmp_path / "kept")))

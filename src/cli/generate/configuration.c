@@ -40,7 +40,7 @@ void generate_config(FILE *out)
         const struct option_spec *option = options[i].spec;
         if (options[i].heading)
             fprintf(out, "\n# ---- %s ----\n", options[i].heading);
-        if (strcmp(option->name, "config") == 0)
+        if (option->is_command_line_only)
             continue;
         struct help_text help = help_option(option);
         fputs("\n# ", out);
@@ -50,6 +50,8 @@ void generate_config(FILE *out)
         /* Set, so that a `load` line added later does not hide the filters that are stored. */
         if (strcmp(option->name, "data-dir") == 0)
             fputs("data-dir = /var/lib/filterd\n", out);
+        else if (option->type == OPTION_TYPE_FLAG)
+            fprintf(out, "#%s = no\n", option->name);
         else
             fprintf(out, "#%s = %s\n", option->name,
                     option->default_value ? option->default_value : help_value_name(option).text);
@@ -82,7 +84,8 @@ void generate_reference(FILE *out)
                     options[i].heading);
         bool is_choice = option->type == OPTION_TYPE_CHOICE;
         if (option->type == OPTION_TYPE_FLAG)
-            fprintf(out, "| `%s` | only as a flag | ", option->name);
+            fprintf(out, "| `%s` | %s | ", option->name,
+                    option->is_command_line_only ? "only as a flag" : "`yes`, `no`");
         else
             fprintf(out, "| `%s` | `%s`%s | ", option->name,
                     is_choice ? option_choices(option, "`, `").text : help_value_name(option).text,

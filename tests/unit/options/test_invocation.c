@@ -19,7 +19,7 @@ struct settings {
 };
 
 static const struct option_spec own_options[] = {
-    {"config", 0, OPTION_PATH(struct settings, config)},
+    {"config", 0, OPTION_PATH(struct settings, config), .is_command_line_only = true},
     {"data-dir", 'd', OPTION_PATH(struct settings, folder)},
     {"verbose", 'v', OPTION_FLAG(struct settings, verbose)},
     {"count", 'c', OPTION_FLAG(struct settings, count)},
@@ -137,6 +137,15 @@ TEST(flags_win_over_the_file)
     assert_fails(parse_file(bytes_of("port = x"), "--port=3"), STATUS_INVALID, ":1: port: 'x'");
 }
 
+TEST(a_switch_in_the_file_is_yes_or_no)
+{
+    assert_ok(parse_text("verbose = yes\ncount = no"));
+    assert_true(got->verbose && !got->count);
+    assert_ok(parse_file(bytes_of("count = no"), "--count"));
+    assert_true(got->count);
+    assert_fails(parse_text("count ="), STATUS_INVALID, ":1: count: '' is not yes or no");
+}
+
 TEST(a_bad_line_is_named)
 {
     assert_fails(parse_text("\ndata_dir = x"), STATUS_INVALID,
@@ -175,6 +184,7 @@ int main(void)
         cmocka_unit_test(a_bad_flag_is_named),
         cmocka_unit_test(a_file_reads_the_same_however_it_was_saved),
         cmocka_unit_test(flags_win_over_the_file),
+        cmocka_unit_test(a_switch_in_the_file_is_yes_or_no),
         cmocka_unit_test(a_bad_line_is_named),
         cmocka_unit_test(a_long_value_is_whole_or_refused),
     };
