@@ -35,7 +35,7 @@ static uint64_t hash_job(const struct seen *seen)
     const struct dedup_settings *settings = seen->settings;
     uint64_t facts[] = {history_rule(settings), settings->annotates, settings->is_read_only,
                         XXH3_64bits(settings->field, strlen(settings->field)),
-                        seen->entry ? disk_stamp(settings->filter_path) : 0};
+                        seen->reference.entry ? disk_stamp(settings->filter_path) : 0};
     return XXH3_64bits(facts, sizeof facts);
 }
 

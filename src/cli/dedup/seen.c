@@ -39,13 +39,17 @@ static enum status check_filter(struct seen *seen, struct facts facts)
                          "filter without one",
                          seen->name);
     seen->format = facts.format;
+    seen->reference.facts = facts;
     return STATUS_OK;
 }
 
 static enum status open_server(struct seen *seen, const struct filter_spec *spec)
 {
     struct facts facts;
-    enum status status = remote_open(&seen->settings->remote, seen->call, &seen->client);
+    seen->reference.target = &seen->target;
+    enum status status = remote_resolve(&seen->settings->remote, seen->call, &seen->target);
+    if (status == STATUS_OK)
+        status = (enum status)filterd_client_connect(&seen->target.options, &seen->client);
     if (status != STATUS_OK)
         return status;
     status = facts_of_name(seen->client, seen->name, &facts);
@@ -81,15 +85,8 @@ static enum status open_engine(struct seen *seen, uint64_t text_bytes)
     struct engine_options options = {.choice = seen->settings->engine};
     if (options.choice == ENGINE_AUTO && text_bytes < MIN_CARD_TEXT_BYTES)
         options.choice = ENGINE_CPU;
-    struct bytes name = bytes_of("filter");
     enum status status = check_file(seen);
-    if (status == STATUS_OK)
-        status = engine_open(&options, &seen->engine);
-    if (status == STATUS_OK)
-        status = engine_load_file(seen->engine, name, seen->name);
-    if (status == STATUS_OK)
-        seen->entry = engine_find(&(struct access){.engine = seen->engine}, name);
-    return status;
+    return status == STATUS_OK ? reference_load(&seen->reference, options) : status;
 }
 
 static uint64_t count_keys(const struct seen *seen)
@@ -168,8 +165,9 @@ static enum status read_rates(const struct seen *seen, struct entry_info *info)
     if (seen->filter) {
         filter_stats(seen->filter, &info->stats);
         info->spec = *filter_spec(seen->filter);
-    } else if (seen->entry) {
-        entry_info(&(struct access){.engine = seen->engine}, seen->entry, info, NULL);
+    } else if (seen->reference.entry) {
+        entry_info(&(struct access){.engine = seen->reference.engine}, seen->reference.entry, info,
+                   NULL);
     } else {
         const char *args[] = {"FD.INFO", seen->name};
         const struct filterd_reply *reply;
@@ -204,7 +202,7 @@ enum status seen_open(struct seen *seen, struct invocation *call, uint64_t text_
                           .name = settings->name ? settings->name : settings->filter_path,
                           .format = {.type = KEY_WORDS, .span = settings->ngram},
                           .lock.fd = -1};
-    seen->name = seen->name ? seen->name : "the filter";
+    seen->reference.name = seen->name = seen->name ? seen->name : "the filter";
     struct filter_spec spec = settings->spec;
     spec.key_format = seen->format;
     spec.expansion = FILTER_DEFAULT_EXPANSION;
@@ -231,19 +229,10 @@ void seen_close(struct seen *seen)
     disk_close(&seen->lock);
     filterd_client_close(seen->client);
     filter_free(seen->filter);
-    if (seen->entry)
-        entry_release(seen->entry);
-    if (seen->engine)
-        engine_close(seen->engine);
+    reference_close(&seen->reference);
 }
 
 /* ---- Asking ---- */
-
-static struct filterd_keys records_of(const struct batch *batch)
-{
-    return filterd_keys_offsets(batch->text.data, (const uint32_t *)batch->text_offsets.data,
-                                batch->tally.n_records);
-}
 
 enum status seen_judge(struct seen *seen, struct batch *batch)
 {
@@ -257,39 +246,29 @@ enum status seen_judge(struct seen *seen, struct batch *batch)
                             .n_threads = seen_judging_threads(seen->settings),
                             .added = (uint8_t *)batch->kept.data,
                             .hits = batch->counts.data};
-    struct filterd_keys records = records_of(batch);
+    struct filterd_keys records = filterd_keys_offsets(
+        batch->text.data, (const uint32_t *)batch->text_offsets.data, add.n_groups);
     return blame(seen, seen->filter ? filter_add_groups(seen->filter, &add, NULL)
                                     : (enum status)filterd_client_add_records(
                                           seen->client, seen->name, &records, add.max_seen_share,
                                           add.receipts, add.added, add.hits, NULL));
 }
 
-static enum status count_on_server(const struct seen *seen, struct filterd_client **client,
-                                   struct batch *batch)
-{
-    enum status status =
-        *client ? STATUS_OK : remote_open(&seen->settings->remote, seen->call, client);
-    if (status == STATUS_OK)
-        status = remote_assume_keys(*client, seen->name, seen->format);
-    if (status != STATUS_OK)
-        return status;
-    struct filterd_keys records = records_of(batch);
-    return (enum status)filterd_client_query_records(*client, seen->name, &records,
-                                                     (uint32_t *)batch->counts.data);
-}
-
-enum status seen_screen(const struct seen *seen, struct filterd_client **client,
-                        struct batch *batch)
+static enum status count_hits(const struct seen *seen, struct filterd_client **client,
+                              struct batch *batch)
 {
     struct keys records = {.form = KEYS_OFFSETS,
                            .n_keys = batch->tally.n_records,
                            .data = batch->text.data,
                            .offsets = batch->text_offsets.data};
-    enum status status =
-        seen->client ? count_on_server(seen, client, batch)
-                     : engine_query_records(&(struct access){.engine = seen->engine}, seen->entry,
-                                            &records, NULL, batch->counts.data);
-    for (size_t i = 0; status == STATUS_OK && i < records.n_keys; i++) {
+    return reference_count(&seen->reference, client, &records, (uint32_t *)batch->counts.data);
+}
+
+enum status seen_screen(const struct seen *seen, struct filterd_client **client,
+                        struct batch *batch)
+{
+    enum status status = count_hits(seen, client, batch);
+    for (size_t i = 0; status == STATUS_OK && i < batch->tally.n_records; i++) {
         double n_hits = u32_at(&batch->counts, 2 * i), n_keys = u32_at(&batch->counts, 2 * i + 1);
         bitmap_put((uint8_t *)batch->kept.data, i,
                    n_hits == 0 || n_hits / n_keys <= seen->settings->max_seen_share);
@@ -308,7 +287,7 @@ enum status seen_share(struct seen *seen, struct batch *batch, double *share)
         filter_query(seen->filter, (const uint64_t *)batch->digests.data, n_keys, bits);
         n_hits = bitmap_count(bits, 0, n_keys);
     } else {
-        status = count_on_server(seen, &seen->client, batch);
+        status = count_hits(seen, &seen->client, batch);
         for (size_t i = 0; status == STATUS_OK && i < batch->tally.n_records; i++) {
             n_hits += u32_at(&batch->counts, 2 * i);
             n_keys += u32_at(&batch->counts, 2 * i + 1);
@@ -320,10 +299,8 @@ enum status seen_share(struct seen *seen, struct batch *batch, double *share)
 
 enum status seen_query(struct seen *seen, const uint64_t *digests, size_t n_keys, uint8_t *bits)
 {
-    struct filterd_keys keys = filterd_keys_digests(digests, n_keys);
     if (seen->client)
-        return blame(seen,
-                     (enum status)filterd_client_query(seen->client, seen->name, &keys, bits));
+        return blame(seen, reference_query(&seen->reference, &seen->client, digests, n_keys, bits));
     filter_query(seen->filter, digests, n_keys, bits);
     return STATUS_OK;
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cli/dedup/job.h"
+#include "cli/reference.h"
 
 struct seen {
     const struct dedup_settings *settings;
@@ -11,10 +12,10 @@ struct seen {
     const char *name; /* for messages */
     struct key_format format;
 
-    struct filterd_client *client; /* one of these three */
-    struct filter *filter;
-    struct entry *entry; /* read-only, in `engine` */
-    struct engine *engine;
+    struct filter *filter;      /* a local one that takes adds */
+    struct reference reference; /* or else any other */
+    struct remote_target target;
+    struct filterd_client *client; /* NULL without a server */
 
     struct disk_file lock;
     uint64_t n_saved_keys, next_save_ns;

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/thread.h"
-#include "cli/screen/reference.h"
+#include "cli/reference.h"
 
 enum { JUDGE_TABLED_KEYS = 1024 };
 

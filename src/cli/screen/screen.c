@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <omp.h>
 #include <unistd.h>
 
 #include "base/bitmap.h"
@@ -15,6 +16,8 @@
 
 /* An aligner reads two pipes by turns, and would wait for good on one while the other is full. */
 enum { PIPED_STEP_READS = 32 };
+
+#define CARD_BYTES_PER_CORE (128 * MiB) /* the CPU is done with less before a card has started */
 
 struct side {
     struct keyfile *keyfile;
@@ -130,6 +133,19 @@ static enum status open_mate_output(struct screen *screen, const char *filter_pa
     return fd < 0 ? fail_errno("cannot create %s", path) : STATUS_OK;
 }
 
+static enum status load(struct reference *reference, enum engine_choice choice,
+                        uint64_t input_bytes)
+{
+    /* A pipe is taken to be as large as the filter, beside whose loading the start then counts. */
+    struct stat file;
+    if (input_bytes == 0 && stat(reference->name, &file) == 0)
+        input_bytes = (uint64_t)file.st_size;
+    if (choice == ENGINE_AUTO &&
+        input_bytes / CARD_BYTES_PER_CORE < (uint64_t)omp_get_max_threads())
+        choice = ENGINE_CPU;
+    return reference_load(reference, (struct engine_options){.choice = choice, .is_quiet = true});
+}
+
 static enum status open_all(struct screen *screen, struct reference *reference,
                             struct keyfile_options input)
 {
@@ -148,8 +164,8 @@ static enum status open_all(struct screen *screen, struct reference *reference,
         input.paths = &settings->mate;
         input.n_paths = 1;
     }
-    if (status == STATUS_OK)
-        status = reference_open(reference, settings->engine, input_bytes);
+    if (status == STATUS_OK && !reference->target)
+        status = load(reference, settings->engine, input_bytes);
     if (status == STATUS_OK && settings->mate_output)
         status = open_mate_output(screen, reference->target ? NULL : reference->name);
     return status;

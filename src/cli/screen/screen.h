@@ -1,7 +1,7 @@
 /* screen.h: `filterd query` for a filter of k-mers, which selects whole reads or pairs of them. */
 #pragma once
 
-#include "cli/screen/reference.h"
+#include "cli/reference.h"
 
 struct screen_settings {
     bool inverts, counts;

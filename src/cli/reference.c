@@ -1,30 +1,14 @@
 /* reference.c: each call goes to the engine or to the client, in parts that a request can hold. */
-#include "cli/screen/reference.h"
-
-#include <omp.h>
+#include "cli/reference.h"
 
 #include "store/file.h"
 
-enum {
-    MAX_PART_BYTES = 4 * MiB,
-    CARD_BYTES_PER_CORE = 128 * MiB, /* the CPU is done with less before a card has started */
-};
+enum { MAX_PART_BYTES = 4 * MiB };
 
-enum status reference_open(struct reference *reference, enum engine_choice choice,
-                           uint64_t input_bytes)
+enum status reference_load(struct reference *reference, struct engine_options options)
 {
-    if (reference->target)
-        return STATUS_OK;
-    /* A pipe is taken to be as large as the filter, beside whose loading the start then counts. */
-    struct stat file;
-    if (input_bytes == 0 && stat(reference->name, &file) == 0)
-        input_bytes = (uint64_t)file.st_size;
-    if (choice == ENGINE_AUTO &&
-        input_bytes / CARD_BYTES_PER_CORE < (uint64_t)omp_get_max_threads())
-        choice = ENGINE_CPU;
     struct bytes name = bytes_of("filter");
-    enum status status = engine_open(&(struct engine_options){.choice = choice, .is_quiet = true},
-                                     &reference->engine);
+    enum status status = engine_open(&options, &reference->engine);
     if (status == STATUS_OK)
         status = engine_load_file(reference->engine, name, reference->name);
     if (status == STATUS_OK)
@@ -34,8 +18,7 @@ enum status reference_open(struct reference *reference, enum engine_choice choic
 
 void reference_close(struct reference *reference)
 {
-    if (reference->entry)
-        entry_release(reference->entry);
+    entry_release(reference->entry);
     if (reference->engine)
         engine_close(reference->engine);
 }
@@ -51,20 +34,20 @@ static enum status connect_once(const struct reference *reference, struct filter
 }
 
 static enum status count_part(const struct reference *reference, struct filterd_client **client,
-                              const char *bases, const uint32_t *offsets, size_t n_records,
+                              const char *data, const uint32_t *offsets, size_t n_records,
                               uint32_t *counts)
 {
     if (reference->entry) {
         struct keys part = {KEYS_OFFSETS,
                             n_records,
-                            .data = bases,
+                            .data = data,
                             .offsets = (const char *)offsets,
                             .has_assumed_format = true,
                             .assumed_format = reference->facts.format};
         return engine_query_records(&(struct access){.engine = reference->engine}, reference->entry,
                                     &part, NULL, counts);
     }
-    struct filterd_keys part = filterd_keys_offsets(bases, offsets, n_records);
+    struct filterd_keys part = filterd_keys_offsets(data, offsets, n_records);
     enum status status = connect_once(reference, client);
     return status == STATUS_OK
                ? (enum status)filterd_client_query_records(*client, reference->name, &part, counts)
@@ -96,7 +79,8 @@ enum status reference_count(const struct reference *reference, struct filterd_cl
         for (end = first + 1;
              end < records->n_keys && offsets[end + 1] - offsets[first] <= MAX_PART_BYTES;)
             end++;
-        status = offsets[end] - offsets[first] > MAX_PART_BYTES
+        status = offsets[end] - offsets[first] > MAX_PART_BYTES &&
+                         reference->facts.format.type == KEY_KMERS
                      ? count_long(reference, client, keys_item(records, first), counts + 2 * first)
                      : count_part(reference, client, records->data, offsets + first, end - first,
                                   counts + 2 * first);

@@ -1,4 +1,4 @@
-/* reference.h: a filter of k-mers, in this process or on a server, for many threads to ask. */
+/* reference.h: a filter of records, in this process or on a server, for many threads to ask. */
 #pragma once
 
 #include "cli/remote.h"
@@ -13,9 +13,8 @@ struct reference {
     struct entry *entry;
 };
 
-/* Loads a file, and places it. `input_bytes` is 0 if unknown. reference_close() must follow. */
-enum status reference_open(struct reference *reference, enum engine_choice choice,
-                           uint64_t input_bytes);
+/* Without a `target`: loads the file, and places it. reference_close() must follow. */
+enum status reference_load(struct reference *reference, struct engine_options options);
 void reference_close(struct reference *reference);
 
 /* *client is the calling thread's own connection, which starts as NULL and is the caller's to
