@@ -76,11 +76,6 @@ def test_the_selftest_skips_without_a_card_and_fails_with_a_broken_one():
     assert re.search(rb" [1-9]\d* failed", done.stdout) and b"self-test failed" in done.stderr
 
 
-def test_the_configuration_page_is_current():
-    page = (REPO / "docs/configuration.md").read_text()
-    assert page == generated("reference"), "run the command at the top of docs/configuration.md"
-
-
 @pytest.mark.skipif(not shutil.which("groff"), reason="needs groff")
 def test_the_manual_is_valid_and_names_every_option():
     roff = generated("manual").encode()

@@ -7,4 +7,3 @@
 void generate_manual(FILE *out);     /* filterd.1 */
 void generate_completion(FILE *out); /* for bash */
 void generate_config(FILE *out);     /* filterd.conf */
-void generate_reference(FILE *out);  /* docs/configuration.md */
