@@ -11,8 +11,6 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "base/buffer.h"
-
 enum { ALIGN_BYTES = 64, MIN_RUN_BYTES = 16384, MAX_SMALL_BYTES = 32768, N_ORDERS = 22 };
 enum {
     FINE_BYTES = 8,
@@ -39,8 +37,9 @@ static struct {
     pthread_mutex_t mutex;
     struct slab *with_room[MAX_SMALL_BYTES / FINE_BYTES + 1];
     struct runs {
-        char *next, *end;    /* never used yet */
-        struct buffer freed; /* of addresses, with room for every run ever made */
+        char *next, *end; /* never used yet */
+        char **freed;     /* with room for every run ever made */
+        size_t n_freed, n_made;
     } runs[N_ORDERS];
     _Atomic uint64_t waste_bytes, reusable_bytes; /* the second is part of the first */
 } heap = {.mutex = PTHREAD_MUTEX_INITIALIZER};
@@ -81,24 +80,20 @@ static char *take_run(unsigned order)
 {
     struct runs *runs = &heap.runs[order];
     size_t run_bytes = (size_t)1 << order;
-    char *run;
-    if (runs->freed.size > 0) {
-        runs->freed.size -= sizeof run;
-        memcpy(&run, runs->freed.data + runs->freed.size, sizeof run);
-        return run;
-    }
+    if (runs->n_freed > 0)
+        return runs->freed[--runs->n_freed];
     if (runs->next == runs->end) {
         /* The list is empty here, so it can be replaced, and its pages cost nothing till used. */
-        size_t list_bytes = runs->freed.capacity + REGION_BYTES / run_bytes * sizeof run;
-        char *list = realloc(runs->freed.data, list_bytes);
-        runs->freed.data = list ? list : runs->freed.data;
+        size_t n_made = runs->n_made + REGION_BYTES / run_bytes;
+        char **list = realloc(runs->freed, n_made * sizeof *list);
+        runs->freed = list ? list : runs->freed;
         char *region = list ? mmap(NULL, REGION_BYTES + run_bytes, PROT_READ | PROT_WRITE,
                                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
                             : MAP_FAILED;
         if (region == MAP_FAILED)
             return NULL;
         madvise(region, REGION_BYTES + run_bytes, MADV_NOHUGEPAGE);
-        runs->freed.capacity = list_bytes;
+        runs->n_made = n_made;
         runs->next = region + -(uintptr_t)region % run_bytes;
         runs->end = runs->next + REGION_BYTES;
     }
@@ -111,7 +106,7 @@ static void give_run(unsigned order, void *run, size_t touched_bytes)
     if (madvise(run, whole_pages(touched_bytes), MADV_DONTNEED) != 0)
         memset(run, 0, touched_bytes); /* the program has locked its pages */
     pthread_mutex_lock(&heap.mutex);
-    buffer_append(&heap.runs[order].freed, &run, sizeof run);
+    heap.runs[order].freed[heap.runs[order].n_freed++] = run;
     pthread_mutex_unlock(&heap.mutex);
 }
 

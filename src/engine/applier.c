@@ -288,8 +288,8 @@ static enum status set_expiry(struct entry *entry, const struct operation *opera
         return status;
     durable_stored(entry)->kept_until_ms = filter_clock_ms() + body.left_ms;
     /* The marker's date is meant to be past: a promotion must not take it for a fast clock. */
-    bool is_marker = bytes_equal(registry_name(entry), bytes_of(EARLY_EXPIRY_MARKER));
-    int64_t steady_ms = is_marker ? filter_clock_ms() : durable_stored(entry)->kept_until_ms;
+    int64_t steady_ms =
+        deadline_is_marker(entry) ? filter_clock_ms() : durable_stored(entry)->kept_until_ms;
     deadline_set(entry, (struct instant){body.at_unix_ms, steady_ms});
     return STATUS_OK;
 }

@@ -116,12 +116,6 @@ struct short_text command_lower_name(const struct command *command)
     return name;
 }
 
-size_t command_n_names(const struct command *command, size_t n_args, size_t *first)
-{
-    *first = command->names == NAMES_SECOND ? 2 : 1;
-    return command->names == NAMES_ALL ? n_args - 1 : command->names != NAMES_NONE;
-}
-
 bool command_takes(const struct command *command, size_t n_args)
 {
     return n_args - 1 >= command->min_args && n_args - 1 <= command->max_args;
@@ -218,13 +212,6 @@ struct bytes command_first_name(const struct call *call)
         return multi_first_name(call->session);
     size_t first, n_names = command_n_names(call->command, call->n_args, &first);
     return n_names > 0 ? call->args[first] : (struct bytes){0};
-}
-
-enum transaction_scope command_scope(unsigned flags)
-{
-    if (flags & CMD_WRITES)
-        return flags & CMD_CATALOG ? TRANSACTION_CATALOG : TRANSACTION_WRITES;
-    return flags & CMD_CATALOG ? TRANSACTION_LISTS : TRANSACTION_READS;
 }
 
 bool command_begin_quick(struct call *call)

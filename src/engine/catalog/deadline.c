@@ -2,7 +2,7 @@
 #include "engine/catalog/deadline.h"
 
 #include "engine/agenda.h"
-#include "engine/catalog/registry.h"
+#include "engine/catalog/catalog.h"
 #include "engine/parts.h"
 
 #define PART deadline
@@ -58,9 +58,10 @@ bool deadline_date_is_early(const struct entry *entry, struct instant now)
     return at.unix_ms != 0 && left_ms > 0 && at.unix_ms < now.unix_ms + left_ms - SLACK_MS;
 }
 
-static bool is_marker(const struct entry *entry)
+bool deadline_is_marker(const struct entry *entry)
 {
-    return bytes_equal(registry_name(entry), bytes_of(EARLY_EXPIRY_MARKER));
+    return bytes_equal(name_text(&WHOLE_ENTRY(entry)->registry.name),
+                       bytes_of(EARLY_EXPIRY_MARKER));
 }
 
 bool deadline_marker_may_show(const struct engine *engine)
@@ -77,7 +78,7 @@ bool deadline_needs_settling(struct entry *entry, struct instant now)
     rwlock_read(&entry->lock);
     bool is_due = deadline_has_passed(entry, now) &&
                   (now.steady_ms >= durable_stored(entry)->kept_until_ms ||
-                   (memory->used_bytes > memory->limit_bytes / 2 && !is_marker(entry)));
+                   (memory->used_bytes > memory->limit_bytes / 2 && !deadline_is_marker(entry)));
     rwlock_end_read(&entry->lock);
     return is_due || deadline_date_is_early(entry, now);
 }
@@ -95,7 +96,7 @@ void deadline_set(struct entry *entry, struct instant at)
     ENGINE_PART(entry->engine)->n_expiring += (at.unix_ms != 0) - (deadline->at_ms != 0);
     deadline->steady_ms = at.steady_ms;
     deadline->at_ms = at.unix_ms;
-    if (is_marker(entry))
+    if (deadline_is_marker(entry))
         ENGINE_PART(entry->engine)->marker_at_ms = at.unix_ms;
     set_hidden(entry, deadline_has_passed(entry, now));
     if (at.unix_ms != 0)

@@ -29,6 +29,7 @@ bool deadline_needs_settling(struct entry *entry, struct instant now); /* takes 
 
 /* ---- With the entry locked for writing, or unshared ---- */
 
+bool deadline_is_marker(const struct entry *entry);
 void deadline_set(struct entry *entry, struct instant at);
 void deadline_note_dropped(struct entry *entry);
 void deadline_end_hold(struct entry *entry);

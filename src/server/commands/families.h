@@ -28,7 +28,6 @@ const struct command *command_resolve(const struct command *command, const struc
 
 /* `n_args` counts the command's name. */
 bool command_takes(const struct command *command, size_t n_args);
-size_t command_n_names(const struct command *command, size_t n_args, size_t *first);
 
 struct short_text command_lower_name(const struct command *command);
 
@@ -41,4 +40,17 @@ void describe_modules(struct call *call); /* the reply of MODULE LIST */
         .flags = CMD_LOOKUP, .summary = "Lists the subcommands."                                   \
     }
 
-enum transaction_scope command_scope(unsigned flags); /* that commands with these flags need */
+/* `n_args` counts the command's name. */
+static inline size_t command_n_names(const struct command *command, size_t n_args, size_t *first)
+{
+    *first = command->names == NAMES_SECOND ? 2 : 1;
+    return command->names == NAMES_ALL ? n_args - 1 : command->names != NAMES_NONE;
+}
+
+/* That commands with these flags need. */
+static inline enum transaction_scope command_scope(unsigned flags)
+{
+    if (flags & CMD_WRITES)
+        return flags & CMD_CATALOG ? TRANSACTION_CATALOG : TRANSACTION_WRITES;
+    return flags & CMD_CATALOG ? TRANSACTION_LISTS : TRANSACTION_READS;
+}
