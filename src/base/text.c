@@ -2,6 +2,7 @@
 #include "base/text.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -57,6 +58,13 @@ struct short_text text_quote(struct bytes text)
     }
     snprintf(to, sizeof "'...", "%s", i < text.size ? "'..." : "'");
     return quoted;
+}
+
+struct short_text text_decimal(uint64_t value)
+{
+    struct short_text digits;
+    snprintf(digits.text, sizeof digits.text, "%" PRIu64, value);
+    return digits;
 }
 
 struct short_text text_size(uint64_t size_bytes)

@@ -15,4 +15,5 @@ struct short_text {
 
 /* 'like this', with \xNN for all but printable ASCII, and cut with "..." if long. */
 struct short_text text_quote(struct bytes text);
+struct short_text text_decimal(uint64_t value);
 struct short_text text_size(uint64_t size_bytes); /* "1.50 GiB" */

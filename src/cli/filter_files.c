@@ -81,6 +81,9 @@ struct facts facts_of_filter(const struct filter *filter)
     filter_stats(filter, &stats);
     return (struct facts){.format = spec->key_format,
                           .n_keys = stats.estimated_distinct_keys,
+                          .asked_rate = spec->error_rate,
+                          .estimated_rate = stats.estimated_error_rate,
+                          .fill = stats.fill,
                           .error_rate = fmax(spec->error_rate, stats.estimated_error_rate),
                           .window_s = spec->window_ms / 1000,
                           .no_renew = spec->no_renew,

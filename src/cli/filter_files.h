@@ -24,8 +24,9 @@ struct short_text filter_files_summary(const struct filter *filter);
 /* What the subcommands go by about a filter, whether a file or a server has it. */
 struct facts {
     struct key_format format;
-    uint64_t n_keys;   /* distinct, by estimate */
-    double error_rate; /* the one asked for, or the estimate if that is higher */
+    uint64_t n_keys; /* distinct, by estimate */
+    double asked_rate, estimated_rate, fill;
+    double error_rate; /* the higher of those two rates */
     uint64_t window_s;
     bool no_renew;
     bool is_imported; /* it needs keys, and refuses digests */

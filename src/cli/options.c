@@ -2,7 +2,6 @@
 #include "cli/options.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -94,9 +93,7 @@ static enum status set_quantity(const struct option_spec *option, const char *te
     uint64_t max = option->max ? option->max : UINT64_MAX >> (64 - 8 * option->field_bytes);
     if (value < option->min || value > max) {
         uint64_t limit = value > max ? max : option->min;
-        struct short_text shown = text_size(limit);
-        if (!is_size)
-            snprintf(shown.text, sizeof shown.text, "%" PRIu64, limit);
+        struct short_text shown = is_size ? text_size(limit) : text_decimal(limit);
         return fail_with(STATUS_INVALID, "%s is out of range: the %s is %s",
                          text_quote(bytes_of(text)).text, value > max ? "most" : "least",
                          shown.text);

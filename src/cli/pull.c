@@ -1,6 +1,4 @@
 /* pull.c: `filterd pull`, a server's filter to a file, a chunk at a time. */
-#include <inttypes.h>
-#include <stdio.h>
 
 #include "base/log.h"
 #include "cli/progress.h"
@@ -18,9 +16,8 @@ struct pull_settings {
 static enum status fetch_chunk(struct filterd_client *client, const char *name, uint64_t *cursor,
                                struct bytes *chunk)
 {
-    char number[24];
-    snprintf(number, sizeof number, "%" PRIu64, *cursor);
-    const char *args[] = {"FD.DUMP", name, number};
+    struct short_text number = text_decimal(*cursor);
+    const char *args[] = {"FD.DUMP", name, number.text};
     const struct filterd_reply *reply;
     enum status status =
         (enum status)filterd_client_command(client, COUNT_OF(args), args, NULL, &reply);

@@ -1,6 +1,4 @@
 /* push.c: `filterd push`, a filter file to a server, a chunk at a time. */
-#include <inttypes.h>
-#include <stdio.h>
 
 #include "base/log.h"
 #include "cli/progress.h"
@@ -18,10 +16,9 @@ struct push_settings {
 static enum status send_chunk(struct filterd_client *client, const char *name, uint64_t cursor,
                               struct bytes chunk)
 {
-    char number[24];
-    snprintf(number, sizeof number, "%" PRIu64, cursor);
-    const char *args[] = {"FD.RESTORE", name, number, chunk.data};
-    size_t sizes[] = {strlen(args[0]), strlen(name), strlen(number), chunk.size};
+    struct short_text number = text_decimal(cursor);
+    const char *args[] = {"FD.RESTORE", name, number.text, chunk.data};
+    size_t sizes[] = {strlen(args[0]), strlen(name), strlen(number.text), chunk.size};
     return (enum status)filterd_client_send(client, COUNT_OF(args), args, sizes);
 }
 

@@ -1,8 +1,6 @@
 /* reference.c: each call goes to the engine or to the client, in parts that a request can hold. */
 #include "cli/reference.h"
 
-#include "store/file.h"
-
 enum { MAX_PART_BYTES = 4 * MiB };
 
 enum status reference_load(struct reference *reference, struct engine_options options)

@@ -114,12 +114,14 @@ enum status facts_of_name(struct filterd_client *client, const char *name, struc
         (enum status)filterd_client_command(client, COUNT_OF(args), args, NULL, &info);
     if (status != STATUS_OK)
         return status;
-    *out = (struct facts){
-        .n_keys = count_in(info, "estimated_keys"),
-        .error_rate = fmax(rate_in(info, "error_rate"), rate_in(info, "estimated_error_rate")),
-        .window_s = count_in(info, "window_seconds"),
-        .no_renew = count_in(info, "window_norenew") != 0,
-        .is_imported = count_in(info, "frozen_layers") != 0};
+    *out = (struct facts){.n_keys = count_in(info, "estimated_keys"),
+                          .asked_rate = rate_in(info, "error_rate"),
+                          .estimated_rate = rate_in(info, "estimated_error_rate"),
+                          .fill = rate_in(info, "fill"),
+                          .window_s = count_in(info, "window_seconds"),
+                          .no_renew = count_in(info, "window_norenew") != 0,
+                          .is_imported = count_in(info, "frozen_layers") != 0};
+    out->error_rate = fmax(out->asked_rate, out->estimated_rate);
     const struct filterd_reply *type = filterd_reply_field(info, "key_type");
     if (!type || type->type != FILTERD_REPLY_STRING ||
         !key_type_from_name((struct bytes){type->text, type->size}, &out->format))

@@ -7,11 +7,11 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
 #include "base/clock.h"
+#include "base/text.h"
 #include "proto/loopback.h"
 #include "proto/unix_socket.h"
 
@@ -70,10 +70,8 @@ enum status dial_connect(const char *host, uint16_t port, uint64_t deadline_ns, 
 {
     if (unix_socket_is_path(host))
         return connect_path(host, fd);
-    char service[8];
-    snprintf(service, sizeof service, "%u", port);
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *addresses;
-    int cause = getaddrinfo(host, service, &hints, &addresses);
+    int cause = getaddrinfo(host, text_decimal(port).text, &hints, &addresses);
     if (cause != 0)
         return fail_with(STATUS_IO, "%s", gai_strerror(cause));
 

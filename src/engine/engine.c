@@ -156,14 +156,7 @@ enum status engine_close(struct engine *engine)
     if (engine->gpu)
         gpu_close(engine->gpu);
     name_table_destroy(&whole->registry.names);
-    pthread_mutex_destroy(&whole->durable.fault_mutex);
-    pthread_mutex_destroy(&whole->registry.claims_mutex);
-    pthread_cond_destroy(&whole->registry.claims_ended);
-    pthread_mutex_destroy(&whole->agenda.mutex);
-    pthread_cond_destroy(&whole->agenda.changed);
     name_table_destroy(&whole->restores.names);
-    pthread_mutex_destroy(&whole->restores.mutex);
-    pthread_mutex_destroy(&whole->windows.mutex);
     free(whole);
     return status;
 }

@@ -2,8 +2,8 @@
 #include "engine/following.h"
 
 #include "engine/agenda.h"
+#include "engine/catalog/registry.h"
 #include "engine/catalog/restores.h"
-#include "engine/catalog/steps.h"
 #include "engine/memory.h"
 #include "store/incoming.h"
 

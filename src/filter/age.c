@@ -8,24 +8,17 @@
 
 static int64_t boot_unix_ms;
 
-/* Unlike the monotonic clock, this one runs while the machine is suspended. */
-static int64_t since_boot_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_BOOTTIME, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 static void find_boot_time(void)
 {
-    boot_unix_ms = clock_unix_ms() - since_boot_ms();
+    boot_unix_ms = clock_unix_ms() - clock_read_ms(CLOCK_BOOTTIME);
 }
 
+/* Unlike the monotonic clock, the boot clock runs while the machine is suspended. */
 int64_t filter_clock_ms(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_boot_time);
-    return boot_unix_ms + since_boot_ms();
+    return boot_unix_ms + clock_read_ms(CLOCK_BOOTTIME);
 }
 
 /* A little more than the window, since an add ends after the time that it read. */

@@ -2,7 +2,6 @@
 #include "filter/bulk.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "filter/growth.h"
 #include "filter/layout.h"
@@ -14,7 +13,7 @@ static enum status fail_capacity(uint64_t n_keys, const struct layer *layer)
                      layer->capacity);
 }
 
-enum status bulk_begin(struct filter *filter, uint64_t n_keys, struct bulk **out)
+static enum status check_fillable(const struct filter *filter, uint64_t n_keys)
 {
     const struct layer_state *first = filter->layers[0];
     if (!filter->more->layout->parallel)
@@ -25,35 +24,15 @@ enum status bulk_begin(struct filter *filter, uint64_t n_keys, struct bulk **out
                          "a windowed, grown or imported filter cannot be filled in bulk");
     if (n_keys > growth_room(filter))
         return fail_capacity(first->layer.n_keys + first->n_repeats + n_keys, &first->layer);
-    struct bulk *bulk = aligned_alloc(_Alignof(struct bulk), sizeof *bulk);
-    if (!bulk)
-        return fail_no_memory();
-    *bulk = (struct bulk){.filter = filter, .n_keys = n_keys};
-    stripe_locks_init(bulk->locks, BULK_STRIPES);
-    *out = bulk;
     return STATUS_OK;
 }
 
-void bulk_put(struct bulk *bulk, const uint64_t *digests, size_t n_keys)
+static void put_digests(void *context, const uint64_t *digests, size_t n_keys)
 {
+    struct bulk *bulk = context;
     for (size_t at = 0; at < n_keys; at += BULK_BATCH_KEYS)
         bulk->filter->more->layout->parallel->fill(bulk, digests + at,
                                                    min_u64(n_keys - at, BULK_BATCH_KEYS));
-}
-
-enum status bulk_end(struct bulk *bulk)
-{
-    const struct parallel_writes *method = bulk->filter->more->layout->parallel;
-    enum status status = method->end_fill ? method->end_fill(bulk) : STATUS_OK;
-    bulk->filter->layers[0]->layer.n_keys += bulk->n_keys;
-    buffer_free(&bulk->deferred);
-    free(bulk);
-    return status;
-}
-
-static void put_digests(void *bulk, const uint64_t *digests, size_t n_keys)
-{
-    bulk_put(bulk, digests, n_keys);
 }
 
 static enum status build(struct filter *filter, const struct digest_source *source)
@@ -71,12 +50,16 @@ enum status bulk_fill(struct filter *filter, const struct digest_source *source)
 {
     if (layout_of(filter_spec(filter)->kind)->build)
         return build(filter, source);
-    struct bulk *bulk;
-    enum status status = bulk_begin(filter, source->n_keys, &bulk);
+    enum status status = check_fillable(filter, source->n_keys);
     if (status != STATUS_OK)
         return status;
-    status = source->visit(source->context, ALL_DIGESTS, put_digests, bulk);
-    enum status end_status = bulk_end(bulk);
+    const struct parallel_writes *method = filter->more->layout->parallel;
+    struct bulk bulk = {.filter = filter, .n_keys = source->n_keys};
+    stripe_locks_init(bulk.locks, BULK_STRIPES);
+    status = source->visit(source->context, ALL_DIGESTS, put_digests, &bulk);
+    enum status end_status = method->end_fill ? method->end_fill(&bulk) : STATUS_OK;
+    filter->layers[0]->layer.n_keys += bulk.n_keys;
+    buffer_free(&bulk.deferred);
     return end_status != STATUS_OK ? end_status : status;
 }
 

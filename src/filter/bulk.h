@@ -3,24 +3,8 @@
 
 #include "filter/filter.h"
 
-enum { BULK_BATCH_KEYS = 16384 }; /* what bulk_put() needs for full speed */
+enum { BULK_BATCH_KEYS = 16384 }; /* what a source gives at once, for full speed */
 #define BULK_SPARE_BYTES GiB      /* a usual limit for a source */
-
-struct bulk;
-
-/* Prepares to add `n_keys` digests to the first layer. Each counts as one key: the caller has
- * dropped repeats. Order does not matter. It makes no effects.
- *
- * Keys past the capacity give STATUS_FULL, and windowed or grown filters STATUS_WRONG_KIND. */
-enum status bulk_begin(struct filter *filter, uint64_t n_keys, struct bulk **out);
-
-/* Any number of threads may call this at once. */
-void bulk_put(struct bulk *bulk, const uint64_t *digests, size_t n_keys);
-
-/* Frees `bulk`. After a failure the filter is fit only to be freed. */
-enum status bulk_end(struct bulk *bulk);
-
-/* ---- For every layout, with those that are built from all their keys at once ---- */
 
 struct digest_range {
     uint64_t first, last;
@@ -42,7 +26,9 @@ struct digest_source {
         spare_bytes; /* what a build may use to hold digests: with more, it visits less often */
 };
 
-/* As the three calls above, on all cores. A static filter can be filled only once. */
+/* Adds to the first layer, in any order, and makes no effects. A static filter is filled only once.
+ * Keys past the capacity give STATUS_FULL, and windowed or grown filters STATUS_WRONG_KIND. After
+ * any other failure the filter is fit only to be freed. */
 enum status bulk_fill(struct filter *filter, const struct digest_source *source);
 
 /* The same from an array. Give it a million keys or more at a time for full speed. */

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "base/thread.h"
 #include "store/backup.h"
 #include "store/piece_file.h"
@@ -28,11 +29,8 @@ struct fetch {
 static enum status ask_for_block(struct fetch *fetch, enum file_role role, uint64_t number,
                                  uint64_t block)
 {
-    char numbers[2][24];
-    snprintf(numbers[0], sizeof numbers[0], "%" PRIu64, number);
-    snprintf(numbers[1], sizeof numbers[1], "%" PRIu64, block * BACKUP_BLOCK_BYTES);
-    const char *args[] = {"FD.BACKUP",        "READ",     fetch->id,
-                          backup_roles[role], numbers[0], numbers[1]};
+    struct short_text file = text_decimal(number), at = text_decimal(block * BACKUP_BLOCK_BYTES);
+    const char *args[] = {"FD.BACKUP", "READ", fetch->id, backup_roles[role], file.text, at.text};
     return (enum status)filterd_client_send(fetch->client, COUNT_OF(args), args, NULL);
 }
 

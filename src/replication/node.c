@@ -6,7 +6,6 @@
 
 #include "base/log.h"
 #include "base/thread.h"
-#include "engine/info.h"
 
 bool node_is_whole(const struct replication *self)
 {

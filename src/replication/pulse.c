@@ -75,5 +75,5 @@ enum status pulser_stop(struct pulser *pulser)
     pthread_mutex_unlock(&self->mutex);
     pthread_join(pulser->thread, NULL);
     link_close(&pulser->link);
-    return pulser->failure.status == STATUS_OK ? STATUS_OK : failure_report(&pulser->failure);
+    return failure_report(&pulser->failure);
 }

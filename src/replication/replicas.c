@@ -401,11 +401,7 @@ void replicas_report(const struct replication *self, struct replication_report *
             continue;
         out->n_in_step += is_in_step(each);
         out->replicas[out->n_replicas++] =
-            (struct replica_report){each->address,
-                                    each->is_async,
-                                    each->is_copying,
-                                    is_in_step(each),
-                                    each->is_copying ? 0 : each->position,
-                                    silent_ns / MS_NS};
+            (struct replica_report){each->address, each->is_copying, is_in_step(each),
+                                    each->is_copying ? 0 : each->position, silent_ns / MS_NS};
     }
 }

@@ -1,5 +1,4 @@
 /* replication.c: the role: changing it, and the thread that carries it out. */
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -337,11 +336,9 @@ static unsigned priority(const struct replication *self)
 void replication_report(struct replication *self, struct replication_report *out)
 {
     pthread_mutex_lock(&self->mutex);
-    bool answers = standing_tenure(&self->standing) != 0;
     *out = (struct replication_report){
         .is_replica = node_is_replica(self),
-        .answers_lookups = answers,
-        .takes_writes = answers && self->standing.takes_writes,
+        .answers_lookups = standing_tenure(&self->standing) != 0,
         .position = self->store ? store_logged(self->store) : 0,
         .min_replicas = self->options.min_replicas,
         .n_copies = self->n_copies,
@@ -356,8 +353,6 @@ void replication_report(struct replication *self, struct replication_report *out
         out->link = !self->is_linked || silent_ns >= LEASE_NS ? LINK_DOWN
                     : node_is_whole(self)                     ? LINK_UP
                                                               : LINK_COPYING;
-        out->is_async = self->options.is_async;
-        out->is_in_step = answers && !out->is_async;
         out->priority = priority(self);
         out->silent_ms = silent_ns / MS_NS;
         out->lag_bytes = self->primary_position - min_u64(out->position, self->primary_position);

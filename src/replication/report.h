@@ -14,7 +14,7 @@ struct address {
 
 struct replica_report {
     struct address address; /* where it listens */
-    bool is_async, is_copying, is_in_step;
+    bool is_copying, is_in_step;
     uint64_t position;  /* it has applied and logged this much */
     uint64_t silent_ms; /* since it was last heard */
 };
@@ -23,7 +23,7 @@ enum link_state { LINK_DOWN, LINK_COPYING, LINK_UP };
 
 struct replication_report {
     bool is_replica;
-    bool answers_lookups, takes_writes;
+    bool answers_lookups;
     uint64_t position; /* in the log; comparable between the nodes */
     uint64_t min_replicas;
     uint64_t n_copies, n_resumes; /* that this process has taken */
@@ -37,7 +37,6 @@ struct replication_report {
     /* A replica's. */
     struct address primary;
     enum link_state link;
-    bool is_async, is_in_step;
     unsigned priority;
     uint64_t silent_ms; /* since the primary was last heard, or since the role began */
     uint64_t lag_bytes; /* as of then */

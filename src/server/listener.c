@@ -41,10 +41,8 @@ static bool bind_socket(struct listener *listener, const struct addrinfo *addres
 enum status listener_bind(struct listener *listener, const char *address, uint16_t port,
                           bool may_be_public)
 {
-    char service[8];
-    snprintf(service, sizeof service, "%u", port);
     struct addrinfo *found, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    int error = getaddrinfo(address, service, &hints, &found);
+    int error = getaddrinfo(address, text_decimal(port).text, &hints, &found);
     if (error)
         return fail_with(STATUS_INVALID, "cannot bind to %s: %s", address, gai_strerror(error));
     enum status status = STATUS_OK;

@@ -85,8 +85,6 @@ enum status service_new(const struct server_options *options, struct server *ser
 
 void service_free(struct service *service)
 {
-    if (service)
-        pthread_mutex_destroy(&service->lock);
     free(service);
 }
 

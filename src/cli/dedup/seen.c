@@ -4,14 +4,12 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/bitmap.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/replace.h"
-#include "engine/info.h"
 #include "filter/groups.h"
 #include "store/file.h"
 
@@ -154,44 +152,17 @@ static enum status blame(const struct seen *seen, enum status status)
                                            : "");
 }
 
-static double real_in(const struct filterd_reply *info, const char *name)
-{
-    const struct filterd_reply *field = filterd_reply_field(info, name);
-    return field && field->text ? strtod(field->text, NULL) : 0;
-}
-
-static enum status read_rates(const struct seen *seen, struct entry_info *info)
-{
-    if (seen->filter) {
-        filter_stats(seen->filter, &info->stats);
-        info->spec = *filter_spec(seen->filter);
-    } else if (seen->reference.entry) {
-        entry_info(&(struct access){.engine = seen->reference.engine}, seen->reference.entry, info,
-                   NULL);
-    } else {
-        const char *args[] = {"FD.INFO", seen->name};
-        const struct filterd_reply *reply;
-        enum status status =
-            (enum status)filterd_client_command(seen->client, 2, args, NULL, &reply);
-        if (status != STATUS_OK)
-            return blame(seen, status);
-        info->stats.fill = real_in(reply, "fill");
-        info->stats.estimated_error_rate = real_in(reply, "estimated_error_rate");
-        info->spec.error_rate = real_in(reply, "error_rate");
-    }
-    return STATUS_OK;
-}
-
 /* As after a merge of filters that were each sized for their own keys. */
-static enum status check_rate(const struct seen *seen, struct entry_info *info)
+static enum status check_rate(const struct seen *seen, struct facts *facts)
 {
-    enum status status = read_rates(seen, info);
-    if (status != STATUS_OK || info->stats.estimated_error_rate <= 2 * info->spec.error_rate)
-        return status;
+    *facts = seen->filter ? facts_of_filter(seen->filter) : seen->reference.facts;
+    enum status status = seen->client ? facts_of_name(seen->client, seen->name, facts) : STATUS_OK;
+    if (status != STATUS_OK || facts->estimated_rate <= 2 * facts->asked_rate)
+        return blame(seen, status);
     return fail_with(STATUS_FULL,
                      "%s errs at %.2g, not at the %g that it was made for, so new text passes "
                      "for seen: build it again with a larger --capacity",
-                     seen->name, info->stats.estimated_error_rate, info->spec.error_rate);
+                     seen->name, facts->estimated_rate, facts->asked_rate);
 }
 
 enum status seen_open(struct seen *seen, struct invocation *call, uint64_t text_bytes)
@@ -211,7 +182,7 @@ enum status seen_open(struct seen *seen, struct invocation *call, uint64_t text_
     enum status status = settings->name           ? open_server(seen, &spec)
                          : settings->is_read_only ? open_engine(seen, text_bytes)
                                                   : open_local(seen, &spec);
-    return status == STATUS_OK ? check_rate(seen, &(struct entry_info){0}) : status;
+    return status == STATUS_OK ? check_rate(seen, &(struct facts){0}) : status;
 }
 
 static bool is_unsaved(const struct seen *seen)
@@ -353,13 +324,13 @@ enum status seen_checkpoint(struct seen *seen)
 
 enum status seen_finish(struct seen *seen)
 {
-    struct entry_info info = {0};
+    struct facts facts;
     enum status status = is_unsaved(seen) ? save(seen) : STATUS_OK;
     if (status == STATUS_OK)
-        status = check_rate(seen, &info);
+        status = check_rate(seen, &facts);
     if (status != STATUS_OK)
         return status;
-    log_info("%s is %.1f%% full, with an error rate of %.2g", seen->name, 100 * info.stats.fill,
-             info.stats.estimated_error_rate);
+    log_info("%s is %.1f%% full, with an error rate of %.2g", seen->name, 100 * facts.fill,
+             facts.estimated_rate);
     return STATUS_OK;
 }

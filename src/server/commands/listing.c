@@ -1,9 +1,6 @@
 /* listing.c: KEYS, SCAN and DBSIZE. */
 #include "server/commands/listing.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 #include "server/commands/call.h"
 #include "server/commands/glob.h"
 
@@ -101,10 +98,8 @@ static void reply_listing(struct call *call, struct listing listing, bool with_c
 
     if (call_buffer_is_whole(call, &names)) {
         if (with_cursor) {
-            char cursor[24];
-            snprintf(cursor, sizeof cursor, "%" PRIu64, listing.cursor);
             resp_array(&call->reply, 2);
-            reply_text(call, cursor);
+            reply_text(call, text_decimal(listing.cursor).text);
         }
         resp_array(&call->reply, listing.n_matches);
         buffer_append(call->reply.out, names.data, names.size);

@@ -1,7 +1,6 @@
 /* replication.c: the commands that change and show a role, and those that replicas send. */
 #include <netdb.h>
 #include <poll.h>
-#include <stdio.h>
 
 #include "replication/stored_role.h"
 #include "server/commands/call.h"
@@ -28,13 +27,6 @@ static void run_replicaof(struct call *call)
                                                           !call->access.transaction));
 }
 
-static void reply_digits(struct call *call, uint64_t number)
-{
-    char digits[24];
-    snprintf(digits, sizeof digits, "%llu", (unsigned long long)number);
-    reply_text(call, digits);
-}
-
 static void run_role(struct call *call)
 {
     static const char *const links[] = {
@@ -56,8 +48,8 @@ static void run_role(struct call *call)
     for (size_t i = 0; i < report.n_replicas; i++) {
         resp_array(&call->reply, 3);
         reply_text(call, report.replicas[i].address.host);
-        reply_digits(call, report.replicas[i].address.port);
-        reply_digits(call, report.replicas[i].position);
+        reply_text(call, text_decimal(report.replicas[i].address.port).text);
+        reply_text(call, text_decimal(report.replicas[i].position).text);
     }
 }
 

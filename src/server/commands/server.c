@@ -1,6 +1,4 @@
 /* server.c: commands on the daemon as a whole: snapshots, settings, the clock, the self-test. */
-#include <inttypes.h>
-#include <stdio.h>
 
 #include "base/clock.h"
 #include "gpu/selftest/selftest.h"
@@ -34,19 +32,12 @@ static void run_lastsave(struct call *call)
     resp_integer(&call->reply, stats.store.last_snapshot_unix_ms / 1000);
 }
 
-static struct short_text decimal(uint64_t value)
-{
-    struct short_text text;
-    snprintf(text.text, sizeof text.text, "%" PRIu64, value);
-    return text;
-}
-
 static void run_time(struct call *call)
 {
     uint64_t now_ms = (uint64_t)clock_unix_ms();
     resp_array(&call->reply, 2);
-    reply_text(call, decimal(now_ms / 1000).text);
-    reply_text(call, decimal(now_ms % 1000 * 1000).text);
+    reply_text(call, text_decimal(now_ms / 1000).text);
+    reply_text(call, text_decimal(now_ms % 1000 * 1000).text);
 }
 
 static bool is_asked_for(const struct call *call, const char *setting)
@@ -99,7 +90,7 @@ static void run_config_get(struct call *call)
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         if (!settings[i].is_asked_for)
             continue;
-        struct short_text number = decimal(settings[i].number);
+        struct short_text number = text_decimal(settings[i].number);
         reply_field(call, settings[i].name, settings[i].text ? settings[i].text : number.text);
     }
 }

@@ -58,10 +58,7 @@ TEST(bloom_bits_are_the_same_when_all_keys_fall_in_one_stripe)
         }
         uint8_t was_new[N_CROWDED / 8];
         assert_ok(filter_add(added, digests, N_CROWDED, ADD_ALWAYS, was_new, &(size_t){0}, NULL));
-        struct bulk *bulk;
-        assert_ok(bulk_begin(built, N_CROWDED, &bulk));
-        bulk_put(bulk, digests, N_CROWDED);
-        assert_ok(bulk_end(bulk));
+        assert_ok(bulk_add(built, digests, N_CROWDED));
         assert_memory_equal(filter_layer(built, 0)->table, expected->table, expected->size_bytes);
         filter_free(added);
         filter_free(built);

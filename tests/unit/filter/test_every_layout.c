@@ -128,8 +128,7 @@ static void check_room(const struct layout *layout, struct filter_spec spec)
 
     uint64_t *digests = digests_of(CAPACITY, 2 * room);
     uint8_t was_new[2 * CAPACITY / 8];
-    struct bulk *bulk;
-    assert_int_equal(bulk_begin(filter, room + 1, &bulk), STATUS_FULL);
+    assert_int_equal(bulk_add(filter, digests, room + 1), STATUS_FULL);
     assert_int_equal(filter_add_whole(filter, digests, 2 * room, was_new, NULL), STATUS_FULL);
     assert_int_equal(growth_room(filter), room);
     assert_ok(filter_add_whole(filter, digests, room, was_new, NULL));
