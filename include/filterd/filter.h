@@ -47,6 +47,13 @@ FILTERD_API void filterd_engine_close(struct filterd_engine *engine);
  * call and from any thread. NULL drops them again. */
 FILTERD_API void filterd_set_log(void (*sink)(const char *line));
 
+/* Memory for keys: at least 2 MiB. The card reads a large query's 8-byte keys or digests there in
+ * place, as it does in any memory that CUDA has pinned. If the engine has no card, or that will pin
+ * no more, it is ordinary memory. Free it before closing the engine. NULL is fine. */
+FILTERD_API enum filterd_status filterd_pinned_alloc(struct filterd_engine *engine,
+                                                     size_t size_bytes, void **out);
+FILTERD_API void filterd_pinned_free(void *memory);
+
 /* ---- Filters ---- */
 
 /* A static filter is opened from a file that `filterd build` made, and takes no writes. */

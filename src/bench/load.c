@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "bench/answers.h"
 #include "client/client.h"
+#include "library/cores.h"
 
 #define SILENCE_LIMIT_NS (LOAD_SILENCE_LIMIT_MS * UINT64_C(1000000))
 
@@ -156,7 +157,6 @@ static enum status drive_library(struct worker *worker)
 {
     struct load *load = worker->load;
     const struct target *target = load->workload.target;
-    struct access access = {.engine = target->engine};
     struct flow *flow = worker->flows;
     enum status status = STATUS_OK;
     for (; status == STATUS_OK; flow->n_sent++) {
@@ -165,7 +165,7 @@ static enum status drive_library(struct worker *worker)
         if (!batch)
             break;
         struct keys keys = request_batch_keys(batch);
-        status = engine_query(&access, target->entry, &keys, flow->partial.bitmap);
+        status = cores_query(target->entry, &keys, flow->partial.bitmap);
         uint64_t now_ns = clock_monotonic_ns();
         tally_request(&worker->tally, keys.n_keys, now_ns - called_ns);
         worker->tally.elapsed_ns = now_ns - load->started_ns;

@@ -8,6 +8,7 @@
 #include "base/random.h"
 #include "client/packed.h"
 #include "engine/info.h"
+#include "gpu/pinning.h"
 
 enum { SLICE_KEYS = WHOLE_GROUPS_KEYS, MAX_LOOKUP_BATCHES = 1 << 16 };
 
@@ -301,6 +302,9 @@ enum status workload_make(struct workload *workload)
     if (status != STATUS_OK)
         return status;
     workload->n_batches = n_batches;
+    if (cell->path == PATH_LIBRARY && cell->lend && engine_gpu(workload->target->engine))
+        workload->is_pinned = pinning_begin(engine_gpu(workload->target->engine), workload->arena,
+                                            workload->arena_bytes);
 
 #pragma omp parallel for if (n_batches > 1)
     for (size_t i = 0; i < n_batches; i++) {
@@ -316,6 +320,8 @@ void workload_free(struct workload *workload)
     for (size_t i = 0; i < workload->n_batches; i++)
         buffer_free(&workload->batches[i].encoded);
     free(workload->batches);
+    if (workload->is_pinned)
+        pinning_end(engine_gpu(workload->target->engine), workload->arena, workload->arena_bytes);
     if (workload->arena)
         host_table_allocator.free(NULL, workload->arena, workload->arena_bytes);
 }

@@ -47,6 +47,7 @@ struct workload {
     size_t n_batches;
     void *arena;
     uint64_t arena_bytes;
+    bool is_pinned;
     _Atomic uint64_t n_claimed[TARGET_MAX_PORTS]; /* writes: keys of the range, by server */
     _Atomic uint64_t n_added, n_not_new;
     atomic_bool was_popular_sent[N_POPULAR_GROUPS];

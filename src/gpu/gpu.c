@@ -203,3 +203,16 @@ bool gpu_send_changes(struct gpu_filter *placed)
     gpu_slab_give(placed->gpu, slab);
     return were_sent;
 }
+
+/* A sieve's answers need the host's, and so do those that a write to a shared table overlapped. */
+bool gpu_answers_alone(struct gpu_filter *placed)
+{
+    struct card_copy *copy = &placed->tenant.copy;
+    if (!card_copy_enter(copy))
+        return false;
+    bool is_ready =
+        !copy->sieved && !copy->in_place &&
+        (!copy->dirty.any_listed || (!guests_are_there(&copy->guests) && gpu_send_changes(placed)));
+    card_copy_leave(copy);
+    return is_ready;
+}

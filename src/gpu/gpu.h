@@ -1,6 +1,6 @@
 /* gpu.h: one card, the filters placed on it, and the jobs that look keys up in them.
  *
- * Calls go one way: selftest/, measure and resident > gpu > jobs/ > copy/ > device/.
+ * Calls go one way: selftest/, measure, pinning and resident > gpu > jobs/ > copy/ > device/.
  * Any thread may call, and keeps its current device. No CUDA type shows here; in a build without
  * CUDA, gpu_open() fails. */
 #pragma once
@@ -74,3 +74,6 @@ void gpu_submit_and_wait(struct gpu *gpu, struct gpu_slab *slab); /* sets on_don
 
 /* Blocks. True if the card's copy is whole, and now has every write that was noted before. */
 bool gpu_send_changes(struct gpu_filter *placed);
+
+/* The same if its answers are final too, and without blocking if it has them all already. */
+bool gpu_answers_alone(struct gpu_filter *placed);

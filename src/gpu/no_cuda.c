@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "gpu/measure.h"
+#include "gpu/pinning.h"
 #include "gpu/resident.h"
 #include "gpu/selftest/run.h"
 
@@ -49,6 +50,10 @@ UNREACHABLE(void gpu_slab_give(struct gpu *gpu, struct gpu_slab *slab))
 UNREACHABLE(bool gpu_clues_hold(const struct gpu_job *job))
 UNREACHABLE(void gpu_submit(struct gpu *gpu, struct gpu_slab *slab))
 UNREACHABLE(void gpu_submit_and_wait(struct gpu *gpu, struct gpu_slab *slab))
+UNREACHABLE(bool gpu_answers_alone(struct gpu_filter *placed))
+UNREACHABLE(bool pinning_begin(struct gpu *gpu, void *memory, size_t size_bytes))
+UNREACHABLE(void pinning_end(struct gpu *gpu, void *memory, size_t size_bytes))
+UNREACHABLE(const char *pinning_find(struct gpu *gpu, struct bytes memory))
 UNREACHABLE(enum status resident_launch(const struct resident *lookup, struct gpu_filter *placed,
                                         enum job_input input))
 UNREACHABLE(enum status resident_await(const struct resident *lookup))

@@ -42,15 +42,6 @@ void resident_end(const struct resident *lookup)
     visit_end(&lookup->visit);
 }
 
-/* A sieve's answers need the host's, and so do those that a write to a shared table overlapped. */
-static bool is_ready(struct gpu_filter *placed)
-{
-    struct card_copy *copy = &placed->tenant.copy;
-    return !copy->sieved && !copy->in_place &&
-           (!copy->dirty.any_listed ||
-            (!guests_are_there(&copy->guests) && gpu_send_changes(placed)));
-}
-
 enum status resident_launch(const struct resident *lookup, struct gpu_filter *placed,
                             enum job_input input)
 {
@@ -67,9 +58,9 @@ enum status resident_launch(const struct resident *lookup, struct gpu_filter *pl
                              .n_views = (uint8_t)copy->n_tables,
                              .input = input,
                              .wants_bytes = true};
-    enum status status = is_ready(placed) ? guests_launch(&copy->guests, copy->card, run,
-                                                          lookup->n_keys, lookup->stream)
-                                          : STATUS_BUSY;
+    enum status status = gpu_answers_alone(placed) ? guests_launch(&copy->guests, copy->card, run,
+                                                                   lookup->n_keys, lookup->stream)
+                                                   : STATUS_BUSY;
     card_copy_leave(copy);
     return status;
 }

@@ -6,15 +6,19 @@
 
 #include "base/crew.h"
 #include "engine/engine.h"
+#include "engine/info.h"
+#include "engine/turning.h"
 #include "engine/write/edit.h"
 #include "filter/layout.h"
 #include "filter/parallel.h"
+#include "gpu/pinning.h"
 
 enum {
     MIN_SHARE_KEYS = 16384, /* fewer do not repay waking a thread */
     MIN_SHARE_BYTES = 64 * 1024,
     MAX_SHARE_BYTES = 4 * 1024 * 1024,
-    ROUND_ADDS = 128, /* under one hold of the lock: some milliseconds */
+    LONE_STEP_KEYS = 1 << 22, /* the bus idles between steps, and one core may have to answer one */
+    ROUND_ADDS = 128,         /* under one hold of the lock: some milliseconds */
 };
 
 static struct keys keys_part(const struct keys *keys, size_t first, size_t max_keys)
@@ -27,6 +31,8 @@ static struct keys keys_part(const struct keys *keys, size_t first, size_t max_k
         part.offsets += first * sizeof(uint32_t);
     else
         part.data += first * keys->width_bytes;
+    if (keys->card_data)
+        part.card_data += first * keys->width_bytes;
     return part;
 }
 
@@ -67,7 +73,7 @@ static void query_share(unsigned task)
         query->failed = true;
 }
 
-enum status cores_query(struct entry *entry, const struct keys *keys, uint8_t *present)
+static enum status query_shared(struct entry *entry, const struct keys *keys, uint8_t *present)
 {
     size_t share = max_u64(round_up(divide_up(keys->n_keys, CREW_MAX_TASKS), 8), MIN_SHARE_KEYS);
     if (share_out(&(struct query){entry, keys, present, .share = share},
@@ -75,6 +81,35 @@ enum status cores_query(struct entry *entry, const struct keys *keys, uint8_t *p
                   divide_up(keys->n_keys, share), query_share))
         return STATUS_OK;
     return engine_query(&(struct access){.engine = entry->engine}, entry, keys, present);
+}
+
+/* The driver is not asked for a filter on the CPU, whose card may have hung. */
+static const char *find_pinned(struct entry *entry, const struct keys *keys)
+{
+    const struct gpu_filter *placed = entry_gpu_filter(entry);
+    bool may_be_read =
+        keys->n_keys >= MIN_SHARE_KEYS && placed && gpu_placement(placed) != PLACEMENT_CPU &&
+        keys->width_bytes == sizeof(uint64_t) && (uintptr_t)keys->data % sizeof(uint64_t) == 0;
+    struct bytes memory = {keys->data, keys->n_keys * sizeof(uint64_t)};
+    return may_be_read ? pinning_find(engine_gpu(entry->engine), memory) : NULL;
+}
+
+/* Pinned keys leave the crew nothing to do, for as long as the card's answers are final. */
+enum status cores_query(struct entry *entry, const struct keys *keys, uint8_t *present)
+{
+    struct keys rest = *keys;
+    rest.card_data = find_pinned(entry, keys);
+    while (rest.card_data && gpu_answers_alone(entry_gpu_filter(entry)) &&
+           turning_judge(entry, JOB_ANSWERED) == JOB_ANSWERED) {
+        struct keys step = keys_part(&rest, 0, LONE_STEP_KEYS);
+        enum status status =
+            engine_query(&(struct access){.engine = entry->engine}, entry, &step, present);
+        if (status != STATUS_OK || step.n_keys == rest.n_keys)
+            return status;
+        rest = keys_part(&rest, LONE_STEP_KEYS, SIZE_MAX);
+        present += LONE_STEP_KEYS / 8;
+    }
+    return query_shared(entry, &rest, present);
 }
 
 /* The next whole records, or else a piece of a long one, which overlaps the next by a window less

@@ -113,6 +113,14 @@ def test_any_layout_of_integers_means_what_numpy_does(on, kind):
         f.contains(on.put(np.ones(3)))
 
 
+def test_a_pinned_tensor_and_its_views_are_read():
+    f, cpu = filled()
+    keys = torch.from_numpy(KEYS).pin_memory()
+    for view in (keys, keys.numpy(), keys.numpy()[3:-5], keys[::2]):
+        assert np.array_equal(f.contains(view), cpu.contains(np.array(view.tolist())))
+    assert np.array_equal(keys, KEYS)
+
+
 def test_an_unaligned_array_is_read():
     f, cpu = filled()
     raw = cupy.asarray(np.frombuffer(b"\0" + KEYS.tobytes(), np.uint8))

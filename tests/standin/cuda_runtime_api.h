@@ -45,6 +45,7 @@ enum cudaMemoryType {
 struct cudaPointerAttributes {
     enum cudaMemoryType type;
     int device;
+    void *devicePointer;
 };
 
 struct cudaMemLocation {

@@ -156,9 +156,10 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **call, unsi
                                              unsigned long long flags, void *outcome)
 {
     assert(version <= CUDART_VERSION && flags == cudaEnableDefault && !outcome);
-    *call = strcmp(name, "cuCtxGetCurrent") == 0   ? __extension__(void *) get_context
-            : strcmp(name, "cuCtxSetCurrent") == 0 ? __extension__(void *) set_context
-                                                   : NULL;
+    *call = strcmp(name, "cuCtxGetCurrent") == 0        ? __extension__(void *) get_context
+            : strcmp(name, "cuCtxSetCurrent") == 0      ? __extension__(void *) set_context
+            : strcmp(name, "cuMemGetAddressRange") == 0 ? __extension__(void *) standin_get_range
+                                                        : NULL;
     return cudaSuccess;
 }
 

@@ -199,9 +199,22 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *out, const vo
     static const enum cudaMemoryType types[] = {cudaMemoryTypeDevice, cudaMemoryTypeManaged,
                                                 cudaMemoryTypeHost};
     const struct region *region = find_region((uintptr_t)address, 1);
-    *out = region ? (struct cudaPointerAttributes){types[region->kind], region->device}
-                  : (struct cudaPointerAttributes){cudaMemoryTypeUnregistered, -2};
+    if (!region) {
+        address = (void *)((uintptr_t)address | CARD_ADDRESS_BIT);
+        region = find_region((uintptr_t)address, 1);
+    }
+    *out = region ? (struct cudaPointerAttributes){types[region->kind], region->device,
+                                                   (void *)address}
+                  : (struct cudaPointerAttributes){cudaMemoryTypeUnregistered, -2, NULL};
     return standin_call(cudaErrorUnknown);
+}
+
+int standin_get_range(uintptr_t *start, size_t *size, uintptr_t address)
+{
+    const struct region *region = reach_region((void *)address, 1);
+    *start = region->address;
+    *size = region->size;
+    return (int)standin_call(cudaErrorUnknown);
 }
 
 cudaError_t cudaHostRegister(void *host, size_t size, unsigned flags)

@@ -24,6 +24,8 @@ cudaError_t standin_call(cudaError_t failure);
 /* Where the CPU finds memory that a kernel names. Aborts unless the card can reach all of it. */
 void *standin_reach(const void *address, size_t size);
 
+int standin_get_range(uintptr_t *start, size_t *size, uintptr_t address); /* cuMemGetAddressRange */
+
 /* The same for a table that a kernel reads here and there, with standin_read(). */
 struct reached {
     const char *bytes;

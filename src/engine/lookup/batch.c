@@ -1,6 +1,8 @@
 /* batch.c: filling a slab, and delivering its answers. */
 #include "engine/lookup/batch.h"
 
+#include <assert.h>
+
 #include "engine/info.h"
 #include "engine/lookup/settle.h"
 #include "engine/quick.h"
@@ -56,6 +58,13 @@ void *batch_open_job(struct batch *batch, const struct lookup *lookup, size_t *m
     size_t first_key = fits ? min_u64(next_key(last_job(batch)), end_key) : end_key;
     *max_keys = end_key - first_key;
     return (char *)batch->slab->words + first_key * lookup_key_bytes(lookup);
+}
+
+void batch_lend(struct batch *batch, const struct keys *keys, size_t first_key)
+{
+    assert(last_job(batch)->n_keys == 0);
+    last_job(batch)->lent_words = (const uint64_t *)keys->data + first_key;
+    last_job(batch)->lent_address = (const uint64_t *)keys->card_data + first_key;
 }
 
 void batch_commit(struct batch *batch, const struct lookup *lookup, struct ticket ticket,

@@ -27,6 +27,8 @@ struct batch {
 /* Makes the last job one for `lookup`, and returns where its next keys go. *max_keys is 0 if the
  * batch can take none. */
 void *batch_open_job(struct batch *batch, const struct lookup *lookup, size_t *max_keys);
+/* Points a job that has no keys yet at pinned ones, from `first_key` on. */
+void batch_lend(struct batch *batch, const struct keys *keys, size_t first_key);
 void batch_commit(struct batch *batch, const struct lookup *lookup, struct ticket ticket,
                   size_t n_keys);
 

@@ -171,7 +171,8 @@ static bool gpu_pays(const struct batcher *batcher, const struct lookup *lookup)
                                 memory_order_relaxed) <= SIEVE_MAX_PRESENT_PERMILLE;
 }
 
-/* With the card behind, the CPU takes the keys, unless a waiter insists on the GPU. */
+/* With the card behind, the CPU takes the keys, unless a waiter insists on the GPU, or feeds
+ * the card faster than it could answer a slab itself. */
 static struct batch *choose_batch(struct batcher *batcher, const struct lookup *lookup)
 {
     if (!gpu_pays(batcher, lookup))
@@ -180,7 +181,8 @@ static struct batch *choose_batch(struct batcher *batcher, const struct lookup *
         return batcher->pinned;
     batcher_collect(batcher);
     while (!(batcher->pinned = take_pinned(batcher, lookup))) {
-        if (!batcher->insists_on_gpu || !lookup->waiter || batcher->n_in_flight == 0)
+        if (!(batcher->insists_on_gpu || lookup->is_pinned) || !lookup->waiter ||
+            batcher->n_in_flight == 0)
             return &batcher->plain;
         await_batches(batcher);
     }
@@ -264,6 +266,8 @@ void batcher_add(struct batcher *batcher, const struct lookup *lookup, const str
         n = min_u64(n, keys->n_keys - at);
         if (!lookup->arrives_as_words)
             keys_digest(keys, lookup->format, at, n, room);
+        else if (lookup->is_pinned && batcher->filling == batcher->pinned)
+            batch_lend(batcher->pinned, keys, at);
         else if (n * key_bytes >= UNCACHED_MIN_BYTES && batcher->filling == batcher->pinned &&
                  batcher->pinned->n_keys + n >= GPU_MIN_BATCH_KEYS)
             copy_uncached(room, keys->data + at * key_bytes, n * key_bytes);

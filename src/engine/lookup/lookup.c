@@ -15,6 +15,7 @@ enum status lookup_prepare(struct entry *entry, const struct keys *keys, struct 
         .n_keys = keys->n_keys,
         .input = are_words ? JOB_WORD_KEYS : JOB_DIGESTS,
         .arrives_as_words = are_words || keys->form == KEYS_DIGESTS,
+        .is_pinned = keys->card_data != NULL,
         .output = LOOKUP_BITS,
     };
     enum status status = entry_check(entry);

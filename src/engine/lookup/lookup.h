@@ -16,6 +16,7 @@ struct lookup {
     size_t n_keys; /* here and in tickets, a byte of JOB_BASES counts as a key */
     enum job_input input;
     bool arrives_as_words; /* the keys' bytes are that input already */
+    bool is_pinned; /* and the card reads them in place. Such a lookup has the batcher to itself */
     enum lookup_output output;
     struct base_feed *feed; /* the caller's, for JOB_BASES */
     /* Of a caller that keeps the entry and waits for the answers. NULL is for one that never waits,

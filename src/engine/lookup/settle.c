@@ -222,6 +222,10 @@ size_t settle_job(struct access *access, struct entry *entry, const struct gpu_s
                       job_words(slab, job),
                       (uint64_t *)job_bits(slab, job),
                       slab->starts + job->first_key / ROW_BASES};
+    if (job->lent_words && job->outcome == JOB_UNANSWERED) /* answer_all() overwrites them */
+        memcpy(run.words, job->lent_words, job->n_keys * sizeof *run.words);
+    else if (job->lent_words)
+        run.words = (uint64_t *)job->lent_words;
     if (job->outcome == JOB_UNANSWERED)
         answer_all(&run);
     size_t n_passed = job->outcome == JOB_SIEVED ? confirm(&run) : 0;

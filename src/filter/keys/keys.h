@@ -77,6 +77,7 @@ struct keys {
     size_t passed_bytes; /* KEYS_OFFSETS: the offset at which `data` starts */
     bool has_assumed_format;
     struct key_format assumed_format; /* by whoever packed or hashed the keys */
+    const char *card_data;            /* NULL, or where the card can read 8-byte `data` in place */
 };
 
 /* Each checks the layout, and reads none of `data`. */

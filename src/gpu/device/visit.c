@@ -5,22 +5,23 @@
 
 #include "gpu/device/card.h"
 
-/* cuCtxGetCurrent and cuCtxSetCurrent. Nothing links the driver, which may be missing. */
+/* cuCtxGetCurrent and cuCtxSetCurrent. */
 static int (*get_context)(void **context), (*set_context)(void *context);
 
-static cudaError_t find_call(const char *name, void *out)
+bool visit_find_call(const char *name, void *out)
 {
 #if CUDART_VERSION >= 12050
-    return cudaGetDriverEntryPointByVersion(name, out, 12000, cudaEnableDefault, NULL);
+    return cudaGetDriverEntryPointByVersion(name, out, 12000, cudaEnableDefault, NULL) ==
+           cudaSuccess;
 #else
-    return cudaGetDriverEntryPoint(name, out, cudaEnableDefault, NULL);
+    return cudaGetDriverEntryPoint(name, out, cudaEnableDefault, NULL) == cudaSuccess;
 #endif
 }
 
 static void find_calls(void)
 {
-    if (find_call("cuCtxSetCurrent", &set_context) == cudaSuccess)
-        (void)find_call("cuCtxGetCurrent", &get_context);
+    if (visit_find_call("cuCtxSetCurrent", &set_context))
+        (void)visit_find_call("cuCtxGetCurrent", &get_context);
 }
 
 enum status visit_begin(struct visit *visit, int device)

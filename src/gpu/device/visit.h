@@ -14,3 +14,6 @@ struct visit {
 /* Selects the device. End the visit even on failure. */
 enum status visit_begin(struct visit *visit, int device);
 void visit_end(const struct visit *visit);
+
+/* Sets the function pointer at `out`. Nothing links the driver, which may be missing. */
+bool visit_find_call(const char *name, void *out);

@@ -122,7 +122,8 @@ static uint64_t add_runs(struct launch *launch, struct gpu_slab *slab)
         }
         struct run_list *list = has_bases ? &launch->bases : &launch->words;
         list->runs[list->n_runs++] = (struct lookup_run){
-            .words = pinned_address(memory, job_words(slab, job)),
+            .words =
+                job->lent_words ? job->lent_address : pinned_address(memory, job_words(slab, job)),
             .bits = pinned_address(memory, job_bits(slab, job)),
             .views = copy->views,
             .starts = pinned_address(memory, slab->starts + job->first_key / ROW_BASES),

@@ -29,6 +29,8 @@ struct gpu_job {
     uint32_t first_key, n_keys; /* first_key is a multiple of JOB_ALIGN_KEYS */
     enum job_input input;
     unsigned span; /* of JOB_BASES' k-mers */
+    /* NULL, or pinned words in place of the slab's, as the host and the card see them. */
+    const uint64_t *lent_words, *lent_address;
     enum job_outcome outcome;
     const struct passed_list *lists; /* with JOB_SIEVED: NULL, or one for each tile */
     uint64_t n_writes;               /* with lists: see gpu_clues_hold() */

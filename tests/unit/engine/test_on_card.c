@@ -311,6 +311,28 @@ TEST(a_failed_call_gives_an_error_or_the_right_answers)
     }
 }
 
+TEST(pinned_keys_are_answered_whichever_call_fails)
+{
+    bool any_failed = true;
+    for (unsigned i = 0; any_failed; i++) {
+        struct filterd_filter *filter = begin(on_gpu, FILTERD_BLOOM, 4000);
+        uint8_t bits[sizeof numbers / 64];
+        void *words;
+        standin_fail_call(1 + i / 2, i % 2);
+        assert_ok(filterd_pinned_alloc(engine, sizeof numbers, &words));
+        struct filterd_keys keys =
+            filterd_keys_width(memcpy(words, numbers, sizeof numbers), 8, COUNT_OF(numbers));
+        for (int round = 0; round < 2; round++) {
+            assert_ok(filterd_filter_query(filter, &keys, bits));
+            assert_int_equal(bitmap_count(bits, 0, 1000), 1000);
+            assert_int_equal(bitmap_count(bits, 0, keys.n_keys), 1000);
+        }
+        any_failed = standin_call_failed();
+        filterd_pinned_free(words);
+        end(filter);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -322,6 +344,7 @@ int main(void)
         cmocka_unit_test(another_cards_keys_are_answered_and_the_callers_device_stays),
         cmocka_unit_test(what_would_crash_or_go_stale_is_refused),
         cmocka_unit_test(a_failed_call_gives_an_error_or_the_right_answers),
+        cmocka_unit_test(pinned_keys_are_answered_whichever_call_fails),
     };
     cudaSetDevice(0);
     return cmocka_run_group_tests(tests, NULL, NULL);
