@@ -81,7 +81,7 @@ static const char *const all[] = {
     "fsync=always backup=off,on",
     "replica=on op=lookup,add",
     "tls=on",
-    "path=library batch=1048576",
+    "path=library batch=1048576,16777216 client-threads=1 lend=on,off",
     "path=kernel",
     "gpu-memory=51%",
     "op=add fsync=none,no,always",

@@ -129,11 +129,11 @@ def test_each_placement_is_reported_as_it_was_and_managed_only_if_asked():
 
 
 def test_kernel_and_library_paths():
-    line = "engine=gpu path=kernel,library gpu-memory=0,51%"
+    line = "engine=gpu path=kernel,library gpu-memory=0,51% lend=on,off"
     result = bench("--cross", line, size="2MiB", binary=FILTERD_STANDIN)
     cells = result["cells"]
     assert {cell["ceiling_keys_per_s"] for cell in cells} == set(result["ceilings"].values())
-    assert sorted(cell["placement"] for cell in cells) == ["mirror", "mirror", "sieve", "sieve"]
+    assert sorted(cell["placement"] for cell in cells) == ["mirror"] * 4 + ["sieve"] * 4
     assert all(cell["keys_per_s"] > 0 and cell["gpu_share"] > 0 for cell in cells)
 
 
