@@ -44,10 +44,9 @@ struct effect_row {
 /* One write in progress. Start with the first two fields set and the rest zero. */
 struct change {
     struct filter *filter;
-    struct buffer *effects;   /* NULL if nobody wants them */
-    struct buffer *undo;      /* NULL unless the write may be taken back */
-    struct slot_batch *batch; /* NULL unless it has planned slots (cuckoo/batch.h) */
-    struct filter_time now;   /* windowed */
+    struct buffer *effects; /* NULL if nobody wants them */
+    struct buffer *undo;    /* NULL unless the write may be taken back */
+    struct filter_time now; /* windowed */
     struct layer_state *spares;
     size_t n_spares;
     bool filter_counts_changed, shed_changed;

@@ -1,59 +1,40 @@
-/* batch.h: many writes to one layer, with the result of making them one by one.
+/* batch.h: the crew's share of a large write to a filter of one layer.
  *
- * Most keys are *plain*: they write one slot of their own buckets. Any number of threads plan those
- * slots from the table as it was. The caller then goes through the keys in order, and accepts each
- * plan whose buckets no earlier key wrote. It makes the other writes itself. The accepted slots are
- * written last, by the threads that have them in their caches, or sooner if the caller reads one.
- */
+ * Only keys with one tag can change each other's answers. So each thread takes the keys of some
+ * tags, in their order, and the answers are those of one thread, though the slots may differ. The
+ * caller gets what is left, such as copies. Once a key is left, so are its later equals. */
 #pragma once
 
-#include "filter/cuckoo/table.h"
-#include "filter/state.h"
+#include "filter/cuckoo/slots.h"
 
 enum {
-    BATCH_MAX_KEYS = 4096,
-    BATCH_MAX_WRITES = BATCH_MAX_KEYS + BATCH_MAX_KEYS / 2,
-    BATCH_LISTS_PER_KEY = 8,
+    BATCH_MAX_KEYS = 65536,
+    BATCH_WORDS = BATCH_MAX_KEYS / 64,
+    BATCH_SLOTS_PER_KEY = 3, /* with their moves, the keys of a full table write about two */
 };
 
-/* It begins as an item of EFFECT_CUCKOO_SLOTS does. */
-struct slot_plan {
-    uint64_t slot; /* CUCKOO_NO_SLOT if the key is not plain, or once nothing is left to write */
-    uint32_t tag;  /* that the slot gets */
-    uint32_t other_bucket;
-};
-
-/* Buckets are known by their low 32 bits here: taking one for another only costs time. */
-struct bucket_write {
-    uint32_t bucket;
-    uint16_t next; /* in its list, or 0 */
-    uint16_t key;  /* whose plan it is, or BATCH_MAX_KEYS */
-};
-
-struct slot_batch {
-    const struct simd *simd;
-    const struct layer_state *state;
+struct batch {
     const uint64_t *digests;
-    size_t n_keys, n_writes, list_mask;
-    unsigned n_parts;
+    size_t n_keys;
     bool deleting;
-    _Alignas(LINE_BYTES) struct slot_plan plans[BATCH_MAX_KEYS];
-    struct bucket_write writes[1 + BATCH_MAX_WRITES];
-    uint16_t lists[BATCH_LISTS_PER_KEY * BATCH_MAX_KEYS];
+    enum add_mode mode;
+    /* The outcome, a bit for each key: it took or cleared a slot; it is left for the caller. */
+    uint64_t written[BATCH_WORDS], left[BATCH_WORDS];
 };
 
-bool batch_pays(const struct filter *filter, size_t n_keys, bool deleting);
+/* How many threads a write would repay, or 0. */
+unsigned batch_threads(const struct filter *filter, size_t n_keys);
 
-/* Plans the first batch->n_keys of the keys, for a filter of one layer. Changes nothing. */
-void batch_begin(struct slot_batch *batch, const struct filter *filter, const uint64_t *digests,
-                 size_t n_keys, bool deleting);
+/* Writes slots, and their effects in room that the caller reserved. Counts nothing. False, with
+ * nothing changed, if another has the crew. */
+bool batch_write(struct batch *batch, struct change *change, unsigned n_threads);
 
-/* Accepts plans from `first` on, and returns the key that it stopped at, which is the caller's. */
-size_t batch_accept(struct slot_batch *batch, size_t first, size_t end);
+/* Some of a batch's keys, in order. */
+struct picked {
+    size_t n_keys;
+    uint32_t keys[RUN_KEYS];
+    uint64_t digests[RUN_KEYS];
+};
 
-/* The caller's own writes: before it reads a bucket, and when it writes one. */
-void batch_settle(struct slot_batch *batch, uint64_t bucket);
-void batch_note_write(struct slot_batch *batch, uint64_t bucket, size_t key);
-
-/* Makes the accepted writes, which are all among the first `n_done` keys. */
-void batch_end(struct slot_batch *batch, size_t n_done);
+/* Picks the next keys whose bits are set, from word *at on. False if there are none. */
+bool batch_pick(const struct batch *batch, const uint64_t *bits, size_t *at, struct picked *out);

@@ -40,22 +40,12 @@ static inline uint32_t swap_tag(char *bucket, unsigned tag_bits, unsigned slot, 
     return tag;
 }
 
-static inline unsigned empty_slots(const char *bucket, unsigned tag_bits)
-{
-    uint64_t copy[2] = {0};
-    if (tag_bits == 8)
-        copy[0] = __atomic_load_n((const uint32_t *)bucket, __ATOMIC_RELAXED);
-    for (unsigned word = 0; word < tag_bits / 16; word++)
-        copy[word] = __atomic_load_n((const uint64_t *)bucket + word, __ATOMIC_RELAXED);
-    return cuckoo_slots_holding(copy, tag_bits, 0);
-}
-
 /* Leaves walk->tag 0 once the walk has ended. A new key tries both its buckets before it evicts. */
 static inline void take_step(char *table, const struct layer_shape *shape, struct walk *walk,
                              uint64_t *seed)
 {
     char *bucket = table + walk->bucket * cuckoo_bucket_bytes(shape->tag_bits);
-    unsigned empty = empty_slots(bucket, shape->tag_bits);
+    unsigned empty = cuckoo_slots_holding(table, shape->tag_bits, walk->bucket, 0);
     if (empty) {
         walk->tag =
             swap_tag(bucket, shape->tag_bits, (unsigned)__builtin_ctz(empty), walk->tag, false);

@@ -1,4 +1,4 @@
-/* moves.c: making room for a tag by moving others to their second buckets. */
+/* moves.c: finding room for a tag by moving others to their second buckets. */
 #include "filter/cuckoo/slots.h"
 
 enum {
@@ -14,43 +14,52 @@ static inline uint64_t slot_leading_to(const uint64_t *tree, size_t node)
            (node - 2) % CUCKOO_BUCKET_SLOTS;
 }
 
-/* Finds the whole path before it moves a tag. Breadth first, the path is a shortest one, and so
- * passes no bucket twice. */
-bool cuckoo_insert_by_moving(struct change *change, const struct layer *layer,
-                             const struct cuckoo_place *place)
+/* Breadth first, the path is a shortest one, and so passes no bucket twice. Tags are kept as they
+ * were read, since other threads may be moving them. */
+static inline bool find_path(struct layer copy, unsigned tag_bits, const struct cuckoo_place *place,
+                             struct path *out)
 {
-    const struct layer_shape *shape = &layer->shape;
+    copy.shape.tag_bits = (uint8_t)tag_bits; /* now a constant */
+    const struct layer *layer = &copy;
     uint64_t tree[SEARCH_BUCKETS];
+    uint32_t tags[SEARCH_BUCKETS];
     tree[0] = place->buckets[0];
     tree[1] = place->buckets[1];
+    tags[0] = tags[1] = place->tag;
     for (size_t first = 2; first < SEARCH_BUCKETS; first += SEARCH_STEP) {
         for (size_t node = first; node < first + SEARCH_STEP; node++) {
-            tree[node] = bucket_after_move(layer, slot_leading_to(tree, node));
+            uint64_t slot = slot_leading_to(tree, node);
+            tags[node] = tag_in(layer, slot);
+            tree[node] = cuckoo_other_bucket(&layer->shape, slot / CUCKOO_BUCKET_SLOTS, tags[node]);
             prefetch_bucket(layer, tree[node]);
         }
         for (size_t node = first; node < first + SEARCH_STEP; node++) {
             unsigned empty = slots_holding(layer, tree[node], 0);
-            if (empty && change->batch) { /* an earlier key may have planned for the slot */
-                batch_settle(change->batch, tree[node]);
-                empty = slots_holding(layer, tree[node], 0);
-            }
             if (!empty)
                 continue;
-            uint64_t gap = cuckoo_first_slot(tree[node], empty);
-            for (size_t at = node; at >= 2; at = (at - 2) / CUCKOO_BUCKET_SLOTS) {
-                uint64_t slot = slot_leading_to(tree, at);
-                put_tag(change, layer, gap, cuckoo_slot_get(layer->table, shape->tag_bits, slot));
-                gap = slot;
+            out->slots[0] = first_slot(tree[node], empty);
+            out->tags[0] = tags[node];
+            for (out->n_slots = 1; node >= 2; out->n_slots++) {
+                out->slots[out->n_slots] = slot_leading_to(tree, node);
+                node = (node - 2) / CUCKOO_BUCKET_SLOTS;
+                out->tags[out->n_slots] = tags[node];
             }
-            put_tag(change, layer, gap, place->tag);
             return true;
         }
     }
     return false;
 }
 
+__attribute__((flatten)) bool cuckoo_find_path(struct layer layer, const struct cuckoo_place *place,
+                                               struct path *out)
+{
+    return layer.shape.tag_bits == 8    ? find_path(layer, 8, place, out)
+           : layer.shape.tag_bits == 16 ? find_path(layer, 16, place, out)
+                                        : find_path(layer, 32, place, out);
+}
+
 bool cuckoo_insert(struct change *change, const struct layer *layer, uint64_t bucket, uint32_t tag)
 {
-    struct cuckoo_place place = {{bucket, cuckoo_other_bucket(&layer->shape, bucket, tag)}, tag};
+    struct cuckoo_place place = cuckoo_place_at(&layer->shape, bucket, tag);
     return insert(change, layer, &place);
 }

@@ -10,11 +10,16 @@ struct cuckoo_place {
     uint32_t tag;
 };
 
+static inline struct cuckoo_place cuckoo_place_at(const struct layer_shape *shape, uint64_t bucket,
+                                                  uint32_t tag)
+{
+    return (struct cuckoo_place){{bucket, cuckoo_other_bucket(shape, bucket, tag)}, tag};
+}
+
 static inline struct cuckoo_place cuckoo_place_of(const struct layer_shape *shape, uint64_t digest)
 {
-    uint32_t tag = cuckoo_tag(shape, digest, shape->tag_bits);
-    uint64_t bucket = cuckoo_bucket(shape, cuckoo_key_hash(shape, digest));
-    return (struct cuckoo_place){{bucket, cuckoo_other_bucket(shape, bucket, tag)}, tag};
+    return cuckoo_place_at(shape, cuckoo_bucket(shape, cuckoo_key_hash(shape, digest)),
+                           cuckoo_tag(shape, digest, shape->tag_bits));
 }
 
 static inline size_t cuckoo_bucket_bytes(unsigned tag_bits)
@@ -39,6 +44,33 @@ static inline void cuckoo_slot_put(void *table, unsigned tag_bits, uint64_t slot
         ((uint32_t *)table)[slot] = tag;
 }
 
+/* Atomic. False, with nothing changed, unless the slot holds `old`. */
+static inline bool cuckoo_slot_swap(void *table, unsigned tag_bits, uint64_t slot, uint32_t old,
+                                    uint32_t tag)
+{
+    if (tag_bits == 8)
+        return __sync_bool_compare_and_swap((uint8_t *)table + slot, old, tag);
+    return tag_bits == 16 ? __sync_bool_compare_and_swap((uint16_t *)table + slot, old, tag)
+                          : __sync_bool_compare_and_swap((uint32_t *)table + slot, old, tag);
+}
+
+struct cuckoo_tags {
+    uint64_t words[2];
+};
+
+/* A copy of a bucket, which other threads may be writing. */
+static inline struct cuckoo_tags cuckoo_bucket_get(const void *table, unsigned tag_bits,
+                                                   uint64_t bucket)
+{
+    const uint64_t *words = (const uint64_t *)table + bucket * (tag_bits / 16);
+    if (tag_bits == 8)
+        return (struct cuckoo_tags){
+            {__atomic_load_n((const uint32_t *)table + bucket, __ATOMIC_RELAXED)}};
+    return (struct cuckoo_tags){
+        {__atomic_load_n(words, __ATOMIC_RELAXED),
+         tag_bits == 32 ? __atomic_load_n(words + 1, __ATOMIC_RELAXED) : 0}};
+}
+
 /* The top bit of each lane of `word` that equals `tag`. */
 static inline uint64_t cuckoo_equal_lanes(uint64_t word, unsigned tag_bits, uint32_t tag)
 {
@@ -47,11 +79,9 @@ static inline uint64_t cuckoo_equal_lanes(uint64_t word, unsigned tag_bits, uint
     return ~(((differ & lows) + lows) | differ | lows);
 }
 
-static inline bool cuckoo_pair_holds(const void *table, unsigned tag_bits, uint64_t first,
-                                     uint64_t second, uint32_t tag)
+static inline bool cuckoo_either_holds(const void *a, const void *b, unsigned tag_bits,
+                                       uint32_t tag)
 {
-    const char *a = (const char *)table + first * cuckoo_bucket_bytes(tag_bits);
-    const char *b = (const char *)table + second * cuckoo_bucket_bytes(tag_bits);
     if (tag_bits == 8)
         return cuckoo_equal_lanes(load_u32(a) | (uint64_t)load_u32(b) << 32, 8, tag) != 0;
     /* These need only the vectors that every CPU has. */
@@ -71,46 +101,20 @@ static inline bool cuckoo_pair_holds(const void *table, unsigned tag_bits, uint6
 }
 
 /* Bit i says that slot i of the bucket holds `tag`. The multipliers gather the lanes' top bits. */
-static inline unsigned cuckoo_slots_holding(const void *bucket, unsigned tag_bits, uint32_t tag)
+static inline unsigned cuckoo_slots_holding(const void *table, unsigned tag_bits, uint64_t bucket,
+                                            uint32_t tag)
 {
+    struct cuckoo_tags tags = cuckoo_bucket_get(table, tag_bits, bucket);
+    uint64_t low = cuckoo_equal_lanes(tags.words[0], tag_bits, tag);
     if (tag_bits == 8)
-        return (uint32_t)cuckoo_equal_lanes(load_u32(bucket), 8, tag) * 0x204081U >> 28;
+        return (uint32_t)low * 0x204081U >> 28;
     if (tag_bits == 16)
-        return cuckoo_equal_lanes(load_u64(bucket), 16, tag) * UINT64_C(0x200040008001) >> 60;
-    uint64_t low = cuckoo_equal_lanes(load_u64(bucket), 32, tag);
-    uint64_t high = cuckoo_equal_lanes(load_u64((const char *)bucket + 8), 32, tag);
+        return low * UINT64_C(0x200040008001) >> 60;
+    uint64_t high = cuckoo_equal_lanes(tags.words[1], 32, tag);
     return (low * 0x80000001U >> 62) | (high * 0x80000001U >> 62) << 2;
 }
 
 static inline unsigned cuckoo_count_slots(unsigned slots)
 {
     return UINT64_C(0x4332322132212110) >> 4 * slots & 15;
-}
-
-#define CUCKOO_NO_SLOT UINT64_MAX
-
-static inline uint64_t cuckoo_first_slot(uint64_t bucket, unsigned slots)
-{
-    return bucket * CUCKOO_BUCKET_SLOTS + (unsigned)__builtin_ctz(slots);
-}
-
-/* The slot that a delete clears, or the empty one that an add takes. Taking the emptier bucket
- * keeps buckets even, which puts off the first moves. */
-static inline uint64_t cuckoo_choose_slot(const char *table, unsigned tag_bits,
-                                          const struct cuckoo_place *place, bool deleting)
-{
-    uint64_t first = place->buckets[0], second = place->buckets[1];
-    uint32_t wanted = deleting ? place->tag : 0;
-    unsigned in_first =
-        cuckoo_slots_holding(table + first * cuckoo_bucket_bytes(tag_bits), tag_bits, wanted);
-    unsigned in_second =
-        cuckoo_slots_holding(table + second * cuckoo_bucket_bytes(tag_bits), tag_bits, wanted);
-    if (!(in_first | in_second))
-        return CUCKOO_NO_SLOT;
-    /* A mask and not a branch, which would be mispredicted half the time. */
-    uint64_t swap =
-        -(uint64_t)(deleting ? in_first == 0
-                             : cuckoo_count_slots(in_second) > cuckoo_count_slots(in_first));
-    return cuckoo_first_slot(first ^ ((first ^ second) & swap),
-                             in_first ^ ((in_first ^ in_second) & swap));
 }

@@ -8,13 +8,14 @@
 #include "filter/cuckoo/cuckoo.h"
 
 #include "base/bitmap.h"
-#include "filter/cuckoo/slots.h"
+#include "filter/cuckoo/batch.h"
 #include "filter/growth.h"
 #include "filter/simd/simd.h"
 
 enum {
-    RUN_KEYS = 128,
     KEY_EFFECT_BYTES = EFFECT_HEADER_BYTES + (MAX_MOVES + 1) * STORED_SLOT_BYTES,
+    /* The crew's slots, and one to take the key back. It is more than any delete needs. */
+    BATCH_KEY_BYTES = (BATCH_SLOTS_PER_KEY + 1) * STORED_SLOT_BYTES,
 };
 
 /* ---- One key ---- */
@@ -140,44 +141,13 @@ static inline enum status delete_one(struct change *change, uint64_t digest,
         state->n_repeats -= state->n_repeats > 0;
         return put_count(change, state, count);
     }
-    const struct layer *layer = &state->layer;
-    put_tag(change, layer,
-            cuckoo_choose_slot(layer->table, layer->shape.tag_bits, &match.place, true), 0);
+    clear_tag(change, &state->layer, &match.place);
     state->layer.n_keys -= state->layer.n_keys > 0;
     state->counts_changed = true;
     return STATUS_OK;
 }
 
 /* ---- Batches ---- */
-
-/* Prefetches come in tight loops of their own: mixed in with the work on each key, few of their
- * TLB misses would overlap. */
-static void locate_run(const struct layer *layer, const uint64_t *digests, size_t n_keys,
-                       struct cuckoo_place *places)
-{
-    const struct layer copy = *layer; /* which the stores below cannot alias */
-    for (size_t i = 0; i < n_keys; i++) {
-        places[i] = cuckoo_place_of(&copy.shape, digests[i]);
-        prefetch_bucket(&copy, places[i].buckets[0]);
-        prefetch_bucket(&copy, places[i].buckets[1]);
-    }
-}
-
-/* For keys with both buckets full, the first step of the search for room. Inlined by force, or GCC
- * finds that it has no effect and drops the call. */
-__attribute__((always_inline)) static inline void
-prefetch_moves(const struct layer *layer, const struct cuckoo_place *places, size_t n_keys)
-{
-    uint64_t full[2 * RUN_KEYS];
-    size_t n_full = 0;
-    for (size_t i = 0; i < n_keys; i++) {
-        memcpy(&full[n_full], places[i].buckets, sizeof places[i].buckets);
-        n_full += 2 * !pair_holds(layer, &places[i], 0);
-    }
-    for (size_t i = 0; i < n_full; i++)
-        for (unsigned slot = 0; slot < CUCKOO_BUCKET_SLOTS; slot++)
-            prefetch_bucket(layer, bucket_after_move(layer, full[i] * CUCKOO_BUCKET_SLOTS + slot));
-}
 
 /* One call's keys, of which the first n_applied are done. */
 struct writing {
@@ -221,15 +191,14 @@ static bool is_usual_run(struct change *change, size_t n_keys, bool deleting)
            change_reserve(change, n_keys * KEY_EFFECT_BYTES) == STATUS_OK;
 }
 
-/* Counts and answers the next keys, each of which took or cleared a slot of the only layer. */
-static void count_slot_keys(struct change *change, struct writing *writing, size_t n_keys)
+/* For keys that each took or cleared a slot of the first layer. */
+static void count_slot_keys(struct change *change, size_t n_keys, bool deleting)
 {
     struct layer_state *state = change->filter->layers[0];
-    static const uint64_t all[RUN_KEYS / 64] = {UINT64_MAX, UINT64_MAX};
-    bitmap_copy(writing->answers, writing->n_applied, (const uint8_t *)all, 0, n_keys);
-    writing->n_applied += n_keys;
-    state->counts_changed |= n_keys > 0;
-    if (writing->deleting) {
+    if (n_keys == 0)
+        return;
+    state->counts_changed = true;
+    if (deleting) {
         state->layer.n_keys -= min_u64(n_keys, state->layer.n_keys);
         change->filter->more->n_deletes += n_keys;
         change->filter_counts_changed = true;
@@ -238,19 +207,22 @@ static void count_slot_keys(struct change *change, struct writing *writing, size
     }
 }
 
-/* add_one() for a usual run. Returns how many keys it added before one that matched a tag or found
- * no slot. */
-static inline size_t add_new_keys(struct change *change, unsigned tag_bits,
-                                  const struct cuckoo_place *places, size_t n_keys)
+/* write_next() for a usual run. Returns how many keys came before one that needs more than a slot.
+ */
+static inline size_t write_plain_keys(struct change *change, unsigned tag_bits, bool deleting,
+                                      const struct cuckoo_place *places, size_t n_keys)
 {
-    const struct layer *listed = &change->filter->layers[0]->layer;
-    struct layer layer = *listed;
+    const struct layer_state *state = change->filter->layers[0];
+    struct layer layer = state->layer;
     layer.shape.tag_bits = (uint8_t)tag_bits; /* now a constant */
     size_t i = 0;
-    while (i < n_keys && !pair_holds(&layer, &places[i], places[i].tag) &&
-           (take_empty_slot(change, &layer, &places[i]) ||
-            cuckoo_insert_by_moving(change, listed, &places[i])))
-        i++;
+    for (; i < n_keys && pair_holds(&layer, &places[i], places[i].tag) == deleting; i++) {
+        if (deleting ? count_at(state, &places[i]).n_further > 0
+                     : !insert(change, &layer, &places[i]))
+            break;
+        if (deleting)
+            clear_tag(change, &layer, &places[i]);
+    }
     return i;
 }
 
@@ -264,12 +236,16 @@ __attribute__((flatten)) static enum status write_run(struct change *change,
     struct cuckoo_place places[RUN_KEYS];
     prepare_run(filter, writing->digests + writing->n_applied, n_keys, writing->deleting, places);
     size_t i = 0;
-    if (!writing->deleting && is_usual_run(change, n_keys, false)) {
+    bool deleting = writing->deleting;
+    if (is_usual_run(change, n_keys, deleting)) {
+        static const uint64_t all[RUN_KEYS / 64] = {UINT64_MAX, UINT64_MAX};
         unsigned tag_bits = filter->layers[0]->layer.shape.tag_bits;
-        i = tag_bits == 8    ? add_new_keys(change, 8, places, n_keys)
-            : tag_bits == 16 ? add_new_keys(change, 16, places, n_keys)
-                             : add_new_keys(change, 32, places, n_keys);
-        count_slot_keys(change, writing, i);
+        i = tag_bits == 8    ? write_plain_keys(change, 8, deleting, places, n_keys)
+            : tag_bits == 16 ? write_plain_keys(change, 16, deleting, places, n_keys)
+                             : write_plain_keys(change, 32, deleting, places, n_keys);
+        count_slot_keys(change, i, deleting);
+        bitmap_copy(writing->answers, writing->n_applied, (const uint8_t *)all, 0, i);
+        writing->n_applied += i;
     }
     enum status status = STATUS_OK;
     for (; i < n_keys && status == STATUS_OK && filter->n_layers == n_layers; i++)
@@ -277,79 +253,65 @@ __attribute__((flatten)) static enum status write_run(struct change *change,
     return status;
 }
 
-/* All that write_next() would do for these keys, but for writing their slots. */
-static void note_plain_keys(struct change *change, struct writing *writing,
-                            const struct slot_plan *plans, size_t n_keys)
+/* Returns the first that it could not add, or the batch's end. No delete fails here. */
+__attribute__((flatten)) static size_t write_left_keys(struct change *change, struct batch *batch)
 {
-    uint64_t serial = change->filter->layers[0]->layer.serial;
-    char *to = change_append(change, EFFECT_CUCKOO_SLOTS, serial, n_keys * STORED_SLOT_BYTES);
-    for (size_t i = 0; to && i < n_keys; i++)
-        memcpy(to + i * STORED_SLOT_BYTES, &plans[i], STORED_SLOT_BYTES);
-    count_slot_keys(change, writing, n_keys);
+    const struct filter *filter = change->filter;
+    struct writing writing = {batch->digests, batch->n_keys, batch->deleting, batch->mode,
+                              .answers = (uint8_t *)batch->written};
+    size_t kept_bytes = batch->deleting ? 0 : batch->n_keys * STORED_SLOT_BYTES;
+    struct picked run;
+    struct cuckoo_place places[RUN_KEYS];
+    for (size_t at = 0; batch_pick(batch, batch->left, &at, &run);) {
+        prepare_run(filter, run.digests, run.n_keys, batch->deleting, places);
+        for (size_t i = 0; i < run.n_keys; i++) {
+            writing.n_applied = run.keys[i];
+            if (filter->n_layers > 1 ||
+                change_reserve(change, KEY_EFFECT_BYTES + kept_bytes) != STATUS_OK ||
+                write_next(change, &writing, &places[i]) != STATUS_OK)
+                return run.keys[i];
+        }
+    }
+    return batch->n_keys;
 }
 
-/* As write_run(), from `key` to `end` of the batch. The effects have room for them all. */
-__attribute__((flatten)) static enum status
-write_planned_run(struct change *change, struct writing *writing, size_t key, size_t end)
+/* Returns whether it applied a whole batch. After an add that failed, those that the crew made are
+ * taken back, so that one thread can try it again with only the keys before it in the table. */
+__attribute__((noinline)) static bool write_batch(struct change *change, struct writing *writing)
 {
-    struct slot_batch *batch = change->batch;
-    uint64_t others[RUN_KEYS];
-    struct cuckoo_place places[RUN_KEYS], *next_place = places;
-    size_t n_others = 0;
-    for (size_t i = key; i < end; i++) {
-        others[n_others] = batch->digests[i];
-        n_others += batch->plans[i].slot == CUCKOO_NO_SLOT;
+    struct filter *filter = change->filter;
+    size_t n_keys = min_u64(writing->n_keys - writing->n_applied, BATCH_MAX_KEYS);
+    n_keys = writing->deleting ? n_keys : min_u64(n_keys, cuckoo_room(filter));
+    unsigned n_threads = batch_threads(filter, n_keys);
+    if (n_threads == 0 || change_reserve(change, n_keys * BATCH_KEY_BYTES) != STATUS_OK)
+        return false;
+    struct batch batch = {writing->digests + writing->n_applied, n_keys, writing->deleting,
+                          .mode = writing->mode};
+    if (!batch_write(&batch, change, n_threads))
+        return false;
+    const uint8_t *written = (const uint8_t *)batch.written;
+    count_slot_keys(change, bitmap_count(written, 0, n_keys), batch.deleting);
+    size_t n_done = write_left_keys(change, &batch);
+    struct layer *layer = &filter->layers[0]->layer;
+    for (size_t key = n_done; key < n_keys; key++) {
+        if (bitmap_get(written, key)) {
+            struct cuckoo_place place = cuckoo_place_of(&layer->shape, batch.digests[key]);
+            clear_tag(change, layer, &place);
+            layer->n_keys--;
+        }
     }
-    prepare_run(change->filter, others, n_others, writing->deleting, places);
-
-    for (;; key++) {
-        size_t first = key;
-        if ((key = batch_accept(batch, first, end)) > first)
-            note_plain_keys(change, writing, batch->plans + first, key - first);
-        if (key == end)
-            return STATUS_OK;
-        struct cuckoo_place place =
-            batch->plans[key].slot == CUCKOO_NO_SLOT
-                ? *next_place++
-                : cuckoo_place_of(&batch->state->layer.shape, batch->digests[key]);
-        batch->plans[key].slot = CUCKOO_NO_SLOT;
-        batch_settle(batch, place.buckets[0]);
-        batch_settle(batch, place.buckets[1]);
-        enum status status = write_next(change, writing, &place);
-        if (status != STATUS_OK || change->filter->n_layers > 1)
-            return status;
-    }
-}
-
-__attribute__((noinline)) static enum status write_batch(struct change *change,
-                                                         struct writing *writing)
-{
-    struct slot_batch batch;
-    size_t first = writing->n_applied, key = 0;
-    batch_begin(&batch, change->filter, writing->digests + first, writing->n_keys - first,
-                writing->deleting);
-    change->batch = &batch;
-    enum status status;
-    do {
-        status = write_planned_run(change, writing, key, min_u64(key + RUN_KEYS, batch.n_keys));
-        key = writing->n_applied - first;
-    } while (status == STATUS_OK && key < batch.n_keys &&
-             batch.n_writes + RUN_KEYS * (MAX_MOVES + 1) <= BATCH_MAX_WRITES &&
-             is_usual_run(change, min_u64(batch.n_keys - key, RUN_KEYS), writing->deleting));
-    change->batch = NULL;
-    batch_end(&batch, key);
-    return status;
+    bitmap_copy(writing->answers, writing->n_applied, written, 0, n_done);
+    writing->n_applied += n_done;
+    return n_done == n_keys;
 }
 
 static enum status write_all(struct change *change, struct writing writing, size_t *n_applied)
 {
+    while (!change->undo && write_batch(change, &writing))
+        ;
     enum status status = STATUS_OK;
-    while (status == STATUS_OK && writing.n_applied < writing.n_keys) {
-        size_t n_left = writing.n_keys - writing.n_applied;
-        bool plans = !change->undo && batch_pays(change->filter, n_left, writing.deleting) &&
-                     is_usual_run(change, min_u64(n_left, RUN_KEYS), writing.deleting);
-        status = (plans ? write_batch : write_run)(change, &writing);
-    }
+    while (status == STATUS_OK && writing.n_applied < writing.n_keys)
+        status = write_run(change, &writing);
     *n_applied = writing.n_applied;
     return status;
 }

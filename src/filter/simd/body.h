@@ -11,7 +11,7 @@
 
 #include "filter/bloom/group_keys.h"
 #include "filter/bloom/probe.h"
-#include "filter/cuckoo/batch.h"
+#include "filter/cuckoo/table.h"
 #include "filter/keys/word_digest.h"
 #include "filter/simd/simd.h"
 
@@ -292,35 +292,13 @@ LOOP_PART void cuckoo_locate(const char *table, const struct layer_shape *shape,
         prefetch_line(table + second * cuckoo_bucket_bytes(shape->tag_bits));
 }
 
-/* A lookup gives `passed`, and may give `clues`. A write gives `plans`, and a delete `copies` too.
- */
-struct cuckoo_task {
-    enum { CUCKOO_TEST, CUCKOO_ADD, CUCKOO_DELETE } action;
-    uint64_t *passed;
-    struct slot_plan *plans;
-    const struct copies *copies;
-    const uint8_t *clues;
-};
-
-LOOP_PART struct slot_plan cuckoo_plan_key(const char *table, unsigned tag_bits,
-                                           struct cuckoo_task task, struct cuckoo_place place)
-{
-    bool deleting = task.action == CUCKOO_DELETE;
-    uint64_t first = place.buckets[0], second = place.buckets[1];
-    uint64_t slot = cuckoo_choose_slot(table, tag_bits, &place, deleting);
-    if (deleting ? copies_get(task.copies, min_u64(first, second), place.tag) > 0
-                 : cuckoo_pair_holds(table, tag_bits, first, second, place.tag))
-        slot = CUCKOO_NO_SLOT;
-    return (struct slot_plan){slot, deleting ? 0 : place.tag,
-                              (uint32_t)(first ^ second ^ slot / CUCKOO_BUCKET_SLOTS)};
-}
-
 LOOP_PART void cuckoo_run(const struct layer *layer, unsigned tag_bits, const uint64_t *digests,
-                          size_t n_keys, struct cuckoo_task task)
+                          const uint8_t *clues, size_t n_keys, uint64_t *passed)
 {
     struct layer_shape shape = layer->shape;
     shape.tag_bits = (uint8_t)tag_bits; /* now a constant */
     const char *table = layer->table;
+    size_t bucket_bytes = cuckoo_bucket_bytes(tag_bits);
     struct cuckoo_group groups[2], *current = &groups[0], *next = &groups[1];
 
     /* Each round locates one group while it tests the group before. */
@@ -334,22 +312,17 @@ LOOP_PART void cuckoo_run(const struct layer *layer, unsigned tag_bits, const ui
 
         uint8_t lacks[GROUP_KEYS] = {0};
         for (size_t i = 0; i < max_u64(n_current, n_next); i++) {
-            if (i < n_next && task.clues)
-                cuckoo_locate(table, &shape, next, i, task.clues[at + i]);
+            if (i < n_next && clues)
+                cuckoo_locate(table, &shape, next, i, clues[at + i]);
             else if (i < n_next)
                 cuckoo_locate(table, &shape, next, i, CLUE_NONE);
-            if (i >= n_current)
-                continue;
-            struct cuckoo_place place = {{current->buckets[0][i], current->buckets[1][i]},
-                                         (uint32_t)current->tags[i]};
-            if (task.action == CUCKOO_TEST)
-                lacks[i] = !cuckoo_pair_holds(table, tag_bits, place.buckets[0], place.buckets[1],
-                                              place.tag);
-            else
-                *task.plans++ = cuckoo_plan_key(table, tag_bits, task, place);
+            if (i < n_current)
+                lacks[i] = !cuckoo_either_holds(table + current->buckets[0][i] * bucket_bytes,
+                                                table + current->buckets[1][i] * bucket_bytes,
+                                                tag_bits, (uint32_t)current->tags[i]);
         }
-        if (task.action == CUCKOO_TEST && n_current > 0)
-            *task.passed++ = zero_bytes(lacks, n_current);
+        if (n_current > 0)
+            *passed++ = zero_bytes(lacks, n_current);
 
         struct cuckoo_group *done = current;
         current = next;
@@ -359,34 +332,15 @@ LOOP_PART void cuckoo_run(const struct layer *layer, unsigned tag_bits, const ui
     }
 }
 
-LOOP_PART void cuckoo_run_any(const struct layer *layer, const uint64_t *digests, size_t n_keys,
-                              struct cuckoo_task task)
-{
-    if (layer->shape.tag_bits == 8)
-        cuckoo_run(layer, 8, digests, n_keys, task);
-    else if (layer->shape.tag_bits == 16)
-        cuckoo_run(layer, 16, digests, n_keys, task);
-    else
-        cuckoo_run(layer, 32, digests, n_keys, task);
-}
-
 LOOP_ENTRY void cuckoo_test(const struct layer *layer, const uint64_t *digests,
                             const uint8_t *clues, size_t n_keys, uint64_t *passed)
 {
-    cuckoo_run_any(layer, digests, n_keys,
-                   (struct cuckoo_task){CUCKOO_TEST, .passed = passed, .clues = clues});
-}
-
-LOOP_ENTRY void cuckoo_plan(const struct layer_state *state, const uint64_t *digests, size_t n_keys,
-                            bool deleting, struct slot_plan *plans)
-{
-    if (deleting)
-        cuckoo_run_any(
-            &state->layer, digests, n_keys,
-            (struct cuckoo_task){CUCKOO_DELETE, .plans = plans, .copies = &state->copies});
+    if (layer->shape.tag_bits == 8)
+        cuckoo_run(layer, 8, digests, clues, n_keys, passed);
+    else if (layer->shape.tag_bits == 16)
+        cuckoo_run(layer, 16, digests, clues, n_keys, passed);
     else
-        cuckoo_run_any(&state->layer, digests, n_keys,
-                       (struct cuckoo_task){CUCKOO_ADD, .plans = plans});
+        cuckoo_run(layer, 32, digests, clues, n_keys, passed);
 }
 
 #include "filter/static/loops.h"
@@ -398,5 +352,5 @@ LOOP_ENTRY void cuckoo_plan(const struct layer_state *state, const uint64_t *dig
         .cut_kmers = cut_kmers, .count_rows = count_rows, .bloom_test = bloom_test,                \
         .bloom_set = bloom_set, .bloom_take_groups = bloom_take_groups,                            \
         .bloom_try_probes = bloom_try_probes, .cuckoo_test = cuckoo_test,                          \
-        .cuckoo_plan = cuckoo_plan, .static_test = static_test, .static_solve = static_solve       \
+        .static_test = static_test, .static_solve = static_solve                                   \
     }

@@ -13,7 +13,6 @@ struct group_keys;
 struct probes;
 struct ribbon;
 struct static_shard;
-struct slot_plan;
 struct row_bits;
 
 /* Answers are words of 64 keys each, with spare bits 0. */
@@ -46,8 +45,6 @@ struct simd {
     /* The tests are as a layout's confirm, or with NULL for `clues` as its query. */
     void (*cuckoo_test)(const struct layer *layer, const uint64_t *digests, const uint8_t *clues,
                         size_t n_keys, uint64_t *passed);
-    void (*cuckoo_plan)(const struct layer_state *state, const uint64_t *digests, size_t n_keys,
-                        bool deleting, struct slot_plan *plans); /* see cuckoo/batch.h */
 
     void (*static_test)(const struct layer *layer, const uint64_t *digests, const uint8_t *clues,
                         size_t n_keys, struct chunk_bits *passed);

@@ -16,8 +16,8 @@ static bool passes(const struct layer *layer, const struct card *card, uint64_t 
 {
     if (layer->shape.kind == FILTER_CUCKOO) {
         struct cuckoo_place place = cuckoo_place_of(&layer->shape, digest);
-        return cuckoo_pair_holds(card->lines, 8, place.buckets[0], place.buckets[1],
-                                 place.tag & 255);
+        return cuckoo_slots_holding(card->lines, 8, place.buckets[0], place.tag & 255) ||
+               cuckoo_slots_holding(card->lines, 8, place.buckets[1], place.tag & 255);
     }
     const char *block =
         card->lines + bloom_block(&layer->shape, digest) / card->sieve.fold * LINE_BYTES;
