@@ -143,6 +143,12 @@ enum status filter_check_deletes(enum filter_kind kind)
     return layout_of(kind)->delete_keys ? STATUS_OK : fail_deletes();
 }
 
+bool filter_shares_write(const struct filter *filter, size_t n_keys)
+{
+    const struct layout *layout = filter->more->layout;
+    return !filter->more->frozen && layout->write_threads && layout->write_threads(filter, n_keys);
+}
+
 static void clear_answers(uint8_t *answers, size_t n_keys, size_t *n_applied)
 {
     if (n_keys > 0)

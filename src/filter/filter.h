@@ -140,8 +140,9 @@ enum status filter_add_whole(struct filter *filter, const uint64_t *digests, siz
 enum status filter_delete(struct filter *filter, const uint64_t *digests, size_t n_keys,
                           uint8_t *removed, size_t *n_applied, struct buffer *effects);
 
-/* Lets large cuckoo adds and deletes hire this many of the crew. Their results stay the same. */
+/* Lets large cuckoo adds and deletes hire this many of the crew. Their answers stay the same. */
 void filter_use_threads(struct filter *filter, unsigned n_threads);
+bool filter_shares_write(const struct filter *filter, size_t n_keys); /* whether it would */
 
 /* The first hex keys fix the length; 0 fixes none. Check before an add, and fix unless it was
  * refused whole. An add that changed anything leaves room for that in `effects`. */

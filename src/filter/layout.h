@@ -76,6 +76,7 @@ struct layout {
     /* ---- Writing. As in filter.h, with the answers and *n_applied zeroed. ---- */
 
     uint64_t (*room)(const struct filter *filter); /* call it as growth_room() */
+    unsigned (*write_threads)(const struct filter *filter, size_t n_keys); /* may be NULL */
     enum status (*add)(struct change *change, const uint64_t *digests, size_t n_keys,
                        enum add_mode mode, uint8_t *was_new, size_t *n_applied);
     enum status (*add_whole)(struct change *change, const uint64_t *digests, size_t n_keys,

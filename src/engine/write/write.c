@@ -10,12 +10,15 @@
 #include "filter/foreign/imported.h"
 #include "filter/layout.h"
 
+/* The crew needs no longer for these than one thread for SLICE_KEYS. */
+enum { SHARED_SLICE_KEYS = 16384 };
+
 struct write {
     struct access *access;
     struct entry *entry;
     const struct keys *keys;
     struct key_format format;
-    bool deletes;
+    bool deletes, is_shared;
     enum add_mode mode;
     uint8_t *answers; /* may be NULL */
     size_t n_applied;
@@ -47,7 +50,7 @@ static enum status add_digests(const struct write *write, const uint64_t *digest
     return status == STATUS_OK ? fixed : status;
 }
 
-static enum status apply_digests(const struct write *write, const uint64_t *digests, size_t n_keys,
+static enum status apply_digests(struct write *write, const uint64_t *digests, size_t n_keys,
                                  uint8_t *answers, size_t *n_done)
 {
     struct filter *filter = write->entry->filter;
@@ -70,21 +73,23 @@ static enum status apply_digests(const struct write *write, const uint64_t *dige
         entry_note_removal(write->entry);
     if (n_keys >= PARALLEL_MIN_KEYS)
         parallel_add_review(write->entry, layout_of(write->entry->kind)->parallel);
+    write->is_shared = n_keys >= SLICE_KEYS && filter_shares_write(filter, SHARED_SLICE_KEYS);
     edit_end(&edit);
     return status;
 }
 
 static enum status write_slice(struct write *write)
 {
-    uint64_t digests[SLICE_KEYS];
-    uint8_t unwanted[SLICE_KEYS / 8];
+    uint64_t digests[SHARED_SLICE_KEYS];
+    uint8_t unwanted[SHARED_SLICE_KEYS / 8];
     uint8_t *answers = write->answers ? next_answers(write) : unwanted;
-    size_t n_keys = digest_next(write, SLICE_KEYS, digests), n_done = 0;
+    size_t n_keys = digest_next(write, write->is_shared ? SHARED_SLICE_KEYS : SLICE_KEYS, digests);
+    size_t n_done = 0;
     memset(answers, 0, bitmap_bytes(n_keys));
     enum status status = apply_digests(write, digests, n_keys, answers, &n_done);
     write->n_applied += n_done;
     while (status == STATUS_NO_MEMORY && turning_make_room(write->access)) {
-        uint8_t later[SLICE_KEYS / 8];
+        uint8_t later[SHARED_SLICE_KEYS / 8];
         size_t n_later = 0;
         status = apply_digests(write, digests + n_done, n_keys - n_done, later, &n_later);
         bitmap_copy(answers, n_done, later, 0, n_later);

@@ -4,8 +4,8 @@
  * buckets, and a slot that two threads wrote is recorded as it was left. */
 #include "filter/cuckoo/batch.h"
 
-#include "base/bitmap.h"
 #include "base/crew.h"
+#include "filter/simd/simd.h"
 
 enum {
     PART_KEYS = 256, /* fewer do not repay a thread */
@@ -27,6 +27,7 @@ struct part {
 
 static struct { /* for whoever has the crew */
     const struct batch *batch;
+    const struct filter *filter;
     const struct layer_state *state;
     size_t n_words, max_slots;
     unsigned n_parts;
@@ -37,8 +38,7 @@ static struct { /* for whoever has the crew */
 unsigned batch_threads(const struct filter *filter, size_t n_keys)
 {
     size_t n_threads = min_u64(min_u64(filter->more->n_threads, MAX_THREADS), n_keys / PART_KEYS);
-    bool is_large =
-        filter->n_layers == 1 && filter->layers[0]->layer.size_bytes >= MIN_SHARED_BYTES;
+    bool is_large = state_newest(filter)->layer.size_bytes >= MIN_SHARED_BYTES;
     return is_large && n_threads >= MIN_THREADS ? (unsigned)n_threads : 0;
 }
 
@@ -51,6 +51,11 @@ bool batch_pick(const struct batch *batch, const uint64_t *bits, size_t *at, str
     for (size_t i = 0; i < n_keys; i++)
         out->digests[i] = batch->digests[out->keys[i]];
     return (out->n_keys = n_keys) > 0;
+}
+
+static bool is_set(const uint64_t *bits, size_t key)
+{
+    return bits[key / 64] >> key % 64 & 1;
 }
 
 static void flip(uint64_t *bits, uint32_t key)
@@ -86,6 +91,17 @@ static inline bool has_room(const struct part *part)
     return part->n_slots + MAX_MOVES + 1 <= shared.max_slots;
 }
 
+static void find_in_older(const struct picked *run, uint64_t *found)
+{
+    for (size_t index = 0; index + 1 < shared.filter->n_layers; index++) {
+        uint64_t passed[RUN_KEYS / 64];
+        shared.filter->more->simd->cuckoo_test(&shared.filter->layers[index]->layer, run->digests,
+                                               NULL, run->n_keys, passed);
+        for (size_t i = 0; i * 64 < run->n_keys; i++)
+            found[i] |= passed[i];
+    }
+}
+
 /* Slots only fill, or only empty, and no tag moves. */
 static inline void write_part_of(struct part *part, unsigned tag_bits)
 {
@@ -97,15 +113,19 @@ static inline void write_part_of(struct part *part, unsigned tag_bits)
     struct picked run;
     struct cuckoo_place places[RUN_KEYS];
     for (size_t at = 0; batch_pick(batch, part->left, &at, &run);) {
+        uint64_t in_older[RUN_KEYS / 64] = {0};
+        find_in_older(&run, in_older);
         locate_run(&layer, run.digests, run.n_keys, places);
         for (size_t i = 0; i < run.n_keys; i++) {
             const struct cuckoo_place *place = &places[i];
             uint64_t lower = min_u64(place->buckets[0], place->buckets[1]), slot;
             if (!has_room(part))
                 return;
-            if (pair_holds(&layer, place, place->tag) != deleting) {
-                if (deleting || batch->mode == ADD_IF_ABSENT)
-                    flip(part->left, run.keys[i]);
+            bool in_newest = pair_holds(&layer, place, place->tag);
+            bool is_held = in_newest || is_set(in_older, i);
+            if (deleting ? !in_newest : is_held) {
+                if (deleting ? !is_held : batch->mode == ADD_IF_ABSENT)
+                    flip(part->left, run.keys[i]); /* it changes nothing */
                 continue;
             }
             if (deleting && copies_get(&shared.state->copies, lower, place->tag) > 0)
@@ -117,7 +137,7 @@ static inline void write_part_of(struct part *part, unsigned tag_bits)
             if (slot != CUCKOO_NO_SLOT) {
                 flip(part->left, run.keys[i]);
                 flip(part->written, run.keys[i]);
-            } else if (!bitmap_get((uint8_t *)seen, lower % BATCH_MAX_KEYS)) {
+            } else if (!is_set(seen, lower % BATCH_MAX_KEYS)) {
                 flip(seen, lower % BATCH_MAX_KEYS);
                 flip(part->crowded, run.keys[i]);
                 part->n_crowded++;
@@ -190,10 +210,11 @@ bool batch_write(struct batch *batch, struct change *change, unsigned n_threads)
 {
     if (!crew_hire(n_threads))
         return false;
-    const struct layer *layer = &change->filter->layers[0]->layer;
+    const struct layer *layer = &state_newest(change->filter)->layer;
     struct part *parts = shared.parts, *end = parts + n_threads;
     shared.batch = batch;
-    shared.state = change->filter->layers[0];
+    shared.filter = change->filter;
+    shared.state = state_newest(change->filter);
     shared.n_words = divide_up(batch->n_keys, 64);
     shared.n_parts = n_threads;
     shared.max_slots = batch->n_keys * BATCH_SLOTS_PER_KEY / n_threads;

@@ -1,8 +1,9 @@
-/* batch.h: the crew's share of a large write to a filter of one layer.
+/* batch.h: the crew's share of a large write to a filter's newest layer.
  *
  * Only keys with one tag can change each other's answers. So each thread takes the keys of some
  * tags, in their order, and the answers are those of one thread, though the slots may differ. The
- * caller gets what is left, such as copies. Once a key is left, so are its later equals. */
+ * caller gets what is left, such as copies and older layers. Once a key is left, so are its later
+ * equals. */
 #pragma once
 
 #include "filter/cuckoo/slots.h"

@@ -2,7 +2,7 @@
 #include "filter/cuckoo/cuckoo.h"
 
 #include "filter/chunk.h"
-#include "filter/cuckoo/table.h"
+#include "filter/cuckoo/batch.h"
 #include "filter/parallel.h"
 #include "filter/plan.h"
 
@@ -245,6 +245,7 @@ const struct layout cuckoo_layout = {
     .plan_sieve = plan_sieve,
     .fold_lines = fold_lines,
     .room = cuckoo_room,
+    .write_threads = batch_threads,
     .add = cuckoo_add,
     .add_whole = cuckoo_add_whole,
     .delete_keys = cuckoo_delete,

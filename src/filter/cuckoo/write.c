@@ -191,10 +191,10 @@ static bool is_usual_run(struct change *change, size_t n_keys, bool deleting)
            change_reserve(change, n_keys * KEY_EFFECT_BYTES) == STATUS_OK;
 }
 
-/* For keys that each took or cleared a slot of the first layer. */
+/* For keys that each took or cleared a slot of the newest layer. */
 static void count_slot_keys(struct change *change, size_t n_keys, bool deleting)
 {
-    struct layer_state *state = change->filter->layers[0];
+    struct layer_state *state = state_newest(change->filter);
     if (n_keys == 0)
         return;
     state->counts_changed = true;
@@ -259,6 +259,7 @@ __attribute__((flatten)) static size_t write_left_keys(struct change *change, st
     const struct filter *filter = change->filter;
     struct writing writing = {batch->digests, batch->n_keys, batch->deleting, batch->mode,
                               .answers = (uint8_t *)batch->written};
+    size_t n_layers = filter->n_layers;
     size_t kept_bytes = batch->deleting ? 0 : batch->n_keys * STORED_SLOT_BYTES;
     struct picked run;
     struct cuckoo_place places[RUN_KEYS];
@@ -266,7 +267,7 @@ __attribute__((flatten)) static size_t write_left_keys(struct change *change, st
         prepare_run(filter, run.digests, run.n_keys, batch->deleting, places);
         for (size_t i = 0; i < run.n_keys; i++) {
             writing.n_applied = run.keys[i];
-            if (filter->n_layers > 1 ||
+            if (filter->n_layers > n_layers ||
                 change_reserve(change, KEY_EFFECT_BYTES + kept_bytes) != STATUS_OK ||
                 write_next(change, &writing, &places[i]) != STATUS_OK)
                 return run.keys[i];
@@ -291,8 +292,8 @@ __attribute__((noinline)) static bool write_batch(struct change *change, struct 
         return false;
     const uint8_t *written = (const uint8_t *)batch.written;
     count_slot_keys(change, bitmap_count(written, 0, n_keys), batch.deleting);
+    struct layer *layer = &state_newest(filter)->layer;
     size_t n_done = write_left_keys(change, &batch);
-    struct layer *layer = &filter->layers[0]->layer;
     for (size_t key = n_done; key < n_keys; key++) {
         if (bitmap_get(written, key)) {
             struct cuckoo_place place = cuckoo_place_of(&layer->shape, batch.digests[key]);

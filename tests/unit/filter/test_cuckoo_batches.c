@@ -114,8 +114,13 @@ TEST(a_refusal_keeps_only_the_keys_before_it)
     struct filter_spec spec = {FILTER_CUCKOO, .capacity = 2100000, .error_rate = 1e-6};
     assert_true(compare(spec, 5, 2000, 60000, 3, GiB).n_refusals > 0);
     assert_true(compare(spec, 5, 12, 3000, 12, 200 * KiB).n_refusals > 0);
-    spec.expansion = 1;
-    assert_int_equal(compare(spec, 5, 2000, 60000, 1, GiB).n_layers, 2);
+}
+
+TEST(the_crew_sees_keys_in_older_layers)
+{
+    struct filter_spec spec = {FILTER_CUCKOO, .capacity = 2100000, .error_rate = 1e-6,
+                               .expansion = 1};
+    assert_int_equal(compare(spec, 5, 2000, 20000, 12, GiB).n_layers, 2);
 }
 
 /* In so small a table, threads often want the same slot. */
@@ -177,6 +182,7 @@ int main(void)
         cmocka_unit_test(one_thread_writes_as_if_key_by_key),
         cmocka_unit_test(the_crew_writes_as_if_key_by_key),
         cmocka_unit_test(a_refusal_keeps_only_the_keys_before_it),
+        cmocka_unit_test(the_crew_sees_keys_in_older_layers),
         cmocka_unit_test(threads_that_race_for_slots_lose_and_double_no_tag),
         cmocka_unit_test(keys_with_one_tag_and_swapped_buckets_are_copies),
     };
