@@ -13,10 +13,17 @@ static inline bool loopback_is(const struct sockaddr *address)
     return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
+enum { LOOPBACK_QUEUE_BYTES = 256 * 1024 };
+
 /* Loopback has no congestion, yet a system default of BBR paces it with timers, which costs up to
- * a third of the rate. Reno is always built in and allowed. */
-static inline void loopback_stop_pacing(int fd, const struct sockaddr *address)
+ * a third of the rate. Reno is always built in and allowed.
+ *
+ * Nor has it a delay to cover, and keys that wait in a queue of megabytes leave the cache. `queue`
+ * is the one that requests pass at this end: SO_SNDBUF or SO_RCVBUF. */
+static inline void loopback_tune(int fd, const struct sockaddr *address, int queue)
 {
-    if (loopback_is(address))
-        (void)setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+    if (!loopback_is(address))
+        return;
+    (void)setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+    (void)setsockopt(fd, SOL_SOCKET, queue, &(int){LOOPBACK_QUEUE_BYTES}, sizeof(int));
 }

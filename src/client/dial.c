@@ -32,7 +32,7 @@ enum status dial_wait(int fd, short events, uint64_t deadline_ns)
 static enum status connect_socket(int fd, const struct addrinfo *address, uint64_t deadline_ns)
 {
     int on = 1;
-    loopback_stop_pacing(fd, address->ai_addr);
+    loopback_tune(fd, address->ai_addr, SO_SNDBUF);
     if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) < 0 ||
         (connect(fd, address->ai_addr, address->ai_addrlen) < 0 && errno != EINPROGRESS))
         return fail_errno("connect");

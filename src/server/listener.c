@@ -33,7 +33,7 @@ static bool bind_socket(struct listener *listener, const struct addrinfo *addres
               bind(fd, address->ai_addr, address->ai_addrlen) == 0 &&
               getsockname(fd, (struct sockaddr *)&bound, &size) == 0;
     if (ok)
-        loopback_stop_pacing(fd, address->ai_addr);
+        loopback_tune(fd, address->ai_addr, SO_RCVBUF);
     listener->port = ntohs(bound.sin6_port);
     return ok;
 }
