@@ -17,6 +17,7 @@ enum {
     GPU_MIN_PIPELINED_KEYS = 512,
     /* Bounds the wait in the card's queue, and the memory that passes through the CPU's cache. */
     MAX_BATCHES_IN_FLIGHT = 16,
+    MAX_LENT_BATCHES = 64, /* one caller's pinned keys must keep every stream busy */
     /* How long after a launch its owner polls in place of sleeping: a few round trips. */
     POLL_NS = 200000,
     UNCACHED_MIN_BYTES = 4096, /* fewer do not repay the fence */
@@ -133,7 +134,8 @@ bool batcher_is_backed_up(const struct batcher *batcher)
 static struct batch *take_pinned(struct batcher *batcher, const struct lookup *lookup)
 {
     bool owner_holds_back = batcher->insists_on_gpu && !lookup->waiter;
-    if (batcher->n_in_flight >= MAX_BATCHES_IN_FLIGHT && !owner_holds_back)
+    size_t max_in_flight = lookup->is_pinned ? MAX_LENT_BATCHES : MAX_BATCHES_IN_FLIGHT;
+    if (batcher->n_in_flight >= max_in_flight && !owner_holds_back)
         return NULL;
     if (!batcher->spare && !(batcher->spare = calloc(1, sizeof *batcher->spare)))
         return NULL;

@@ -154,20 +154,26 @@ static void fail_everything(struct launcher *launcher)
     }
 }
 
-/* Returns whether anything happened. The card gets its next work before owners are told. */
+static bool tell_owners(struct launcher *launcher)
+{
+    bool any = launcher->done.first != NULL;
+    for (struct gpu_slab *slab; (slab = slab_queue_take(&launcher->done));)
+        slab->on_done(slab);
+    return any;
+}
+
+/* Returns whether anything happened. Answers do not wait for the next launch, which takes 5 us. */
 static bool step(struct launcher *launcher)
 {
-    bool busy = false;
     if (!launcher->card->faulted && reap(launcher) != STATUS_OK)
         give_up(launcher);
+    bool busy = tell_owners(launcher);
     take_inbox(launcher);
     if (!launcher->card->faulted && start_launch(launcher, &busy) != STATUS_OK)
         give_up(launcher);
     if (launcher->card->faulted)
         fail_everything(launcher);
-    for (struct gpu_slab *slab; (slab = slab_queue_take(&launcher->done)); busy = true)
-        slab->on_done(slab);
-    return busy;
+    return tell_owners(launcher) || busy;
 }
 
 static bool has_work(const struct launcher *launcher)
