@@ -98,7 +98,9 @@ enum status line_output_print(const struct key_batch *batch, bool wanted)
 
 enum status line_output_share(const struct key_batch *batch, _Atomic size_t *n_done)
 {
-    return print(batch, true, PIPE_BUF, n_done);
+    struct stat output; /* a file takes a write of any size whole */
+    bool is_file = fstat(STDOUT_FILENO, &output) == 0 && S_ISREG(output.st_mode);
+    return print(batch, true, is_file ? GATHER_BYTES : PIPE_BUF, n_done);
 }
 
 enum status line_output_records(struct output output, const struct key_batch *batch, size_t first,

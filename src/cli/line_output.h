@@ -8,7 +8,7 @@ enum status line_output_header(const struct key_batch *batch);
 /* Prints the lines whose answer is `wanted`. */
 enum status line_output_print(const struct key_batch *batch, bool wanted);
 
-/* Prints the lines whose answer is set, in writes that a pipe takes in one piece, so that several
+/* Prints the lines whose answer is set, in writes that the output takes whole, so that several
  * processes can share it. Keeps *n_done at the first key whose line is still to print. */
 enum status line_output_share(const struct key_batch *batch, _Atomic size_t *n_done);
 

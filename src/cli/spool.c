@@ -91,6 +91,7 @@ enum status spool_add(struct spool *spool, const uint64_t *digests, size_t n_dig
         if (part->n_last > 0 && part->last[part->n_last - 1] == digests[i])
             continue;
         part->last[part->n_last++] = digests[i];
+        __builtin_prefetch(part->last + part->n_last + STAGGER_DIGESTS, 1);
         enum status status = part->n_last == CHUNK_DIGESTS ? spill(spool, part) : STATUS_OK;
         if (status != STATUS_OK)
             return status;

@@ -160,7 +160,8 @@ static enum status skip_records(struct cutter *cutter, struct block *block)
         if (!first)
             continue;
         struct bytes lines = {first + 1, (size_t)((char *)memrchr(text, '\n', size) - first)};
-        size_t end = format->find_end(&cutter->columns, lines, false);
+        size_t end =
+            format->find_end ? format->find_end(&cutter->columns, lines, false) : lines.size;
         if (end == 0)
             continue;
         cutter->uncut.size = 0;
@@ -191,8 +192,7 @@ static enum status read_text(struct cutter *cutter, struct block *block)
 
 static enum status cut(struct cutter *cutter, struct block *block)
 {
-    bool may_skip = !block->starts_file && formats[cutter->options->file_format]->find_end;
-    enum status status = may_skip ? skip_records(cutter, block) : STATUS_OK;
+    enum status status = block->starts_file ? STATUS_OK : skip_records(cutter, block);
     if (status == STATUS_OK && block->unread.size_bytes == 0)
         status = read_text(cutter, block);
     if (status != STATUS_OK)
