@@ -30,7 +30,7 @@ static enum status copy_path(char *to, const char *path)
 enum status disk_open(struct disk_file *file, const char *path, int access)
 {
     file->fd = -1;
-    file->window = NULL;
+    file->ahead = NULL;
     enum status status = copy_path(file->path, path);
     if (status != STATUS_OK)
         return status;
@@ -54,42 +54,9 @@ void disk_close(struct disk_file *file)
     file->fd = -1;
 }
 
-void disk_use_window(struct disk_file *file, struct disk_window *window)
-{
-    file->window = window;
-    if (window)
-        window->offset = window->size_bytes = window->asked_bytes = 0;
-}
-
-/* The kernel's own read-ahead stops while the reader is busy. It may cut a larger request short. */
-static void read_ahead(const struct disk_file *file, uint64_t offset)
-{
-    enum { STEP_BYTES = 128 * KiB, AHEAD_BYTES = 32 * MiB };
-    uint64_t *asked = &file->window->asked_bytes;
-    for (; *asked < min_u64(offset + AHEAD_BYTES, file->size_bytes); *asked += STEP_BYTES)
-        posix_fadvise(file->fd, (off_t)*asked, STEP_BYTES, POSIX_FADV_WILLNEED);
-}
-
-static bool has_bytes(const struct disk_window *window, uint64_t offset, size_t size)
-{
-    return offset >= window->offset && offset + size <= window->offset + window->size_bytes;
-}
-
 enum status disk_read(const struct disk_file *file, uint64_t offset, void *to, size_t size)
 {
-    struct disk_window *window = file->window;
-    if (window)
-        read_ahead(file, offset + size);
-    if (window && size < DISK_BLOCK_BYTES && !has_bytes(window, offset, size)) {
-        ssize_t got = pread(file->fd, window->bytes, sizeof window->bytes, (off_t)offset);
-        window->offset = offset;
-        window->size_bytes = got > 0 ? (uint64_t)got : 0;
-    }
-    if (window && has_bytes(window, offset, size)) {
-        memcpy(to, window->bytes + (offset - window->offset), size);
-        return STATUS_OK;
-    }
-    for (size_t done = 0; done < size;) {
+    for (size_t done = read_ahead_copy(file->ahead, offset, to, size); done < size;) {
         ssize_t got = pread(file->fd, (char *)to + done, size - done, (off_t)(offset + done));
         if (got == 0)
             return fail_with(STATUS_DAMAGED, "%s: cut short at offset %" PRIu64, file->path,

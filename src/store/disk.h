@@ -7,18 +7,13 @@
 
 #include "base/bytes.h"
 #include "base/status.h"
-
-struct disk_window {
-    uint64_t offset, size_bytes;
-    uint64_t asked_bytes; /* of the file, for the page cache */
-    char bytes[64 * KiB];
-};
+#include "store/read_ahead.h"
 
 struct disk_file {
     int fd;              /* -1 if closed */
     uint64_t size_bytes; /* when it was opened */
     char path[PATH_MAX];
-    struct disk_window *window;
+    struct read_ahead *ahead; /* NULL, or borrowed for disk_read() */
 };
 
 /* Opens a regular file that exists, or gives STATUS_NOT_FOUND. disk_close() is fine either way. */
@@ -30,10 +25,6 @@ enum status disk_read(const struct disk_file *file, uint64_t offset, void *to, s
 enum status disk_write(const struct disk_file *file, uint64_t offset, const void *from,
                        size_t size);
 enum status disk_sync(const struct disk_file *file);
-
-/* For one thread that reads a file in order, while nobody writes it: the disk then works ahead, and
- * small reads share a system call. `window` is borrowed until this is called with NULL. */
-void disk_use_window(struct disk_file *file, struct disk_window *window);
 
 bool disk_was_full(enum status status); /* of the call that has just failed */
 

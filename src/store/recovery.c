@@ -189,10 +189,13 @@ static enum status read_segment(struct reading *reading, uint64_t number, bool *
     status = directory_lock_file(directory, segment->file.fd);
     if (status != STATUS_OK)
         return status;
-    struct disk_window window;
-    disk_use_window(&segment->file, &window);
+    /* Past the mark, the page cache may have what the disk lacks. */
+    struct disk_file *file = &segment->file;
+    file->ahead = read_ahead_start(file->fd, file->path, file->size_bytes,
+                                   disk_is_cached(file) ? 0 : segment->marked);
     status = read_frames(reading);
-    disk_use_window(&segment->file, NULL);
+    read_ahead_stop(file->ahead);
+    file->ahead = NULL;
     return status;
 }
 
