@@ -127,3 +127,8 @@ void rwlock_end_write(struct rwlock *lock)
         ;
     leave(lock, seen);
 }
+
+bool rwlock_is_wanted(const struct rwlock *lock)
+{
+    return lock->state & WAITERS || lock->turnstile == CONTESTED;
+}

@@ -26,6 +26,8 @@ void rwlock_write(struct rwlock *lock);
 bool rwlock_try_write(struct rwlock *lock);
 void rwlock_end_write(struct rwlock *lock);
 
+bool rwlock_is_wanted(const struct rwlock *lock); /* by others, for its writer to ask */
+
 /* These two give up if somebody is holding the lock for long. */
 bool rwlock_read_soon(struct rwlock *lock);
 bool rwlock_write_soon(struct rwlock *lock);

@@ -55,7 +55,7 @@ enum status bulk_fill(struct filter *filter, const struct digest_source *source)
         return status;
     const struct parallel_writes *method = filter->more->layout->parallel;
     struct bulk bulk = {.filter = filter, .n_keys = source->n_keys};
-    stripe_locks_init(bulk.locks, BULK_STRIPES);
+    stripes_init(bulk.locks);
     status = source->visit(source->context, ALL_DIGESTS, put_digests, &bulk);
     enum status end_status = method->end_fill ? method->end_fill(&bulk) : STATUS_OK;
     filter->layers[0]->layer.n_keys += bulk.n_keys;

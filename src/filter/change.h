@@ -32,6 +32,7 @@ struct stripe_lock;
 /* A layout's own type of effect, on one layer. Its body is a head and then any number of items. */
 struct effect_row {
     size_t head_bytes, item_bytes;
+    /* With `replay_part`, it only checks the body. */
     enum status (*replay)(struct layer_state *state, struct bytes body);
     /* NULL if it changes no line. */
     void (*each_line)(const struct layer *layer, struct bytes body, effects_lines_fn *visit,
@@ -39,7 +40,16 @@ struct effect_row {
     /* NULL unless its items are digests that any threads may set, in any order. See gather.h. */
     void (*replay_shared)(struct stripe_lock *locks, const struct layer *layer,
                           const uint64_t *digests, size_t n_keys);
+    /* For any other that changes the table: writes what effect_part() gives to `part`. */
+    void (*replay_part)(const struct layer *layer, struct bytes body, unsigned part,
+                        unsigned n_parts);
 };
+
+/* Runs of 256 lines or slots take turns. `n_parts` is a power of two. */
+static inline unsigned effect_part(uint64_t index, unsigned n_parts)
+{
+    return index / 256 & (n_parts - 1);
+}
 
 /* One write in progress. Start with the first two fields set and the rest zero. */
 struct change {

@@ -116,9 +116,7 @@ static enum status replay(struct filter *filter, const struct effect *effect, st
     case EFFECT_WINDOW_COUNTS:
         return stored_load_counts(effect->body, filter->spec, state);
     default:
-        return gather_take(gather, effect->row, state, effect->body)
-                   ? STATUS_OK
-                   : effect->row->replay(state, effect->body);
+        return gather_replay(gather, effect->row, state, effect->body);
     }
 }
 

@@ -1,10 +1,11 @@
-/* gather.h: the logged keys of many commits, whose bits the crew sets while the caller reads on.
+/* gather.h: the logged changes to large tables, which the crew makes while the caller reads on.
  *
- * Setting a key's bits commutes with every effect but those that take its layer away. One thread
- * uses a gather. It holds up to 8 MiB, and without that memory sets each key at once. */
+ * They commute with every other effect but those that take their layer away. One thread uses a
+ * gather. It holds up to 16 MiB, and without that memory makes each change at once. */
 #pragma once
 
 #include "base/bytes.h"
+#include "base/status.h"
 
 struct effect_row;
 struct layer_state;
@@ -15,10 +16,10 @@ struct gather {
     struct gathered *gathered;
 };
 
-/* For effects.c. Call it for each of a layout's effects. False if the caller is to replay it. */
-bool gather_take(struct gather *gather, const struct effect_row *row, struct layer_state *state,
-                 struct bytes digests);
+/* For effects.c: replays one of a layout's effects, now or later. `gather` may be NULL. */
+enum status gather_replay(struct gather *gather, const struct effect_row *row,
+                          struct layer_state *state, struct bytes body);
 
-/* Sets all that was taken. Until then nobody may read those tables, unlock them or free them. */
+/* Makes all the changes. Until then nobody may read those tables, unlock them or free them. */
 void gather_settle(struct gather *gather);
 void gather_free(struct gather *gather); /* settles first */

@@ -12,22 +12,23 @@ struct stripe_lock {
     _Alignas(LINE_BYTES) pthread_mutex_t mutex;
 };
 
-static inline void stripe_locks_init(struct stripe_lock *locks, size_t n_locks)
-{
-    for (size_t i = 0; i < n_locks; i++)
-        locks[i].mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-}
+enum { N_STRIPES = 64, PARALLEL_MAX_KEYS = 65536 };
 
-enum { BULK_STRIPES = 64, PARALLEL_STRIPES = 32, PARALLEL_MAX_KEYS = 16384 };
+void stripes_init(struct stripe_lock *locks);
+
+/* Calls `visit` under the lock of each stripe whose bit is in `wanted`, from `first` on. It passes
+ * over those that are taken, so a thread that lost its core holds up only its own stripe. */
+void stripes_visit(struct stripe_lock *locks, uint64_t wanted, unsigned first,
+                   void (*visit)(void *context, unsigned stripe), void *context);
 
 struct bulk {
-    struct stripe_lock locks[BULK_STRIPES];
+    struct stripe_lock locks[N_STRIPES];
     struct filter *filter;
     uint64_t n_keys;
     struct buffer deferred; /* what fill() leaves for end_fill() */
 };
 
-/* One thread's add, of at most PARALLEL_MAX_KEYS. */
+/* An add of at most PARALLEL_MAX_KEYS. */
 struct striped_add {
     const uint64_t *digests;
     size_t n_keys;
@@ -35,18 +36,18 @@ struct striped_add {
 };
 
 struct parallel_writes {
-    /* A bulk fill (bulk.h) gives no answers, so it may take the stripes in any order. */
+    /* For a bulk fill (bulk.h), which gives no answers. */
     void (*fill)(struct bulk *bulk, const uint64_t *digests, size_t n_keys); /* 1 to a batch */
     enum status (*end_fill)(struct bulk *bulk);                              /* may be NULL */
 
-    /* Adds take them in order. If none overtakes another, then answers, bits and effects are those
-     * of the adds made one after another. A layout may leave all the rest NULL. */
+    /* If each stripe meets the adds in one order, then answers, bits and effects are those of the
+     * adds made one after another. A layout may leave all the rest NULL. */
     uint64_t (*room)(const struct filter *filter); /* for all the adds: ask before any begins */
-    /* Sorts, and changes nothing in the filter. After STATUS_OK, visit every stripe and finish. */
+    /* Sorts, and changes nothing in the filter. Unless it is given up then, all the rest follow. */
     enum status (*begin)(struct striped_add *add, struct filter *filter, struct buffer *effects);
-    void (*visit)(struct striped_add *add, unsigned stripe);
-    void (*finish)(struct striped_add *add); /* needs a lock of its own, as one more stripe */
-    void (*answer)(const struct striped_add *add, uint8_t *was_new); /* then this needs none */
+    void (*visit)(struct striped_add *add, unsigned stripe);   /* each, from any thread */
+    void (*answer)(struct striped_add *add, uint8_t *was_new); /* and appends the effects */
+    void (*finish)(struct striped_add *add);                   /* one add at a time */
 };
 
 extern const struct parallel_writes bloom_parallel, cuckoo_parallel;

@@ -134,7 +134,7 @@ static enum filterd_status write_keys(struct filterd_filter *filter,
         status = take_keys(keys, &own);
     if (status == STATUS_OK)
         status = deletes ? engine_delete(&access, filter->entry, &own, answers, &n_done)
-                         : cores_add(filter->entry, &own, answers, &n_done);
+                         : engine_add(&access, filter->entry, &own, ADD_ALWAYS, answers, &n_done);
     if (n_applied)
         *n_applied = n_done;
     return handles_end_use(filter, status);
@@ -183,8 +183,7 @@ enum filterd_status filterd_filter_add_records_with_receipts(
     const uint64_t *receipts, uint8_t *added, uint32_t *counts, size_t *n_applied)
 {
     struct keys own;
-    struct record_add add = {&own,           max_seen,         receipts,
-                             .added = added, .counts = counts, .add_shared = cores_add};
+    struct record_add add = {&own, max_seen, receipts, .added = added, .counts = counts};
     enum status status = handles_begin_use(filter, true);
     if (status == STATUS_OK)
         status = take_records(records, &own);

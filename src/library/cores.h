@@ -8,7 +8,3 @@
 /* As engine_query() and engine_query_records(). */
 enum status cores_query(struct entry *entry, const struct keys *keys, uint8_t *present);
 enum status cores_query_records(struct entry *entry, const struct keys *records, uint32_t *counts);
-
-/* As engine_add() with ADD_ALWAYS. */
-enum status cores_add(struct entry *entry, const struct keys *keys, uint8_t *was_new,
-                      size_t *n_applied);

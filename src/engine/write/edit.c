@@ -6,7 +6,7 @@
 
 /* ---- Each thread keeps one commit between writes, so that a write allocates nothing ---- */
 
-#define KEPT_COMMIT_BYTES (384 * KiB) /* a step of a merge */
+#define KEPT_COMMIT_BYTES (640 * KiB) /* a large slice, or a step of a merge */
 
 static _Thread_local struct buffer thread_commit;
 static pthread_key_t commit_key;

@@ -6,23 +6,22 @@
 
 enum { PARALLEL_MIN_KEYS = 4096 }; /* fewer do not repay a lock for each stripe */
 
-/* One thread's part, for the length of a write. Start with the first two set and the rest zero. */
-struct adder {
-    struct access *access;
-    struct entry *entry;
-    struct striped_add add;
-    struct parallel_adds *shared; /* the entry's, once this adder counts there */
-};
-
 /* Under the write lock, after a large add: notes whether the next may run in parallel. */
 void parallel_add_review(struct entry *entry, const struct parallel_writes *method);
 
-/* Counts the adder, until parallel_add_end(), and says whether others are adding too. Alone,
- * sorting the keys would only cost time. */
-bool parallel_add_pays(struct adder *adder);
-void parallel_add_end(struct adder *adder);
+/* Makes one write's keys count as an add in progress, until parallel_add_end(). */
+struct adder {
+    struct access *access;
+    struct entry *entry;
+    const struct keys *keys;
+    struct key_format format;
+    uint8_t *was_new;             /* may be NULL */
+    struct parallel_adds *shared; /* start with NULL: the entry's, once this adder counts there */
+};
 
-/* Makes `adder->add`, outside a transaction, as an edit would. Returns false, having changed
- * nothing, if the keys need an edit of their own: to grow the filter, to be refused, or to spare an
- * event loop a long wait. `was_new` may be NULL. */
-bool parallel_add(struct adder *adder, uint8_t *was_new);
+/* Adds keys from `first` on as edits would, beside other adders and on the cores that they leave,
+ * and returns how many. `first` is a multiple of 8. It stops where keys need an edit of their own:
+ * to grow the filter, to be refused, to spare an event loop a long wait, or since one thread alone
+ * would only lose by sorting them. Not for a transaction. */
+size_t parallel_add(struct adder *adder, size_t first);
+void parallel_add_end(struct adder *adder);

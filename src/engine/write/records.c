@@ -9,7 +9,7 @@
 
 enum {
     MAX_SLICE_RECORDS = 4096,
-    SHARED_PIECE_KEYS = 1 << 21, /* many for each core */
+    PIECE_KEYS = 1 << 20, /* many for each core */
 };
 
 struct slice {
@@ -91,7 +91,7 @@ static enum status add_slice(struct access *access, struct entry *entry, struct 
 static enum status add_pieces(struct access *access, struct entry *entry, struct record_add *add,
                               struct key_format format, struct buffer *scratch)
 {
-    size_t room = add->add_shared ? SHARED_PIECE_KEYS : GROUPS_AMPLE_KEYS;
+    size_t room = PIECE_KEYS;
     scratch->size = 0;
     if (!buffer_reserve(scratch, room * sizeof(uint64_t) + bitmap_bytes(room)))
         return STATUS_NO_MEMORY;
@@ -104,9 +104,7 @@ static enum status add_pieces(struct access *access, struct entry *entry, struct
         size_t n_keys = record_cut_next(&cut, digests, room), n_done;
         struct keys keys = {KEYS_DIGESTS, n_keys, .data = scratch->data,
                             .width_bytes = sizeof *digests};
-        enum status status = add->add_shared
-                                 ? add->add_shared(entry, &keys, was_new, &n_done)
-                                 : engine_add(access, entry, &keys, ADD_ALWAYS, was_new, &n_done);
+        enum status status = engine_add(access, entry, &keys, ADD_ALWAYS, was_new, &n_done);
         if (status != STATUS_OK)
             return status;
         counts[0] += (uint32_t)(n_keys - bitmap_count(was_new, 0, n_keys));

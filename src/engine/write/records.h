@@ -12,10 +12,6 @@ struct record_add {
     uint8_t *added; /* a bitmap */
     void *counts;   /* as in engine_query_records() */
     size_t n_applied;
-
-    /* NULL, or an engine_add() that takes a long record's pieces on many cores. */
-    enum status (*add_shared)(struct entry *entry, const struct keys *keys, uint8_t *was_new,
-                              size_t *n_applied);
 };
 
 /* As engine_add_groups(), with a group for each record. They are cut while no lock is held.

@@ -10,8 +10,8 @@
 #include "filter/foreign/imported.h"
 #include "filter/layout.h"
 
-/* The crew needs no longer for these than one thread for SLICE_KEYS. */
-enum { SHARED_SLICE_KEYS = 16384 };
+/* The crew idles while the lock changes hands, so it gets about half a millisecond's work. */
+enum { SHARED_SLICE_KEYS = 65536 };
 
 struct write {
     struct access *access;
@@ -22,19 +22,8 @@ struct write {
     enum add_mode mode;
     uint8_t *answers; /* may be NULL */
     size_t n_applied;
+    uint64_t *shared_digests; /* NULL, or room for SHARED_SLICE_KEYS */
 };
-
-static size_t digest_next(const struct write *write, size_t max_keys, uint64_t *digests)
-{
-    size_t n_keys = min_u64(max_keys, write->keys->n_keys - write->n_applied);
-    keys_digest(write->keys, write->format, write->n_applied, n_keys, digests);
-    return n_keys;
-}
-
-static uint8_t *next_answers(const struct write *write)
-{
-    return write->answers ? write->answers + bitmap_bytes(write->n_applied) : NULL;
-}
 
 /* A write that is refused whole does not fix the length of hex keys. */
 static enum status add_digests(const struct write *write, const uint64_t *digests, size_t n_keys,
@@ -80,11 +69,15 @@ static enum status apply_digests(struct write *write, const uint64_t *digests, s
 
 static enum status write_slice(struct write *write)
 {
-    uint64_t digests[SHARED_SLICE_KEYS];
+    if (write->is_shared && !write->shared_digests)
+        write->shared_digests = malloc(SHARED_SLICE_KEYS * sizeof(uint64_t));
+    bool is_shared = write->is_shared && write->shared_digests;
+    uint64_t few[SLICE_KEYS], *digests = is_shared ? write->shared_digests : few;
     uint8_t unwanted[SHARED_SLICE_KEYS / 8];
-    uint8_t *answers = write->answers ? next_answers(write) : unwanted;
-    size_t n_keys = digest_next(write, write->is_shared ? SHARED_SLICE_KEYS : SLICE_KEYS, digests);
-    size_t n_done = 0;
+    uint8_t *answers = write->answers ? write->answers + bitmap_bytes(write->n_applied) : unwanted;
+    size_t n_done = 0, n_keys = min_u64(is_shared ? SHARED_SLICE_KEYS : SLICE_KEYS,
+                                        write->keys->n_keys - write->n_applied);
+    keys_digest(write->keys, write->format, write->n_applied, n_keys, digests);
     memset(answers, 0, bitmap_bytes(n_keys));
     enum status status = apply_digests(write, digests, n_keys, answers, &n_done);
     write->n_applied += n_done;
@@ -99,28 +92,14 @@ static enum status write_slice(struct write *write)
     return status;
 }
 
-static bool wants_parallel_add(const struct write *write, struct adder *adder)
-{
-    return write->keys->n_keys - write->n_applied >= PARALLEL_MIN_KEYS && !write->deletes &&
-           !write->access->transaction && parallel_add_pays(adder) &&
-           write->entry->hex_bytes == write->format.hex_bytes;
-}
-
 /* Returns whether all is done. Whatever stands in the way is left for write_slice() to meet. */
 static bool add_in_parallel(struct write *write, struct adder *adder)
 {
-    uint64_t *digests = NULL;
-    while (wants_parallel_add(write, adder) &&
-           (digests || (digests = malloc(PARALLEL_MAX_KEYS * sizeof *digests)))) {
-        adder->add.digests = digests;
-        adder->add.n_keys = digest_next(write, PARALLEL_MAX_KEYS, digests);
-        access_throttle(write->access, write_size_of(write->keys));
-        if (!parallel_add(adder, next_answers(write)))
-            break;
-        write->n_applied += adder->add.n_keys;
-    }
-    free(digests);
-    return write->n_applied > 0 && write->n_applied == write->keys->n_keys;
+    if (write->keys->n_keys - write->n_applied < PARALLEL_MIN_KEYS || write->deletes ||
+        write->access->transaction || write->entry->hex_bytes != write->format.hex_bytes)
+        return false;
+    write->n_applied += parallel_add(adder, write->n_applied);
+    return write->n_applied == write->keys->n_keys;
 }
 
 static enum status write_keys(struct write *write)
@@ -133,11 +112,13 @@ static enum status write_keys(struct write *write)
         status = entry_check_keys(write->entry, write->keys, &write->format);
     if (status != STATUS_OK)
         return status;
-    struct adder adder = {write->access, .entry = write->entry};
+    struct adder adder = {write->access, write->entry, write->keys, write->format,
+                          .was_new = write->answers};
     do /* even an empty batch may fix the length of hex keys */
         status = add_in_parallel(write, &adder) ? STATUS_OK : write_slice(write);
     while (status == STATUS_OK && write->n_applied < write->keys->n_keys);
     parallel_add_end(&adder);
+    free(write->shared_digests);
     return status;
 }
 

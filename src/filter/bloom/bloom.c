@@ -350,16 +350,24 @@ static void visit_keys(const struct layer *layer, struct bytes body, effects_lin
             visit(context, layer, key_line(&shape, 1, load_u64(body.data + at), stage), 1);
 }
 
-static enum status replay_lines(struct layer_state *state, struct bytes body)
+static enum status check_lines(struct layer_state *state, struct bytes body)
 {
     uint64_t first_line = load_u64(body.data), n_lines = body.size / LINE_BYTES;
     uint64_t n_table_lines = state->layer.size_bytes / LINE_BYTES;
     if (first_line > n_table_lines || n_lines > n_table_lines - first_line)
         return fail_with(STATUS_DAMAGED, "an effect's lines lie outside the table");
-    uint64_t *words = (uint64_t *)state->layer.table + first_line * BLOOM_BLOCK_WORDS;
-    for (size_t i = 0; i < n_lines * BLOOM_BLOCK_WORDS; i++)
-        words[i] |= load_u64(body.data + (1 + i) * sizeof *words);
     return STATUS_OK;
+}
+
+static void replay_lines(const struct layer *layer, struct bytes body, unsigned part,
+                         unsigned n_parts)
+{
+    uint64_t first_line = load_u64(body.data);
+    uint64_t *words = (uint64_t *)layer->table + first_line * BLOOM_BLOCK_WORDS;
+    for (size_t line = 0; line < body.size / LINE_BYTES; line++)
+        if (effect_part(first_line + line, n_parts) == part)
+            for (size_t i = line * BLOOM_BLOCK_WORDS; i < (line + 1) * BLOOM_BLOCK_WORDS; i++)
+                words[i] |= load_u64(body.data + (1 + i) * sizeof *words);
 }
 
 static void visit_lines(const struct layer *layer, struct bytes body, effects_lines_fn *visit,
@@ -369,8 +377,9 @@ static void visit_lines(const struct layer *layer, struct bytes body, effects_li
 }
 
 static const struct effect_row effects[N_EFFECT_TYPES] = {
-    [EFFECT_BLOOM_KEYS] = {0, sizeof(uint64_t), replay_keys, visit_keys, bloom_set_shared},
-    [EFFECT_BLOOM_LINES] = {sizeof(uint64_t), LINE_BYTES, replay_lines, visit_lines, NULL},
+    [EFFECT_BLOOM_KEYS] = {0, sizeof(uint64_t), replay_keys, visit_keys, bloom_set_shared, NULL},
+    [EFFECT_BLOOM_LINES] = {sizeof(uint64_t), LINE_BYTES, check_lines, visit_lines, NULL,
+                            replay_lines},
 };
 
 static const struct layout_sample samples[] = {

@@ -18,7 +18,6 @@ enum status bloom_merge_lines(struct change *change, struct merge *merge, struct
 void bloom_set_chunk(const struct simd *simd, const struct layer *layer, const uint64_t *digests,
                      size_t n_keys, struct chunk_bits *changed);
 
-/* Sets those of 1 to BULK_BATCH_KEYS keys, beside other threads with the same BULK_STRIPES locks.
- */
+/* Sets those of 1 to BULK_BATCH_KEYS keys, beside other threads with the same N_STRIPES locks. */
 void bloom_set_shared(struct stripe_lock *locks, const struct layer *layer, const uint64_t *digests,
                       size_t n_keys);

@@ -18,7 +18,9 @@ struct bin {
     uint32_t start, end;
 };
 
-enum { STAGGER_PLACES = 8 }; /* keeps bins out of each other's cache sets */
+/* Keys are sorted a byte's worth at a time. Bins start at multiples of this, and have as many
+ * places to spare, which keeps them out of each other's cache sets. */
+enum { STEP_KEYS = 8 };
 
 struct sort {
     const uint64_t *digests;
@@ -26,39 +28,62 @@ struct sort {
     unsigned n_bins, bin_places;
     uint64_t scale;   /* 2^64 over the blocks in a row that share a stripe; stripes wrap around */
     uint64_t *hashes; /* places for the bins, and n_keys more */
-    const uint16_t *picked; /* the indices of the keys, or NULL for all the digests */
-    uint16_t *origins;      /* with `picked`, gets each hash's index */
+    const uint8_t *unwanted; /* NULL, or a bitmap of the keys to put in one more bin, at the end */
+    uint32_t *places;        /* with `unwanted`, gets each key's place */
 };
 
-/* Sorts one stage's hashes into `bins`, from the place `first` on. It is stable, so each block
- * meets its keys in the order given. One pass nearly always does: a bin that overflows spoils the
- * next, but the pass has then counted the keys, and a second has bins of the right sizes. */
+/* A loop for each link of the chain from key to place. Where loads may not pass stores whose
+ * address is unknown, as in many virtual machines, one loop would take the keys in single file. */
+__attribute__((always_inline)) static inline void sort_step(struct sort sort,
+                                                            const struct layer_shape *shape,
+                                                            unsigned stage, size_t first,
+                                                            size_t n_keys, struct bin *bins)
+{
+    uint64_t hashes[STEP_KEYS], stripes[STEP_KEYS];
+    uint32_t places[STEP_KEYS];
+    unsigned unwanted = sort.unwanted ? sort.unwanted[first / 8] >> first % 8 : 0;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < n_keys; i++) {
+        hashes[i] = bloom_stage_hash(sort.digests[first + i], stage);
+        /* The stripe follows from the block, not the hash, so that no block lies in two. */
+        stripes[i] = multiply_high(bloom_block(shape, hashes[i]), sort.scale) % N_STRIPES;
+    }
+    for (unwanted %= 1U << n_keys; unwanted; unwanted &= unwanted - 1)
+        stripes[__builtin_ctz(unwanted)] = sort.n_bins;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < n_keys; i++)
+        places[i] = bins[stripes[i]].end++;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < n_keys; i++)
+        sort.hashes[places[i]] = hashes[i];
+    if (sort.unwanted)
+        memcpy(sort.places + first, places, n_keys * sizeof *places);
+}
+
+/* Sorts one stage's hashes into n_bins + 1 `bins`, from the place `first` on. It is stable, so each
+ * block meets its keys in the order given. One pass nearly always does: a bin that overflows spoils
+ * the next, but the pass has then counted the keys, and a second has bins of the right sizes. */
 __attribute__((always_inline)) static inline void sort_stage(struct sort sort,
                                                              struct layer_shape shape,
                                                              unsigned stage, uint32_t first,
                                                              struct bin *bins)
 {
-    for (unsigned i = 0; i < sort.n_bins; i++)
+    for (unsigned i = 0; i <= sort.n_bins; i++)
         bins[i] = (struct bin){0, sort.bin_places};
     for (bool fits = false; !fits;) {
-        for (uint32_t i = 0, at = first; i < sort.n_bins; i++) {
-            uint32_t n_places = bins[i].end - bins[i].start;
+        for (uint32_t i = 0, at = first; i <= sort.n_bins; i++) {
+            uint32_t n_places = (uint32_t)round_up(bins[i].end - bins[i].start, STEP_KEYS);
             bins[i] = (struct bin){at, at};
             at += n_places;
         }
-        for (size_t i = 0; i < sort.n_keys; i++) {
-            size_t origin = sort.picked ? sort.picked[i] : i;
-            uint64_t hash = bloom_stage_hash(sort.digests[origin], stage);
-            /* The stripe follows from the block, not the hash, so that no block lies in two. */
-            uint64_t stripe = multiply_high(bloom_block(&shape, hash), sort.scale) % BULK_STRIPES;
-            uint32_t at = bins[stripe].end++;
-            sort.hashes[at] = hash;
-            if (sort.picked)
-                sort.origins[at] = (uint16_t)origin;
-        }
+        size_t at = 0;
+        for (; at + STEP_KEYS <= sort.n_keys; at += STEP_KEYS)
+            sort_step(sort, &shape, stage, at, STEP_KEYS, bins);
+        for (; at < sort.n_keys; at++)
+            sort_step(sort, &shape, stage, at, 1, bins);
         fits = true;
-        for (unsigned i = 1; i < sort.n_bins; i++)
-            fits &= bins[i - 1].end <= bins[i].start;
+        for (unsigned i = 0; i < sort.n_bins; i++)
+            fits &= bins[i].end <= bins[i + 1].start;
     }
 }
 
@@ -67,39 +92,37 @@ __attribute__((always_inline)) static inline void sort_stage(struct sort sort,
 /* Stripes take turns every 8 blocks, so they stay even when the digests arrive sorted. */
 #define INTERLEAVED (UINT64_C(1) << 61)
 
-/* Waits for a stripe only when a whole round found none free. There is no order and no barrier, at
- * which a thread that lost its core would hold up all the others. */
-static void empty_bins(struct stripe_lock *locks, const struct layer *layer, unsigned stage,
-                       const uint64_t *hashes, const struct bin *bins, unsigned stripe)
+enum { BIN_PLACES = 2 * BULK_BATCH_KEYS / N_STRIPES + STEP_KEYS };
+
+struct sorted_stage {
+    const struct layer *layer;
+    unsigned stage;
+    struct bin bins[N_STRIPES + 1];
+    uint64_t hashes[N_STRIPES * BIN_PLACES + BULK_BATCH_KEYS];
+};
+
+static void empty_bin(void *context, unsigned stripe)
 {
-    const struct simd *simd = simd_fastest();
-    uint64_t changed[BULK_BATCH_KEYS / GROUP_KEYS], left = 0;
-    for (unsigned i = 0; i < BULK_STRIPES; i++)
-        left |= (uint64_t)(bins[i].start < bins[i].end) << i;
-    for (unsigned n_passed = 0; left; n_passed++, stripe = (stripe + 1) % BULK_STRIPES) {
-        pthread_mutex_t *mutex = &locks[stripe].mutex;
-        if (!(left >> stripe & 1) ||
-            (n_passed > BULK_STRIPES ? pthread_mutex_lock : pthread_mutex_trylock)(mutex) != 0)
-            continue;
-        simd->bloom_set(layer_stage(layer, stage), &layer->shape, hashes + bins[stripe].start,
-                        bins[stripe].end - bins[stripe].start, changed);
-        pthread_mutex_unlock(mutex);
-        left ^= UINT64_C(1) << stripe;
-        n_passed = 0;
-    }
+    const struct sorted_stage *sorted = context;
+    struct bin bin = sorted->bins[stripe];
+    uint64_t changed[BULK_BATCH_KEYS / GROUP_KEYS];
+    simd_fastest()->bloom_set(layer_stage(sorted->layer, sorted->stage), &sorted->layer->shape,
+                              sorted->hashes + bin.start, bin.end - bin.start, changed);
 }
 
 void bloom_set_shared(struct stripe_lock *locks, const struct layer *layer, const uint64_t *digests,
                       size_t n_keys)
 {
-    const struct layer_shape *shape = &layer->shape;
-    enum { BIN_PLACES = 2 * BULK_BATCH_KEYS / BULK_STRIPES + STAGGER_PLACES };
-    uint64_t hashes[BULK_STRIPES * BIN_PLACES + BULK_BATCH_KEYS];
-    struct bin bins[BULK_STRIPES];
-    struct sort sort = {digests, n_keys, BULK_STRIPES, BIN_PLACES, INTERLEAVED, .hashes = hashes};
-    for (unsigned stage = 0; stage < shape->n_stages; stage++) {
-        sort_stage(sort, *shape, stage, 0, bins);
-        empty_bins(locks, layer, stage, hashes, bins, digests[0] % BULK_STRIPES);
+    struct sorted_stage sorted;
+    struct sort sort = {digests,    n_keys,      N_STRIPES,
+                        BIN_PLACES, INTERLEAVED, .hashes = sorted.hashes};
+    sorted.layer = layer;
+    for (sorted.stage = 0; sorted.stage < layer->shape.n_stages; sorted.stage++) {
+        sort_stage(sort, layer->shape, sorted.stage, 0, sorted.bins);
+        uint64_t wanted = 0;
+        for (unsigned i = 0; i < N_STRIPES; i++)
+            wanted |= (uint64_t)(sorted.bins[i].start < sorted.bins[i].end) << i;
+        stripes_visit(locks, wanted, digests[0] % N_STRIPES, empty_bin, &sorted);
     }
 }
 
@@ -113,16 +136,16 @@ static void fill(struct bulk *bulk, const uint64_t *digests, size_t n_keys)
 /* In a smaller layer, cores would mostly be passing the same cache lines back and forth. */
 #define MIN_LAYER_BYTES MiB
 
-_Static_assert((int)BLOOM_MAX_STAGES <= (int)PARALLEL_STRIPES, "every stage needs a stripe");
+_Static_assert((int)BLOOM_MAX_STAGES <= (int)N_STRIPES, "every stage needs a stripe");
 
 struct sorted_add {
     struct change change;
+    const struct layer *layer;
     size_t n_new;
-    struct bin bins[PARALLEL_STRIPES];
-    uint16_t picked[PARALLEL_MAX_KEYS]; /* the keys that no older layer has */
-    uint8_t is_new[PARALLEL_MAX_KEYS];
-    uint16_t *origins; /* after the hashes */
-    uint64_t hashes[];
+    struct bin bins[N_STRIPES + 1];
+    uint32_t *places;  /* of each stage's keys, in the order given */
+    uint8_t *changed;  /* a bit for each place */
+    uint64_t hashes[]; /* those two follow */
 };
 
 static uint64_t room(const struct filter *filter)
@@ -132,85 +155,90 @@ static uint64_t room(const struct filter *filter)
     return suits ? growth_room(filter) : 0;
 }
 
-static size_t pick_keys(const struct striped_add *add, const struct filter *filter,
-                        uint16_t *picked)
-{
-    size_t n_picked = 0;
-    for (size_t first = 0; first < add->n_keys; first += CHUNK_KEYS) {
-        size_t n_keys = min_u64(add->n_keys - first, CHUNK_KEYS);
-        struct chunk_bits found;
-        chunk_query_generation(filter, false, add->digests + first, n_keys, &found);
-        struct chunk_bits missing = chunk_not(&found, n_keys);
-        FOR_EACH_BIT (i, &missing, n_keys)
-            picked[n_picked++] = (uint16_t)(first + i);
-    }
-    return n_picked;
-}
-
 static enum status begin(struct striped_add *add, struct filter *filter, struct buffer *effects)
 {
     assert(add->n_keys <= PARALLEL_MAX_KEYS);
-    const struct layer_shape *shape = &state_open_layer(filter)->layer.shape;
-    unsigned n_bins = PARALLEL_STRIPES / shape->n_stages;
-    unsigned bin_places = 5 * (unsigned)add->n_keys / 4 / n_bins + STAGGER_PLACES;
-    size_t n_places = shape->n_stages * ((size_t)n_bins * bin_places + add->n_keys);
+    const struct layer *layer = &state_open_layer(filter)->layer;
+    unsigned n_stages = layer->shape.n_stages, n_bins = N_STRIPES / n_stages;
+    size_t n_keys = round_up(add->n_keys, STEP_KEYS);
+    size_t bin_places = round_up(3 * n_keys / 2 / n_bins, 2 * STEP_KEYS) + STEP_KEYS;
+    size_t n_places = n_bins * bin_places + n_keys; /* of a stage */
     if (!buffer_reserve(&add->scratch, sizeof(struct sorted_add) +
-                                           n_places * (sizeof(uint64_t) + sizeof(uint16_t))))
+                                           n_stages * (n_places * sizeof(uint64_t) +
+                                                       n_keys * sizeof(uint32_t) + n_places / 8)))
         return STATUS_NO_MEMORY;
     struct sorted_add *sorted = (void *)add->scratch.data;
     sorted->change = (struct change){.filter = filter, .effects = effects};
-    sorted->n_new = 0;
-    sorted->origins = (uint16_t *)(sorted->hashes + n_places);
-    memset(sorted->is_new, 0, round_up(add->n_keys, 8));
+    sorted->layer = layer;
+    sorted->places = (uint32_t *)(sorted->hashes + n_stages * n_places);
+    sorted->changed = memset(sorted->places + n_stages * n_keys, 0, n_stages * n_places / 8);
 
-    size_t n_picked = pick_keys(add, filter, sorted->picked);
-    uint64_t scale = UINT64_MAX / shape->n_cells * n_bins;
-    struct sort sort = {add->digests, n_picked,       n_bins,         bin_places,
-                        scale,        sorted->hashes, sorted->picked, sorted->origins};
-    struct bin *bins = sorted->bins;
-    for (unsigned stage = 0; stage < shape->n_stages; stage++, bins += n_bins)
-        sort_stage(sort, *shape, stage, stage ? bins[-1].end : 0, bins);
+    struct chunk_bits older[PARALLEL_MAX_KEYS / CHUNK_KEYS];
+    for (size_t at = 0; at < add->n_keys; at += CHUNK_KEYS)
+        chunk_query_generation(filter, false, add->digests + at,
+                               min_u64(add->n_keys - at, CHUNK_KEYS), &older[at / CHUNK_KEYS]);
+    struct sort sort = {add->digests,
+                        add->n_keys,
+                        n_bins,
+                        (unsigned)bin_places,
+                        UINT64_MAX / layer->shape.n_cells * n_bins,
+                        sorted->hashes,
+                        (const uint8_t *)older,
+                        sorted->places};
+    for (unsigned stage = 0; stage < n_stages; stage++, sort.places += add->n_keys)
+        sort_stage(sort, layer->shape, stage, (uint32_t)(stage * n_places),
+                   sorted->bins + (size_t)stage * n_bins);
     return change_reserve(&sorted->change, EFFECT_HEADER_BYTES + add->n_keys * sizeof(uint64_t));
-}
-
-/* At most CHUNK_KEYS. A key's effect is appended at the first stage that lacked it. */
-static void set_run(const struct striped_add *add, unsigned stage, size_t first, size_t n_keys)
-{
-    struct sorted_add *sorted = (void *)add->scratch.data;
-    const struct filter *filter = sorted->change.filter;
-    const struct layer *layer = &state_open_layer(filter)->layer;
-    struct chunk_bits changed;
-    filter->more->simd->bloom_set(layer_stage(layer, stage), &layer->shape, sorted->hashes + first,
-                                  n_keys, changed.words);
-    const uint64_t *digests = add->digests;
-    const uint16_t *origins = sorted->origins + first;
-    uint8_t *is_new = sorted->is_new;
-    uint64_t fresh[CHUNK_KEYS];
-    size_t n_fresh = 0;
-    FOR_EACH_BIT (i, &changed, n_keys) {
-        fresh[n_fresh] = digests[origins[i]];
-        n_fresh += !is_new[origins[i]];
-        is_new[origins[i]] = 1;
-    }
-    if (n_fresh == 0)
-        return;
-    sorted->n_new += n_fresh;
-    size_t size_bytes = n_fresh * sizeof *fresh;
-    char *to = change_append(&sorted->change, EFFECT_BLOOM_KEYS, layer->serial, size_bytes);
-    if (to)
-        memcpy(to, fresh, size_bytes);
 }
 
 static void visit(struct striped_add *add, unsigned stripe)
 {
     const struct sorted_add *sorted = (void *)add->scratch.data;
-    unsigned n_stages = state_open_layer(sorted->change.filter)->layer.shape.n_stages;
-    unsigned stage = stripe / (PARALLEL_STRIPES / n_stages);
-    if (stage >= n_stages)
+    const struct layer *layer = sorted->layer;
+    unsigned stage = stripe / (N_STRIPES / layer->shape.n_stages);
+    if (stage >= layer->shape.n_stages)
         return; /* left over by the division */
     struct bin bin = sorted->bins[stripe];
-    for (size_t at = bin.start; at < bin.end; at += CHUNK_KEYS)
-        set_run(add, stage, at, min_u64(bin.end - at, CHUNK_KEYS));
+    uint64_t changed[PARALLEL_MAX_KEYS / GROUP_KEYS];
+    simd_fastest()->bloom_set(layer_stage(layer, stage), &layer->shape, sorted->hashes + bin.start,
+                              bin.end - bin.start, changed);
+    memcpy(sorted->changed + bin.start / 8, changed, bitmap_bytes(bin.end - bin.start));
+}
+
+/* Which of up to 64 keys lacked a bit in any stage. */
+static uint64_t find_new(const struct striped_add *add, size_t first, size_t n_keys)
+{
+    const struct sorted_add *sorted = (void *)add->scratch.data;
+    uint64_t bits = 0;
+    for (size_t stage = 0; stage < sorted->layer->shape.n_stages; stage++) {
+        const uint32_t *places = sorted->places + stage * add->n_keys + first;
+        uint64_t lacked = 0;
+        for (size_t i = n_keys; i-- > 0;)
+            lacked = 2 * lacked + bitmap_get(sorted->changed, places[i]);
+        bits |= lacked;
+    }
+    return bits;
+}
+
+static void answer(struct striped_add *add, uint8_t *was_new)
+{
+    struct sorted_add *sorted = (void *)add->scratch.data;
+    sorted->n_new = 0;
+    for (size_t first = 0; first < add->n_keys; first += GROUP_KEYS) {
+        size_t n_keys = min_u64(add->n_keys - first, GROUP_KEYS);
+        uint64_t bits = find_new(add, first, n_keys), n_new = (uint64_t)__builtin_popcountll(bits);
+        if (was_new)
+            memcpy(was_new + first / 8, &bits, bitmap_bytes(n_keys));
+        sorted->n_new += n_new;
+        char *to = n_new == 0 ? NULL
+                              : change_append(&sorted->change, EFFECT_BLOOM_KEYS,
+                                              sorted->layer->serial, n_new * sizeof(uint64_t));
+        if (to && n_new == GROUP_KEYS)
+            memcpy(to, add->digests + first, GROUP_KEYS * sizeof(uint64_t));
+        else
+            for (; to && bits; bits &= bits - 1, to += sizeof(uint64_t))
+                store_u64(to, add->digests[first + (size_t)__builtin_ctzll(bits)]);
+    }
 }
 
 static void finish(struct striped_add *add)
@@ -222,13 +250,4 @@ static void finish(struct striped_add *add)
     change_finish(&sorted->change);
 }
 
-static void answer(const struct striped_add *add, uint8_t *was_new)
-{
-    const struct sorted_add *sorted = (void *)add->scratch.data;
-    /* The product gathers the low bits of eight bytes in its top byte. */
-    for (size_t i = 0; i < bitmap_bytes(add->n_keys); i++)
-        was_new[i] =
-            (uint8_t)(load_u64(sorted->is_new + 8 * i) * UINT64_C(0x0102040810204080) >> 56);
-}
-
-const struct parallel_writes bloom_parallel = {fill, NULL, room, begin, visit, finish, answer};
+const struct parallel_writes bloom_parallel = {fill, NULL, room, begin, visit, answer, finish};

@@ -186,18 +186,44 @@ static void fold_lines(const char *lines, uint64_t n_lines, uint64_t fold, char 
 
 /* ---- Effects ---- */
 
-static enum status replay_slots(struct layer_state *state, struct bytes body)
+static enum status check_slots(struct layer_state *state, struct bytes body)
 {
-    unsigned tag_bits = state->layer.shape.tag_bits;
+    uint64_t last_slot = 0;
+    uint32_t tags = 0;
     for (size_t at = 0; at < body.size; at += STORED_SLOT_BYTES) {
-        uint64_t slot = load_u64(body.data + at);
-        uint32_t tag = load_u32(body.data + at + 8);
-        if (slot / CUCKOO_BUCKET_SLOTS >= state->layer.shape.n_cells ||
-            tag != cuckoo_low_bits(tag, tag_bits))
-            return fail_with(STATUS_DAMAGED, "an effect's slot or tag does not fit the table");
-        cuckoo_slot_put(state->layer.table, tag_bits, slot, tag);
+        last_slot = max_u64(last_slot, load_u64(body.data + at));
+        tags |= load_u32(body.data + at + 8);
     }
+    if (last_slot / CUCKOO_BUCKET_SLOTS >= state->layer.shape.n_cells ||
+        tags != cuckoo_low_bits(tags, state->layer.shape.tag_bits))
+        return fail_with(STATUS_DAMAGED, "an effect's slot or tag does not fit the table");
     return STATUS_OK;
+}
+
+/* The part's slots are found without a branch, and fetched before the first is written. */
+static void replay_slots(const struct layer *layer, struct bytes body, unsigned part,
+                         unsigned n_parts)
+{
+    unsigned tag_bits = layer->shape.tag_bits;
+    for (size_t left = body.size / STORED_SLOT_BYTES, n_slots; left > 0; left -= n_slots) {
+        const char *items = body.data + body.size - left * STORED_SLOT_BYTES;
+        struct chunk_bits own;
+        n_slots = min_u64(left, CHUNK_KEYS);
+        for (size_t first = 0; first < n_slots; first += GROUP_KEYS) {
+            uint64_t bits = 0;
+            for (size_t i = min_u64(first + GROUP_KEYS, n_slots); i-- > first;)
+                bits = 2 * bits +
+                       (effect_part(load_u64(items + i * STORED_SLOT_BYTES), n_parts) == part);
+            own.words[first / GROUP_KEYS] = bits;
+        }
+        FOR_EACH_BIT (i, &own, n_slots)
+            __builtin_prefetch((char *)layer->table +
+                                   load_u64(items + i * STORED_SLOT_BYTES) * tag_bits / 8,
+                               1, 2);
+        FOR_EACH_BIT (i, &own, n_slots)
+            cuckoo_slot_put(layer->table, tag_bits, load_u64(items + i * STORED_SLOT_BYTES),
+                            load_u32(items + i * STORED_SLOT_BYTES + 8));
+    }
 }
 
 static void visit_slots(const struct layer *layer, struct bytes body, effects_lines_fn *visit,
@@ -213,8 +239,8 @@ static enum status replay_copies(struct layer_state *state, struct bytes body)
 }
 
 static const struct effect_row effects[N_EFFECT_TYPES] = {
-    [EFFECT_CUCKOO_SLOTS] = {0, STORED_SLOT_BYTES, replay_slots, visit_slots, NULL},
-    [EFFECT_CUCKOO_COPIES] = {0, COPY_COUNT_BYTES, replay_copies, NULL, NULL},
+    [EFFECT_CUCKOO_SLOTS] = {0, STORED_SLOT_BYTES, check_slots, visit_slots, NULL, replay_slots},
+    [EFFECT_CUCKOO_COPIES] = {0, COPY_COUNT_BYTES, replay_copies, NULL, NULL, NULL},
 };
 
 static const struct layout_sample samples[] = {

@@ -12,10 +12,10 @@
 enum { N_THREADS = 4, N_ROUNDS = 6, ROUND_KEYS = 12000, ADD_KEYS = 9000 };
 
 static pthread_barrier_t all_joined;
-static _Thread_local uint64_t dawdle_seed;
+static _Thread_local uint64_t dawdle_seed, commit_start;
+static struct store *watched_store;
 
-/* Nobody sets out until all have joined, and all dawdle at times, so that any who could overtake
- * would. */
+/* Nobody sets out until all have joined, and all dawdle at times, so that they end in any order. */
 static enum status begin_together(struct striped_add *add, struct filter *filter,
                                   struct buffer *effects)
 {
@@ -23,19 +23,28 @@ static enum status begin_together(struct striped_add *add, struct filter *filter
     return bloom_parallel.begin(add, filter, effects);
 }
 
-static void visit_slowly(struct striped_add *add, unsigned stripe)
+static void answer_slowly(struct striped_add *add, uint8_t *was_new)
 {
-    if (random_below(&dawdle_seed, 8) == 0)
-        usleep(500);
-    bloom_parallel.visit(add, stripe);
+    usleep(random_below(&dawdle_seed, 3000));
+    bloom_parallel.answer(add, was_new);
 }
 
-static struct entry *find_for_parallel_adds(struct access *access)
+static void finish_watched(struct striped_add *add)
+{
+    commit_start = watched_store ? store_appended(watched_store) : 0;
+    bloom_parallel.finish(add);
+}
+
+static struct entry *find_for_parallel_adds(struct access *access,
+                                            __typeof__(begin_together) *begin)
 {
     static struct parallel_writes slow;
     slow = bloom_parallel;
-    slow.begin = begin_together;
-    slow.visit = visit_slowly;
+    slow.begin = begin;
+    slow.answer = answer_slowly;
+    slow.finish = finish_watched;
+    watched_store = access->engine->store;
+    access->engine->n_cores = 1;
     struct entry *entry = engine_find(access, bytes_of("a"));
     entry_begin_write(access, entry);
     parallel_add_review(entry, &slow);
@@ -43,19 +52,24 @@ static struct entry *find_for_parallel_adds(struct access *access)
     return entry;
 }
 
+/* Beside an idle adder, since one alone would be left to an edit. */
 static bool add_digests(struct access *access, struct entry *entry, const uint64_t *digests,
                         size_t n_keys, uint8_t *was_new)
 {
-    struct adder adder = {access, entry, .add = {digests, .n_keys = n_keys}};
-    parallel_add_pays(&adder);
-    bool added = parallel_add(&adder, was_new);
+    struct keys keys, none = {0};
+    check(keys_from_digests((struct bytes){(const char *)digests, 8 * n_keys}, &keys) == STATUS_OK);
+    struct adder adder = {access, entry, &keys, .was_new = was_new};
+    struct adder idle = {access, entry, .keys = &none};
+    parallel_add(&idle, 0);
+    bool added = parallel_add(&adder, 0) == n_keys;
     parallel_add_end(&adder);
+    parallel_add_end(&idle);
     return added;
 }
 
 /* What each thread was told of each key; a position of 0 says that it did not add the key. */
 static struct answer {
-    uint64_t log_position;
+    uint64_t log_position, commit_start;
     bool was_new;
 } answers[N_THREADS][N_ROUNDS * ROUND_KEYS];
 
@@ -74,7 +88,7 @@ static void add_in_every_round(struct worker *worker)
         check(add_digests(&worker->access, entry, digests, ADD_KEYS, was_new));
         for (size_t i = 0; i < ADD_KEYS; i++)
             answers[worker->index][first + i] =
-                (struct answer){worker->access.log_position, bitmap_get(was_new, i)};
+                (struct answer){worker->access.log_position, commit_start, bitmap_get(was_new, i)};
         check(count_present(&worker->access, "a", first, ADD_KEYS) == ADD_KEYS);
     }
 }
@@ -82,17 +96,12 @@ static void add_in_every_round(struct worker *worker)
 /* Whoever hears "already there" must be waiting for the commit of whoever heard "new". */
 static void assert_new_once_and_logged_first(size_t key)
 {
-    const struct answer *first = NULL;
-    for (size_t i = 0; i < N_THREADS; i++) {
-        const struct answer *answer = &answers[i][key];
-        if (answer->log_position != 0 && (!first || answer->log_position < first->log_position))
-            first = answer;
-    }
     unsigned n_new = 0;
     for (size_t i = 0; i < N_THREADS; i++) {
         n_new += answers[i][key].was_new;
-        if (answers[i][key].was_new)
-            assert_int_equal(answers[i][key].log_position, first ? first->log_position : 0);
+        for (size_t other = 0; answers[i][key].was_new && other < N_THREADS; other++)
+            assert_true(answers[other][key].log_position == 0 ||
+                        answers[other][key].log_position > answers[i][key].commit_start);
     }
     assert_int_equal(n_new, 1);
 }
@@ -105,7 +114,7 @@ TEST(parallel_adds_answer_log_and_patch_as_serial_adds_would)
     struct access access = open_engine(options);
     create(&access, "a", FILTER_BLOOM, 300000);
     wait_until(info_of(&access, "a").placement == PLACEMENT_MIRROR);
-    struct entry *entry = find_for_parallel_adds(&access);
+    struct entry *entry = find_for_parallel_adds(&access, begin_together);
     role_fn *const add = add_in_every_round;
     pthread_barrier_init(&all_joined, NULL, N_THREADS);
     run_roles(access.engine, entry, (role_fn *[]){add, add, add, add}, N_THREADS);
@@ -124,13 +133,14 @@ TEST(parallel_adds_answer_log_and_patch_as_serial_adds_would)
 
 TEST(keys_that_may_not_fit_or_whose_filter_was_dropped_are_left_to_an_edit)
 {
-    static const uint64_t digests[PARALLEL_MAX_KEYS];
+    static const uint64_t digests[10001];
     struct access access = open_cpu_engine();
     create(&access, "a", FILTER_BLOOM, 300000);
-    struct entry *entry = find_for_parallel_adds(&access);
-    for (uint64_t first = 0; first < 290000; first += 10000)
-        assert_ok(add_run(&access, "a", first, 10000, NULL));
+    struct entry *entry = find_for_parallel_adds(&access, bloom_parallel.begin);
+    for (uint64_t first = 0; first < 290000; first += 1000) /* too few keys to review the room */
+        assert_ok(add_run(&access, "a", first, 1000, NULL));
     assert_false(add_digests(&access, entry, digests, 10001, NULL));
+    assert_true(add_digests(&access, entry, digests, 10000, NULL));
     assert_ok(engine_drop(&access, bytes_of("a")));
     assert_false(add_digests(&access, entry, digests, 1, NULL));
     entry_release(entry);
@@ -157,7 +167,7 @@ TEST(a_loop_waits_for_no_leader_that_may_be_waiting_for_it)
 {
     struct access access = open_cpu_engine();
     create(&access, "a", FILTER_BLOOM, 300000);
-    struct entry *entry = find_for_parallel_adds(&access);
+    struct entry *entry = find_for_parallel_adds(&access, begin_together);
     pthread_t leader;
     pthread_barrier_init(&all_joined, NULL, 1);
     rwlock_read(&entry->lock);
@@ -170,6 +180,55 @@ TEST(a_loop_waits_for_no_leader_that_may_be_waiting_for_it)
     pthread_barrier_destroy(&all_joined);
     entry_release(entry);
     close_engine(&access);
+}
+
+/* ---- One add on the crew ---- */
+
+static _Atomic unsigned n_begun;
+
+static enum status begin_or_fail(struct striped_add *add, struct filter *filter,
+                                 struct buffer *effects)
+{
+    return mix64(++n_begun) % 8 == 0 ? STATUS_NO_MEMORY
+                                     : bloom_parallel.begin(add, filter, effects);
+}
+
+TEST(the_crew_answers_as_one_core_through_growth_and_slices_that_fail)
+{
+    enum { N_KEYS = 1000003 };
+    static uint64_t digests[N_KEYS];
+    static uint8_t was_new[2][N_KEYS / 8 + 1];
+    uint64_t seed = 1, n_stored[2];
+    for (size_t i = 0; i < N_KEYS; i++)
+        digests[i] = mix64(random_below(&seed, N_KEYS));
+    struct keys keys;
+    assert_ok(keys_from_digests((struct bytes){(char *)digests, sizeof digests}, &keys));
+    for (unsigned run = 0; run < 2; run++) {
+        struct path folder = make_folder();
+        struct engine_options options = {.choice = ENGINE_CPU, .data_dir = folder.text};
+        struct access access = open_engine(options);
+        create(&access, "a", FILTER_BLOOM, 300000);
+        struct entry *entry = find_for_parallel_adds(&access, begin_or_fail);
+        access.engine->n_cores = run == 0 ? 1 : 6;
+        assert_ok(engine_add(&access, entry, &keys, ADD_ALWAYS, was_new[run], &(size_t){0}));
+        assert_int_equal(access.log_position, store_appended(access.engine->store));
+        assert_int_equal(n_begun > 10, run);
+        entry_release(entry);
+        close_engine(&access);
+
+        access = open_engine(options);
+        n_stored[run] = info_of(&access, "a").stats.n_keys;
+        entry = engine_find(&access, bytes_of("a"));
+        static uint8_t again[sizeof was_new[0]];
+        assert_ok(engine_add(&access, entry, &keys, ADD_ALWAYS, again, &(size_t){0}));
+        assert_int_equal(bitmap_count(again, 0, N_KEYS), 0);
+        entry_release(entry);
+        close_engine(&access);
+        remove_folder(&folder);
+    }
+    assert_memory_equal(was_new[0], was_new[1], sizeof was_new[0]);
+    assert_int_equal(n_stored[0], n_stored[1]);
+    assert_true(n_stored[0] > 600000);
 }
 
 /* ---- Conditional adds, on more threads than the machine may have cores ---- */
@@ -236,6 +295,7 @@ int main(void)
         cmocka_unit_test(parallel_adds_answer_log_and_patch_as_serial_adds_would),
         cmocka_unit_test(keys_that_may_not_fit_or_whose_filter_was_dropped_are_left_to_an_edit),
         cmocka_unit_test(a_loop_waits_for_no_leader_that_may_be_waiting_for_it),
+        cmocka_unit_test(the_crew_answers_as_one_core_through_growth_and_slices_that_fail),
         cmocka_unit_test(
             each_group_is_added_for_one_of_many_writers_and_reaches_the_card_and_the_log),
     };

@@ -45,12 +45,12 @@ static void compare_at_rate(double error_rate, uint64_t seed)
         adds[i] = (struct striped_add){digests[i], .n_keys = n_keys[i]};
         assert_ok(bloom_parallel.begin(&adds[i], striped, &effects[i + 1]));
     }
-    for (unsigned stripe = 0; stripe < PARALLEL_STRIPES; stripe++)
+    for (unsigned stripe = 0; stripe < N_STRIPES; stripe++)
         for (size_t i = 0; i < N_ADDS; i++)
-            bloom_parallel.visit(&adds[i], stripe);
+            bloom_parallel.visit(&adds[i], stripe * 5 % N_STRIPES);
     for (size_t i = 0; i < N_ADDS; i++) {
-        bloom_parallel.finish(&adds[i]);
         bloom_parallel.answer(&adds[i], answers);
+        bloom_parallel.finish(&adds[i]);
         buffer_free(&adds[i].scratch);
         assert_ok(filter_add(plain, digests[i], n_keys[i], ADD_ALWAYS, expected, &n_applied, NULL));
         assert_memory_equal(answers, expected, bitmap_bytes(n_keys[i]));

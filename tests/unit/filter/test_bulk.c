@@ -49,12 +49,12 @@ TEST(bloom_bits_are_the_same_when_all_keys_fall_in_one_stripe)
     enum { N_CROWDED = 40000 };
     struct filter_spec spec = {.capacity = N_KEYS, .error_rate = 1e-3};
     uint64_t *digests = malloc(N_CROWDED * sizeof *digests);
-    for (uint64_t stripe = 0; stripe < BULK_STRIPES; stripe += 21) { /* the first to the last */
+    for (uint64_t stripe = 0; stripe < N_STRIPES; stripe += 21) { /* the first to the last */
         struct filter *added = make_filter(spec), *built = make_filter(spec);
         const struct layer *expected = filter_layer(added, 0);
         for (uint64_t seed = stripe, n_keys = 0; n_keys < N_CROWDED;) {
             digests[n_keys] = random_next(&seed);
-            n_keys += bloom_block(&expected->shape, digests[n_keys]) / 8 % BULK_STRIPES == stripe;
+            n_keys += bloom_block(&expected->shape, digests[n_keys]) / 8 % N_STRIPES == stripe;
         }
         uint8_t was_new[N_CROWDED / 8];
         assert_ok(filter_add(added, digests, N_CROWDED, ADD_ALWAYS, was_new, &(size_t){0}, NULL));
