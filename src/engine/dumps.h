@@ -18,7 +18,7 @@ void dumps_keep_up(struct entry *entry);
 bool dumps_are_behind(const struct entry *entry); /* lock-free */
 
 /* Under its write lock. Note every change, with its effects if they were wanted. */
-bool dumps_want_effects(const struct entry *entry);
+bool dumps_want_effects(const struct entry *entry); /* without the lock, a hint */
 void dumps_note_change(struct entry *entry, struct bytes effects);
 
 /* Effects may take a quarter of `memory`, which may be NULL. */

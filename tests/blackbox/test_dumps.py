@@ -156,6 +156,19 @@ def test_no_flood_outruns_a_slow_reader_and_a_vanished_one_costs_little(serve, t
     eventually(lambda: spool_bytes(daemon) == 0)
 
 
+def test_adds_on_several_cores_do_not_outrun_a_dump(serve, tmp_path):
+    limits = ["--max-buffer-memory", "16MiB", "--max-connections", 10, "--fsync", "no"]
+    call = serve("--data-dir", tmp_path / "data", "--engine", "cpu", *limits).connect()
+    call("FD.RESERVE", "f", "BLOOM", "CAPACITY", 20_000_000, "ERROR", 0.01)
+    batches = [random.Random(seed).randbytes(8 * 400_000) for seed in range(7)]
+    call("FD.MADD", "f", "DIGESTS", batches[0])
+    pair = call("FD.DUMP", "f", 0)
+    for keys in batches[1:]:
+        call("FD.MADD", "f", "DIGESTS", keys)
+    finish(call, "f", pair)
+    assert call("FD.MEXISTS", "copy", "DIGESTS", batches[0]) == b"\xff" * 50_000
+
+
 def test_dumps_that_fall_behind_leave_descriptors_for_everyone_else(serve, tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (160, 160))

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "base/crew.h"
+#include "engine/dumps.h"
 #include "engine/write/edit.h"
 
 enum { MAX_SLICE_KEYS = 32768, QUEUE_SLICES = 128, MAX_HOLD_NS = 10000000 };
@@ -91,13 +92,15 @@ static void open_hold(struct parallel_adds *shared, const struct adder *adder)
     shared->closes_ns = shared->holder.has_closed_gates ? 0 : clock_monotonic_ns() + MAX_HOLD_NS;
 }
 
-/* Lookups that wait for the lock get it after about one slice's time more. */
+/* Lookups that wait for the lock get it after about one slice's time more. A dump can be spooled
+ * only between holds. */
 static void review_hold(struct parallel_adds *shared, struct entry *entry)
 {
     if (shared->n_inside == 0) {
         entry_end_write(&shared->holder, entry);
         shared->hold = HOLD_NONE;
-    } else if (rwlock_is_wanted(&entry->lock) || clock_monotonic_ns() >= shared->closes_ns) {
+    } else if (rwlock_is_wanted(&entry->lock) || dumps_are_behind(entry) ||
+               clock_monotonic_ns() >= shared->closes_ns) {
         shared->hold = HOLD_CLOSING;
     }
 }
@@ -232,6 +235,12 @@ static void help(unsigned task __attribute__((unused)))
     add_slices(crew_run_of);
 }
 
+/* Each dump must find room for the effects of all the slices under way. */
+static size_t max_slice_keys(const struct adder *adder)
+{
+    return dumps_want_effects(adder->entry) ? PARALLEL_MIN_KEYS : MAX_SLICE_KEYS;
+}
+
 size_t parallel_add(struct adder *adder, size_t first)
 {
     if (!adder->shared && (adder->shared = adder->entry->extras->parallel_adds))
@@ -248,7 +257,7 @@ size_t parallel_add(struct adder *adder, size_t first)
         return 0;
     struct run run = {adder, first, .n_possible = SIZE_MAX};
     run.slice_keys =
-        min_u64(round_up(divide_up(n_keys, has_crew ? n_threads : 1), 8), MAX_SLICE_KEYS);
+        min_u64(round_up(divide_up(n_keys, has_crew ? n_threads : 1), 8), max_slice_keys(adder));
     run.n_slices = divide_up(n_keys, run.slice_keys);
     if (has_crew) {
         crew_run_of = &run;
