@@ -42,7 +42,8 @@ struct parallel_writes {
 
     /* If each stripe meets the adds in one order, then answers, bits and effects are those of the
      * adds made one after another. A layout may leave all the rest NULL. */
-    uint64_t (*room)(const struct filter *filter); /* for all the adds: ask before any begins */
+    uint64_t (*room)(const struct filter *filter);    /* for all the adds: ask before any begins */
+    size_t (*key_bytes)(const struct filter *filter); /* about, of scratch and effects */
     /* Sorts, and changes nothing in the filter. Unless it is given up then, all the rest follow. */
     enum status (*begin)(struct striped_add *add, struct filter *filter, struct buffer *effects);
     void (*visit)(struct striped_add *add, unsigned stripe);   /* each, from any thread */

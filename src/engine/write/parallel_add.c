@@ -13,6 +13,8 @@
 
 enum { MAX_SLICE_KEYS = 32768, QUEUE_SLICES = 128, MAX_HOLD_NS = 10000000 };
 
+#define ALL_SLICES_BYTES (32 * MiB) /* within what the process may hold beyond its limits */
+
 enum hold_state {
     HOLD_NONE,
     HOLD_LOCKING,
@@ -25,7 +27,7 @@ enum hold_state {
 struct parallel_adds {
     const struct parallel_writes *method;
     _Atomic unsigned n_adders;
-    atomic_bool has_room; /* a hint, as of the last large add */
+    _Atomic size_t slice_keys; /* the most, or 0 without room: a hint, as of the last large add */
 
     OWN_LINE pthread_mutex_t mutex; /* guards this group */
     pthread_cond_t changed;
@@ -62,16 +64,25 @@ struct slice {
     struct striped_add add;
 };
 
+static size_t plan_slice_keys(const struct entry *entry, const struct parallel_writes *method)
+{
+    if (!method || !method->room || method->room(entry->filter) < PARALLEL_MAX_KEYS)
+        return 0;
+    size_t key_bytes = sizeof(uint64_t) + method->key_bytes(entry->filter);
+    size_t n_keys = ALL_SLICES_BYTES / entry->engine->n_cores / key_bytes / 8 * 8;
+    return min_u64(max_u64(n_keys, PARALLEL_MIN_KEYS), MAX_SLICE_KEYS);
+}
+
 void parallel_add_review(struct entry *entry, const struct parallel_writes *method)
 {
-    bool has_room = method && method->room && method->room(entry->filter) >= PARALLEL_MAX_KEYS;
+    size_t slice_keys = plan_slice_keys(entry, method);
     struct parallel_adds *shared = entry->extras->parallel_adds;
     if (shared) {
-        shared->has_room = has_room;
-    } else if (has_room && entry_extra_bytes(entry) > 0 &&
+        shared->slice_keys = slice_keys;
+    } else if (slice_keys > 0 && entry_extra_bytes(entry) > 0 &&
                (shared = aligned_alloc(LINE_BYTES, sizeof *shared))) {
         *shared = (struct parallel_adds){
-            method, .has_room = true, .mutex = PTHREAD_MUTEX_INITIALIZER,
+            method, .slice_keys = slice_keys, .mutex = PTHREAD_MUTEX_INITIALIZER,
             .changed = PTHREAD_COND_INITIALIZER, .logging = PTHREAD_MUTEX_INITIALIZER};
         stripes_init(shared->locks);
         entry->extras->parallel_adds = shared;
@@ -235,19 +246,16 @@ static void help(unsigned task __attribute__((unused)))
     add_slices(crew_run_of);
 }
 
-/* Each dump must find room for the effects of all the slices under way. */
-static size_t max_slice_keys(const struct adder *adder)
-{
-    return dumps_want_effects(adder->entry) ? PARALLEL_MIN_KEYS : MAX_SLICE_KEYS;
-}
-
 size_t parallel_add(struct adder *adder, size_t first)
 {
     if (!adder->shared && (adder->shared = adder->entry->extras->parallel_adds))
         adder->shared->n_adders++;
     struct parallel_adds *shared = adder->shared;
-    if (!shared || !shared->has_room)
+    size_t max_keys = shared ? shared->slice_keys : 0;
+    if (max_keys == 0)
         return 0;
+    if (dumps_want_effects(adder->entry)) /* each needs room for those of all slices under way */
+        max_keys = PARALLEL_MIN_KEYS;
     size_t n_keys = adder->keys->n_keys - first, n_adders = shared->n_adders;
     unsigned n_cores = adder->entry->engine->n_cores;
     size_t n_threads =
@@ -256,8 +264,7 @@ size_t parallel_add(struct adder *adder, size_t first)
     if (n_keys == 0 || (!has_crew && n_adders == 1))
         return 0;
     struct run run = {adder, first, .n_possible = SIZE_MAX};
-    run.slice_keys =
-        min_u64(round_up(divide_up(n_keys, has_crew ? n_threads : 1), 8), max_slice_keys(adder));
+    run.slice_keys = min_u64(round_up(divide_up(n_keys, has_crew ? n_threads : 1), 8), max_keys);
     run.n_slices = divide_up(n_keys, run.slice_keys);
     if (has_crew) {
         crew_run_of = &run;

@@ -155,6 +155,13 @@ static uint64_t room(const struct filter *filter)
     return suits ? growth_room(filter) : 0;
 }
 
+/* Each stage has two and a half places for a key's hash, and notes which it took. */
+static size_t key_bytes(const struct filter *filter)
+{
+    size_t stage_bytes = 5 * sizeof(uint64_t) / 2 + sizeof(uint32_t);
+    return state_open_layer(filter)->layer.shape.n_stages * stage_bytes + sizeof(uint64_t);
+}
+
 static enum status begin(struct striped_add *add, struct filter *filter, struct buffer *effects)
 {
     assert(add->n_keys <= PARALLEL_MAX_KEYS);
@@ -250,4 +257,5 @@ static void finish(struct striped_add *add)
     change_finish(&sorted->change);
 }
 
-const struct parallel_writes bloom_parallel = {fill, NULL, room, begin, visit, answer, finish};
+const struct parallel_writes bloom_parallel = {fill,  NULL,  room,   key_bytes,
+                                               begin, visit, answer, finish};

@@ -231,6 +231,34 @@ TEST(the_crew_answers_as_one_core_through_growth_and_slices_that_fail)
     assert_true(n_stored[0] > 600000);
 }
 
+enum { MANY_CORES = 64 };
+
+static enum status begin_within_share(struct striped_add *add, struct filter *filter,
+                                      struct buffer *effects)
+{
+    enum status status = bloom_parallel.begin(add, filter, effects);
+    check(add->scratch.capacity <= 32 * MiB / MANY_CORES);
+    n_begun++;
+    return status;
+}
+
+TEST(the_slices_of_many_cores_take_at_most_half_the_memory_that_no_limit_counts)
+{
+    static uint64_t digests[MANY_CORES * 16384];
+    struct access access = open_cpu_engine();
+    create(&access, "a", FILTER_BLOOM, 2 * COUNT_OF(digests));
+    struct entry *entry = find_for_parallel_adds(&access, begin_within_share);
+    access.engine->n_cores = MANY_CORES;
+    assert_ok(add_run(&access, "a", 0, PARALLEL_MIN_KEYS, NULL)); /* which plans the slices anew */
+    for (size_t i = 0; i < COUNT_OF(digests); i++)
+        digests[i] = mix64(i);
+    n_begun = 0;
+    assert_true(add_digests(&access, entry, digests, COUNT_OF(digests), NULL));
+    assert_true(n_begun >= MANY_CORES / 2);
+    entry_release(entry);
+    close_engine(&access);
+}
+
 /* ---- Conditional adds, on more threads than the machine may have cores ---- */
 
 enum { N_GROUPS = 3000, KEYS_A_GROUP = 50, N_GROUPED_KEYS = N_GROUPS * KEYS_A_GROUP };
@@ -296,6 +324,8 @@ int main(void)
         cmocka_unit_test(keys_that_may_not_fit_or_whose_filter_was_dropped_are_left_to_an_edit),
         cmocka_unit_test(a_loop_waits_for_no_leader_that_may_be_waiting_for_it),
         cmocka_unit_test(the_crew_answers_as_one_core_through_growth_and_slices_that_fail),
+        cmocka_unit_test(
+            the_slices_of_many_cores_take_at_most_half_the_memory_that_no_limit_counts),
         cmocka_unit_test(
             each_group_is_added_for_one_of_many_writers_and_reaches_the_card_and_the_log),
     };
