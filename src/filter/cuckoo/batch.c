@@ -4,6 +4,7 @@
  * buckets, and a slot that two threads wrote is recorded as it was left. */
 #include "filter/cuckoo/batch.h"
 
+#include "base/bitmap.h"
 #include "base/crew.h"
 #include "filter/simd/simd.h"
 
@@ -55,7 +56,7 @@ bool batch_pick(const struct batch *batch, const uint64_t *bits, size_t *at, str
 
 static bool is_set(const uint64_t *bits, size_t key)
 {
-    return bits[key / 64] >> key % 64 & 1;
+    return bitmap_get((const uint8_t *)bits, key);
 }
 
 static void flip(uint64_t *bits, uint32_t key)
@@ -203,7 +204,7 @@ static void record_part(unsigned index)
     const struct layer layer = shared.state->layer;
     const uint64_t *slots = part->slots, *end = slots + part->n_slots;
     for (char *to = part->effects; slots < end; to += STORED_SLOT_BYTES, slots++)
-        store_slot(to, *slots, cuckoo_slot_get(layer.table, layer.shape.tag_bits, *slots));
+        store_slot(to, *slots, tag_in(&layer, *slots));
 }
 
 bool batch_write(struct batch *batch, struct change *change, unsigned n_threads)
@@ -227,8 +228,9 @@ bool batch_write(struct batch *batch, struct change *change, unsigned n_threads)
         crew_run(n_threads, move_part);
 
     for (struct part *part = parts; part < end; part++)
-        part->effects = change_append(change, EFFECT_CUCKOO_SLOTS, layer->serial,
-                                      part->n_slots * STORED_SLOT_BYTES);
+        if (part->n_slots > 0) /* a write that changes nothing logs nothing */
+            part->effects = change_append(change, EFFECT_CUCKOO_SLOTS, layer->serial,
+                                          part->n_slots * STORED_SLOT_BYTES);
     crew_start(change->effects ? n_threads : 0, record_part);
     memset(batch->written, 0, shared.n_words * sizeof(uint64_t));
     memset(batch->left, 0, shared.n_words * sizeof(uint64_t));

@@ -14,14 +14,9 @@ static inline void prefetch_bucket(const struct layer *layer, uint64_t bucket)
         (const char *)layer->table + bucket * cuckoo_bucket_bytes(layer->shape.tag_bits), 0, 2);
 }
 
-/* As with buckets, other threads may be writing it. */
 static inline uint32_t tag_in(const struct layer *layer, uint64_t slot)
 {
-    if (layer->shape.tag_bits == 8)
-        return __atomic_load_n((const uint8_t *)layer->table + slot, __ATOMIC_RELAXED);
-    if (layer->shape.tag_bits == 16)
-        return __atomic_load_n((const uint16_t *)layer->table + slot, __ATOMIC_RELAXED);
-    return __atomic_load_n((const uint32_t *)layer->table + slot, __ATOMIC_RELAXED);
+    return cuckoo_slot_get(layer->table, layer->shape.tag_bits, slot);
 }
 
 static inline unsigned slots_holding(const struct layer *layer, uint64_t bucket, uint32_t tag)

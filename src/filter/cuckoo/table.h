@@ -27,11 +27,13 @@ static inline size_t cuckoo_bucket_bytes(unsigned tag_bits)
     return CUCKOO_BUCKET_SLOTS * tag_bits / 8;
 }
 
+/* Other threads may be writing it. */
 static inline uint32_t cuckoo_slot_get(const void *table, unsigned tag_bits, uint64_t slot)
 {
     if (tag_bits == 8)
-        return ((const uint8_t *)table)[slot];
-    return tag_bits == 16 ? ((const uint16_t *)table)[slot] : ((const uint32_t *)table)[slot];
+        return __atomic_load_n((const uint8_t *)table + slot, __ATOMIC_RELAXED);
+    return tag_bits == 16 ? __atomic_load_n((const uint16_t *)table + slot, __ATOMIC_RELAXED)
+                          : __atomic_load_n((const uint32_t *)table + slot, __ATOMIC_RELAXED);
 }
 
 static inline void cuckoo_slot_put(void *table, unsigned tag_bits, uint64_t slot, uint32_t tag)

@@ -123,6 +123,21 @@ TEST(the_crew_sees_keys_in_older_layers)
     assert_int_equal(compare(spec, 5, 2000, 20000, 12, GiB).n_layers, 2);
 }
 
+TEST(deletes_that_find_nothing_log_nothing)
+{
+    struct filter *filter =
+        make_filter((struct filter_spec){FILTER_CUCKOO, .capacity = 8000000, .error_rate = 0.1});
+    filter_use_threads(filter, 4);
+    uint64_t *digests = digests_of(0, MAX_KEYS);
+    uint8_t found[MAX_KEYS / 8];
+    struct buffer effects = {0};
+    assert_ok(filter_delete(filter, digests, MAX_KEYS, found, &(size_t){0}, &effects));
+    assert_int_equal(effects.size, 0);
+    buffer_free(&effects);
+    free(digests);
+    filter_free(filter);
+}
+
 /* In so small a table, threads often want the same slot. */
 TEST(threads_that_race_for_slots_lose_and_double_no_tag)
 {
@@ -183,6 +198,7 @@ int main(void)
         cmocka_unit_test(the_crew_writes_as_if_key_by_key),
         cmocka_unit_test(a_refusal_keeps_only_the_keys_before_it),
         cmocka_unit_test(the_crew_sees_keys_in_older_layers),
+        cmocka_unit_test(deletes_that_find_nothing_log_nothing),
         cmocka_unit_test(threads_that_race_for_slots_lose_and_double_no_tag),
         cmocka_unit_test(keys_with_one_tag_and_swapped_buckets_are_copies),
     };
