@@ -25,7 +25,6 @@ enum command_flags {
     CMD_NO_MULTI = 1 << 6,      /* refused after MULTI */
     CMD_LOGS_IN = 1 << 7,       /* waits for session_may_log_in() */
     CMD_SIZES = 1 << 8,         /* may make a filter of any size, whose first adds are slow */
-    CMD_WAITS = 1 << 12,        /* waits until command_must_wait() is false */
     CMD_FEEDS = 1 << 13,        /* replication needs it, so it queues behind no other client */
     CMD_QUEUED_NAMES = 1 << 14, /* of a queue: one of its commands names a filter */
 };
@@ -52,6 +51,7 @@ struct command {
     /* For a pipeline of `name item` adds, given as one call with many items. It writes no reply,
      * but a bit for each boolean that `run` would, and returns how many. `run` gets the rest. */
     size_t (*run_pooled)(struct call *call, uint8_t *answers);
+    bool (*must_wait)(struct call *call); /* may be NULL; asked again soon if so */
 };
 
 const struct command *command_find(struct bytes name); /* any letter case; NULL if unknown */
@@ -69,7 +69,6 @@ enum reliance { RELIES_ON_NOTHING, RELIES_ON_READING, RELIES_ON_WRITING };
 enum reliance command_reliance(const struct call *call);
 
 void command_refuse(struct call *call, const char *error); /* in place of running it */
-bool command_must_wait(struct call *call);                 /* ask again soon if so */
 
 /* Whether a loop may run the call. If so, quick_end() its access afterwards. */
 bool command_begin_quick(struct call *call);

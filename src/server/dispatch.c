@@ -115,8 +115,8 @@ bool dispatch_request(struct connection *connection)
         }
         connection->awaits_answers =
             reliance == RELIES_ON_WRITING && must_await_answers(connection);
-        connection->awaits_filter = command->flags & CMD_WAITS &&
-                                    !connection->loop->stop_started_ms && command_must_wait(&call);
+        connection->awaits_filter =
+            command->must_wait && !connection->loop->stop_started_ms && command->must_wait(&call);
         connection->loop->wants_retry |= connection->awaits_filter;
         connection->awaits_login =
             command->flags & CMD_LOGS_IN && !session_may_log_in(call.session);

@@ -80,7 +80,7 @@ static enum status add_file_number(void *numbers, const struct snapshot_item *it
 
 static void sweep(struct store *store, struct files_in_use *in_use)
 {
-    trail_spare(store, in_use);
+    trail_spare(store, journal_position(store->journal), in_use);
     in_use->spares = backups_spare;
     in_use->context = store;
     directory_sweep(&store->directory, in_use);

@@ -1,15 +1,9 @@
-/* trail.c: reading the log by position while it is written. */
+/* trail.c: an index from the log's positions to its segments. */
 #include "store/trail.h"
 
-#include <fcntl.h>
-#include <inttypes.h>
-
-#include "store/frame.h"
 #include "store/journal.h"
-#include "store/piece.h"
 
 #define SPOT_EVERY_BYTES MiB
-#define READ_BYTES (2 * MiB)
 
 struct adopted {
     uint64_t number, end_position; /* UINT64_MAX until its commit is appended */
@@ -40,8 +34,7 @@ void trail_begin(struct trail *trail, struct buffer *spots)
     pthread_mutex_unlock(&trail->mutex);
 }
 
-/* With the mutex held. The nearest that is not past `position`; its segment is 0 if there is none.
- */
+/* With the mutex held. */
 static struct log_spot find_spot(const struct trail *trail, uint64_t position)
 {
     const struct log_spot *spots = (const void *)trail->spots.data;
@@ -55,6 +48,21 @@ static struct log_spot find_spot(const struct trail *trail, uint64_t position)
         if (trail->ends[i].position > best.position && trail->ends[i].position <= position)
             best = trail->ends[i];
     return best;
+}
+
+struct log_spot trail_find(struct trail *trail, uint64_t position)
+{
+    pthread_mutex_lock(&trail->mutex);
+    struct log_spot spot = find_spot(trail, position);
+    pthread_mutex_unlock(&trail->mutex);
+    return spot;
+}
+
+void trail_note_read(struct trail *trail, struct log_spot end)
+{
+    pthread_mutex_lock(&trail->mutex);
+    trail->ends[trail->n_reads++ % COUNT_OF(trail->ends)] = end;
+    pthread_mutex_unlock(&trail->mutex);
 }
 
 /* ---- Keeping ---- */
@@ -96,10 +104,10 @@ static void spare_files(struct trail *trail, uint64_t from, struct buffer *numbe
     buffer_drop_front(&trail->adopted, n_gone * sizeof *files);
 }
 
-void trail_spare(struct store *store, struct files_in_use *in_use)
+void trail_spare(struct store *store, uint64_t end, struct files_in_use *in_use)
 {
     struct trail *trail = &store->trail;
-    uint64_t from = trail->keep_position, end = journal_position(store->journal);
+    uint64_t from = trail->keep_position;
     uint64_t max_bytes = min_u64(trail->max_kept_bytes, room_left_bytes(&store->room) / 2);
     bool keeps = from < end && end - from <= max_bytes && !room_is_full(&store->room);
 
@@ -115,83 +123,4 @@ void trail_spare(struct store *store, struct files_in_use *in_use)
         gone_bytes += sizeof(struct log_spot);
     buffer_drop_front(&trail->spots, gone_bytes);
     pthread_mutex_unlock(&trail->mutex);
-}
-
-/* ---- Reading ---- */
-
-/* Whatever cannot be read, a new copy does without. */
-static enum status as_lost(enum status status)
-{
-    return status == STATUS_NOT_FOUND || status == STATUS_DAMAGED ? STATUS_LOST : status;
-}
-
-/* Moves `at` past frames, up to `end` or until there is enough, and appends what follows `from`. */
-static enum status read_frames(const struct store *store, struct log_spot *at, uint64_t from,
-                               uint64_t end, struct buffer *out, bool *is_cut)
-{
-    struct segment segment = {.file.fd = -1};
-    enum status status = STATUS_OK;
-    while (status == STATUS_OK && at->position < end && out->size < READ_BYTES) {
-        if (segment.number != at->segment) {
-            disk_close(&segment.file);
-            status = segment_open(&segment, &store->directory, store->directory_id, at->segment,
-                                  O_RDONLY);
-        } else if (at->offset >= segment.file.size_bytes) {
-            *at = (struct log_spot){at->position, at->segment + 1, SEGMENT_HEADER_BYTES};
-        } else {
-            size_t start = out->size;
-            status = frame_read(&segment.file, segment.salt, &at->offset, out, is_cut);
-            size_t size = out->size - start;
-            if (at->position < from)
-                buffer_drop_front(out, min_u64(size, from - at->position));
-            at->position += size;
-        }
-    }
-    disk_close(&segment.file);
-    return status;
-}
-
-enum status store_read_log(struct store *store, uint64_t position, struct buffer *out, bool *is_cut)
-{
-    struct trail *trail = &store->trail;
-    enum status status = store_enter(store);
-    if (status != STATUS_OK)
-        return status;
-    uint64_t end = store_logged(store);
-    pthread_mutex_lock(&trail->mutex);
-    struct log_spot at = find_spot(trail, position);
-    pthread_mutex_unlock(&trail->mutex);
-
-    *is_cut = false;
-    if (position > end || (position < end && at.segment == 0))
-        status = fail_with(STATUS_LOST, "the log does not have position %" PRIu64, position);
-    else if (position < end)
-        status = as_lost(read_frames(store, &at, position, end, out, is_cut));
-    if (status == STATUS_OK && position < end) {
-        pthread_mutex_lock(&trail->mutex);
-        trail->ends[trail->n_reads++ % COUNT_OF(trail->ends)] = at;
-        pthread_mutex_unlock(&trail->mutex);
-    }
-    store_leave(store);
-    return status;
-}
-
-enum status store_read_piece(struct store *store, uint64_t file_number, uint64_t offset,
-                             struct buffer *out)
-{
-    struct disk_file file;
-    char header[PIECE_HEADER_BYTES];
-    size_t size = 0;
-    enum status status = disk_open(
-        &file, directory_path(&store->directory, ROLE_FILTER, file_number).text, O_RDONLY);
-    if (status == STATUS_OK)
-        status = disk_read(&file, offset, header, sizeof header);
-    if (status == STATUS_OK)
-        status = piece_size(header, &size);
-    if (status == STATUS_OK) {
-        char *to = buffer_extend(out, size);
-        status = to ? disk_read(&file, offset, to, size) : STATUS_NO_MEMORY;
-    }
-    disk_close(&file);
-    return as_lost(status);
 }

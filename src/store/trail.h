@@ -27,9 +27,13 @@ void trail_append_spot(struct buffer *spots, struct log_spot spot); /* unless it
 void trail_note(struct trail *trail, struct log_spot spot);
 void trail_begin(struct trail *trail, struct buffer *spots); /* takes those that recovery found */
 
+/* The nearest that is not past `position`; its segment is 0 if there is none. */
+struct log_spot trail_find(struct trail *trail, uint64_t position);
+void trail_note_read(struct trail *trail, struct log_spot end);
+
 /* The first for each file that a commit names, before it is appended, and the second afterwards. */
 void trail_note_file(struct trail *trail, uint64_t number);
 void trail_place_files(struct trail *trail, uint64_t end_position);
 
-/* Adds what replicas still need to the files that a sweep is about to keep. */
-void trail_spare(struct store *store, struct files_in_use *in_use);
+/* Adds what replicas still need, up to `end`, to the files that a sweep is about to keep. */
+void trail_spare(struct store *store, uint64_t end, struct files_in_use *in_use);

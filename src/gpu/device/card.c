@@ -12,14 +12,6 @@ enum {
     NAP_NS = 50000,
 };
 
-enum status card_status(cudaError_t error, const char *what)
-{
-    if (error == cudaSuccess)
-        return STATUS_OK;
-    return fail_with(error == cudaErrorMemoryAllocation ? STATUS_NO_MEMORY : STATUS_GPU,
-                     "%s: %s (CUDA error %d)", what, cudaGetErrorString(error), (int)error);
-}
-
 void card_fail(struct card *card)
 {
     if (atomic_exchange(&card->failing, true)) {

@@ -1,7 +1,8 @@
-/* card.h: one device: its errors, its memory, and host memory that it can reach. Any thread. */
+/* card.h: one device: its faults, its memory, and host memory that it can reach. Any thread. */
 #pragma once
 
 #include "filter/filter.h"
+#include "gpu/device/errors.h"
 #include "gpu/device/visit.h"
 #include "gpu/options.h"
 #include "kernels/kernels.h"
@@ -31,9 +32,6 @@ struct card {
     _Alignas(LINE_BYTES) _Atomic uint64_t n_launches;
     _Atomic uint64_t n_patched_lines;
 };
-
-/* STATUS_NO_MEMORY if the card is only short of memory, else STATUS_GPU. */
-enum status card_status(cudaError_t error, const char *what);
 
 /* Gives up on the card, for the reason in the status message. Hold no lock. */
 void card_fail(struct card *card);

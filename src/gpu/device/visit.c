@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "gpu/device/card.h"
+#include "gpu/device/errors.h"
 
 /* cuCtxGetCurrent and cuCtxSetCurrent. */
 static int (*get_context)(void **context), (*set_context)(void *context);

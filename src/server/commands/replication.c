@@ -73,7 +73,7 @@ static bool is_replica(const struct call *call)
     return report.is_replica;
 }
 
-bool command_must_wait(struct call *call)
+static bool lacks_replicas(struct call *call)
 {
     struct session *session = call->session;
     struct pollfd hangup = {.fd = session->fd, .events = POLLRDHUP};
@@ -160,7 +160,7 @@ const struct command replication_commands[] = {
     {"SLAVEOF", run_replicaof, 2, 2, CMD_SLOW | CMD_FEEDS, .usage = "host port | NO ONE",
      .summary = "The same as REPLICAOF."},
     {"ROLE", run_role, 0, 0, CMD_LOOKUP, .summary = "Says whether this is a primary or a replica."},
-    {"WAIT", run_wait, 2, 2, CMD_WAITS, .usage = "replicas milliseconds",
+    {"WAIT", run_wait, 2, 2, .must_wait = lacks_replicas, .usage = "replicas milliseconds",
      .summary = "Waits until that many replicas have this connection's writes."},
     {"FD.FOLLOW", run_follow, 1, 1, CMD_NO_MULTI, .usage = "greeting",
      .summary = "What a replica first sends its primary."},
