@@ -163,9 +163,10 @@ struct writing {
 static void prepare_run(const struct filter *filter, const uint64_t *digests, size_t n_keys,
                         bool deleting, struct cuckoo_place *places)
 {
-    for (size_t index = 0; index < filter->n_layers; index++)
+    for (size_t index = 0; index + 1 < filter->n_layers; index++)
         locate_run(&filter->layers[index]->layer, digests, n_keys, places);
     const struct layer *newest = &state_newest(filter)->layer;
+    locate_run(newest, digests, n_keys, places);
     if (!deleting && newest->size_bytes > CACHED_TABLE_BYTES &&
         newest->n_keys > newest->capacity / 2)
         prefetch_moves(newest, places, n_keys);

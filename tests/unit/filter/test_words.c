@@ -93,7 +93,7 @@ static size_t model_words(struct bytes text, struct bytes *out)
     for (size_t i = 0; i < n; i++) {
         if (kinds[i] == ' ')
             continue;
-        if (i == 0 || !is_joining(&kinds[i]) || !is_joining(&kinds[i - 1]))
+        if (n_words == 0 || !is_joining(&kinds[i]) || !is_joining(&kinds[i - 1]))
             out[n_words++] = (struct bytes){text.data + starts[i], 0};
         out[n_words - 1].size += starts[i + 1] - starts[i];
     }
