@@ -38,6 +38,12 @@ void thread_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64
         pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &deadline);
 }
 
+void thread_await(sem_t *semaphore)
+{
+    while (sem_wait(semaphore) != 0)
+        continue;
+}
+
 unsigned thread_cap_to_quota(unsigned n_threads)
 {
     return (unsigned)min_u64(n_threads, cgroup_read_limits(CGROUP_OWN_PROCESS).n_cores);

@@ -1,7 +1,8 @@
-/* thread.h: starting background threads, their timed waits, and their failures. */
+/* thread.h: starting background threads, their waits, and their failures. */
 #pragma once
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdint.h>
 
 #include "base/status.h"
@@ -17,6 +18,7 @@ unsigned thread_usable_cores(void); /* those that this thread may run on, within
 
 /* `deadline_ns` is on clock_monotonic_ns(), or THREAD_FOREVER. */
 void thread_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t deadline_ns);
+void thread_await(sem_t *semaphore); /* through any signals */
 
 /* The first failure of any of some threads, with its message, which is otherwise that thread's
  * alone. All zeros is none. */

@@ -22,16 +22,11 @@ struct prefetcher {
     struct failure failure;
 };
 
-static void wait_for(sem_t *semaphore)
-{
-    while (sem_wait(semaphore) != 0) /* a signal came */
-        continue;
-}
-
 static void *read_chunks(void *argument)
 {
     struct prefetcher *prefetcher = argument;
-    for (wait_for(&prefetcher->is_wanted); prefetcher->chunk; wait_for(&prefetcher->is_wanted)) {
+    for (thread_await(&prefetcher->is_wanted); prefetcher->chunk;
+         thread_await(&prefetcher->is_wanted)) {
         failure_note(&prefetcher->failure,
                      stream_read(prefetcher->file, STREAM_WAIT, prefetcher->chunk, CHUNK_BYTES,
                                  &prefetcher->size_bytes));
@@ -44,7 +39,7 @@ static void close_prefetcher(struct stream *stream)
 {
     struct prefetcher *prefetcher = (struct prefetcher *)stream;
     if (prefetcher->has_thread) {
-        wait_for(&prefetcher->is_read);
+        thread_await(&prefetcher->is_read);
         prefetcher->chunk = NULL;
         sem_post(&prefetcher->is_wanted);
         pthread_join(prefetcher->thread, NULL);
@@ -82,7 +77,7 @@ enum status prefetch_look_ahead(struct stream *stream, int wait_ms)
     if (stream_ahead(stream).size > 0)
         return fail_with(STATUS_DAMAGED, "the compressed data is damaged");
     struct prefetcher *prefetcher = (struct prefetcher *)stream;
-    wait_for(&prefetcher->is_read);
+    thread_await(&prefetcher->is_read);
     enum status status = failure_report(&prefetcher->failure);
     stream->ahead = prefetcher->chunk;
     stream->start = 0;

@@ -27,17 +27,11 @@ struct read_ahead {
     } readers[MAX_READERS];
 };
 
-static void await(sem_t *semaphore)
-{
-    while (sem_wait(semaphore) != 0) /* a signal */
-        ;
-}
-
 static void *run(void *argument)
 {
     struct reader *reader = argument;
     const struct read_ahead *ahead = reader->ahead;
-    for (uint64_t offset; await(&reader->asked), (offset = reader->offset) != UINT64_MAX;) {
+    for (uint64_t offset; thread_await(&reader->asked), (offset = reader->offset) != UINT64_MAX;) {
         reader->size_bytes = -1;
         if (offset + BLOCK_BYTES <= ahead->direct_bytes)
             reader->size_bytes = pread(ahead->direct_fd, reader->block, BLOCK_BYTES, (off_t)offset);
@@ -100,7 +94,7 @@ size_t read_ahead_copy(struct read_ahead *ahead, uint64_t offset, char *to, size
             if (ahead->n_taken > 0)
                 ask(&ahead->readers[(ahead->n_taken - 1) % ahead->n_readers],
                     (ahead->n_taken - 1 + ahead->n_readers) * BLOCK_BYTES);
-            await(&ahead->readers[ahead->n_taken % ahead->n_readers].filled);
+            thread_await(&ahead->readers[ahead->n_taken % ahead->n_readers].filled);
         }
         const struct reader *reader = &ahead->readers[block % ahead->n_readers];
         if (block + 1 < ahead->n_taken || reader->size_bytes <= (ssize_t)at)
